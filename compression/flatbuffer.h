@@ -1,0 +1,37 @@
+#ifndef FEDPRESS_COMPRESSION_FLATBUFFER_H_
+#define FEDPRESS_COMPRESSION_FLATBUFFER_H_
+
+#include <cstdint>
+#include <string>
+
+#include <flatbuffers/flatbuffers.h>
+
+#include "core/bytes.h"
+
+namespace fedpress {
+
+// The root table of untrusted bytes, or null if they are malformed. FlatBuffers' verifier checks
+// offsets but neither the address nor the 2 GiB limit, so those are checked here.
+template <typename Root>
+const Root* VerifiedRoot(ByteView bytes, bool size_prefixed = false) {
+  const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
+  if (bytes.size() < 8 || bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE ||
+      reinterpret_cast<uintptr_t>(data) % 8 != 0) {
+    return nullptr;
+  }
+  flatbuffers::Verifier verifier(data, bytes.size());
+  if (size_prefixed) {
+    return verifier.VerifySizePrefixedBuffer<Root>(nullptr)
+               ? flatbuffers::GetSizePrefixedRoot<Root>(data)
+               : nullptr;
+  }
+  return verifier.VerifyBuffer<Root>(nullptr) ? flatbuffers::GetRoot<Root>(data) : nullptr;
+}
+
+inline ByteView FinishedBytes(const flatbuffers::FlatBufferBuilder& builder) {
+  return std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize()));
+}
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_COMPRESSION_FLATBUFFER_H_

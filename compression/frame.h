@@ -1,0 +1,38 @@
+// Frames: runs of checksummed chunk records (schema/chunk.fbs), on the wire and on disk.
+
+#ifndef FEDPRESS_COMPRESSION_FRAME_H_
+#define FEDPRESS_COMPRESSION_FRAME_H_
+
+#include <cstdint>
+
+#include "core/bytes.h"
+#include "fedpress/codec.h"
+
+namespace fedpress {
+
+inline constexpr size_t kMaxFrameBytes = 1 << 20;
+
+struct ChunkRecord {
+  uint32_t tensor = 0;  // Its position in the manifest.
+  uint32_t index = 0;
+  CodecId codec = 0;
+  ByteView payload;
+};
+
+// The record's bytes, valid until this thread's next call.
+ByteView SerializeRecord(const ChunkRecord& record);
+
+// Takes the first record off `frame`, which must be 8-aligned, after checking its structure and
+// checksum. The payload points into the frame.
+Result<ChunkRecord> TakeRecord(ByteView& frame);
+
+// The longest start of `records` that is whole records and at most `limit` bytes. For bytes that
+// SerializeRecord made; nothing is verified.
+ByteView WholeRecordsWithin(ByteView records, size_t limit);
+
+// `records` without its first `count` records, which is reduced by as many as were dropped.
+ByteView SkipRecords(ByteView records, uint64_t& count);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_COMPRESSION_FRAME_H_

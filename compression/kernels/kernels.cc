@@ -1,0 +1,140 @@
+#include "compression/kernels/kernels.h"
+
+#include <array>
+#include <bit>
+#include <limits>
+
+// Highway compiles this file once for each target.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "compression/kernels/kernels.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace fedpress::kernels::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Calls body(tag, i) for whole vectors of T while they fit in `count`, then for single lanes.
+template <typename T, typename Body>
+HWY_INLINE void ForEachVector(size_t count, Body body) {
+  const hn::ScalableTag<T> wide;
+  size_t i = 0;
+  for (; i + hn::Lanes(wide) <= count; i += hn::Lanes(wide)) body(wide, i);
+  for (; i < count; ++i) body(hn::CappedTag<T, 1>(), i);
+}
+
+// Maps a float's bits to an integer of the same order, with NaNs at the ends, and back again. Float
+// comparisons would skip NaN, and break the tie between the zeros differently on each CPU.
+template <typename D, typename V>
+HWY_INLINE V FlipNegatives(D d, V bits) {
+  return hn::Xor(bits, hn::And(hn::ShiftRight<31>(bits), hn::Set(d, 0x7fffffff)));
+}
+
+HWY_INLINE int32_t FlipNegatives(int32_t bits) { return bits < 0 ? bits ^ 0x7fffffff : bits; }
+
+Bounds MinMax(const float* values, size_t count) {
+  const hn::ScalableTag<float> df;
+  const hn::RebindToSigned<decltype(df)> di;
+  auto lows = hn::Set(di, std::numeric_limits<int32_t>::max());
+  auto highs = hn::Set(di, std::numeric_limits<int32_t>::min());
+  size_t i = 0;
+  for (; i + hn::Lanes(df) <= count; i += hn::Lanes(df)) {
+    const auto keys = FlipNegatives(di, hn::BitCast(di, hn::LoadU(df, values + i)));
+    lows = hn::Min(lows, keys);
+    highs = hn::Max(highs, keys);
+  }
+  int32_t low = hn::GetLane(hn::MinOfLanes(di, lows));
+  int32_t high = hn::GetLane(hn::MaxOfLanes(di, highs));
+  for (; i < count; ++i) {
+    const int32_t key = FlipNegatives(std::bit_cast<int32_t>(values[i]));
+    low = std::min(low, key);
+    high = std::max(high, key);
+  }
+  return {std::bit_cast<float>(FlipNegatives(low)), std::bit_cast<float>(FlipNegatives(high))};
+}
+
+void Quantize(const float* HWY_RESTRICT values, size_t count, QuantGrid grid,
+              int8_t* HWY_RESTRICT codes) {
+  ForEachVector<float>(count, [=](auto d, size_t i) HWY_ATTR {
+    const auto above_low = hn::Sub(hn::LoadU(d, values + i), hn::Set(d, grid.low));
+    const auto level = hn::Sub(hn::Div(above_low, hn::Set(d, grid.step)), hn::Set(d, grid.offset));
+    // Adding the last float below one half and truncating rounds ties, and only ties, away.
+    const auto nudged = hn::Add(level, hn::CopySignToAbs(hn::Set(d, 0x1.fffffep-2F), level));
+    const hn::Rebind<int8_t, decltype(d)> d8;
+    hn::StoreU(hn::DemoteTo(d8, hn::ConvertTo(hn::RebindToSigned<decltype(d)>(), nudged)), d8,
+               codes + i);
+  });
+}
+
+template <typename D>
+HWY_INLINE hn::Vec<D> LoadDequantized(D d, const int8_t* codes, QuantGrid grid) {
+  const auto narrow = hn::LoadU(hn::Rebind<int8_t, D>(), codes);
+  const auto level = hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), narrow));
+  return hn::Add(hn::Mul(hn::Add(level, hn::Set(d, grid.offset)), hn::Set(d, grid.step)),
+                 hn::Set(d, grid.low));
+}
+
+void Dequantize(const int8_t* HWY_RESTRICT codes, size_t count, QuantGrid grid,
+                float* HWY_RESTRICT values) {
+  ForEachVector<float>(count, [=](auto d, size_t i) HWY_ATTR {
+    hn::StoreU(LoadDequantized(d, codes + i, grid), d, values + i);
+  });
+}
+
+template <typename D, typename Floats>
+HWY_INLINE void AddInto(D d, Floats values, double weight, double* sum) {
+  const auto term = hn::Mul(hn::Set(d, weight), hn::PromoteTo(d, values));
+  hn::StoreU(hn::Add(hn::LoadU(d, sum), term), d, sum);
+}
+
+void AddDequantized(const int8_t* HWY_RESTRICT codes, size_t count, QuantGrid grid, double weight,
+                    double* HWY_RESTRICT sum) {
+  ForEachVector<double>(count, [=](auto d, size_t i) HWY_ATTR {
+    AddInto(d, LoadDequantized(hn::Rebind<float, decltype(d)>(), codes + i, grid), weight, sum + i);
+  });
+}
+
+void AddScaled(const uint8_t* HWY_RESTRICT values, size_t count, double weight,
+               double* HWY_RESTRICT sum) {
+  ForEachVector<double>(count, [=](auto d, size_t i) HWY_ATTR {
+    const hn::Rebind<float, decltype(d)> df;
+    AddInto(d, hn::LoadU(df, reinterpret_cast<const float*>(values + i * sizeof(float))), weight,
+            sum + i);
+  });
+}
+
+}  // namespace fedpress::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace fedpress::kernels {
+
+HWY_EXPORT(MinMax);
+HWY_EXPORT(Quantize);
+HWY_EXPORT(Dequantize);
+HWY_EXPORT(AddDequantized);
+HWY_EXPORT(AddScaled);
+
+Bounds MinMax(std::span<const float> values) {
+  return HWY_DYNAMIC_DISPATCH(MinMax)(values.data(), values.size());
+}
+
+void Quantize(std::span<const float> values, QuantGrid grid, std::span<int8_t> codes) {
+  HWY_DYNAMIC_DISPATCH(Quantize)(values.data(), values.size(), grid, codes.data());
+}
+
+void Dequantize(std::span<const int8_t> codes, QuantGrid grid, std::span<float> values) {
+  HWY_DYNAMIC_DISPATCH(Dequantize)(codes.data(), codes.size(), grid, values.data());
+}
+
+void AddDequantized(std::span<const int8_t> codes, QuantGrid grid, double weight,
+                    std::span<double> sum) {
+  HWY_DYNAMIC_DISPATCH(AddDequantized)(codes.data(), codes.size(), grid, weight, sum.data());
+}
+
+void AddScaled(ByteView values, double weight, std::span<double> sum) {
+  HWY_DYNAMIC_DISPATCH(AddScaled)(As<uint8_t>(values).data(), sum.size(), weight, sum.data());
+}
+
+}  // namespace fedpress::kernels
+#endif  // HWY_ONCE

@@ -1,0 +1,99 @@
+#include "compression/manifest.h"
+
+#include <set>
+
+#include "compression/flatbuffer.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "schema/manifest_generated.h"
+
+namespace fedpress {
+namespace {
+
+Result<CodecSpec> DecoderFor(schema::CompressType type, const CodecRegistry& registry) {
+  const auto codec = registry.Find(static_cast<CodecId>(type));
+  if (codec == nullptr) return InvalidArgument("unknown codec id {}", static_cast<CodecId>(type));
+  const CodecInfo info = codec->Info();
+  return CodecSpec{.codec = codec, .info = info, .text = info.name};
+}
+
+Result<ManifestEntry> ParseEntry(const schema::TensorEntry& entry, const CodecRegistry& registry) {
+  Shape shape(entry.shape()->size());
+  if (!shape.empty()) {
+    std::memcpy(shape.data(), entry.shape()->Data(), shape.size() * sizeof(int64_t));
+  }
+  ASSIGN_OR_RETURN(TensorType type,
+                   TensorType::Named(entry.dtype()->str(), std::move(shape), entry.bytes()));
+  if (entry.role() > schema::Role::LOCAL) {
+    return InvalidArgument("unknown role {}", static_cast<int>(entry.role()));
+  }
+  ManifestEntry parsed{{entry.name()->str(), std::move(type), static_cast<Role>(entry.role())}};
+  ASSIGN_OR_RETURN(parsed.download, DecoderFor(entry.download_codec(), registry));
+  ASSIGN_OR_RETURN(
+      parsed.upload,
+      ParseCodecSpec(entry.upload_spec() != nullptr ? entry.upload_spec()->str() : "none",
+                     registry));
+  if (parsed.upload.info.id != static_cast<CodecId>(entry.upload_codec())) {
+    return InvalidArgument("codec \"{}\" has id {} here, but {} on the server",
+                           parsed.upload.info.name, parsed.upload.info.id,
+                           static_cast<CodecId>(entry.upload_codec()));
+  }
+  const bool needs_floats = parsed.role == Role::kTrainable || !parsed.download.info.lossless;
+  if ((needs_floats && !IsFloating(parsed.type.dtype())) ||
+      (parsed.role != Role::kTrainable && !parsed.upload.info.lossless)) {
+    return InvalidArgument("its role and codecs do not fit {}", parsed.type.ToString());
+  }
+  parsed.content_id = entry.content_id();
+  parsed.download_bytes = entry.download_bytes();
+  return parsed;
+}
+
+}  // namespace
+
+uint64_t UploadedBytes(std::span<const TensorSlot> tensors) {
+  uint64_t bytes = 0;
+  for (const TensorSlot& slot : tensors) bytes += slot.IsUploaded() ? slot.type.bytes() : 0;
+  return bytes;
+}
+
+std::string SerializeManifest(const Manifest& manifest) {
+  flatbuffers::FlatBufferBuilder builder;
+  std::vector<flatbuffers::Offset<schema::TensorEntry>> entries;
+  entries.reserve(manifest.size());
+  for (const ManifestEntry& entry : manifest) {
+    const auto name = builder.CreateString(entry.name);
+    const auto dtype = builder.CreateSharedString(entry.type.dtype_name());
+    const auto shape = builder.CreateVector(entry.type.shape());
+    const auto upload_spec = builder.CreateSharedString(entry.upload.text);
+    entries.push_back(schema::CreateTensorEntry(
+        builder, name, dtype, shape, entry.type.bytes(), static_cast<schema::Role>(entry.role),
+        static_cast<schema::CompressType>(entry.download.info.id),
+        static_cast<schema::CompressType>(entry.upload.info.id), upload_spec, entry.content_id,
+        entry.download_bytes));
+  }
+  builder.Finish(schema::CreateManifest(builder, builder.CreateVector(entries), kChunkElements));
+  return std::string(AsText(FinishedBytes(builder)));
+}
+
+Result<Manifest> ParseManifest(ByteView bytes, const CodecRegistry& registry) {
+  const auto* root = VerifiedRoot<schema::Manifest>(bytes);
+  if (root == nullptr) return DataLoss("the manifest is not a valid FlatBuffer");
+  if (root->chunk_elements() != kChunkElements) {
+    return InvalidArgument("expected chunks of {} elements, but the manifest states {}",
+                           kChunkElements, root->chunk_elements());
+  }
+  Manifest manifest;
+  std::set<std::string> names;
+  for (const schema::TensorEntry* entry : *root->tensors()) {
+    const std::string name = entry->name()->str();
+    if (!names.insert(name).second) {
+      return InvalidArgument("the manifest has tensor {} twice", Quoted(name));
+    }
+    ASSIGN_OR_RETURN(ManifestEntry parsed, Within(ParseEntry(*entry, registry),
+                                                  "tensor {} in the manifest", Quoted(name)));
+    manifest.push_back(std::move(parsed));
+  }
+  return manifest;
+}
+
+}  // namespace fedpress

@@ -1,0 +1,53 @@
+// A job's tensors, with the codecs negotiated for one client.
+
+#ifndef FEDPRESS_COMPRESSION_MANIFEST_H_
+#define FEDPRESS_COMPRESSION_MANIFEST_H_
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "compression/codec_spec.h"
+#include "core/bytes.h"
+#include "core/numeric.h"
+#include "core/tensor_type.h"
+
+namespace fedpress {
+
+// One tensor of a job.
+struct TensorSlot {
+  std::string name;
+  TensorType type;  // As apps and exports see it.
+  Role role = Role::kTrainable;
+
+  bool IsUploaded() const { return role == Role::kTrainable || role == Role::kBuffer; }
+
+  // The type in which both ends hold the tensor, and in which it is uploaded.
+  TensorType MasterType() const {
+    return role == Role::kTrainable ? WithDType(type, MasterDType(type.dtype())) : type;
+  }
+
+  bool operator==(const TensorSlot&) const = default;
+};
+
+// The size of the tensors that clients send back, in their own dtypes.
+uint64_t UploadedBytes(std::span<const TensorSlot> tensors);
+
+struct ManifestEntry : TensorSlot {
+  CodecSpec download;  // Its settings do not travel, since decoding needs none.
+  CodecSpec upload;
+
+  // For a frozen tensor.
+  uint64_t content_id = 0;
+  uint64_t download_bytes = 0;
+};
+
+// schema/manifest.fbs, parsed.
+using Manifest = std::vector<ManifestEntry>;
+
+std::string SerializeManifest(const Manifest& manifest);
+Result<Manifest> ParseManifest(ByteView bytes, const CodecRegistry& registry);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_COMPRESSION_MANIFEST_H_

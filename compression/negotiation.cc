@@ -1,0 +1,78 @@
+#include "compression/negotiation.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "compression/flatbuffer.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "schema/capabilities_generated.h"
+
+namespace fedpress {
+namespace {
+
+constexpr size_t kMaxCapabilityBytes = 16384;
+
+template <typename Enum>
+std::set<CodecId> ToSet(const flatbuffers::Vector<Enum>* list) {
+  std::set<CodecId> ids;
+  for (uint32_t i = 0; list != nullptr && i < list->size(); ++i) {
+    ids.insert(static_cast<CodecId>(list->Get(i)));
+  }
+  return ids;
+}
+
+std::vector<schema::CompressType> ToList(const std::set<CodecId>& ids) {
+  std::vector<schema::CompressType> list;
+  list.reserve(ids.size());
+  for (const CodecId id : ids) list.push_back(static_cast<schema::CompressType>(id));
+  return list;
+}
+
+}  // namespace
+
+Result<Capabilities> Capabilities::Parse(ByteView bytes) {
+  if (bytes.empty()) return Capabilities{};
+  if (bytes.size() > kMaxCapabilityBytes) {
+    return InvalidArgument("a capability list may have {} bytes, got {}", kMaxCapabilityBytes,
+                           bytes.size());
+  }
+  const auto* list = VerifiedRoot<schema::Capabilities>(bytes);
+  if (list == nullptr) return InvalidArgument("the capability list is not a valid FlatBuffer");
+  Capabilities parsed{
+      .download = ToSet(list->download_compress_types()),
+      .upload = ToSet(list->upload_compress_types()),
+      .trains = list->task_kinds() == nullptr ||
+                ToSet(list->task_kinds()).contains(static_cast<uint16_t>(schema::TaskKind::TRAIN))};
+  if (list->features() != nullptr) {
+    for (const flatbuffers::String* feature : *list->features()) {
+      parsed.features.insert(feature->str());
+    }
+  }
+  return parsed;
+}
+
+std::string Capabilities::Serialize() const {
+  flatbuffers::FlatBufferBuilder builder;
+  const auto downloads = builder.CreateVector(ToList(download));
+  const auto uploads = builder.CreateVector(ToList(upload));
+  const auto kinds = builder.CreateVector(std::vector(trains ? 1 : 0, schema::TaskKind::TRAIN));
+  const auto names =
+      builder.CreateVectorOfStrings(std::vector<std::string>(features.begin(), features.end()));
+  builder.Finish(schema::CreateCapabilities(builder, downloads, uploads, kinds, names));
+  return std::string(AsText(FinishedBytes(builder)));
+}
+
+Result<CodecSpec> Negotiate(std::span<const CodecSpec> preferred,
+                            const std::set<CodecId>& offered) {
+  std::vector<std::string> wanted;
+  for (const CodecSpec& spec : preferred) {
+    const auto id = static_cast<schema::CompressType>(spec.info.id);
+    if (id == schema::CompressType::NO_COMPRESS || offered.contains(spec.info.id)) return spec;
+    wanted.push_back(spec.info.name);
+  }
+  return FailedPrecondition("the client has none of the codecs that the job wants: {}",
+                            Joined(wanted));
+}
+
+}  // namespace fedpress

@@ -1,0 +1,35 @@
+// What a client can do, and which of a job's codecs it therefore gets.
+
+#ifndef FEDPRESS_COMPRESSION_NEGOTIATION_H_
+#define FEDPRESS_COMPRESSION_NEGOTIATION_H_
+
+#include <set>
+#include <span>
+#include <string>
+
+#include "compression/codec_spec.h"
+#include "core/bytes.h"
+
+namespace fedpress {
+
+// schema/capabilities.fbs, parsed.
+struct Capabilities {
+  // Empty bytes declare nothing beyond the defaults.
+  static Result<Capabilities> Parse(ByteView bytes);
+  std::string Serialize() const;
+
+  std::set<CodecId> download;
+  std::set<CodecId> upload;
+  bool trains = true;
+  std::set<std::string, std::less<>> features;
+
+  bool operator==(const Capabilities&) const = default;
+};
+
+// The first of the job's codecs that the client has. Every client has `none`, so this fails only
+// for a list without it, and then says what the job wanted.
+Result<CodecSpec> Negotiate(std::span<const CodecSpec> preferred, const std::set<CodecId>& offered);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_COMPRESSION_NEGOTIATION_H_

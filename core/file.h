@@ -1,0 +1,115 @@
+// Files, with failures that name the path and the system's reason.
+
+#ifndef FEDPRESS_CORE_FILE_H_
+#define FEDPRESS_CORE_FILE_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/bytes.h"
+#include "fedpress/status.h"
+
+namespace fedpress {
+
+using Path = std::filesystem::path;
+
+enum class Access : uint8_t { kShared, kOwnerOnly };
+
+// A whole file in the address space, read-only. Copies share the mapping, which outlives the
+// file's name.
+struct Mapping {
+  ByteView bytes;
+  std::shared_ptr<const void> owner;
+};
+
+// An open file. Threads may read and write different ranges at once.
+class File {
+ public:
+  static Result<File> Open(const Path& path);                                     // To read.
+  static Result<File> Create(const Path& path, Access access = Access::kShared);  // Must be new.
+  static Result<File> OpenOrCreate(const Path& path);
+
+  // A file in `directory` that has no name, so that it vanishes with its last user or a crash.
+  static Result<File> CreateUnnamed(const Path& directory);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  const Path& path() const { return path_; }
+  Result<uint64_t> Size() const;
+  Result<Mapping> Map() const;
+
+  // Fails with kDataLoss if the file ends early.
+  Status ReadAt(uint64_t offset, MutableBytes target) const;
+  Status WriteAt(uint64_t offset, ByteView bytes) const;
+
+  // Takes `size` bytes of disk now, so that later writes cannot run out of it.
+  Status Allocate(uint64_t size) const;
+  Status Sync() const;
+
+  // Takes an exclusive lock that lasts while this object does; false if another has it.
+  Result<bool> TryLock() const;
+  Result<bool> IsLockedByAnother() const;
+
+ private:
+  static Result<File> OpenWith(const Path& path, int flags, Access access);
+  File(int descriptor, Path path) : descriptor_(descriptor), path_(std::move(path)) {}
+
+  int descriptor_;
+  Path path_;
+};
+
+// A file that gets its name only when it is whole, and leaves nothing behind otherwise.
+class DraftFile {
+ public:
+  static constexpr std::string_view kExtension = ".draft";
+
+  static Result<DraftFile> Create(const Path& destination, Access access = Access::kShared);
+
+  DraftFile(DraftFile&& other) noexcept;
+  DraftFile& operator=(DraftFile&&) = delete;
+  ~DraftFile();
+
+  const File& file() const { return file_; }
+  const Path& destination() const { return destination_; }
+
+  // Syncs the contents, replaces the destination, and syncs that change.
+  Status Publish();
+
+  // Replaces the destination, with no promise about a crash.
+  Status Rename();
+
+ private:
+  DraftFile(File file, Path destination)
+      : file_(std::move(file)), destination_(std::move(destination)) {}
+
+  File file_;
+  Path destination_;
+  bool is_draft_ = true;
+};
+
+// Reads to the end, from a pipe too. Refuses more than `max_bytes`.
+Result<std::string> ReadFile(const Path& path, size_t max_bytes);
+
+// Replaces the file in one durable step.
+Status WriteFile(const Path& path, std::string_view contents, Access access = Access::kShared);
+
+// Creates the directory and its missing parents, durably.
+Status MakeDirectories(const Path& path);
+Status SyncDirectory(const Path& path);
+
+// The entries in order of name; none if the directory does not exist.
+Result<std::vector<Path>> ListDirectory(const Path& path);
+
+bool Exists(const Path& path);
+
+// Removes a file or tree that nothing needs. Failing to do so costs only disk, so it is ignored.
+void Discard(const Path& path);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_CORE_FILE_H_

@@ -1,0 +1,29 @@
+// Fast hashes, against accidents and for deriving seeds. They are no defence against an adversary.
+
+#ifndef FEDPRESS_CORE_HASH_H_
+#define FEDPRESS_CORE_HASH_H_
+
+#include <cstdint>
+#include <string_view>
+
+#include "core/bytes.h"
+
+namespace fedpress {
+
+// XXH3, 64 bits.
+uint64_t Hash64(ByteView bytes, uint64_t seed = 0);
+
+inline uint64_t Hash64(std::string_view text, uint64_t seed = 0) {
+  return Hash64(AsBytes(text), seed);
+}
+
+inline uint64_t Hash64(uint64_t number, uint64_t seed) {
+  return Hash64(std::as_bytes(std::span(&number, 1)), seed);
+}
+
+// A nonzero number from the operating system's generator, for ids that must never repeat.
+uint64_t RandomId();
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_CORE_HASH_H_

@@ -1,0 +1,18 @@
+// The checks on what clients say about themselves. The SDK makes them first, to save a round trip.
+
+#ifndef FEDPRESS_CORE_REPORT_H_
+#define FEDPRESS_CORE_REPORT_H_
+
+#include <string_view>
+
+#include "fedpress/report.h"
+#include "fedpress/status.h"
+
+namespace fedpress {
+
+Status CheckClientName(std::string_view name);
+Status CheckReport(const Report& report);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_CORE_REPORT_H_

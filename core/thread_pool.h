@@ -1,0 +1,43 @@
+#ifndef FEDPRESS_CORE_THREAD_POOL_H_
+#define FEDPRESS_CORE_THREAD_POOL_H_
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "fedpress/status.h"
+
+namespace fedpress {
+
+// A fixed set of threads that run jobs in the order given. Thread-safe.
+class ThreadPool {
+ public:
+  explicit ThreadPool(size_t threads);
+
+  // Runs the jobs that are still queued.
+  ~ThreadPool();
+
+  // Needs at least one thread.
+  void Post(std::function<void()> job);
+
+  // Runs body(0) to body(count - 1) on the caller and on idle threads, so it may be called from a
+  // job, and on a pool without threads. Stops early on failure, and then returns the failure with
+  // the lowest index, whatever the timing.
+  Status ParallelFor(size_t count, const std::function<Status(size_t)>& body);
+
+ private:
+  void Work();
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::deque<std::function<void()>> jobs_;
+  bool stopping_ = false;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_CORE_THREAD_POOL_H_

@@ -1,0 +1,192 @@
+#include "core/toml_reader.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "core/errors.h"
+#include "core/text.h"
+
+namespace fedpress {
+namespace {
+
+constexpr size_t kMaxFileBytes = 1'000'000;
+
+// The value as the file has it, or its kind if it is long.
+std::string Describe(const toml::node& node) {
+  if (const auto* text = node.as_string()) return "the string " + Quoted(text->get());
+  if (node.is_table()) return "a table";
+  if (node.is_array()) return "a list";
+  std::ostringstream stream;
+  stream << toml::toml_formatter(node);
+  return stream.str();
+}
+
+// The key that a line sets, for errors found before there is a table to ask.
+std::string KeyOnLine(const std::string& text, size_t number) {
+  std::istringstream lines(text);
+  std::string line;
+  for (size_t i = 0; i < number; ++i) std::getline(lines, line);
+  const size_t equals = line.find('=');
+  if (equals == std::string::npos) return "";
+  const std::string_view key = Trimmed(std::string_view(line).substr(0, equals));
+  // Lines of a PEM key end in "=" too, and must not be shown.
+  const bool is_key = key.find_first_not_of("abcdefghijklmnopqrstuvwxyz_.") == std::string::npos;
+  return is_key && !key.empty() ? fmt::format("{}: ", key) : "";
+}
+
+}  // namespace
+
+Result<toml::table> ParseTomlFile(const Path& path) {
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxFileBytes));
+  if (text.find('\0') != std::string::npos) {
+    return InvalidArgument("{}: expected TOML saved as UTF-8, got UTF-16 or binary data",
+                           path.string());
+  }
+  try {
+    return toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    const size_t line = error.source().begin.line;
+    return InvalidArgument("{}:{}: {}not valid TOML: {}", path.string(), line,
+                           KeyOnLine(text, line), error.description());
+  }
+}
+
+std::string TomlString(const std::string& text) {
+  std::ostringstream stream;
+  stream << toml::toml_formatter(toml::value(text), toml::format_flags::allow_unicode_strings);
+  return stream.str();
+}
+
+const toml::node* TomlReader::Find(const std::string& key) {
+  known_keys_.push_back(key);
+  return table_ == nullptr ? nullptr : table_->get(key);
+}
+
+std::nullopt_t TomlReader::Mismatch(const std::string& key, std::string_view expected) {
+  Fail(key, fmt::format("expected {}, got {}", expected, Describe(*table_->get(key))));
+  return std::nullopt;
+}
+
+std::optional<bool> TomlReader::Boolean(const std::string& key) {
+  const toml::node* node = Find(key);
+  if (node == nullptr) return std::nullopt;
+  return node->is_boolean() ? node->value<bool>() : Mismatch(key, "true or false");
+}
+
+std::optional<int64_t> TomlReader::Integer(const std::string& key, int64_t min, int64_t max) {
+  const toml::node* node = Find(key);
+  if (node == nullptr) return std::nullopt;
+  std::optional<int64_t> value = node->value_exact<int64_t>();
+  if (const auto real = node->value_exact<double>();
+      real && std::abs(*real) < 0x1p53 && *real == std::trunc(*real)) {
+    value = static_cast<int64_t>(*real);
+  }
+  if (value && *value >= min && *value <= max) return value;
+  return Mismatch(key, fmt::format("a whole number from {} to {}", min, max));
+}
+
+std::optional<std::string> TomlReader::Text(const std::string& key) {
+  const toml::node* node = Find(key);
+  if (node == nullptr) return std::nullopt;
+  if (!node->is_string()) return Mismatch(key, "a string in quotes");
+  if (node->ref<std::string>().find('\0') != std::string::npos) {
+    return Mismatch(key, "text without a NUL character");
+  }
+  return node->ref<std::string>();
+}
+
+std::optional<std::vector<std::string>> TomlReader::TextList(const std::string& key) {
+  const toml::node* node = Find(key);
+  if (node == nullptr) return std::nullopt;
+  if (node->is_string()) return std::vector{node->ref<std::string>()};
+  const toml::array* list = node->as_array();
+  if (list == nullptr) return Mismatch(key, "a string or a list of strings");
+  if (!list->is_homogeneous(toml::node_type::string)) {
+    Fail(key, "expected a list of one or more strings");
+    return std::nullopt;
+  }
+  std::vector<std::string> items;
+  for (const toml::node& item : *list) items.push_back(item.ref<std::string>());
+  return items;
+}
+
+std::optional<std::chrono::milliseconds> TomlReader::Duration(const std::string& key) {
+  const toml::node* node = Find(key);
+  if (node == nullptr) return std::nullopt;
+  if (!node->is_string()) return Mismatch(key, R"(a duration with its unit, such as "90s")");
+  return Check(key, ParseDuration(node->ref<std::string>()));
+}
+
+const toml::table* TomlReader::FreeTable(const std::string& key) {
+  const toml::node* node = Find(key);
+  if (node == nullptr) return nullptr;
+  if (!node->is_table()) Mismatch(key, fmt::format("a table, written [{}]", FullName(key)));
+  return node->as_table();
+}
+
+TomlReader& TomlReader::Table(const std::string& key) {
+  return children_.emplace_back(FreeTable(key), file_, FullName(key));
+}
+
+std::vector<TomlReader*> TomlReader::Tables(const std::string& key) {
+  const toml::node* node = Find(key);
+  std::vector<TomlReader*> readers;
+  if (node == nullptr) return readers;
+  if (!node->is_array_of_tables()) {
+    Mismatch(key, fmt::format("tables, each written [[{}]]", FullName(key)));
+    return readers;
+  }
+  for (const toml::node& item : *node->as_array()) {
+    readers.push_back(&children_.emplace_back(item.as_table(), file_, FullName(key)));
+  }
+  return readers;
+}
+
+std::string TomlReader::FullName(const std::string& key) const {
+  return name_.empty() ? key : name_ + "." + key;
+}
+
+std::string TomlReader::Where(const std::string& key) const {
+  const toml::node* node = table_ != nullptr && table_->contains(key) ? table_->get(key) : table_;
+  if (node == nullptr || (node == table_ && name_.empty())) return file_ + ": " + FullName(key);
+  return fmt::format("{}:{}: {}", file_, node->source().begin.line, FullName(key));
+}
+
+void TomlReader::Fail(const std::string& key, std::string_view why) {
+  if (failure_.ok()) failure_ = InvalidArgument("{}: {}", Where(key), why);
+}
+
+Status TomlReader::Finish() const {
+  RETURN_IF_ERROR(FindUnknownKey(*this));
+  return FirstFailure();
+}
+
+Status TomlReader::FirstFailure() const {
+  RETURN_IF_ERROR(failure_);
+  for (const TomlReader& child : children_) RETURN_IF_ERROR(child.FirstFailure());
+  return {};
+}
+
+const TomlReader* TomlReader::HomeOf(const std::string& key) const {
+  for (const TomlReader& child : children_) {
+    if (std::ranges::count(child.known_keys_, key) > 0) return &child;
+  }
+  return nullptr;
+}
+
+Status TomlReader::FindUnknownKey(const TomlReader& root) const {
+  if (table_ == nullptr) return {};
+  for (const auto& [name, node] : *table_) {
+    const std::string key(name.str());
+    if (std::ranges::count(known_keys_, key) > 0) continue;
+    const TomlReader* home = root.HomeOf(key);
+    return InvalidArgument(
+        "{}:{}: unknown key {}{}{}", file_, name.source().begin.line, Quoted(key),
+        name_.empty() ? "" : " in [" + name_ + "]",
+        home != nullptr ? "; it belongs in [" + home->name_ + "]" : Suggestion(key, known_keys_));
+  }
+  for (const TomlReader& child : children_) RETURN_IF_ERROR(child.FindUnknownKey(root));
+  return {};
+}
+
+}  // namespace fedpress

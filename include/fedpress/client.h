@@ -1,0 +1,146 @@
+// The SDK for edge apps. The app owns the loop and the training; the SDK owns the connection,
+// retries, codecs and residuals. It never exits, prints, or changes process-wide state.
+//
+//   fedpress::Client client = *fedpress::Client::Create(*fedpress::ReadCredentials("a.toml"));
+//   while (std::optional<fedpress::Task> task = *client.NextTask()) {
+//     fedpress::Model weights = *task->Fetch();
+//     Train(weights, task->config());
+//     fedpress::Receipt receipt = *task->Submit(weights, {.examples = 600});
+//   }
+//
+// A Client and its tasks belong to one thread at a time, except where a method says otherwise.
+
+#ifndef FEDPRESS_CLIENT_H_
+#define FEDPRESS_CLIENT_H_
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "fedpress/codec_registry.h"
+#include "fedpress/config.h"
+#include "fedpress/report.h"
+#include "fedpress/status.h"
+#include "fedpress/tensor.h"
+
+namespace fedpress {
+
+enum class LogLevel : uint8_t { kInfo = 0, kWarning = 1 };
+
+struct ClientOptions {
+  std::string server;  // "host:port"
+
+  // PEM text: the job's authority, and this client's certificate and key.
+  std::string ca;
+  std::string certificate;
+  std::string key;
+
+  // No TLS, for a server that runs that way. The client then needs a name; under TLS its name is
+  // the certificate's, and a different one here is refused.
+  bool insecure = false;
+  std::string name;
+
+  // The codecs that this client has, and the names of those it offers. No names means all of them;
+  // `none` is always offered.
+  CodecRegistry registry;
+  std::vector<std::string> codecs;
+
+  // How long a call keeps trying while the server cannot be reached, before it fails with
+  // kUnavailable. By default it never gives up.
+  std::optional<std::chrono::milliseconds> give_up_after;
+
+  // Hears of lost connections and the like, on the thread that called the SDK.
+  std::function<void(LogLevel, std::string_view)> log;
+};
+
+// Reads a file that `fedpress enroll` made.
+Result<ClientOptions> ReadCredentials(const std::filesystem::path& path);
+
+// One tensor of the job, and how it travels to and from this client.
+struct TensorInfo {
+  std::string name;
+  TensorType type;
+  Role role;
+  std::string download_codec;  // A name, such as "quant".
+  std::string upload_codec;    // A spec, such as "quant:bits=4".
+};
+
+enum class TaskKind : uint8_t { kTrain = 0 };
+
+namespace internal {
+class Session;
+struct OpenTask;
+}  // namespace internal
+
+// An offer of work in one round. Nothing is fetched until the app asks. The task ends with a
+// receipt; if the app destroys it or asks for the next one first, it is given back.
+class Task {
+ public:
+  Task(Task&& other) noexcept;
+  Task& operator=(Task&& other) noexcept;
+  ~Task();
+
+  TaskKind kind() const;
+  uint32_t round() const;  // From 1.
+  uint32_t rounds() const;
+  const Config& config() const;
+  const std::vector<TensorInfo>& tensors() const;  // In order of name.
+  uint64_t download_bytes() const;                 // What the first Fetch will move.
+
+  // Until the round may close at its deadline; it closes sooner if it has its updates. Thread-safe.
+  std::chrono::milliseconds time_left() const;
+
+  // The round has closed or the client was cancelled, so training on is of no use. Thread-safe.
+  bool cancelled() const;
+
+  // The weights, in the model's own dtypes, without the local tensors. If the round has closed
+  // meanwhile this still succeeds, with the newest model, and cancelled() is true.
+  Result<Model> Fetch();
+
+  // The same, into the app's own tensors. `weights` must have every trainable tensor and buffer,
+  // with the job's shapes; frozen ones may be left out. A floating tensor may have any floating
+  // dtype.
+  Status FetchInto(Model& weights);
+
+  // Sends the trained weights, under the same rules, and waits for the receipt. Being too late is
+  // no failure. After kInvalidArgument, which names the cause, the task is still open. After
+  // kUnavailable the SDK keeps the update, and the next call of Submit or NextTask delivers it.
+  Result<Receipt> Submit(const Model& weights, const Report& report);
+
+ private:
+  friend class Client;
+  Task(std::shared_ptr<internal::Session> session, std::shared_ptr<internal::OpenTask> task);
+
+  std::shared_ptr<internal::Session> session_;
+  std::shared_ptr<internal::OpenTask> task_;
+};
+
+class Client {
+ public:
+  Client(Client&&) noexcept = default;
+  Client& operator=(Client&&) noexcept = default;
+
+  // Checks the options. The first connection is made by NextTask.
+  static Result<Client> Create(ClientOptions options);
+
+  // Waits for work. Gives nothing once the job is finished.
+  Result<std::optional<Task>> NextTask();
+
+  // Makes the call under way, and every later one, fail with kCancelled. Thread-safe.
+  void Cancel();
+
+ private:
+  explicit Client(std::shared_ptr<internal::Session> session) : session_(std::move(session)) {}
+
+  std::shared_ptr<internal::Session> session_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_CLIENT_H_
