@@ -1,0 +1,51 @@
+// The commands of the `fedpress` program, one file each. main.cc maps the command line to these.
+
+#ifndef FEDPRESS_CLI_COMMANDS_H_
+#define FEDPRESS_CLI_COMMANDS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "fedpress/status.h"
+
+namespace fedpress::cli {
+
+struct InitArguments {
+  std::string directory;
+  std::vector<std::string> model;
+  std::vector<std::string> hosts;
+};
+Status Run(const InitArguments& arguments);
+
+struct EnrollArguments {
+  std::string job_file;
+  std::string name;
+  std::string output;
+  std::optional<std::string> server;
+};
+Status Run(const EnrollArguments& arguments);
+
+struct ServeArguments {
+  std::string job_file;
+  bool exit_when_done = false;
+};
+Status Run(const ServeArguments& arguments);
+
+struct StatusArguments {
+  std::string job_file;
+  bool json = false;
+};
+Status Run(const StatusArguments& arguments);
+
+struct ExportArguments {
+  std::string job_file;
+  std::optional<uint32_t> round;
+  std::string output;
+};
+Status Run(const ExportArguments& arguments);
+
+}  // namespace fedpress::cli
+
+#endif  // FEDPRESS_CLI_COMMANDS_H_

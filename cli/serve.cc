@@ -1,0 +1,68 @@
+// fedpress serve
+
+#include <sys/resource.h>
+
+#include <chrono>
+#include <csignal>
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+
+#include "cli/commands.h"
+#include "core/errors.h"
+#include "server/server.h"
+
+namespace fedpress::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// How long a finished job waits for the last round's clients to hear of it.
+constexpr auto kFarewell = std::chrono::seconds(5);
+
+// Every client takes a descriptor for its connection, and one for its update.
+void RaiseOpenFileLimit() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Threads inherit the mask, so this must come before the first of them.
+sigset_t BlockStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+}  // namespace
+
+Status Run(const ServeArguments& arguments) {
+  const sigset_t stop_signals = BlockStopSignals();
+  std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away must not end the job.
+  RaiseOpenFileLimit();
+  ASSIGN_OR_RETURN(JobConfig config, ReadJobFile(arguments.job_file));
+
+  const auto log = std::make_shared<spdlog::logger>(
+      "fedpress", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
+  log->set_pattern("%Y-%m-%d %H:%M:%S %^%l%$ %v");
+  Server::AdoptProcess(log);
+  ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(std::move(config), log));
+
+  const timespec pause{.tv_sec = 0, .tv_nsec = 50'000'000};
+  Clock::time_point last_busy = Clock::now();
+  while (::sigtimedwait(&stop_signals, nullptr, &pause) < 0) {
+    if (!arguments.exit_when_done || !server->finished()) {
+      last_busy = Clock::now();
+    } else if (server->EveryoneKnowsOfFinish() || Clock::now() - last_busy > kFarewell) {
+      return {};
+    }
+  }
+  log->info("stopping");
+  return {};
+}
+
+}  // namespace fedpress::cli

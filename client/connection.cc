@@ -1,0 +1,194 @@
+#include "client/connection.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include "compression/frame.h"
+#include "core/errors.h"
+#include "core/hash.h"
+#include "core/text.h"
+#include "proto/federation.grpc.pb.h"
+#include "proto/wire.h"
+
+namespace fedpress::internal {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kFirstPause(50);
+constexpr milliseconds kLongestPause(10'000);
+constexpr milliseconds kReleaseTimeout(1000);
+constexpr int kMaxMessageBytes = 256 << 20;  // For a manifest; frames are far smaller.
+
+// One call's context, tied to a stop token. It has no deadline: a transfer may take as long as
+// bytes move, and pings find a dead peer.
+class Call {
+ public:
+  Call(const std::string& name, const std::stop_token& stop)
+      : stop_(stop), on_stop_(stop, [this] { context_.TryCancel(); }) {
+    if (!name.empty()) context_.AddMetadata(kNameMetadataKey, name);
+  }
+
+  grpc::ClientContext* context() { return &context_; }
+
+  Status Outcome(const grpc::Status& status) const {
+    if (!status.ok() && stop_.stop_requested()) return Cancelled("the client was cancelled");
+    return FromGrpc(status);
+  }
+
+ private:
+  grpc::ClientContext context_;
+  std::stop_token stop_;
+  std::stop_callback<std::function<void()>> on_stop_;
+};
+
+std::shared_ptr<grpc::Channel> MakeChannel(const ClientOptions& options) {
+  const int ping_ms = static_cast<int>(kPingInterval.count());
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, ping_ms);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ping_ms);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // gRPC's own backoff grows to two minutes, and would keep a client away long after a restart.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, static_cast<int>(kLongestPause.count() / 2));
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  // Otherwise `http_proxy` in the environment applies, even to a server on this machine.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  const auto credentials =
+      options.insecure ? grpc::InsecureChannelCredentials()
+                       : grpc::SslCredentials({options.ca, options.key, options.certificate});
+  return grpc::CreateCustomChannel(fmt::format("dns:///{}", Trimmed(options.server)), credentials,
+                                   arguments);
+}
+
+}  // namespace
+
+bool Pause(milliseconds duration, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, duration, [] { return false; });
+  return !stop.stop_requested();
+}
+
+struct Connection::Channel {
+  std::string name;
+  v1::Federation::Stub stub;
+};
+
+Connection::Connection(const ClientOptions& options)
+    : channel_(new Channel{options.name, v1::Federation::Stub(MakeChannel(options))}) {}
+
+Connection::~Connection() = default;
+
+Result<v1::CheckInResponse> Connection::CheckIn(const v1::CheckInRequest& request,
+                                                const std::stop_token& stop) {
+  Call call(channel_->name, stop);
+  v1::CheckInResponse response;
+  RETURN_IF_ERROR(call.Outcome(channel_->stub.CheckIn(call.context(), request, &response)));
+  return response;
+}
+
+Result<v1::WatchResponse> Connection::Watch(const std::string& token, const std::stop_token& stop) {
+  Call call(channel_->name, stop);
+  v1::WatchRequest request;
+  request.set_token(token);
+  v1::WatchResponse response;
+  RETURN_IF_ERROR(call.Outcome(channel_->stub.Watch(call.context(), request, &response)));
+  return response;
+}
+
+void Connection::Release(const std::string& token) {
+  Call call(channel_->name, {});
+  call.context()->set_deadline(std::chrono::system_clock::now() + kReleaseTimeout);
+  v1::ReleaseRequest request;
+  request.set_token(token);
+  v1::ReleaseResponse response;
+  channel_->stub.Release(call.context(), request, &response);
+}
+
+Status Connection::Download(const v1::DownloadRequest& request, const HeaderSink& on_header,
+                            const FrameSink& on_frame, const std::stop_token& stop) {
+  Call call(channel_->name, stop);
+  const auto stream = channel_->stub.Download(call.context(), request);
+  v1::DownloadResponse message;
+  Status taken;
+  for (bool first = true; taken.ok() && stream->Read(&message); first = false) {
+    if (first != message.has_header()) {
+      taken = DataLoss("expected a download of one header, and then frames");
+    } else {
+      taken = first ? on_header(message.header()) : on_frame(AsBytes(message.frame()));
+    }
+  }
+  if (!taken.ok()) call.context()->TryCancel();
+  const Status ended = call.Outcome(stream->Finish());
+  return taken.ok() ? ended : taken;
+}
+
+Result<v1::Receipt> Connection::Upload(const v1::UploadHeader& header,
+                                       std::span<const std::string> frames,
+                                       const std::stop_token& stop) {
+  Call call(channel_->name, stop);
+  const auto stream = channel_->stub.Upload(call.context());
+  v1::UploadRequest request;
+  *request.mutable_header() = header;
+  v1::UploadResponse response;
+  stream->Write(request);
+  if (stream->Read(&response) && response.has_send_frames()) {
+    uint64_t skip = response.send_frames().skip_chunks();
+    for (const std::string& frame : frames) {
+      const ByteView rest = SkipRecords(AsBytes(frame), skip);
+      if (rest.empty()) continue;
+      request.mutable_frame()->assign(AsText(rest));
+      if (!stream->Write(request)) break;  // The server has answered early, or is gone.
+    }
+    stream->WritesDone();
+    stream->Read(&response);
+  }
+  const Status ended = call.Outcome(stream->Finish());
+  if (response.has_receipt()) return response.receipt();
+  return ended.ok() ? Unavailable("the upload ended without a receipt") : ended;
+}
+
+Status Retry(const RetryPolicy& policy, const std::stop_token& stop,
+             const std::function<Status()>& attempt) {
+  using Clock = std::chrono::steady_clock;
+  const auto log = [&](LogLevel level, const std::string& message) {
+    if (policy.log) policy.log(level, message);
+  };
+  milliseconds longest = kFirstPause;
+  std::optional<Clock::time_point> failing_since;
+  std::string last_reason;
+  while (!stop.stop_requested()) {
+    const Clock::time_point began = Clock::now();
+    Status status = attempt();
+    if (status.code() != StatusCode::kUnavailable) {
+      if (status.ok() && failing_since) log(LogLevel::kInfo, "the server answers again");
+      return status;
+    }
+    // An attempt that lasted longer than a dead connection can was a working one.
+    if (!failing_since || Clock::now() - began > 2 * kPingInterval) {
+      failing_since = Clock::now();
+      longest = kFirstPause;
+    }
+    milliseconds pause = longest / 2 + milliseconds(RandomId() % (longest.count() / 2 + 1));
+    if (policy.give_up_after) {
+      const auto left = *failing_since + *policy.give_up_after - Clock::now();
+      if (left <= Clock::duration::zero()) return status;
+      pause = std::min(pause, std::chrono::ceil<milliseconds>(left));
+    }
+    if (std::exchange(last_reason, status.message()) != status.message()) {
+      log(LogLevel::kWarning, "the server is unavailable; retrying: " + Quoted(status.message()));
+    }
+    Pause(pause, stop);
+    longest = std::min(longest * 3 / 2, kLongestPause);
+  }
+  return Cancelled("the client was cancelled");
+}
+
+}  // namespace fedpress::internal

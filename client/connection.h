@@ -1,0 +1,59 @@
+// The SDK's only use of gRPC: single attempts at each call, and the loop that repeats them.
+
+#ifndef FEDPRESS_CLIENT_CONNECTION_H_
+#define FEDPRESS_CLIENT_CONNECTION_H_
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <span>
+#include <stop_token>
+
+#include "core/bytes.h"
+#include "fedpress/client.h"
+#include "proto/federation.pb.h"
+
+namespace fedpress::internal {
+
+// Waits, unless told to stop first; then it returns false.
+bool Pause(std::chrono::milliseconds duration, const std::stop_token& stop);
+
+// Each call ends early, with kCancelled, when `stop` is requested. Thread-safe.
+class Connection {
+ public:
+  using HeaderSink = std::function<Status(const v1::DownloadHeader&)>;
+  using FrameSink = std::function<Status(ByteView)>;
+
+  explicit Connection(const ClientOptions& options);
+  ~Connection();
+
+  Result<v1::CheckInResponse> CheckIn(const v1::CheckInRequest& request,
+                                      const std::stop_token& stop);
+  Result<v1::WatchResponse> Watch(const std::string& token, const std::stop_token& stop);
+
+  // One quick try. If it fails, the lease runs out instead.
+  void Release(const std::string& token);
+
+  Status Download(const v1::DownloadRequest& request, const HeaderSink& on_header,
+                  const FrameSink& on_frame, const std::stop_token& stop);
+  Result<v1::Receipt> Upload(const v1::UploadHeader& header, std::span<const std::string> frames,
+                             const std::stop_token& stop);
+
+ private:
+  struct Channel;
+  std::unique_ptr<Channel> channel_;
+};
+
+struct RetryPolicy {
+  std::optional<std::chrono::milliseconds> give_up_after;
+  std::function<void(LogLevel, std::string_view)> log;
+};
+
+// Repeats `attempt` while it fails with kUnavailable, after pauses that grow and are jittered, so
+// that a fleet does not return all at once to a server that has restarted.
+Status Retry(const RetryPolicy& policy, const std::stop_token& stop,
+             const std::function<Status()>& attempt);
+
+}  // namespace fedpress::internal
+
+#endif  // FEDPRESS_CLIENT_CONNECTION_H_

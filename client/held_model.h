@@ -1,0 +1,67 @@
+#ifndef FEDPRESS_CLIENT_HELD_MODEL_H_
+#define FEDPRESS_CLIENT_HELD_MODEL_H_
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compression/chunk_order.h"
+#include "compression/manifest.h"
+#include "proto/federation.pb.h"
+
+namespace fedpress::internal {
+
+// The client's copy of the server's model, in master precision, and the download that fills it.
+class HeldModel {
+ public:
+  // 0 while the client holds none whole.
+  uint64_t version() const { return version_; }
+  uint64_t manifest_id() const { return manifest_id_; }
+  const Manifest& manifest() const { return *manifest_; }
+
+  // Takes the manifest of a task or a download. `bytes` may be empty if `id` is the one held.
+  Status AdoptManifest(uint64_t id, ByteView bytes, const CodecRegistry& registry);
+
+  // The positions of the frozen tensors that are not held yet.
+  std::vector<uint32_t> MissingFrozen() const;
+
+  // Fills in what is held, what is wanted, and where a broken download stopped.
+  void Describe(v1::DownloadRequest& request) const;
+
+  // A download, after AdoptManifest: its header, each frame, and its end.
+  Status Begin(const v1::DownloadRequest& request, const v1::DownloadHeader& header);
+  Status Take(ByteView frame);
+  Status End();
+
+  // Copies the model into tensors that have passed CheckFitsJob.
+  void HandOver(Model& weights);
+
+  // The exact values of a chunk as the app was last handed them, in master precision.
+  void Handed(const ManifestEntry& entry, const Chunk& chunk, MutableBytes out) const;
+
+ private:
+  struct Held {
+    Buffer values;
+    uint64_t content_id = 0;  // Of a frozen tensor that is whole.
+    DType handed_as = DType::kOpaque;
+  };
+
+  struct Transfer {
+    uint64_t stream_id;
+    uint64_t version;
+    std::vector<uint32_t> frozen;
+    ChunkOrder order;
+  };
+
+  std::unique_ptr<const Manifest> manifest_ = std::make_unique<Manifest>();
+  uint64_t manifest_id_ = 0;
+  uint64_t version_ = 0;
+  std::map<std::string, Held> tensors_;
+  std::optional<Transfer> transfer_;
+};
+
+}  // namespace fedpress::internal
+
+#endif  // FEDPRESS_CLIENT_HELD_MODEL_H_

@@ -1,0 +1,41 @@
+// An edge app: it trains on its own shard of Fashion-MNIST until the job is finished.
+//
+// Dereferencing a failed Result throws with its message, which suits a program this small.
+
+#include "fedpress/client.h"
+
+#include <exception>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "dataset.h"
+#include "network.h"
+
+int main(int argc, char** argv) try {
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  if (arguments.size() < 4) {
+    std::cerr << "usage: fashion_client CREDENTIALS SHARD SHARDS SEED [CODEC]...\n";
+    return 2;
+  }
+  const fashion::Dataset data = fashion::LoadShard(std::stoi(arguments[1]), std::stoi(arguments[2]),
+                                                   std::stoull(arguments[3]));
+
+  fedpress::ClientOptions options = *fedpress::ReadCredentials(arguments[0]);
+  options.codecs.assign(arguments.begin() + 4, arguments.end());
+  options.log = [](fedpress::LogLevel, std::string_view message) { std::cerr << message << '\n'; };
+  fedpress::Client client = *fedpress::Client::Create(options);
+
+  while (std::optional<fedpress::Task> task = *client.NextTask()) {
+    fedpress::Model weights = *task->Fetch();
+    const auto rate = static_cast<float>(*task->config().Number("learning_rate"));
+    const double loss = fashion::TrainEpoch(weights, data, rate, task->round());
+    const fedpress::Receipt receipt =
+        *task->Submit(weights, {.examples = std::ssize(data.labels), .metrics = {{"loss", loss}}});
+    if (!receipt.accepted) std::cerr << "round " << task->round() << ": " << receipt.reason << '\n';
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "fashion_client: " << error.what() << '\n';
+  return 1;
+}

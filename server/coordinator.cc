@@ -1,0 +1,171 @@
+#include "server/coordinator.h"
+
+#include <algorithm>
+#include <set>
+
+#include <spdlog/logger.h>
+
+#include "core/errors.h"
+#include "core/hash.h"
+#include "core/text.h"
+
+namespace fedpress {
+namespace {
+
+using Kind = Lobby::Answer::Kind;
+
+constexpr Milliseconds kLongestPoll = std::chrono::minutes(1);
+
+// Workers spend much of their time waiting for a sync, so there are more of them than cores.
+size_t WorkersFor(size_t threads) { return std::max<size_t>(4, 2 * threads); }
+
+// What one client is to fetch.
+struct Parcel {
+  FrameStream frames;
+  uint64_t id = 0;
+  uint64_t uncompressed_bytes = 0;
+};
+
+Result<Parcel> Pack(ServedVersion& served, const Terms& terms, uint64_t held_version,
+                    const std::set<uint32_t>& frozen_tensors) {
+  ASSIGN_OR_RETURN(const std::vector<Mapping> records, served.model.Records(terms.manifest));
+  Parcel parcel{.id = Hash64(served.id, terms.manifest_id)};
+  for (uint32_t position = 0; position < terms.manifest.size(); ++position) {
+    const ManifestEntry& entry = terms.manifest[position];
+    const bool frozen = entry.role == Role::kFrozen;
+    if (frozen ? !frozen_tensors.contains(position)
+               : !entry.IsUploaded() || held_version == served.id) {
+      continue;
+    }
+    parcel.frames.Add(frozen ? terms.frozen_records[position] : records[position]);
+    parcel.id = Hash64(position, parcel.id);
+    parcel.uncompressed_bytes += entry.type.bytes();
+  }
+  return parcel;
+}
+
+}  // namespace
+
+std::vector<Mapping> Download::NextFrame() {
+  const uint64_t before = frames.bytes_left();
+  std::vector<Mapping> pieces = frames.NextFrame();
+  served->Count({.down = before - frames.bytes_left()});
+  return pieces;
+}
+
+Result<std::unique_ptr<Coordinator>> Coordinator::Open(JobConfig config,
+                                                       std::shared_ptr<spdlog::logger> log) {
+  ASSIGN_OR_RETURN(const MappedModel model,
+                   Within(MapModel(config.model), "{}", config.where.at("job.model")));
+  ASSIGN_OR_RETURN(JobTensors tensors, JobTensors::Resolve(config, model));
+  for (const std::string& warning : tensors.warnings) log->warn(warning);
+  ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
+                   Store::Open(config.state_dir, model, tensors.slots));
+  log->info("the model has {} tensors, of which {} are averaged ({})", tensors.slots.size(),
+            std::ranges::count_if(tensors.slots, &TensorSlot::IsUploaded),
+            HumanBytes(UploadedBytes(tensors.slots)));
+
+  std::unique_ptr<Coordinator> coordinator(new Coordinator(
+      std::move(config), std::move(log), std::move(store), std::move(tensors.codecs)));
+  RETURN_IF_ERROR(coordinator->runner_.Recover());
+  return coordinator;
+}
+
+Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
+                         std::unique_ptr<Store> store, std::vector<CodecChoices> codecs)
+    : config_(std::move(config)),
+      log_(std::move(log)),
+      store_(std::move(store)),
+      tickets_(store_->job().id, store_->token_key()),
+      number_crunchers_(config_.threads - 1),  // The thread that asks for help works too.
+      frozen_(store_->fixed(), config_.seed, store_->epoch_folder(), number_crunchers_),
+      negotiator_(store_->job(), std::move(codecs), frozen_),
+      lobby_(config_.round_rules, std::chrono::steady_clock::now),
+      runner_({config_, *store_, lobby_, number_crunchers_, *log_}),
+      workers_(WorkersFor(config_.threads)) {}
+
+Coordinator::~Coordinator() { Dismiss(); }
+
+void Coordinator::CheckIn(Caller caller, Milliseconds patience, std::stop_token abandoned,
+                          Reply<CheckInAnswer> reply) {
+  workers_.Post([this, caller = std::move(caller), patience, abandoned = std::move(abandoned),
+                 reply = std::move(reply)] {
+    const auto terms = negotiator_.TermsFor(AsBytes(caller.capabilities));
+    if (!terms.ok()) return reply(terms.status());
+    lobby_.AwaitTask({caller.name, std::min(patience, kLongestPoll), abandoned,
+                      [this, caller, terms = *terms, reply](Lobby::Answer answer) {
+                        workers_.Post([=, this] { reply(Answer(caller, terms, answer)); });
+                      }});
+  });
+}
+
+Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, std::shared_ptr<const Terms> terms,
+                                          Lobby::Answer answer) {
+  if (answer.kind == Kind::kFinished) return JobFinished{};
+  const std::shared_ptr<ServedVersion> served = runner_.served();
+  if (answer.kind != Kind::kTask || answer.version != served->id) return NoTaskYet{};
+  const Result<Parcel> parcel = Pack(*served, *terms, caller.held_version, {});
+  if (!parcel.ok()) {
+    lobby_.Release(served->id, caller.name);
+    return parcel.status();
+  }
+  return Offer{.token = tickets_.Issue(caller.name, {served->id, terms->manifest_id}),
+               .terms = std::move(terms),
+               .version = served->id,
+               .round = served->round,
+               .download_bytes = parcel->frames.bytes_left(),
+               .time_left = answer.time_left,
+               .seed = Hash64(caller.name, served->seed)};
+}
+
+void Coordinator::Watch(const Caller& caller, std::stop_token abandoned, Reply<TaskState> reply) {
+  const Result<Ticket> ticket = tickets_.Redeem(caller.name, caller.token);
+  if (!ticket.ok()) return workers_.Post([ticket, reply] { reply(ticket.status()); });
+  // Three chances to renew within each lease.
+  const Milliseconds patience = std::min(config_.round_rules.lease / 3, kLongestPoll);
+  lobby_.AwaitCancellation(ticket->version,
+                           {caller.name, patience, std::move(abandoned),
+                            [this, reply = std::move(reply)](Lobby::Answer answer) {
+                              workers_.Post([=] {
+                                reply(TaskState{answer.kind == Kind::kCancelled, answer.time_left});
+                              });
+                            }});
+}
+
+Status Coordinator::Release(const Caller& caller) {
+  ASSIGN_OR_RETURN(const Ticket ticket, tickets_.Redeem(caller.name, caller.token));
+  lobby_.Release(ticket.version, caller.name);
+  return {};
+}
+
+Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadWishes& wishes) {
+  ASSIGN_OR_RETURN(const Ticket ticket, tickets_.Redeem(caller.name, caller.token));
+  if (ticket.version == 0) return FailedPrecondition("the server now runs another job");
+  Download download{.served = runner_.served()};
+  ASSIGN_OR_RETURN(download.terms, negotiator_.TermsFor(AsBytes(caller.capabilities)));
+  const bool same_terms = ticket.manifest_id == download.terms->manifest_id;
+  download.cancelled = !same_terms || !lobby_.Renew(ticket.version, caller.name);
+
+  ASSIGN_OR_RETURN(Parcel parcel,
+                   Pack(*download.served, *download.terms, caller.held_version,
+                        {wishes.frozen_tensors.begin(), wishes.frozen_tensors.end()}));
+  download.stream_id = parcel.id;
+  download.frames = std::move(parcel.frames);
+  if (wishes.resume_stream_id == parcel.id) {
+    download.skipped_chunks = download.frames.Skip(wishes.resume_chunks);
+  } else {
+    download.served->Count({.uncompressed_down = parcel.uncompressed_bytes});
+  }
+  return download;
+}
+
+Result<std::unique_ptr<Upload>> Coordinator::OpenUpload(const Caller& caller, uint64_t update_id,
+                                                        Report report) {
+  ASSIGN_OR_RETURN(const Ticket ticket, tickets_.Redeem(caller.name, caller.token));
+  ASSIGN_OR_RETURN(auto terms, negotiator_.TermsFor(AsBytes(caller.capabilities)));
+  return std::make_unique<Upload>(
+      Upload::Context{*store_, lobby_, runner_.served(), std::move(terms)}, ticket,
+      Participant{caller.name, update_id, std::move(report)});
+}
+
+}  // namespace fedpress

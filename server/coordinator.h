@@ -1,0 +1,122 @@
+// The whole server but for its transport: it owns the parts, and answers the protocol's calls in
+// plain types. Thread-safe.
+
+#ifndef FEDPRESS_SERVER_COORDINATOR_H_
+#define FEDPRESS_SERVER_COORDINATOR_H_
+
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "server/download/frame_stream.h"
+#include "server/job_runner.h"
+#include "server/negotiator.h"
+#include "server/ticket.h"
+#include "server/upload.h"
+
+namespace fedpress {
+
+// What a client sends with each call about a task. At check-in there is no token yet.
+struct Caller {
+  std::string name;
+  std::string token;
+  std::string capabilities;
+  uint64_t held_version = 0;
+};
+
+struct Offer {
+  std::string token;
+  std::shared_ptr<const Terms> terms;
+  uint64_t version = 0;
+  uint32_t round = 0;
+  uint64_t download_bytes = 0;
+  Milliseconds time_left{0};
+  uint64_t seed = 0;
+};
+struct NoTaskYet {};
+struct JobFinished {};
+using CheckInAnswer = std::variant<Offer, NoTaskYet, JobFinished>;
+
+struct TaskState {
+  bool cancelled = false;
+  Milliseconds time_left{0};
+};
+
+struct DownloadWishes {
+  std::vector<uint32_t> frozen_tensors;
+  uint64_t resume_stream_id = 0;
+  uint64_t resume_chunks = 0;
+};
+
+struct Download {
+  // The pieces of the next frame, counted as traffic; none at the end.
+  std::vector<Mapping> NextFrame();
+
+  std::shared_ptr<ServedVersion> served;
+  std::shared_ptr<const Terms> terms;
+  bool cancelled = false;
+  uint64_t stream_id = 0;
+  uint64_t skipped_chunks = 0;
+  FrameStream frames;
+};
+
+class Coordinator {
+ public:
+  template <typename Answer>
+  using Reply = std::function<void(Result<Answer>)>;
+
+  // Checks the model against the job file, and opens or starts the state folder.
+  static Result<std::unique_ptr<Coordinator>> Open(JobConfig config,
+                                                   std::shared_ptr<spdlog::logger> log);
+  ~Coordinator();
+
+  // Starts to hand out tasks. `address` is for `fedpress status` to show.
+  void Start(std::string address) { runner_.Start(std::move(address)); }
+
+  // Answers all long polls at once, now and from now on.
+  void Dismiss() { lobby_.Dismiss(); }
+
+  // Long polls. They return at once, and call `reply` once, on a worker.
+  void CheckIn(Caller caller, Milliseconds patience, std::stop_token abandoned,
+               Reply<CheckInAnswer> reply);
+  void Watch(const Caller& caller, std::stop_token abandoned, Reply<TaskState> reply);
+
+  Status Release(const Caller& caller);
+
+  // These may encode or touch the disk, so a transport calls them on workers().
+  Result<Download> OpenDownload(const Caller& caller, const DownloadWishes& wishes);
+  Result<std::unique_ptr<Upload>> OpenUpload(const Caller& caller, uint64_t update_id,
+                                             Report report);
+
+  ThreadPool& workers() { return workers_; }
+  const JobConfig& config() const { return config_; }
+  spdlog::logger& log() { return *log_; }
+  uint64_t job_id() const { return store_->job().id; }
+  bool finished() const { return runner_.finished(); }
+  bool EveryoneKnowsOfFinish() { return lobby_.EveryoneKnowsOfFinish(); }
+
+ private:
+  Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log, std::unique_ptr<Store> store,
+              std::vector<CodecChoices> codecs);
+
+  Result<CheckInAnswer> Answer(const Caller& caller, std::shared_ptr<const Terms> terms,
+                               Lobby::Answer answer);
+
+  const JobConfig config_;
+  const std::shared_ptr<spdlog::logger> log_;
+  const std::unique_ptr<Store> store_;
+  const TicketOffice tickets_;
+  ThreadPool number_crunchers_;
+  EncodedModel frozen_;
+  Negotiator negotiator_;
+  Lobby lobby_;
+  JobRunner runner_;
+  ThreadPool workers_;  // Last, since its jobs use the rest.
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_COORDINATOR_H_

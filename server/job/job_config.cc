@@ -1,0 +1,218 @@
+#include "server/job/job_config.h"
+
+#include <algorithm>
+#include <sstream>
+#include <thread>
+
+#include "core/errors.h"
+#include "core/tensor_type.h"
+#include "core/text.h"
+#include "core/toml_reader.h"
+
+namespace fedpress {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr int64_t kMaxCount = 1'000'000'000;
+constexpr int kMaxConfigDepth = 16;  // Well within what Protocol Buffers will parse.
+
+enum class Direction : uint8_t { kDownload, kUpload };
+
+Result<ConfigValue> ToConfigValue(const toml::node& node, int depth) {
+  if (depth > kMaxConfigDepth) return InvalidArgument("values may nest {} deep", kMaxConfigDepth);
+  if (const auto* table = node.as_table()) {
+    Config config;
+    for (const auto& [key, item] : *table) {
+      ASSIGN_OR_RETURN(ConfigValue value, ToConfigValue(item, depth + 1));
+      config.entries.push_back({std::string(key.str()), std::move(value)});
+    }
+    return ConfigValue{std::move(config)};
+  }
+  if (const auto* list = node.as_array()) {
+    std::vector<ConfigValue> items;
+    for (const toml::node& item : *list) {
+      ASSIGN_OR_RETURN(items.emplace_back(), ToConfigValue(item, depth + 1));
+    }
+    return ConfigValue{std::move(items)};
+  }
+  if (node.is_boolean()) return ConfigValue{node.ref<bool>()};
+  if (node.is_integer()) return ConfigValue{node.ref<int64_t>()};
+  if (node.is_floating_point()) return ConfigValue{node.ref<double>()};
+  if (node.is_string()) return ConfigValue{node.ref<std::string>()};
+  std::ostringstream date;
+  date << toml::toml_formatter(node);
+  return ConfigValue{date.str()};
+}
+
+Result<CodecSpec> ParseJobCodec(const std::string& text, Direction direction,
+                                const CodecRegistry& registry) {
+  ASSIGN_OR_RETURN(CodecSpec spec, ParseCodecSpec(text, registry));
+  if (!spec.traits.unfit_for_training.empty()) {
+    return InvalidArgument("codec {}: {}", Quoted(text), spec.traits.unfit_for_training);
+  }
+  if (spec.traits.updates_only && direction == Direction::kDownload) {
+    return InvalidArgument("codec {} suits only updates: it leaves out too much to carry a model",
+                           Quoted(text));
+  }
+  return spec;
+}
+
+// Reads each table of the file into the config. Mistakes collect in the readers.
+class JobFileParser {
+ public:
+  explicit JobFileParser(Path folder) : folder_(std::move(folder)) {}
+
+  JobConfig Parse(TomlReader& root) && {
+    ReadServer(root.Table("server"));
+    ReadTls(root.Table("tls"));
+    ReadJob(root.Table("job"));
+    ReadAggregation(root.Table("aggregation"));
+    ReadCompression(root.Table("compression"));
+    for (TomlReader* layer : root.Tables("layer")) ReadLayer(*layer);
+    return std::move(config_);
+  }
+
+ private:
+  void ReadServer(TomlReader& table) {
+    const auto address = [&](const std::string& key, const std::string& text) {
+      config_.where["server." + key] = table.Where(key);
+      return table.Check(key, Address::Parse(text)).value_or(Address{});
+    };
+    config_.listen = address("listen", table.Text("listen").value_or("127.0.0.1:7878"));
+    Address dialled = config_.listen;
+    if (dialled.IsWildcard()) dialled.host = "localhost";
+    const std::optional<std::string> stated = table.Text("address");
+    config_.address = stated ? address("address", *stated) : dialled;
+    const std::string monitor = table.Text("monitor").value_or("127.0.0.1:7879");
+    if (!Trimmed(monitor).empty()) config_.monitor = address("monitor", monitor);
+
+    config_.state_dir = ReadPath(table, "state_dir", "state");
+    config_.insecure = table.Boolean("insecure").value_or(false);
+    config_.threads =
+        static_cast<size_t>(table.Integer("threads", 1, 1024)
+                                .value_or(std::max(1U, std::thread::hardware_concurrency())));
+  }
+
+  void ReadTls(TomlReader& table) {
+    config_.tls = {.ca = ReadPath(table, "ca", "tls/ca.crt"),
+                   .ca_key = ReadPath(table, "ca_key", "tls/ca.key"),
+                   .certificate = ReadPath(table, "certificate", "tls/server.crt"),
+                   .key = ReadPath(table, "key", "tls/server.key")};
+  }
+
+  void ReadJob(TomlReader& table) {
+    const auto model = table.TextList("model");
+    if (!model) table.Fail("model", R"(required, as in model = "model.safetensors")");
+    for (const std::string& path : model.value_or(std::vector<std::string>{})) {
+      config_.model.push_back(folder_ / path);
+    }
+    config_.where["job.model"] = table.Where("model");
+    config_.rounds = static_cast<uint32_t>(table.Integer("rounds", 1, kMaxCount).value_or(20));
+    config_.seed = static_cast<uint64_t>(table.Integer("seed", 0, INT64_MAX).value_or(0));
+
+    RoundRules& rules = config_.round_rules;
+    const int64_t clients = table.Integer("clients_per_round", 1, kMaxCount).value_or(10);
+    const int64_t min_clients = table.Integer("min_clients", 1, kMaxCount).value_or(clients);
+    if (min_clients > clients) {
+      table.Fail("min_clients", fmt::format("{} is more than clients_per_round, which is {}",
+                                            min_clients, clients));
+    }
+    rules.clients_per_round = static_cast<size_t>(clients);
+    rules.min_clients = static_cast<size_t>(min_clients);
+    rules.timeout = ReadPeriod(table, "round_timeout").value_or(rules.timeout);
+    rules.lease = ReadPeriod(table, "task_lease").value_or(rules.lease);
+    rules.grace = table.Duration("grace");
+
+    if (const toml::table* free = table.FreeTable("config")) {
+      if (const auto value = table.Check("config", ToConfigValue(*free, 0))) {
+        config_.task_config = std::get<Config>(value->value);
+      }
+    }
+  }
+
+  static void ReadAggregation(TomlReader& table) {
+    const std::vector<std::string> known = {"fedavg"};
+    const std::string strategy = table.Text("strategy").value_or(known[0]);
+    if (std::ranges::count(known, Lowercase(Trimmed(strategy))) == 0) {
+      table.Fail("strategy", "unknown strategy " + Quoted(strategy) + Suggestion(strategy, known));
+    }
+  }
+
+  void ReadCompression(TomlReader& table) {
+    const CodecList defaults = {*ParseCodecSpec("quant", config_.registry),
+                                *ParseCodecSpec("none", config_.registry)};
+    config_.download = ReadCodecs(table, Direction::kDownload).value_or(defaults);
+    config_.upload = ReadCodecs(table, Direction::kUpload).value_or(defaults);
+    config_.min_elements = ReadMinElements(table).value_or(1024);
+  }
+
+  void ReadLayer(TomlReader& table) {
+    const std::optional<std::string> match = table.Text("match");
+    if (!match) table.Fail("match", R"(required, as in match = "backbone.*")");
+    LayerRule rule{.match = match.value_or(""),
+                   .download = ReadCodecs(table, Direction::kDownload),
+                   .upload = ReadCodecs(table, Direction::kUpload),
+                   .min_elements = ReadMinElements(table),
+                   .where = table.Where("match")};
+    if (const auto role = table.Text("role")) rule.role = table.Check("role", ParseRole(*role));
+
+    const auto refuse_unused = [&](const std::string& key, const std::optional<CodecList>& list,
+                                   bool travels) {
+      if (!list) return;
+      if (!travels) table.Fail(key, fmt::format("a {} tensor has no {}", NameOf(*rule.role), key));
+      for (const CodecSpec& spec : *list) {
+        if (rule.role == Role::kBuffer && !spec.info.lossless) {
+          table.Fail(key, fmt::format("buffers travel lossless, and \"{}\" is not", spec.text));
+        }
+      }
+    };
+    refuse_unused("download", rule.download, rule.role != Role::kLocal);
+    refuse_unused("upload", rule.upload, rule.role != Role::kLocal && rule.role != Role::kFrozen);
+    config_.layers.push_back(std::move(rule));
+  }
+
+  std::optional<CodecList> ReadCodecs(TomlReader& table, Direction direction) const {
+    const std::string key = direction == Direction::kDownload ? "download" : "upload";
+    const auto texts = table.TextList(key);
+    if (!texts) return std::nullopt;
+    CodecList list;
+    for (const std::string& text : *texts) {
+      if (auto spec = table.Check(key, ParseJobCodec(text, direction, config_.registry))) {
+        list.push_back(*std::move(spec));
+      }
+    }
+    return list;
+  }
+
+  static std::optional<uint64_t> ReadMinElements(TomlReader& table) {
+    return table.Integer("min_elements", 0, kMaxElements);
+  }
+
+  static std::optional<milliseconds> ReadPeriod(TomlReader& table, const std::string& key) {
+    const std::optional<milliseconds> period = table.Duration(key);
+    if (period && *period < milliseconds(100)) table.Fail(key, "must be at least 100 ms");
+    return period;
+  }
+
+  Path ReadPath(TomlReader& table, const std::string& key, const std::string& fallback) const {
+    const std::string path = table.Text(key).value_or(fallback);
+    if (path.empty()) table.Fail(key, "expected a path, got an empty string");
+    return folder_ / path;
+  }
+
+  Path folder_;
+  JobConfig config_;
+};
+
+}  // namespace
+
+Result<JobConfig> ReadJobFile(const Path& path) {
+  ASSIGN_OR_RETURN(const toml::table document, ParseTomlFile(path));
+  TomlReader root(&document, path.string());
+  JobConfig config = JobFileParser(path.parent_path()).Parse(root);
+  RETURN_IF_ERROR(root.Finish());
+  return config;
+}
+
+}  // namespace fedpress

@@ -1,0 +1,112 @@
+#include "server/job/job_tensors.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <iterator>
+#include <set>
+
+#include "core/errors.h"
+#include "core/text.h"
+
+namespace fedpress {
+namespace {
+
+bool Matches(const LayerRule& rule, const std::string& name) {
+  return rule.match == name || ::fnmatch(rule.match.c_str(), name.c_str(), 0) == 0;
+}
+
+Role DefaultRole(const std::string& name, DType dtype) {
+  if (dtype == DType::kOpaque) return Role::kFrozen;
+  if (!IsFloating(dtype)) return Role::kBuffer;
+  for (const char* ending : {"running_mean", "running_var", "moving_mean", "moving_variance"}) {
+    if (name.ends_with(ending)) return Role::kBuffer;
+  }
+  return Role::kTrainable;
+}
+
+Status CheckRole(const TensorSlot& slot, const LayerRule& rule) {
+  const DType dtype = slot.type.dtype();
+  if ((slot.role == Role::kTrainable && !IsFloating(dtype)) ||
+      (slot.role == Role::kBuffer && dtype == DType::kOpaque)) {
+    return InvalidArgument(
+        "{}: tensor {} is {}, which cannot have the role \"{}\"; give it an earlier rule",
+        rule.where, Quoted(slot.name), slot.type.ToString(), NameOf(slot.role));
+  }
+  return {};
+}
+
+CodecChoices ChooseCodecs(const TensorSlot& slot, const LayerRule& rule, const JobConfig& config) {
+  const CodecSpec none = *ParseCodecSpec("none", config.registry);
+  const bool may_lose = IsFloating(slot.type.dtype()) &&
+                        slot.type.elements() >= rule.min_elements.value_or(config.min_elements);
+  const auto narrowed = [&](CodecList list, bool lossy) {
+    if (lossy && may_lose) return list;
+    std::erase_if(list, [](const CodecSpec& spec) { return !spec.info.lossless; });
+    list.push_back(none);
+    return list;
+  };
+  const bool trainable = slot.role == Role::kTrainable;
+  const bool frozen_by_choice = slot.role == Role::kFrozen && rule.download.has_value();
+  CodecChoices choices{{none}, {none}};
+  if (slot.role != Role::kLocal) {
+    choices.download =
+        narrowed(rule.download.value_or(config.download), trainable || frozen_by_choice);
+  }
+  if (slot.IsUploaded()) choices.upload = narrowed(rule.upload.value_or(config.upload), trainable);
+  return choices;
+}
+
+Status CheckMatchesSomething(const LayerRule& rule, const ModelView& model) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : model.tensors) {
+    if (Matches(rule, name)) return {};
+    names.push_back(name);
+  }
+  std::string hint = Suggestion(rule.match, names);
+  if (hint.empty() && !names.empty()) hint = "; the model has names like " + Quoted(names[0]);
+  return InvalidArgument("{}: {} matches no tensor{}", rule.where, Quoted(rule.match), hint);
+}
+
+}  // namespace
+
+Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView& model) {
+  for (const LayerRule& rule : config.layers) RETURN_IF_ERROR(CheckMatchesSomething(rule, model));
+
+  const std::string& where = config.where.at("job.model");
+  const LayerRule no_rule;
+  std::set<const LayerRule*> used;
+  JobTensors tensors;
+  for (const auto& [name, tensor] : model.tensors) {
+    const auto first = std::ranges::find_if(
+        config.layers, [&name](const LayerRule& rule) { return Matches(rule, name); });
+    const LayerRule& rule = first != config.layers.end() ? *first : no_rule;
+    used.insert(&rule);
+
+    const TensorSlot slot{name, tensor.type,
+                          rule.role.value_or(DefaultRole(name, tensor.type.dtype()))};
+    RETURN_IF_ERROR(CheckRole(slot, rule));
+    if (const Status finite =
+            slot.IsUploaded() ? CheckFinite(slot.type.dtype(), tensor.bytes) : Status();
+        !finite.ok()) {
+      return InvalidArgument(
+          "{}: tensor {}: {}. If it is a constant, such as a mask, give it role = \"frozen\"",
+          where, Quoted(name), finite.message());
+    }
+    tensors.codecs.push_back(ChooseCodecs(slot, rule, config));
+    tensors.slots.push_back(slot);
+  }
+
+  if (std::ranges::none_of(tensors.slots, &TensorSlot::IsUploaded)) {
+    return InvalidArgument("{}: the model has no trainable tensor or buffer", where);
+  }
+  for (const LayerRule& rule : config.layers) {
+    if (used.contains(&rule)) continue;
+    tensors.warnings.push_back(
+        fmt::format("{}: {} has no effect, since earlier rules take every tensor that it matches",
+                    rule.where, Quoted(rule.match)));
+  }
+  return tensors;
+}
+
+}  // namespace fedpress

@@ -1,0 +1,57 @@
+#include "server/negotiator.h"
+
+#include "core/errors.h"
+#include "core/hash.h"
+#include "core/text.h"
+
+namespace fedpress {
+
+Negotiator::Negotiator(const JobRecord& job, std::vector<CodecChoices> codecs, EncodedModel& frozen)
+    : job_(job), codecs_(std::move(codecs)), frozen_(frozen) {
+  for (const CodecChoices& choices : codecs_) {
+    for (const CodecSpec& spec : choices.download) ids_in_use_.insert(spec.info.id);
+    for (const CodecSpec& spec : choices.upload) ids_in_use_.insert(spec.info.id);
+  }
+}
+
+Result<std::shared_ptr<const Terms>> Negotiator::TermsFor(ByteView capability_list) {
+  ASSIGN_OR_RETURN(Capabilities capabilities, Capabilities::Parse(capability_list));
+  if (!capabilities.trains) {
+    return FailedPrecondition("the job has only train tasks, and the client does not take them");
+  }
+  // What the job does not use is left out of the key, so clients cannot grow the cache at will.
+  const auto is_unused = [this](CodecId id) { return !ids_in_use_.contains(id); };
+  std::erase_if(capabilities.download, is_unused);
+  std::erase_if(capabilities.upload, is_unused);
+  capabilities.features.clear();
+  const std::string key = capabilities.Serialize();
+
+  const std::lock_guard lock(mutex_);
+  if (const auto found = terms_.find(key); found != terms_.end()) return found->second;
+  ASSIGN_OR_RETURN(Terms terms, Agree(capabilities));
+  return terms_[key] = std::make_shared<const Terms>(std::move(terms));
+}
+
+Result<Terms> Negotiator::Agree(const Capabilities& capabilities) const {
+  Terms terms;
+  for (size_t i = 0; i < job_.tensors.size(); ++i) {
+    ManifestEntry entry{job_.tensors[i]};
+    ASSIGN_OR_RETURN(entry.download, Within(Negotiate(codecs_[i].download, capabilities.download),
+                                            "downloading tensor {}", Quoted(entry.name)));
+    ASSIGN_OR_RETURN(entry.upload, Within(Negotiate(codecs_[i].upload, capabilities.upload),
+                                          "uploading tensor {}", Quoted(entry.name)));
+    terms.manifest.push_back(std::move(entry));
+  }
+  ASSIGN_OR_RETURN(terms.frozen_records, frozen_.Records(terms.manifest));
+  for (size_t i = 0; i < terms.manifest.size(); ++i) {
+    ManifestEntry& entry = terms.manifest[i];
+    if (entry.role != Role::kFrozen) continue;
+    entry.content_id = Hash64(entry.type.ToString() + entry.download.text, job_.initial_hashes[i]);
+    entry.download_bytes = terms.frozen_records[i].bytes.size();
+  }
+  terms.manifest_bytes = SerializeManifest(terms.manifest);
+  terms.manifest_id = Hash64(terms.manifest_bytes, job_.id);
+  return terms;
+}
+
+}  // namespace fedpress

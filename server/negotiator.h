@@ -1,0 +1,50 @@
+#ifndef FEDPRESS_SERVER_NEGOTIATOR_H_
+#define FEDPRESS_SERVER_NEGOTIATOR_H_
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "compression/manifest.h"
+#include "compression/negotiation.h"
+#include "server/download/encoded_model.h"
+#include "server/job/job_tensors.h"
+#include "server/store/records.h"
+
+namespace fedpress {
+
+// What was agreed with every client that has the same codecs.
+struct Terms {
+  Manifest manifest;
+  std::string manifest_bytes;
+  uint64_t manifest_id = 0;
+  std::vector<Mapping> frozen_records;  // By position in the manifest.
+};
+
+// Turns capability lists into terms, and remembers them. Thread-safe.
+class Negotiator {
+ public:
+  // `job` and `frozen` must outlive this.
+  Negotiator(const JobRecord& job, std::vector<CodecChoices> codecs, EncodedModel& frozen);
+
+  // The first use of a codec for a frozen tensor encodes that tensor.
+  Result<std::shared_ptr<const Terms>> TermsFor(ByteView capability_list);
+
+ private:
+  Result<Terms> Agree(const Capabilities& capabilities) const;
+
+  const JobRecord& job_;
+  const std::vector<CodecChoices> codecs_;
+  EncodedModel& frozen_;
+  std::set<CodecId> ids_in_use_;
+
+  std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<const Terms>> terms_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_NEGOTIATOR_H_

@@ -1,0 +1,106 @@
+#include "server/round/round.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+namespace fedpress {
+namespace {
+
+std::string Count(size_t count, std::string_view one, std::string_view many) {
+  return fmt::format("{} {}", count, count == 1 ? one : many);
+}
+
+}  // namespace
+
+bool Round::Offer(const std::string& client, Time now) {
+  if (closed_ || accepted_.contains(client) || storing_.contains(client)) return false;
+  if (const auto rest = resting_.find(client); rest != resting_.end() && now < rest->second) {
+    return false;
+  }
+  if (!leases_.contains(client) && !has_free_place()) return false;
+  resting_.erase(client);
+  displaced_.erase(client);
+  Renew(client, now);
+  return true;
+}
+
+void Round::Renew(const std::string& client, Time now) {
+  if (closed_ || accepted_.contains(client) || displaced_.contains(client) ||
+      resting_.contains(client)) {
+    return;
+  }
+  Start(now);
+  leases_[client] = now + rules_.lease;
+  unfinished_.insert(client);
+}
+
+void Round::Release(const std::string& client, Time now) {
+  if (closed_ || accepted_.contains(client)) return;
+  leases_.erase(client);
+  unfinished_.erase(client);
+  resting_[client] = now + kRestAfterRelease;
+}
+
+Round::Standing Round::StandingOf(const std::string& client, uint64_t update_id) const {
+  if (const auto found = accepted_.find(client); found != accepted_.end()) {
+    return found->second == update_id ? Standing::kAccepted : Standing::kDuplicate;
+  }
+  if (storing_.contains(client)) return Standing::kUndecided;
+  if (closed_) return Standing::kTooLate;
+  return accepted_.size() + storing_.size() < rules_.clients_per_round ? Standing::kWelcome
+                                                                       : Standing::kUndecided;
+}
+
+void Round::Accept(const std::string& client, uint64_t update_id, Time now) {
+  Start(now);
+  storing_.erase(client);
+  leases_.erase(client);
+  unfinished_.erase(client);
+  accepted_.emplace(client, update_id);
+  if (rules_.grace && accepted_.size() == rules_.min_clients) grace_ends_ = now + *rules_.grace;
+  CloseIfDue(now);
+}
+
+void Round::Tick(Time now) {
+  std::erase_if(leases_, [now](const auto& lease) { return lease.second <= now; });
+  if (!closed_ && now >= deadline_) {
+    // An app can hang while its SDK keeps renewing, so the deadline frees every place.
+    overdue_ = true;
+    for (const auto& [client, until] : leases_) displaced_.insert(client);
+    leases_.clear();
+    deadline_ = now + rules_.timeout;
+  }
+  CloseIfDue(now);
+}
+
+Milliseconds Round::TimeLeft(Time now) const {
+  if (closed_) return Milliseconds(0);
+  if (!started_) return rules_.timeout;
+  const Time end = std::max(now, std::min(deadline_, grace_ends_));
+  return std::chrono::ceil<Milliseconds>(end - now);
+}
+
+std::string Round::WaitingFor() const {
+  if (closed_) return "the updates to be averaged and stored";
+  const size_t goal = overdue_ ? rules_.min_clients : rules_.clients_per_round;
+  const size_t taken = std::min(rules_.clients_per_round, accepted_.size() + leases_.size());
+  return fmt::format("{}{}: {} training, {} free",
+                     Count(goal - accepted_.size(), "more update", "more updates"),
+                     overdue_ ? " to reach min_clients, past round_timeout" : "",
+                     Count(leases_.size(), "client is", "clients are"),
+                     Count(rules_.clients_per_round - taken, "place is", "places are"));
+}
+
+void Round::Start(Time now) {
+  if (started_) return;
+  started_ = now;
+  deadline_ = now + rules_.timeout;
+}
+
+void Round::CloseIfDue(Time now) {
+  const bool may_close = accepted_.size() >= rules_.min_clients && (overdue_ || now >= grace_ends_);
+  closed_ = closed_ || may_close || accepted_.size() >= rules_.clients_per_round;
+}
+
+}  // namespace fedpress

@@ -1,0 +1,100 @@
+// Who trains in one round, and when it closes. It sees no socket, disk or clock: time is an
+// argument. Not thread-safe.
+
+#ifndef FEDPRESS_SERVER_ROUND_ROUND_H_
+#define FEDPRESS_SERVER_ROUND_ROUND_H_
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace fedpress {
+
+using Time = std::chrono::steady_clock::time_point;
+using Milliseconds = std::chrono::milliseconds;
+
+struct RoundRules {
+  size_t clients_per_round = 1;
+  size_t min_clients = 1;
+  Milliseconds timeout = std::chrono::minutes(10);  // Counted from the first task.
+  std::optional<Milliseconds> grace;                // Counted from reaching min_clients.
+  Milliseconds lease = std::chrono::minutes(1);     // How long a silent client keeps its place.
+};
+
+// A round has clients_per_round places. A task holds one until it ends, its lease lapses or the
+// round's time runs out. A task that has lost its place may still deliver while the round is open.
+class Round {
+ public:
+  // How long a client that gave its task back waits for another. It may well fail the same way
+  // again, so others go first; but a round that needs every client must not wait for ever.
+  static constexpr Milliseconds kRestAfterRelease = std::chrono::seconds(2);
+
+  // What would become of an update.
+  enum class Standing : uint8_t {
+    kWelcome,
+    kUndecided,  // It depends on an update that is being stored; ask again.
+    kAccepted,   // This very update is in the round.
+    kDuplicate,  // Another from the same client is.
+    kTooLate,
+  };
+
+  explicit Round(RoundRules rules) : rules_(rules) {}
+
+  // Gives the client a task if it holds a place or one is free.
+  bool Offer(const std::string& client, Time now);
+
+  // A sign of life from a client with a task, which may date from before a restart.
+  void Renew(const std::string& client, Time now);
+  void Release(const std::string& client, Time now);
+
+  Standing StandingOf(const std::string& client, uint64_t update_id) const;
+
+  // Storing takes time, so acceptance has two steps, between which the round cannot be folded.
+  // BeginStoring needs the standing kWelcome.
+  void BeginStoring(const std::string& client) { storing_.insert(client); }
+  void AbortStoring(const std::string& client) { storing_.erase(client); }
+  void Accept(const std::string& client, uint64_t update_id, Time now);
+
+  // Applies the deadlines that have passed.
+  void Tick(Time now);
+
+  bool has_free_place() const {
+    return !closed_ && accepted_.size() + leases_.size() < rules_.clients_per_round;
+  }
+  bool closed() const { return closed_; }
+  bool ready_to_fold() const { return closed_ && storing_.empty(); }
+  size_t updates() const { return accepted_.size(); }
+  std::optional<Time> started() const { return started_; }
+  Milliseconds TimeLeft(Time now) const;
+
+  // Clients that got a task and have neither delivered nor given it back.
+  const std::set<std::string>& unfinished() const { return unfinished_; }
+
+  // In plain words, for example "2 more updates: 1 client is training, 1 place is free".
+  std::string WaitingFor() const;
+
+ private:
+  void Start(Time now);
+  void CloseIfDue(Time now);
+
+  RoundRules rules_;
+  std::map<std::string, Time> leases_;  // Those who hold a place, and until when.
+  std::set<std::string> unfinished_;
+  std::set<std::string> displaced_;  // Lost their place to the deadline; a renewal won't regain it.
+  std::map<std::string, Time> resting_;
+  std::set<std::string> storing_;
+  std::map<std::string, uint64_t> accepted_;
+  std::optional<Time> started_;
+  Time deadline_ = Time::max();
+  Time grace_ends_ = Time::max();
+  bool overdue_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_ROUND_ROUND_H_

@@ -1,0 +1,35 @@
+#ifndef FEDPRESS_SERVER_ROUND_LOG_H_
+#define FEDPRESS_SERVER_ROUND_LOG_H_
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/store/records.h"
+
+namespace fedpress {
+
+// "round 3/20: 10 clients, 60000 examples, loss 0.512; 1.6 MB up, 1.6 MB down, 3.98x smaller; 0.9
+// s"
+std::string DescribeRound(const RoundRecord& record, uint32_t rounds);
+
+// Notices clients whose tasks keep being cancelled, since their data never reaches the model.
+class LatenessWatch {
+ public:
+  static constexpr int kTimesBeforeWarning = 3;
+
+  // Returns the clients that have just been late that many times in a row.
+  std::vector<std::string> Note(const RoundRecord& record, const std::set<std::string>& late);
+
+ private:
+  struct Streak {
+    int times = 0;
+    uint32_t last_round = 0;
+  };
+  std::map<std::string, Streak> streaks_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_ROUND_LOG_H_

@@ -1,0 +1,91 @@
+#ifndef FEDPRESS_SERVER_RPC_DOWNLOAD_REACTOR_H_
+#define FEDPRESS_SERVER_RPC_DOWNLOAD_REACTOR_H_
+
+#include <optional>
+#include <vector>
+
+#include <google/protobuf/io/coded_stream.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+#include <grpcpp/support/server_callback.h>
+
+#include "server/rpc/call.h"
+
+namespace fedpress {
+
+// Streams a download. It writes raw messages, so that frames go from the shared encoded bytes to
+// the socket without a copy of their own.
+class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
+ public:
+  DownloadReactor(Call call, const grpc::ByteBuffer& request)
+      : call_(std::move(call)), message_(request) {
+    call_.coordinator().workers().Post([this] {
+      if (const Status status = Begin(); !status.ok()) Finish(call_.End(status));
+    });
+  }
+
+  void OnWriteDone(bool ok) override {
+    if (!ok) return Finish(grpc::Status::CANCELLED);
+    const std::vector<Mapping> pieces = download_.NextFrame();
+    if (pieces.empty()) return Finish(grpc::Status::OK);
+    message_ = FrameMessage(pieces);
+    StartWrite(&message_);
+  }
+
+  void OnDone() override { delete this; }
+
+ private:
+  Status Begin() {
+    v1::DownloadRequest request;
+    if (!grpc::SerializationTraits<v1::DownloadRequest>::Deserialize(&message_, &request).ok()) {
+      return InvalidArgument("the request is not a DownloadRequest");
+    }
+    ASSIGN_OR_RETURN(const Caller caller, call_.CallerOf(request));
+    const DownloadWishes wishes{{request.frozen_tensors().begin(), request.frozen_tensors().end()},
+                                request.resume_stream_id(),
+                                request.resume_chunks()};
+    ASSIGN_OR_RETURN(download_, call_.coordinator().OpenDownload(caller, wishes));
+
+    v1::DownloadResponse response;
+    v1::DownloadHeader& header = *response.mutable_header();
+    header.set_version(download_.served->id);
+    header.set_cancelled(download_.cancelled);
+    header.set_manifest_id(download_.terms->manifest_id);
+    if (header.manifest_id() != request.held_manifest_id()) {
+      header.set_manifest(download_.terms->manifest_bytes);
+    }
+    header.set_stream_id(download_.stream_id);
+    header.set_skipped_chunks(download_.skipped_chunks);
+    const grpc::Slice bytes(response.SerializeAsString());
+    message_ = grpc::ByteBuffer(&bytes, 1);
+    StartWrite(&message_);
+    return {};
+  }
+
+  // A DownloadResponse with `frame` set: the field's tag and length, then the pieces in place.
+  static grpc::ByteBuffer FrameMessage(const std::vector<Mapping>& pieces) {
+    using google::protobuf::io::CodedOutputStream;
+    constexpr uint32_t kLengthDelimited = 2;
+    std::vector<grpc::Slice> slices(1);
+    uint32_t size = 0;
+    for (const Mapping& piece : pieces) {
+      size += static_cast<uint32_t>(piece.bytes.size());
+      slices.emplace_back(
+          const_cast<std::byte*>(piece.bytes.data()), piece.bytes.size(),
+          [](void* owner) { delete static_cast<Mapping*>(owner); }, new Mapping(piece));
+    }
+    std::array<uint8_t, 16> prefix{};
+    uint8_t* end = CodedOutputStream::WriteTagToArray(
+        v1::DownloadResponse::kFrameFieldNumber << 3 | kLengthDelimited, prefix.data());
+    end = CodedOutputStream::WriteVarint32ToArray(size, end);
+    slices[0] = grpc::Slice(prefix.data(), static_cast<size_t>(end - prefix.data()));
+    return {slices.data(), slices.size()};
+  }
+
+  Call call_;
+  grpc::ByteBuffer message_;
+  Download download_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_RPC_DOWNLOAD_REACTOR_H_

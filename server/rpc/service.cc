@@ -1,0 +1,142 @@
+#include "server/rpc/service.h"
+
+#include <stop_token>
+
+#include "proto/federation.grpc.pb.h"
+#include "server/rpc/call.h"
+#include "server/rpc/download_reactor.h"
+#include "server/rpc/upload_reactor.h"
+
+namespace fedpress {
+namespace {
+
+// A unary call that is answered later, and tells the coordinator if the client has left.
+class LongPoll final : public grpc::ServerUnaryReactor {
+ public:
+  explicit LongPoll(Call call) : call_(std::move(call)) {}
+
+  const Call& call() const { return call_; }
+  std::stop_token abandoned() const { return abandoned_.get_token(); }
+  void End(const Status& status) { Finish(call_.End(status)); }
+
+  void OnCancel() override { abandoned_.request_stop(); }
+  void OnDone() override { delete this; }
+
+ private:
+  Call call_;
+  std::stop_source abandoned_;
+};
+
+// Download is raw; see DownloadReactor.
+using Federation = v1::Federation;
+using ServiceBase = Federation::WithCallbackMethod_CheckIn<Federation::WithCallbackMethod_Watch<
+    Federation::WithCallbackMethod_Release<Federation::WithRawCallbackMethod_Download<
+        Federation::WithCallbackMethod_Upload<Federation::Service>>>>>;
+
+class FederationService final : public ServiceBase {
+ public:
+  explicit FederationService(Coordinator& coordinator)
+      : coordinator_(coordinator), task_config_(ToProto(coordinator.config().task_config)) {}
+
+  grpc::ServerUnaryReactor* CheckIn(grpc::CallbackServerContext* context,
+                                    const v1::CheckInRequest* request,
+                                    v1::CheckInResponse* response) override {
+    auto* poll = new LongPoll(Call(coordinator_, *context, "a check-in"));
+    Result<Caller> caller = poll->call().CallerOf(*request);
+    if (request->protocol_version() != kProtocolVersion) {
+      poll->End(FailedPrecondition(
+          "the client speaks protocol version {}, and this server only version {}",
+          request->protocol_version(), kProtocolVersion));
+    } else if (!caller.ok()) {
+      poll->End(caller.status());
+    } else {
+      coordinator_.CheckIn(*std::move(caller), Milliseconds(request->wait_ms()), poll->abandoned(),
+                           [=, this](const Result<CheckInAnswer>& answer) {
+                             if (answer.ok()) Write(*answer, *request, *response);
+                             poll->End(answer.status());
+                           });
+    }
+    return poll;
+  }
+
+  grpc::ServerUnaryReactor* Watch(grpc::CallbackServerContext* context,
+                                  const v1::WatchRequest* request,
+                                  v1::WatchResponse* response) override {
+    auto* poll = new LongPoll(Call(coordinator_, *context, "a lease renewal"));
+    const Result<Caller> caller = poll->call().CallerOf(*request);
+    if (!caller.ok()) {
+      poll->End(caller.status());
+      return poll;
+    }
+    coordinator_.Watch(*caller, poll->abandoned(), [=](const Result<TaskState>& state) {
+      if (state.ok()) {
+        response->set_cancelled(state->cancelled);
+        response->set_time_left_ms(static_cast<uint64_t>(state->time_left.count()));
+      }
+      poll->End(state.status());
+    });
+    return poll;
+  }
+
+  grpc::ServerUnaryReactor* Release(grpc::CallbackServerContext* context,
+                                    const v1::ReleaseRequest* request,
+                                    v1::ReleaseResponse* /*response*/) override {
+    const Call call(coordinator_, *context, "a returned task");
+    const Result<Caller> caller = call.CallerOf(*request);
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    reactor->Finish(call.End(caller.ok() ? coordinator_.Release(*caller) : caller.status()));
+    return reactor;
+  }
+
+  grpc::ServerWriteReactor<grpc::ByteBuffer>* Download(grpc::CallbackServerContext* context,
+                                                       const grpc::ByteBuffer* request) override {
+    return new DownloadReactor(Call(coordinator_, *context, "a download"), *request);
+  }
+
+  grpc::ServerBidiReactor<v1::UploadRequest, v1::UploadResponse>* Upload(
+      grpc::CallbackServerContext* context) override {
+    return new UploadReactor(Call(coordinator_, *context, "an update"), *context);
+  }
+
+ private:
+  void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request,
+             v1::CheckInResponse& response) const {
+    constexpr uint32_t kPauseAfterShortPollMs = 1000;
+    if (std::holds_alternative<JobFinished>(answer)) {
+      response.mutable_finished();
+      return;
+    }
+    const Offer* offer = std::get_if<Offer>(&answer);
+    if (offer == nullptr) {
+      // A client that waits in long polls loses nothing by asking again at once.
+      response.mutable_come_back()->set_after_ms(
+          request.wait_ms() < kPauseAfterShortPollMs ? kPauseAfterShortPollMs : 0);
+      return;
+    }
+    v1::Task& task = *response.mutable_task();
+    task.set_token(offer->token);
+    task.set_job_id(coordinator_.job_id());
+    task.set_version(offer->version);
+    task.set_round(offer->round);
+    task.set_rounds(coordinator_.config().rounds);
+    task.set_manifest_id(offer->terms->manifest_id);
+    if (task.manifest_id() != request.held_manifest_id()) {
+      task.set_manifest(offer->terms->manifest_bytes);
+    }
+    task.set_download_bytes(offer->download_bytes);
+    task.set_time_left_ms(static_cast<uint64_t>(offer->time_left.count()));
+    task.set_seed(offer->seed);
+    *task.mutable_config() = task_config_;
+  }
+
+  Coordinator& coordinator_;
+  const v1::Table task_config_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeFederationService(Coordinator& coordinator) {
+  return std::make_unique<FederationService>(coordinator);
+}
+
+}  // namespace fedpress

@@ -1,0 +1,41 @@
+#ifndef FEDPRESS_SERVER_SERVER_H_
+#define FEDPRESS_SERVER_SERVER_H_
+
+#include <memory>
+
+#include "server/job/job_config.h"
+
+namespace spdlog {
+class logger;
+}
+
+namespace fedpress {
+
+// One job, served over gRPC. Destroying it stops it, and loses nothing that was acknowledged.
+class Server {
+ public:
+  // Returns once it listens. Every mistake in the job's set-up is found here.
+  static Result<std::unique_ptr<Server>> Start(JobConfig config,
+                                               std::shared_ptr<spdlog::logger> log);
+  ~Server();
+
+  // For a program that is the server: sends gRPC's own messages to `log`, and turns off a lock
+  // checker that is known to abort inside gRPC. Both are process-wide.
+  static void AdoptProcess(std::shared_ptr<spdlog::logger> log);
+
+  const Address& address() const;
+
+  // Whether the last round is committed, and whether its clients have all been told.
+  bool finished() const;
+  bool EveryoneKnowsOfFinish() const;
+
+ private:
+  struct Parts;
+  Server();
+
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_SERVER_H_

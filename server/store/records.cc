@@ -1,0 +1,170 @@
+#include "server/store/records.h"
+
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+#include "core/errors.h"
+#include "core/text.h"
+
+namespace fedpress {
+namespace {
+
+using Json = nlohmann::json;
+
+// Ids are text, since many JSON readers would round a 64-bit number.
+uint64_t IdFrom(const Json& json) { return std::stoull(json.get<std::string>(), nullptr, 16); }
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage): the library finds these
+// by name.
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredFile, path, sha256)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, up, down, uncompressed_up, uncompressed_down)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LiveStatus, address, round, updates, waiting_clients,
+                                   waiting_for)
+
+void to_json(Json& json, const Pointer& pointer) {
+  json = {{"format", pointer.format}, {"commit", pointer.commit}};
+}
+
+void from_json(const Json& json, Pointer& pointer) {
+  json.at("format").get_to(pointer.format);
+  if (pointer.format == kStateFormat) json.at("commit").get_to(pointer.commit);
+}
+
+void to_json(Json& json, const JobRecord& job) {
+  json = {{"id", IdText(job.id)},
+          {"metadata", job.metadata},
+          {"fixed", job.fixed},
+          {"token_key", job.token_key}};
+  for (size_t i = 0; i < job.tensors.size(); ++i) {
+    const TensorSlot& slot = job.tensors[i];
+    json["tensors"].push_back({{"name", slot.name},
+                               {"dtype", slot.type.dtype_name()},
+                               {"shape", slot.type.shape()},
+                               {"bytes", slot.type.bytes()},
+                               {"role", NameOf(slot.role)},
+                               {"initial_hash", IdText(job.initial_hashes[i])}});
+  }
+}
+
+void from_json(const Json& json, JobRecord& job) {
+  job.id = IdFrom(json.at("id"));
+  json.at("metadata").get_to(job.metadata);
+  json.at("fixed").get_to(job.fixed);
+  json.at("token_key").get_to(job.token_key);
+  for (const Json& tensor : json.at("tensors")) {
+    job.tensors.push_back({tensor.at("name"),
+                           *TensorType::Named(tensor.at("dtype").get<std::string>(),
+                                              tensor.at("shape"), tensor.at("bytes")),
+                           *ParseRole(tensor.at("role").get<std::string>())});
+    job.initial_hashes.push_back(IdFrom(tensor.at("initial_hash")));
+  }
+}
+
+void to_json(Json& json, const Participant& participant) {
+  json = {{"name", participant.name},
+          {"update_id", IdText(participant.update_id)},
+          {"examples", participant.report.examples},
+          {"metrics", participant.report.metrics},
+          {"bytes", participant.bytes}};
+}
+
+void from_json(const Json& json, Participant& participant) {
+  json.at("name").get_to(participant.name);
+  participant.update_id = IdFrom(json.at("update_id"));
+  json.at("examples").get_to(participant.report.examples);
+  json.at("metrics").get_to(participant.report.metrics);
+  json.at("bytes").get_to(participant.bytes);
+}
+
+void to_json(Json& json, const Commit& commit) {
+  const RoundRecord& record = commit.record;
+  json = {{"version", IdText(commit.version)},
+          {"round", record.round},
+          {"base_version", IdText(record.base_version)},
+          {"failure", record.failure},
+          {"participants", record.participants},
+          {"traffic", record.traffic},
+          {"seconds", record.seconds},
+          {"closed_at", record.closed_at},
+          {"job", commit.job},
+          {"master", commit.master}};
+  if (commit.parent) json["parent"] = *commit.parent;
+}
+
+void from_json(const Json& json, Commit& commit) {
+  RoundRecord& record = commit.record;
+  commit.version = IdFrom(json.at("version"));
+  json.at("round").get_to(record.round);
+  record.base_version = IdFrom(json.at("base_version"));
+  json.at("failure").get_to(record.failure);
+  json.at("participants").get_to(record.participants);
+  json.at("traffic").get_to(record.traffic);
+  json.at("seconds").get_to(record.seconds);
+  json.at("closed_at").get_to(record.closed_at);
+  json.at("job").get_to(commit.job);
+  json.at("master").get_to(commit.master);
+  if (json.contains("parent")) commit.parent = json.at("parent").get<StoredFile>();
+}
+
+// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
+
+template <typename Record>
+std::string ToJson(const Record& record) {
+  // Messages may quote a path that is not UTF-8.
+  return Json(record).dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+template <typename Record>
+Result<Record> FromJson(std::string_view text) {
+  try {
+    return Json::parse(text).get<Record>();
+  } catch (const Json::exception& error) {
+    return DataLoss("damaged record: {}", Quoted(error.what()));
+  } catch (const std::logic_error& error) {  // A bad id, dtype or role.
+    return DataLoss("damaged record: {}", error.what());
+  }
+}
+
+template std::string ToJson(const Pointer&);
+template std::string ToJson(const JobRecord&);
+template std::string ToJson(const Commit&);
+template std::string ToJson(const Participant&);
+template std::string ToJson(const LiveStatus&);
+template Result<Pointer> FromJson(std::string_view);
+template Result<JobRecord> FromJson(std::string_view);
+template Result<Commit> FromJson(std::string_view);
+template Result<Participant> FromJson(std::string_view);
+template Result<LiveStatus> FromJson(std::string_view);
+
+std::string IdText(uint64_t id) { return fmt::format("{:016x}", id); }
+
+int64_t RoundRecord::Examples() const {
+  int64_t total = 0;
+  for (const Participant& participant : participants) total += participant.report.examples;
+  return total;
+}
+
+std::map<std::string, double> RoundRecord::Metrics() const {
+  struct Sum {
+    long double weighted = 0;  // Wide enough that no finite metric overflows it.
+    long double weight = 0;
+  };
+  std::map<std::string, Sum> sums;
+  for (const Participant& participant : participants) {
+    const auto weight = static_cast<long double>(participant.report.examples);
+    if (weight == 0) continue;
+    for (const auto& [name, value] : participant.report.metrics) {
+      sums[name].weighted += weight * value;
+      sums[name].weight += weight;
+    }
+  }
+  std::map<std::string, double> means;
+  for (const auto& [name, sum] : sums) means[name] = static_cast<double>(sum.weighted / sum.weight);
+  return means;
+}
+
+}  // namespace fedpress

@@ -1,0 +1,107 @@
+// What the state folder remembers, as values. docs/formats.md describes their JSON.
+
+#ifndef FEDPRESS_SERVER_STORE_RECORDS_H_
+#define FEDPRESS_SERVER_STORE_RECORDS_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compression/manifest.h"
+#include "core/safetensors_format.h"
+#include "fedpress/report.h"
+
+namespace fedpress {
+
+inline constexpr int kStateFormat = 1;
+
+// A file that never changes.
+struct StoredFile {
+  std::string path;  // Relative to the state folder.
+  std::string sha256;
+};
+
+// What stays the same throughout a job.
+struct JobRecord {
+  uint64_t id = 0;
+  std::vector<TensorSlot> tensors;
+  std::vector<uint64_t> initial_hashes;  // Of each tensor's bytes in the job's first model.
+  Metadata metadata;
+  StoredFile fixed;  // The frozen and local tensors.
+  StoredFile token_key;
+};
+
+// One accepted update.
+struct Participant {
+  std::string name;
+  uint64_t update_id = 0;
+  Report report;
+  uint64_t bytes = 0;
+};
+
+// The bytes of frames, and what the same tensors would have taken as they are.
+struct Traffic {
+  uint64_t up = 0;
+  uint64_t down = 0;
+  uint64_t uncompressed_up = 0;
+  uint64_t uncompressed_down = 0;
+
+  uint64_t total() const { return up + down; }
+  uint64_t uncompressed_total() const { return uncompressed_up + uncompressed_down; }
+};
+
+struct RoundRecord {
+  uint32_t round = 0;  // 0 stands for the job's first model.
+  uint64_t base_version = 0;
+  std::string failure;  // If not empty, why the round left the model as it was.
+  std::vector<Participant> participants;
+  Traffic traffic;
+  double seconds = 0;
+  std::string closed_at;  // RFC 3339, in UTC.
+
+  int64_t Examples() const;
+
+  // Each is a mean over the clients that reported it, weighted by their examples.
+  std::map<std::string, double> Metrics() const;
+};
+
+// The job after one round. Each commit names its parent, so the newest holds the whole history.
+struct Commit {
+  uint64_t version = 0;
+  RoundRecord record;
+  StoredFile job;
+  StoredFile master;  // The trainable tensors in master precision, and the buffers.
+  std::optional<StoredFile> parent;
+};
+
+// The one file that is ever replaced.
+struct Pointer {
+  int format = kStateFormat;
+  StoredFile commit;
+};
+
+// What a running server says about its open round. Nothing depends on it.
+struct LiveStatus {
+  std::string address;
+  uint32_t round = 0;
+  size_t updates = 0;
+  size_t waiting_clients = 0;
+  std::string waiting_for;
+
+  bool operator==(const LiveStatus&) const = default;
+};
+
+// For Pointer, JobRecord, Commit, Participant and LiveStatus.
+template <typename Record>
+std::string ToJson(const Record& record);
+template <typename Record>
+Result<Record> FromJson(std::string_view text);
+
+std::string IdText(uint64_t id);  // 16 hex digits.
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_STORE_RECORDS_H_

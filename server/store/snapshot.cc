@@ -1,0 +1,101 @@
+#include "server/store/snapshot.h"
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "server/store/crypto.h"
+
+namespace fedpress {
+namespace {
+
+constexpr size_t kMaxRecordBytes = 1'000'000'000;
+
+Status CheckHash(const Path& path, const std::string& found, const StoredFile& expected) {
+  if (found == expected.sha256) return {};
+  return DataLoss("{} is damaged: expected SHA-256 {}, got {}", path.string(), expected.sha256,
+                  found);
+}
+
+template <typename Record>
+Result<Record> ReadRecord(const Path& path) {
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxRecordBytes));
+  return Within(FromJson<Record>(text), "{}", path.string());
+}
+
+}  // namespace
+
+Result<std::optional<Snapshot>> Snapshot::Read(const Path& folder) {
+  const Result<Pointer> pointer = ReadRecord<Pointer>(folder / kPointerFile);
+  if (pointer.status().code() == StatusCode::kNotFound) return std::nullopt;
+  RETURN_IF_ERROR(pointer.status());
+  if (pointer->format != kStateFormat) {
+    return FailedPrecondition("{} has state format {}, and this fedpress knows only format {}",
+                              folder.string(), pointer->format, kStateFormat);
+  }
+  Snapshot snapshot{.folder = folder, .head_file = pointer->commit};
+  ASSIGN_OR_RETURN(snapshot.head, snapshot.ReadCommit(snapshot.head_file));
+  ASSIGN_OR_RETURN(const std::string job, snapshot.ReadText(snapshot.head.job));
+  ASSIGN_OR_RETURN(snapshot.job, Within(FromJson<JobRecord>(job), "{}", snapshot.head.job.path));
+  return snapshot;
+}
+
+Result<std::string> Snapshot::ReadText(const StoredFile& file) const {
+  ASSIGN_OR_RETURN(std::string text, ReadFile(folder / file.path, kMaxRecordBytes));
+  RETURN_IF_ERROR(CheckHash(folder / file.path, Sha256(text), file));
+  return text;
+}
+
+Result<Commit> Snapshot::ReadCommit(const StoredFile& file) const {
+  ASSIGN_OR_RETURN(const std::string text, ReadText(file));
+  return Within(FromJson<Commit>(text), "{}", file.path);
+}
+
+Result<MappedModel> Snapshot::ReadModel(const StoredFile& file) const {
+  ASSIGN_OR_RETURN(const File opened, File::Open(folder / file.path));
+  ASSIGN_OR_RETURN(const std::string hash, Sha256(opened));
+  RETURN_IF_ERROR(CheckHash(opened.path(), hash, file));
+  return MapModel(opened.path());
+}
+
+Status Snapshot::WalkHistory(
+    const std::function<bool(const StoredFile&, const Commit&)>& visit) const {
+  StoredFile file = head_file;
+  Commit commit = head;
+  while (visit(file, commit) && commit.parent) {
+    file = *commit.parent;
+    ASSIGN_OR_RETURN(commit, ReadCommit(file));
+  }
+  return {};
+}
+
+Status Snapshot::Export(uint32_t round, const Path& output) const {
+  std::optional<StoredFile> master_file;
+  RETURN_IF_ERROR(WalkHistory([&](const StoredFile& /*file*/, const Commit& commit) {
+    if (commit.record.round == round) master_file = commit.master;
+    return commit.record.round > round;
+  }));
+  if (!master_file) {
+    return NotFound("there is no round {}: the job has committed {}", round, head.record.round);
+  }
+  ASSIGN_OR_RETURN(const MappedModel master, ReadModel(*master_file));
+  ASSIGN_OR_RETURN(const MappedModel fixed, ReadModel(job.fixed));
+
+  std::map<std::string, TensorType> types;
+  for (const TensorSlot& slot : job.tensors) types.emplace(slot.name, slot.type);
+  ASSIGN_OR_RETURN(ModelWriter writer, ModelWriter::Create(output, std::move(types), job.metadata));
+  for (const TensorSlot& slot : job.tensors) {
+    const MappedModel& source = slot.IsUploaded() ? master : fixed;
+    RETURN_IF_ERROR(writer.Write(slot.name, source.tensors.at(slot.name)));
+  }
+  return writer.draft().Publish();
+}
+
+Result<std::optional<LiveStatus>> ReadLiveStatus(const Path& folder) {
+  if (!Exists(folder / kLockFile)) return std::nullopt;
+  ASSIGN_OR_RETURN(const File lock, File::Open(folder / kLockFile));
+  ASSIGN_OR_RETURN(const bool running, lock.IsLockedByAnother());
+  if (!running) return std::nullopt;
+  Result<LiveStatus> status = ReadRecord<LiveStatus>(folder / kLiveStatusFile);
+  return status.ok() ? *std::move(status) : LiveStatus{.waiting_for = "the server to start"};
+}
+
+}  // namespace fedpress

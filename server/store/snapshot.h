@@ -1,0 +1,45 @@
+// Reading the state folder. Its files never change, so this is safe beside a running server.
+
+#ifndef FEDPRESS_SERVER_STORE_SNAPSHOT_H_
+#define FEDPRESS_SERVER_STORE_SNAPSHOT_H_
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "core/model_file.h"
+#include "server/store/records.h"
+
+namespace fedpress {
+
+inline constexpr const char* kPointerFile = "CURRENT";
+inline constexpr const char* kLockFile = "LOCK";
+inline constexpr const char* kLiveStatusFile = "live.json";
+
+// The job as of one commit. Whatever is read is checked against its hash first.
+struct Snapshot {
+  // Nothing, if no job has been started in the folder.
+  static Result<std::optional<Snapshot>> Read(const Path& folder);
+
+  Result<std::string> ReadText(const StoredFile& file) const;
+  Result<Commit> ReadCommit(const StoredFile& file) const;
+  Result<MappedModel> ReadModel(const StoredFile& file) const;
+
+  // From the newest commit back to round 0, until `visit` returns false.
+  Status WalkHistory(const std::function<bool(const StoredFile&, const Commit&)>& visit) const;
+
+  // Writes the model after `round`, in its own dtypes and with its metadata.
+  Status Export(uint32_t round, const Path& output) const;
+
+  Path folder;
+  JobRecord job;
+  Commit head;
+  StoredFile head_file;
+};
+
+// Nothing, unless a server is running on the folder.
+Result<std::optional<LiveStatus>> ReadLiveStatus(const Path& folder);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_STORE_SNAPSHOT_H_

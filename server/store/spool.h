@@ -1,0 +1,65 @@
+// Updates on disk, still encoded, one file each: the chunk records as they arrived, the offset of
+// each, the participant as JSON, and a footer.
+
+#ifndef FEDPRESS_SERVER_STORE_SPOOL_H_
+#define FEDPRESS_SERVER_STORE_SPOOL_H_
+
+#include <string_view>
+#include <vector>
+
+#include "compression/frame.h"
+#include "core/file.h"
+#include "server/store/records.h"
+
+namespace fedpress {
+
+inline constexpr std::string_view kSpoolExtension = ".update";
+
+// Leaves no trace unless it is published.
+class SpoolWriter {
+ public:
+  static Result<SpoolWriter> Create(const Path& folder, Participant participant);
+
+  // `frame` is whole records that have been verified.
+  Status Append(ByteView frame);
+
+  // The slow part of storing: finishes the file and syncs it.
+  Status Seal();
+
+  // The quick part, after which the update survives a crash.
+  Status Publish();
+
+ private:
+  SpoolWriter(DraftFile draft, Participant participant)
+      : draft_(std::move(draft)), participant_(std::move(participant)) {}
+
+  DraftFile draft_;
+  Participant participant_;
+  std::vector<uint64_t> offsets_ = {0};  // Of each record, and of their end.
+};
+
+// Holds nothing of the update in memory. Thread-safe.
+class SpooledUpdate {
+ public:
+  static Result<SpooledUpdate> Open(const Path& path);
+
+  const Participant& participant() const { return participant_; }
+
+  // The update's record number `position`, checked against its checksum. It points into `memory`.
+  Result<ChunkRecord> Read(uint64_t position, Buffer& memory) const;
+
+ private:
+  SpooledUpdate(File file, Participant participant, uint64_t records)
+      : file_(std::move(file)), participant_(std::move(participant)), records_(records) {}
+
+  File file_;
+  Participant participant_;
+  uint64_t records_;
+};
+
+// In order of client name, which is the order of the fold.
+Result<std::vector<SpooledUpdate>> OpenSpooledUpdates(const std::vector<Path>& paths);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_STORE_SPOOL_H_

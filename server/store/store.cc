@@ -1,0 +1,255 @@
+#include "server/store/store.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "core/errors.h"
+#include "core/hash.h"
+#include "core/text.h"
+#include "server/store/crypto.h"
+#include "server/store/spool.h"
+
+namespace fedpress {
+namespace {
+
+constexpr std::string_view kEpochPrefix = "epoch-";
+constexpr std::string_view kSpoolPrefix = "spool-";
+
+// The version is part of the name, so that a second attempt at a commit replaces no file.
+std::string RoundFileName(uint32_t round, uint64_t version, std::string_view extension) {
+  return fmt::format("round-{:06}-{}.{}", round, IdText(version), extension);
+}
+
+std::string SpoolName(uint64_t version) { return std::string(kSpoolPrefix) + IdText(version); }
+
+// What differs between the stored job and the one now asked for, or "".
+std::string Difference(const JobRecord& job, const ModelView& model,
+                       const std::vector<TensorSlot>& tensors) {
+  for (size_t i = 0; i < std::max(job.tensors.size(), tensors.size()); ++i) {
+    if (i < job.tensors.size() && !model.tensors.contains(job.tensors[i].name)) {
+      return fmt::format("tensor {} is no longer in the model", Quoted(job.tensors[i].name));
+    }
+    const TensorSlot& now = tensors[i];
+    if (i == job.tensors.size() || job.tensors[i].name != now.name) {
+      return fmt::format("tensor {} is new", Quoted(now.name));
+    }
+    const TensorSlot& was = job.tensors[i];
+    if (was != now) {
+      return fmt::format("tensor {} was {} {} and is now {} {}", Quoted(now.name), NameOf(was.role),
+                         was.type.ToString(), NameOf(now.role), now.type.ToString());
+    }
+    if (job.initial_hashes[i] != Hash64(model.tensors.at(now.name).bytes)) {
+      return fmt::format("tensor {} has other initial values", Quoted(now.name));
+    }
+  }
+  return "";
+}
+
+// Without a pointer, a folder may hold no more than a crash during the first start leaves.
+Status CheckHoldsNoProgress(const std::vector<Path>& epoch_folders) {
+  for (const Path& epoch : epoch_folders) {
+    ASSIGN_OR_RETURN(const std::vector<Path> entries, ListDirectory(epoch));
+    for (const Path& entry : entries) {
+      const std::string name = entry.filename().string();
+      if (name.starts_with("round-") && !name.starts_with("round-000000-")) {
+        return DataLoss("{} is missing, though the folder holds results such as {}",
+                        (epoch.parent_path() / kPointerFile).string(), entry.string());
+      }
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Store>> Store::Open(const Path& folder, const ModelView& model,
+                                           const std::vector<TensorSlot>& tensors) {
+  RETURN_IF_ERROR(MakeDirectories(folder));
+  ASSIGN_OR_RETURN(File lock, File::OpenOrCreate(folder / kLockFile));
+  ASSIGN_OR_RETURN(const bool locked, lock.TryLock());
+  if (!locked) return FailedPrecondition("another server is using {}", folder.string());
+  Discard(folder / kLiveStatusFile);
+
+  std::unique_ptr<Store> store(new Store(std::move(lock)));
+  ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(folder));
+  store->snapshot_ = snapshot.value_or(Snapshot{.folder = folder});
+  RETURN_IF_ERROR(snapshot ? store->ResumeJob(model, tensors) : store->StartJob(model, tensors));
+  ASSIGN_OR_RETURN(store->token_key_, store->snapshot_.ReadText(store->job().token_key));
+  ASSIGN_OR_RETURN(store->fixed_, store->snapshot_.ReadModel(store->job().fixed));
+  store->DropLeftovers();
+  return store;
+}
+
+Status Store::BeginEpoch() {
+  ASSIGN_OR_RETURN(const std::vector<Path> entries, ListDirectory(snapshot_.folder));
+  uint64_t latest = 0;
+  for (const Path& entry : entries) {
+    const std::string name = entry.filename().string();
+    if (!name.starts_with(kEpochPrefix)) continue;
+    uint64_t number = 0;
+    std::from_chars(name.data() + kEpochPrefix.size(), name.data() + name.size(), number);
+    latest = std::max(latest, number);
+    epoch_folders_.push_back(entry);
+  }
+  epoch_folder_ = snapshot_.folder / fmt::format("{}{:06}", kEpochPrefix, latest + 1);
+  epoch_folders_.push_back(epoch_folder_);
+  return MakeDirectories(epoch_folder_);
+}
+
+Status Store::StartJob(const ModelView& model, const std::vector<TensorSlot>& tensors) {
+  RETURN_IF_ERROR(BeginEpoch());
+  RETURN_IF_ERROR(CheckHoldsNoProgress(epoch_folders_));
+  JobRecord& job = snapshot_.job;
+  job = {.id = RandomId(), .tensors = tensors, .metadata = model.metadata};
+  Commit commit{.version = RandomId()};
+
+  ASSIGN_OR_RETURN(ModelWriter fixed, CreateModelFile("fixed.safetensors", false));
+  ASSIGN_OR_RETURN(ModelWriter master,
+                   CreateModelFile(RoundFileName(0, commit.version, "safetensors"), true));
+  for (const TensorSlot& slot : tensors) {
+    const TensorView& tensor = model.tensors.at(slot.name);
+    job.initial_hashes.push_back(Hash64(tensor.bytes));
+    RETURN_IF_ERROR((slot.IsUploaded() ? master : fixed).Write(slot.name, tensor));
+  }
+  ASSIGN_OR_RETURN(const std::string key, RandomKey());
+  ASSIGN_OR_RETURN(job.token_key, Publish("token.key", key, Access::kOwnerOnly));
+  ASSIGN_OR_RETURN(job.fixed, Publish(fixed.draft()));
+  ASSIGN_OR_RETURN(commit.job, Publish("job.json", ToJson(job)));
+  ASSIGN_OR_RETURN(commit.master, Publish(master.draft()));
+  return MakeCurrent(std::move(commit));
+}
+
+Status Store::ResumeJob(const ModelView& model, const std::vector<TensorSlot>& tensors) {
+  if (const std::string difference = Difference(job(), model, tensors); !difference.empty()) {
+    return FailedPrecondition(
+        "{} holds a job with another model: {}. Undo the change to resume that job, or set a new "
+        "server.state_dir to start another",
+        snapshot_.folder.string(), difference);
+  }
+  ASSIGN_OR_RETURN(master_, snapshot_.ReadModel(head().master));
+  RETURN_IF_ERROR(snapshot_.WalkHistory([this](const StoredFile& file, const Commit& commit) {
+    commit_by_base_version_[commit.record.base_version] = file;
+    return true;
+  }));
+  return BeginEpoch();
+}
+
+Path Store::SpoolFolder(uint64_t version) const { return epoch_folder_ / SpoolName(version); }
+
+Result<std::vector<Path>> Store::SpooledFiles() const {
+  std::vector<Path> files;
+  for (const Path& epoch : epoch_folders_) {
+    ASSIGN_OR_RETURN(const auto entries, ListDirectory(epoch / SpoolName(head().version)));
+    for (const Path& entry : entries) {
+      if (entry.extension() == kSpoolExtension) files.push_back(entry);
+    }
+  }
+  return files;
+}
+
+Result<std::optional<uint64_t>> Store::FindUpdate(uint64_t version,
+                                                  const std::string& client) const {
+  std::unique_lock lock(history_mutex_);
+  const auto found = commit_by_base_version_.find(version);
+  if (found == commit_by_base_version_.end()) return std::nullopt;
+  const StoredFile file = found->second;
+  lock.unlock();
+  ASSIGN_OR_RETURN(const Commit commit, snapshot_.ReadCommit(file));
+  for (const Participant& participant : commit.record.participants) {
+    if (participant.name == client) return participant.update_id;
+  }
+  return std::nullopt;
+}
+
+Result<Reservation> Store::Reserve(size_t clients) const {
+  constexpr uint64_t kRecordBytes = 1 << 20;
+  constexpr uint64_t kBytesPerParticipant = 2048;
+  const uint64_t version = RandomId();
+  ASSIGN_OR_RETURN(
+      ModelWriter master,
+      CreateModelFile(RoundFileName(head().record.round + 1, version, "safetensors"), true));
+  ASSIGN_OR_RETURN(File room, File::CreateUnnamed(epoch_folder_));
+  RETURN_IF_ERROR(room.Allocate(kRecordBytes + clients * kBytesPerParticipant));
+  RETURN_IF_ERROR(MakeDirectories(SpoolFolder(head().version)));
+  return Reservation{version, std::move(master), std::move(room)};
+}
+
+Status Store::CommitRound(Reservation reservation, RoundRecord record) {
+  const uint64_t base_version = head().version;
+  record.round = head().record.round + 1;
+  record.base_version = base_version;
+  Commit commit = head();
+  commit.version = reservation.version;
+  commit.record = std::move(record);
+  commit.parent = snapshot_.head_file;
+  if (commit.record.failure.empty()) {
+    ASSIGN_OR_RETURN(commit.master, Publish(reservation.master.draft()));
+  }
+  reservation.room_for_records.reset();
+  RETURN_IF_ERROR(MakeCurrent(std::move(commit)));
+  for (const Path& epoch : epoch_folders_) Discard(epoch / SpoolName(base_version));
+  return {};
+}
+
+Status Store::MakeCurrent(Commit commit) {
+  ASSIGN_OR_RETURN(MappedModel master, MapModel(snapshot_.folder / commit.master.path));
+  ASSIGN_OR_RETURN(
+      const StoredFile file,
+      Publish(RoundFileName(commit.record.round, commit.version, "json"), ToJson(commit)));
+  RETURN_IF_ERROR(WriteFile(snapshot_.folder / kPointerFile, ToJson(Pointer{.commit = file})));
+
+  const std::lock_guard lock(history_mutex_);
+  commit_by_base_version_[commit.record.base_version] = file;
+  master_ = std::move(master);
+  snapshot_.head = std::move(commit);
+  snapshot_.head_file = file;
+  return {};
+}
+
+// What a crash leaves: drafts, and the spools of rounds that were committed.
+void Store::DropLeftovers() const {
+  std::vector<Path> folders = epoch_folders_;
+  folders.push_back(snapshot_.folder);
+  for (const Path& epoch : epoch_folders_) folders.push_back(epoch / SpoolName(head().version));
+  for (const Path& folder : folders) {
+    const Result<std::vector<Path>> entries = ListDirectory(folder);
+    if (!entries.ok()) continue;
+    for (const Path& entry : *entries) {
+      const std::string name = entry.filename().string();
+      const bool is_old_spool = folder != snapshot_.folder && name.starts_with(kSpoolPrefix) &&
+                                name != SpoolName(head().version);
+      if (is_old_spool || (name.starts_with('.') && name.ends_with(DraftFile::kExtension))) {
+        Discard(entry);
+      }
+    }
+  }
+}
+
+void Store::Announce(const LiveStatus& status) const {
+  Result<DraftFile> draft = DraftFile::Create(snapshot_.folder / kLiveStatusFile);
+  if (draft.ok() && draft->file().WriteAt(0, AsBytes(ToJson(status))).ok()) {
+    std::ignore = draft->Rename();
+  }
+}
+
+Result<ModelWriter> Store::CreateModelFile(const std::string& name, bool uploaded_tensors) const {
+  std::map<std::string, TensorType> types;
+  for (const TensorSlot& slot : job().tensors) {
+    if (slot.IsUploaded() == uploaded_tensors) types.emplace(slot.name, slot.MasterType());
+  }
+  return ModelWriter::Create(epoch_folder_ / name, std::move(types));
+}
+
+Result<StoredFile> Store::Publish(DraftFile& draft) const {
+  ASSIGN_OR_RETURN(std::string hash, Sha256(draft.file()));
+  RETURN_IF_ERROR(draft.Publish());
+  return StoredFile{epoch_folder_.filename() / draft.destination().filename(), std::move(hash)};
+}
+
+Result<StoredFile> Store::Publish(const std::string& name, std::string_view text,
+                                  Access access) const {
+  RETURN_IF_ERROR(WriteFile(epoch_folder_ / name, text, access));
+  return StoredFile{epoch_folder_.filename() / name, Sha256(text)};
+}
+
+}  // namespace fedpress

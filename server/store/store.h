@@ -1,0 +1,91 @@
+// Writing the state folder. Each run of the server adds files under an epoch folder of its own,
+// and a commit becomes current when the pointer file is swapped.
+
+#ifndef FEDPRESS_SERVER_STORE_STORE_H_
+#define FEDPRESS_SERVER_STORE_STORE_H_
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/model_file.h"
+#include "server/store/records.h"
+#include "server/store/snapshot.h"
+
+namespace fedpress {
+
+// The disk for one commit, taken before the round's tasks go out so that a full spool cannot block
+// the commit that would free it.
+struct Reservation {
+  uint64_t version;
+  ModelWriter master;
+  std::optional<File> room_for_records;
+};
+
+// The methods marked so are thread-safe. The others belong to the thread that runs the job.
+class Store {
+ public:
+  // Locks the folder, and resumes the job in it or starts one from `model`. Refuses a model or
+  // roles other than those that the job started with.
+  static Result<std::unique_ptr<Store>> Open(const Path& folder, const ModelView& model,
+                                             const std::vector<TensorSlot>& tensors);
+
+  // Thread-safe.
+  const JobRecord& job() const { return snapshot_.job; }
+  const std::string& token_key() const { return token_key_; }
+  const MappedModel& fixed() const { return fixed_; }
+  const Path& epoch_folder() const { return epoch_folder_; }
+
+  // Where this run spools the updates to a version. Thread-safe.
+  Path SpoolFolder(uint64_t version) const;
+
+  // The id of the client's update in the committed round that began at `version`. Thread-safe.
+  Result<std::optional<uint64_t>> FindUpdate(uint64_t version, const std::string& client) const;
+
+  const Commit& head() const { return snapshot_.head; }
+  const MappedModel& master() const { return master_; }
+
+  // The updates to the head version that this run and earlier ones have accepted.
+  Result<std::vector<Path>> SpooledFiles() const;
+
+  Result<Reservation> Reserve(size_t clients) const;
+
+  // Makes the round current, with the master that the caller has filled in or, if the record has
+  // a failure, with the old one. Then drops the spool.
+  Status CommitRound(Reservation reservation, RoundRecord record);
+
+  // Failures are ignored, since nothing depends on it.
+  void Announce(const LiveStatus& status) const;
+
+ private:
+  explicit Store(File lock) : lock_(std::move(lock)) {}
+
+  Status BeginEpoch();
+  Status StartJob(const ModelView& model, const std::vector<TensorSlot>& tensors);
+  Status ResumeJob(const ModelView& model, const std::vector<TensorSlot>& tensors);
+  Status MakeCurrent(Commit commit);
+  void DropLeftovers() const;
+
+  Result<ModelWriter> CreateModelFile(const std::string& name, bool uploaded_tensors) const;
+  Result<StoredFile> Publish(DraftFile& draft) const;
+  Result<StoredFile> Publish(const std::string& name, std::string_view text,
+                             Access access = Access::kShared) const;
+
+  File lock_;
+  Path epoch_folder_;
+  std::vector<Path> epoch_folders_;  // This one too.
+  Snapshot snapshot_;
+  std::string token_key_;
+  MappedModel fixed_;
+  MappedModel master_;
+
+  mutable std::mutex history_mutex_;
+  std::map<uint64_t, StoredFile> commit_by_base_version_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_STORE_STORE_H_

@@ -1,0 +1,37 @@
+// Task tokens. A token is a signed statement of what was offered to whom, so the server stores
+// nothing per task, and a client that trained through a restart can still deliver.
+
+#ifndef FEDPRESS_SERVER_TICKET_H_
+#define FEDPRESS_SERVER_TICKET_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "fedpress/status.h"
+
+namespace fedpress {
+
+// A token from another job, as after the state folder was replaced, gives a ticket of zeros.
+struct Ticket {
+  uint64_t version = 0;
+  uint64_t manifest_id = 0;
+};
+
+class TicketOffice {
+ public:
+  TicketOffice(uint64_t job_id, std::string key) : job_id_(job_id), key_(std::move(key)) {}
+
+  std::string Issue(const std::string& client, Ticket ticket) const;
+
+  // Fails with kPermissionDenied for a token that was altered or issued to another client.
+  Result<Ticket> Redeem(const std::string& client, std::string_view token) const;
+
+ private:
+  uint64_t job_id_;
+  std::string key_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_TICKET_H_

@@ -1,0 +1,109 @@
+#include "server/upload.h"
+
+#include <algorithm>
+
+#include "compression/chunking.h"
+#include "core/errors.h"
+#include "core/report.h"
+#include "core/text.h"
+
+namespace fedpress {
+namespace {
+
+Status CheckValues(const ManifestEntry& entry, const ChunkRecord& record) {
+  const TensorType type = entry.MasterType();
+  const Chunk chunk = CodedChunkAt(type, record.index, entry.upload.info);
+  if (chunk.dtype != DType::kBool) return entry.upload.codec->Validate(chunk, record.payload);
+  Buffer values(chunk.count);
+  RETURN_IF_ERROR(entry.upload.codec->Decode(chunk, record.payload, values.bytes()));
+  const auto largest = static_cast<int>(std::ranges::max(values.bytes()));
+  return largest <= 1 ? Status() : InvalidArgument("expected booleans, got the byte {}", largest);
+}
+
+}  // namespace
+
+Upload::Upload(Context context, Ticket ticket, Participant participant)
+    : context_(std::move(context)),
+      ticket_(ticket),
+      participant_(std::move(participant)),
+      order_(ChunkOrder::OfUpload(context_.terms->manifest)) {}
+
+Upload::Step Upload::Begin() {
+  Step step =
+      Judge(context_.lobby.StandingOf(ticket_.version, participant_.name, participant_.update_id));
+  if (!step.ok() || *step) return step;
+  // The job file's codecs have changed since the task went out.
+  if (ticket_.manifest_id != context_.terms->manifest_id) return Verdict::kTooLate;
+  RETURN_IF_ERROR(CheckReport(participant_.report));
+  ASSIGN_OR_RETURN(SpoolWriter spool,
+                   SpoolWriter::Create(context_.store.SpoolFolder(ticket_.version), participant_));
+  spool_.emplace(std::move(spool));
+  return StoreIfWhole();
+}
+
+Upload::Step Upload::Add(ByteView frame) {
+  if (!context_.lobby.Renew(ticket_.version, participant_.name)) {
+    return Judge(
+        context_.lobby.StandingOf(ticket_.version, participant_.name, participant_.update_id));
+  }
+  if (frame.size() > kMaxFrameBytes) {
+    return InvalidArgument("a frame may have {} bytes, got {}", kMaxFrameBytes, frame.size());
+  }
+  context_.served->Count({.up = frame.size()});
+  for (ByteView rest = frame; !rest.empty();) {
+    ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(rest));
+    RETURN_IF_ERROR(Verify(record));
+  }
+  RETURN_IF_ERROR(spool_.value().Append(frame));
+  return StoreIfWhole();
+}
+
+Upload::Step Upload::Judge(std::optional<Round::Standing> standing) const {
+  if (!standing) {  // The round is history.
+    ASSIGN_OR_RETURN(const std::optional<uint64_t> update_id,
+                     context_.store.FindUpdate(ticket_.version, participant_.name));
+    if (!update_id) return Verdict::kTooLate;
+    return *update_id == participant_.update_id ? Verdict::kAccepted : Verdict::kDuplicate;
+  }
+  switch (*standing) {
+    case Round::Standing::kWelcome:
+      return std::nullopt;
+    case Round::Standing::kAccepted:
+      return Verdict::kAccepted;
+    case Round::Standing::kDuplicate:
+      return Verdict::kDuplicate;
+    case Round::Standing::kTooLate:
+      return Verdict::kTooLate;
+    case Round::Standing::kUndecided:
+      break;
+  }
+  return Unavailable("the server is waiting for its disk");
+}
+
+Status Upload::Verify(const ChunkRecord& record) {
+  RETURN_IF_ERROR(order_.Accept(record));
+  const ManifestEntry& entry = context_.terms->manifest[record.tensor];
+  const Status valid = CheckValues(entry, record);
+  if (valid.ok()) return {};
+  return InvalidArgument("tensor {} ({}): {}", Quoted(entry.name), entry.type.ToString(),
+                         valid.message());
+}
+
+Upload::Step Upload::StoreIfWhole() {
+  if (!order_.done()) return std::nullopt;
+  RETURN_IF_ERROR(spool_.value().Seal());
+  Lobby& lobby = context_.lobby;
+  const auto standing =
+      lobby.BeginStoring(ticket_.version, participant_.name, participant_.update_id);
+  if (standing != Round::Standing::kWelcome) return Judge(standing);
+
+  const Status stored = spool_.value().Publish();
+  if (stored.ok()) {
+    context_.served->Count({.uncompressed_up = UploadedBytes(context_.store.job().tensors)});
+  }
+  lobby.EndStoring(participant_.name, participant_.update_id, stored.ok());
+  RETURN_IF_ERROR(stored);
+  return Verdict::kAccepted;
+}
+
+}  // namespace fedpress

@@ -1,0 +1,55 @@
+// One attempt to deliver an update: verified as it arrives, spooled, and then accepted.
+
+#ifndef FEDPRESS_SERVER_UPLOAD_H_
+#define FEDPRESS_SERVER_UPLOAD_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "compression/chunk_order.h"
+#include "server/job_runner.h"
+#include "server/negotiator.h"
+#include "server/store/spool.h"
+#include "server/ticket.h"
+
+namespace fedpress {
+
+enum class Verdict : uint8_t { kAccepted, kTooLate, kDuplicate };
+
+// Every step may block on the disk. It gives a verdict, which ends the attempt; or nothing, if more
+// frames are due; or a failure. Short of kAccepted, an attempt leaves no trace. Not thread-safe.
+class Upload {
+ public:
+  using Step = Result<std::optional<Verdict>>;
+
+  struct Context {
+    Store& store;
+    Lobby& lobby;
+    std::shared_ptr<ServedVersion> served;
+    std::shared_ptr<const Terms> terms;
+  };
+
+  Upload(Context context, Ticket ticket, Participant participant);
+
+  Step Begin();
+  Step Add(ByteView frame);
+
+  // For a stream that ended with no verdict: says what is missing.
+  Status Incomplete() const { return order_.CheckDone(); }
+
+ private:
+  Step Judge(std::optional<Round::Standing> standing) const;
+  Status Verify(const ChunkRecord& record);
+  Step StoreIfWhole();
+
+  Context context_;
+  Ticket ticket_;
+  Participant participant_;
+  ChunkOrder order_;
+  std::optional<SpoolWriter> spool_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_UPLOAD_H_
