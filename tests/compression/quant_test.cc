@@ -1,0 +1,53 @@
+#include <cmath>
+#include <limits>
+
+#include "tests/support/codec_support.h"
+#include "tests/support/vectors.h"
+
+namespace fedpress {
+namespace {
+
+using testing::ElementsAre;
+
+// At 8 bits, a chunk ends with one code for each value.
+std::vector<int> CodesOf(const RoundTrip& trip) {
+  const auto codes = As<int8_t>(AsBytes(trip.chunks.at(0)).last(trip.decoded.size()));
+  return {codes.begin(), codes.end()};
+}
+
+TEST(Quant, RoundsTiesAwayFromTheMiddleAsMindSporeDoes) {
+  const RoundTrip trip = *RoundTrip::Of("quant", {0, 255, 0.5, 1.5, 127.5, 128.5});
+  EXPECT_THAT(CodesOf(trip), ElementsAre(-128, 127, -128, -127, -1, 1));
+  EXPECT_THAT(trip.decoded, ElementsAre(0, 255, 0, 1, 127, 129));
+}
+
+TEST(Quant, MatchesTheReferenceVectorsOnEveryTarget) {
+  const nlohmann::json cases = VectorCases("quant_minmax_int8");
+  if (cases.empty()) GTEST_SKIP() << "FEDPRESS_REFERENCE_DIR is not set";
+  OnEveryTarget([&] {
+    for (const nlohmann::json& vector : cases) {
+      SCOPED_TRACE(vector.at("name").get<std::string>());
+      const Result<RoundTrip> trip = RoundTrip::Of("quant", FloatsFrom(vector.at("input")));
+      EXPECT_EQ(trip.ok(), vector.at("class") != "undefined");
+      if (vector.at("class") != "normal" || !vector.at("ok")) continue;
+      EXPECT_EQ(CodesOf(*trip), vector.at("codes").get<std::vector<int>>());
+      EXPECT_TRUE(SameBits(trip->decoded, FloatsFrom(vector.at("decoded"))));
+    }
+  });
+}
+
+TEST(Quant, HasTrueBoundsForHugeValues) {
+  const RoundTrip trip = *RoundTrip::Of("quant", {2e10, 3e10});
+  EXPECT_THAT(CodesOf(trip), ElementsAre(-128, 127));
+  EXPECT_EQ(trip.decoded[0], 2e10F);
+}
+
+TEST(Quant, RefusesWhatItCannotRepresent) {
+  constexpr float kMax = std::numeric_limits<float>::max();
+  EXPECT_FAILS(RoundTrip::Of("quant", {0, NAN, 1}), "NaN");
+  EXPECT_FAILS(RoundTrip::Of("quant", {0, -INFINITY}), "infinity");
+  EXPECT_FAILS(RoundTrip::Of("quant", {-kMax, kMax}), "cannot quantize");
+}
+
+}  // namespace
+}  // namespace fedpress

@@ -1,0 +1,126 @@
+#include <cmath>
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "server/job/job_tensors.h"
+#include "tests/support/test_job.h"
+
+namespace fedpress {
+namespace {
+
+using namespace std::chrono_literals;
+
+Result<JobConfig> Read(const std::string& text) {
+  return ReadJobFile(TempDir().Write("job.toml", text));
+}
+
+// The lines of `more` are numbered from 3.
+Result<JobConfig> ReadWith(const std::string& more) { return Read("[job]\nmodel = 'm'\n" + more); }
+
+TEST(JobFile, NeedsOnlyTheModel) {
+  const TempDir dir;
+  const JobConfig config = *ReadJobFile(dir.Write("job.toml", "job.model = 'm.safetensors'"));
+  EXPECT_EQ(config.model, std::vector{dir / "m.safetensors"});
+  EXPECT_EQ(config.state_dir, dir / "state");
+  EXPECT_EQ(config.listen.ToString(), "127.0.0.1:7878");
+  EXPECT_FALSE(config.insecure);
+  EXPECT_EQ(config.round_rules.min_clients, 10);
+  EXPECT_EQ(config.upload.at(0).text, "quant");
+  EXPECT_FAILS(Read(""), "job.model: required");
+}
+
+TEST(JobFile, ReadsWhatWindowsSavesAndPeopleType) {
+  const JobConfig config = *Read(
+      "\xef\xbb\xbf[job]\r\nmodel = ['ü 1', 'b']\r\nrounds = 7.0\r\nround_timeout = '1.5 h'\r\n");
+  EXPECT_EQ(config.model.at(0).filename(), "ü 1");
+  EXPECT_EQ(config.rounds, 7);
+  EXPECT_EQ(config.round_rules.timeout, 90min);
+}
+
+TEST(JobFile, NamesTheLineTheKeyAndTheNearestRightOne) {
+  EXPECT_FAILS(ReadWith("client_per_round = 3"),
+               "job.toml:3:", R"(did you mean "clients_per_round")");
+  EXPECT_FAILS(ReadWith("timeout = '1m'"), R"(did you mean "round_timeout")");
+  EXPECT_FAILS(ReadWith("\n[sever]"), ":4:", R"(did you mean "server")");
+  EXPECT_FAILS(ReadWith("listen = 'a:1'"), ":3:", "belongs in [server]");
+  EXPECT_FAILS(Read("[job]\nmodle = 'm'"), ":2:", R"(did you mean "model")");
+  EXPECT_FAILS(ReadWith("rounds = 2.5"), ":3: job.rounds", "whole number", "2.5");
+  EXPECT_FAILS(ReadWith("rounds = '3'"), ":3: job.rounds", "the string");
+  EXPECT_FAILS(ReadWith("rounds = 0"), ":3: job.rounds", "from 1");
+  EXPECT_FAILS(ReadWith("round_timeout = 600"), ":3: job.round_timeout", "unit");
+  EXPECT_FAILS(ReadWith("round_timeout = 10m"), ":3: round_timeout", "not valid TOML");
+  EXPECT_FAILS(ReadWith("min_clients = 11"), ":3: job.min_clients", "clients_per_round");
+  EXPECT_FAILS(ReadWith("[server]\nlisten = '7878'"), ":4: server.listen", "host and port");
+  EXPECT_FAILS(ReadWith("[aggregation]\nstrategy = 'fedav'"), ":4:", R"(did you mean "fedavg")");
+  EXPECT_FAILS(ReadWith("[compression]\nupload = ['qant']"), ":4: compression.upload", "\"quant\"");
+  EXPECT_FAILS(ReadWith("[compression]\nupload = []"), ":4:", "one or more");
+  EXPECT_FAILS(ReadWith("[layer]\nmatch = 'a'"), ":3:", "[[layer]]");
+  EXPECT_FAILS(ReadWith("[[layer]]\nrole = 'frozen'"), ":3: layer.match: required");
+  EXPECT_FAILS(ReadWith("[[layer]]\nmatch = 'a'\nrole = 'froze'"), ":5: layer.role", "\"frozen\"");
+  EXPECT_FAILS(ReadWith("[[layer]]\nmatch = 'a'\nrole = 'frozen'\nupload = 'none'"),
+               ":6:", "no upload");
+  EXPECT_FAILS(ReadWith("[[layer]]\nmatch = 'a'\nrole = 'buffer'\nupload = 'quant'"),
+               ":6:", "lossless");
+}
+
+// For each tensor, "role download upload" with the first choice of codec.
+Result<std::map<std::string, std::string>> Resolve(const std::string& rules, float last_bias = 0) {
+  Model model;
+  for (const char* name : {"body.weight", "head.weight", "bn.running_var"}) {
+    model.tensors.emplace(name, MakeTensor({2000}, Gaussian(2000, 1)));
+  }
+  model.tensors.emplace("head.bias", MakeTensor<float>({2}, {0, last_bias}));
+  model.tensors.emplace("steps", MakeTensor<int64_t>({}, {1}));
+  model.tensors.emplace("fp8", Tensor(*TensorType::Named("F8_E4M3", {2000}, 2000)));
+  const TestJob job(model, rules);
+  const JobConfig config = *job.ReadConfig();
+  ASSIGN_OR_RETURN(const JobTensors tensors, JobTensors::Resolve(config, *MapModel(config.model)));
+  std::map<std::string, std::string> resolved = {{"warnings", Joined(tensors.warnings)}};
+  for (size_t i = 0; i < tensors.slots.size(); ++i) {
+    resolved[tensors.slots[i].name] =
+        fmt::format("{} {} {}", NameOf(tensors.slots[i].role), tensors.codecs[i].download[0].text,
+                    tensors.codecs[i].upload[0].text);
+  }
+  return resolved;
+}
+
+TEST(LayerRules, ByDefaultCompressOnlyLargeTrainableTensors) {
+  EXPECT_EQ(*Resolve(""),
+            (std::map<std::string, std::string>{{"body.weight", "trainable quant quant"},
+                                                {"head.weight", "trainable quant quant"},
+                                                {"head.bias", "trainable none none"},
+                                                {"bn.running_var", "buffer none none"},
+                                                {"steps", "buffer none none"},
+                                                {"fp8", "frozen none none"},
+                                                {"warnings", ""}}));
+}
+
+TEST(LayerRules, TheFirstMatchWins) {
+  const auto resolved = *Resolve(R"(
+    [[layer]]
+    match = "head.*"
+    upload = "none"
+    min_elements = 0
+    [[layer]]
+    match = "b*"
+    role = "frozen"
+    download = "quant"
+    [[layer]]
+    match = "*.weight"
+    role = "local")");
+  EXPECT_EQ(resolved.at("head.bias"), "trainable quant none");
+  EXPECT_EQ(resolved.at("body.weight"), "frozen quant none");
+  EXPECT_THAT(resolved.at("warnings"), testing::HasSubstr("\"*.weight\" has no effect"));
+}
+
+TEST(LayerRules, RefuseWhatCannotWork) {
+  EXPECT_FAILS(Resolve("[[layer]]\nmatch = 'head.wieght'"), ":4: layer.match", "matches no tensor",
+               "did you mean \"head.weight\"");
+  EXPECT_FAILS(Resolve("[[layer]]\nmatch = 's*'\nrole = 'trainable'"), "\"steps\" is I64[]");
+  EXPECT_FAILS(Resolve("[[layer]]\nmatch = '*'\nrole = 'frozen'"), "no trainable tensor");
+  EXPECT_FAILS(Resolve("", -INFINITY), "\"head.bias\"", "infinity", "frozen");
+  EXPECT_OK(Resolve("[[layer]]\nmatch = 'head.bias'\nrole = 'frozen'", -INFINITY));
+}
+
+}  // namespace
+}  // namespace fedpress

@@ -1,0 +1,122 @@
+#include "server/round/round.h"
+
+#include "server/round_log.h"
+#include "tests/support/support.h"
+
+namespace fedpress {
+namespace {
+
+using namespace std::chrono_literals;
+using Standing = Round::Standing;
+using testing::ElementsAre;
+
+constexpr Time kStart = Time() + 1h;
+constexpr RoundRules kTwoOfThree{
+    .clients_per_round = 3, .min_clients = 2, .timeout = 10min, .lease = 1min};
+
+Round WithTasks(RoundRules rules = kTwoOfThree) {
+  Round round(rules);
+  for (const char* client : {"a", "b", "c"}) EXPECT_TRUE(round.Offer(client, kStart));
+  return round;
+}
+
+TEST(Round, HandsOutItsPlacesAndClosesWhenTheyHaveDelivered) {
+  Round round = WithTasks();
+  EXPECT_FALSE(round.Offer("d", kStart));
+  EXPECT_TRUE(round.Offer("a", kStart)) << "an app that restarts gets its task again";
+  round.Accept("a", 1, kStart);
+  round.Accept("b", 2, kStart);
+  EXPECT_FALSE(round.Offer("a", kStart));
+  EXPECT_EQ(round.WaitingFor(), "1 more update: 1 client is training, 0 places are free");
+  round.Accept("c", 3, kStart);
+  EXPECT_TRUE(round.ready_to_fold());
+  EXPECT_EQ(round.StandingOf("a", 1), Standing::kAccepted);
+  EXPECT_EQ(round.StandingOf("a", 9), Standing::kDuplicate);
+  EXPECT_EQ(round.StandingOf("d", 4), Standing::kTooLate);
+}
+
+TEST(Round, ClosesAtTheTimeoutWithMinClients) {
+  Round round = WithTasks();
+  round.Accept("a", 1, kStart);
+  round.Accept("b", 2, kStart);
+  round.Tick(kStart + 9min);
+  EXPECT_EQ(round.TimeLeft(kStart + 9min), 1min);
+  round.Tick(kStart + 10min);
+  EXPECT_TRUE(round.closed());
+  EXPECT_THAT(round.unfinished(), ElementsAre("c"));
+}
+
+TEST(Round, CountsItsTimeFromTheFirstTask) {
+  Round round(kTwoOfThree);
+  round.Tick(kStart + 5h);
+  EXPECT_TRUE(round.Offer("a", kStart + 5h));
+  EXPECT_EQ(round.TimeLeft(kStart + 5h), 10min);
+}
+
+TEST(Round, ClosesAfterTheGrace) {
+  RoundRules rules = kTwoOfThree;
+  rules.grace = 5s;
+  Round round = WithTasks(rules);
+  round.Accept("a", 1, kStart);
+  round.Accept("b", 2, kStart + 20s);
+  round.Tick(kStart + 24s);
+  EXPECT_FALSE(round.closed());
+  round.Tick(kStart + 25s);
+  EXPECT_TRUE(round.closed());
+}
+
+TEST(Round, ShortOfMinClientsKeepsItsUpdatesAndReplacesHungClients) {
+  Round round = WithTasks();
+  round.Accept("a", 1, kStart);
+  round.Renew("b", kStart + 10min);
+  round.Tick(kStart + 10min);
+  round.Renew("b", kStart + 10min);
+  EXPECT_THAT(round.WaitingFor(), testing::HasSubstr("1 more update to reach min_clients"));
+  EXPECT_TRUE(round.Offer("d", kStart + 10min));
+  EXPECT_TRUE(round.Offer("e", kStart + 10min));
+  round.Accept("e", 2, kStart + 11min);
+  EXPECT_TRUE(round.closed());
+}
+
+TEST(Round, GivesASilentClientsPlaceAwayButStillTakesItsUpdate) {
+  Round round = WithTasks();
+  round.Renew("a", kStart + 50s);
+  round.Renew("b", kStart + 50s);
+  round.Tick(kStart + 61s);
+  EXPECT_TRUE(round.Offer("d", kStart + 61s));
+  EXPECT_FALSE(round.Offer("e", kStart + 61s));
+  EXPECT_EQ(round.StandingOf("c", 1), Standing::kWelcome);
+}
+
+TEST(Round, LetsOthersGoFirstWhenATaskIsGivenBack) {
+  Round round = WithTasks();
+  round.Release("a", kStart);
+  round.Renew("a", kStart);  // A renewal that was overtaken on the way.
+  EXPECT_TRUE(round.has_free_place());
+  EXPECT_FALSE(round.Offer("a", kStart + 1s));
+  EXPECT_TRUE(round.Offer("a", kStart + Round::kRestAfterRelease));
+}
+
+TEST(Round, WaitsForUpdatesThatAreBeingStored) {
+  Round round = WithTasks();
+  round.Accept("a", 1, kStart);
+  round.Accept("b", 2, kStart);
+  round.BeginStoring("c");
+  EXPECT_EQ(round.StandingOf("d", 4), Standing::kUndecided);
+  round.Tick(kStart + 10min);
+  EXPECT_TRUE(round.closed() && !round.ready_to_fold());
+  EXPECT_EQ(round.StandingOf("c", 3), Standing::kUndecided);
+  round.AbortStoring("c");
+  EXPECT_TRUE(round.ready_to_fold());
+}
+
+TEST(LatenessWatch, WarnsOnceAboutAClientThatIsAlwaysLate) {
+  LatenessWatch watch;
+  EXPECT_TRUE(watch.Note({.round = 1}, {"slow", "unlucky"}).empty());
+  EXPECT_TRUE(watch.Note({.round = 2, .participants = {{"unlucky"}}}, {"slow"}).empty());
+  EXPECT_THAT(watch.Note({.round = 3}, {"slow", "unlucky"}), ElementsAre("slow"));
+  EXPECT_TRUE(watch.Note({.round = 4}, {"slow", "unlucky"}).empty());
+}
+
+}  // namespace
+}  // namespace fedpress
