@@ -7,6 +7,7 @@
 // Highway compiles this file once for each target.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "compression/kernels/kernels.cc"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -23,6 +24,12 @@ HWY_INLINE void ForEachVector(size_t count, Body body) {
   for (; i < count; ++i) body(hn::CappedTag<T, 1>(), i);
 }
 
+// The CPU's own prefetcher stops at the end of each page. The address need not be valid.
+HWY_INLINE void PrefetchNextPage(const void* address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array.
+  hwy::Prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(address) + 4096));
+}
+
 // Maps a float's bits to an integer of the same order, with NaNs at the ends, and back again. Float
 // comparisons would skip NaN, and break the tie between the zeros differently on each CPU.
 template <typename D, typename V>
@@ -35,17 +42,25 @@ HWY_INLINE int32_t FlipNegatives(int32_t bits) { return bits < 0 ? bits ^ 0x7fff
 Bounds MinMax(const float* values, size_t count) {
   const hn::ScalableTag<float> df;
   const hn::RebindToSigned<decltype(df)> di;
+  const auto keys_at = [&](size_t i) HWY_ATTR {
+    return FlipNegatives(di, hn::BitCast(di, hn::LoadU(df, values + i)));
+  };
   auto lows = hn::Set(di, std::numeric_limits<int32_t>::max());
   auto highs = hn::Set(di, std::numeric_limits<int32_t>::min());
-  size_t i = 0;
-  for (; i + hn::Lanes(df) <= count; i += hn::Lanes(df)) {
-    const auto keys = FlipNegatives(di, hn::BitCast(di, hn::LoadU(df, values + i)));
-    lows = hn::Min(lows, keys);
-    highs = hn::Max(highs, keys);
+  // Four quarters side by side keep more loads in flight than one pass does, and this waits on
+  // memory alone.
+  const size_t quarter = count / (4 * hn::Lanes(df)) * hn::Lanes(df);
+  for (size_t i = 0; i < quarter; i += hn::Lanes(df)) {
+    const auto a = keys_at(i);
+    const auto b = keys_at(i + quarter);
+    const auto c = keys_at(i + 2 * quarter);
+    const auto d = keys_at(i + 3 * quarter);
+    lows = hn::Min(lows, hn::Min(hn::Min(a, b), hn::Min(c, d)));
+    highs = hn::Max(highs, hn::Max(hn::Max(a, b), hn::Max(c, d)));
   }
   int32_t low = hn::GetLane(hn::MinOfLanes(di, lows));
   int32_t high = hn::GetLane(hn::MaxOfLanes(di, highs));
-  for (; i < count; ++i) {
+  for (size_t i = 4 * quarter; i < count; ++i) {
     const int32_t key = FlipNegatives(std::bit_cast<int32_t>(values[i]));
     low = std::min(low, key);
     high = std::max(high, key);
@@ -54,15 +69,18 @@ Bounds MinMax(const float* values, size_t count) {
 }
 
 void Quantize(const float* HWY_RESTRICT values, size_t count, QuantGrid grid,
-              int8_t* HWY_RESTRICT codes) {
+              uint8_t* HWY_RESTRICT codes) {
   ForEachVector<float>(count, [=](auto d, size_t i) HWY_ATTR {
+    const hn::RebindToUnsigned<decltype(d)> du;
+    const hn::Rebind<uint8_t, decltype(d)> d8;
+    PrefetchNextPage(values + i);
     const auto above_low = hn::Sub(hn::LoadU(d, values + i), hn::Set(d, grid.low));
     const auto level = hn::Sub(hn::Div(above_low, hn::Set(d, grid.step)), hn::Set(d, grid.offset));
-    // Adding the last float below one half and truncating rounds ties, and only ties, away.
-    const auto nudged = hn::Add(level, hn::CopySignToAbs(hn::Set(d, 0x1.fffffep-2F), level));
-    const hn::Rebind<int8_t, decltype(d)> d8;
-    hn::StoreU(hn::DemoteTo(d8, hn::ConvertTo(hn::RebindToSigned<decltype(d)>(), nudged)), d8,
-               codes + i);
+    // A tie's last bit is zero, so setting that bit moves ties away from zero and nothing else
+    // across one. Adding 1.5 * 2^23 then rounds to an integer, whose low byte is the code.
+    const auto untied = hn::Or(level, hn::BitCast(d, hn::Set(du, 1)));
+    const auto rounded = hn::BitCast(du, hn::Add(untied, hn::Set(d, 0x1.8p23F)));
+    hn::StoreU(hn::TruncateTo(d8, rounded), d8, codes + i);
   });
 }
 
@@ -120,7 +138,8 @@ Bounds MinMax(std::span<const float> values) {
 }
 
 void Quantize(std::span<const float> values, QuantGrid grid, std::span<int8_t> codes) {
-  HWY_DYNAMIC_DISPATCH(Quantize)(values.data(), values.size(), grid, codes.data());
+  HWY_DYNAMIC_DISPATCH(Quantize)(values.data(), values.size(), grid,
+                                 reinterpret_cast<uint8_t*>(codes.data()));
 }
 
 void Dequantize(std::span<const int8_t> codes, QuantGrid grid, std::span<float> values) {
