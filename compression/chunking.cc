@@ -38,6 +38,14 @@ Status DecodeChunk(const Codec& codec, const Chunk& chunk, ByteView payload, DTy
   return {};
 }
 
+Status ApplyPatchChunk(const Codec& codec, const Chunk& chunk, ByteView payload, DType dtype,
+                       MutableBytes target) {
+  thread_local Buffer step;
+  RETURN_IF_ERROR(DecodeChunk(codec, chunk, payload, dtype, step.Reset(target.size())));
+  Add(dtype, target, step.bytes());
+  return {};
+}
+
 Result<TensorEncoder> TensorEncoder::Plan(const CodecSpec& spec, const Input& input) {
   if (!spec.info.lossless && !IsFloating(input.type.dtype())) {
     return InvalidArgument("codec \"{}\" is lossy and takes only floating tensors, got {}",

@@ -33,6 +33,11 @@ std::span<Byte> Slice(std::span<Byte> tensor, DType dtype, const Chunk& chunk) {
 Status DecodeChunk(const Codec& codec, const Chunk& chunk, ByteView payload, DType dtype,
                    MutableBytes out);
 
+// The same, but adds the values to those in `target`, which are f32 or f64. Server and clients both
+// apply patches with this, and so get the same bits.
+Status ApplyPatchChunk(const Codec& codec, const Chunk& chunk, ByteView payload, DType dtype,
+                       MutableBytes target);
+
 // One tensor, planned. Threads may encode its chunks at once.
 class TensorEncoder {
  public:

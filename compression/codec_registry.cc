@@ -15,7 +15,9 @@ struct CodecRegistry::Entry {
 };
 
 CodecRegistry::CodecRegistry() {
-  for (const auto& codec : {MakeNoneCodec(), MakeQuantCodec()}) {
+  for (const auto& codec : {MakeNoneCodec(), MakeDiffSparseQuantCodec(), MakeQuantCodec(),
+                            MakeFp16Codec(), MakeBf16Codec(), MakeThresholdCodec(), MakeTopKCodec(),
+                            MakeEntropyCodec(), MakeZstdCodec()}) {
     entries_.push_back(std::make_shared<Entry>(Entry{codec->Info(), codec}));
   }
 }

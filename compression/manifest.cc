@@ -43,6 +43,9 @@ Result<ManifestEntry> ParseEntry(const schema::TensorEntry& entry, const CodecRe
       (parsed.role != Role::kTrainable && !parsed.upload.info.lossless)) {
     return InvalidArgument("its role and codecs do not fit {}", parsed.type.ToString());
   }
+  if (entry.patched() && parsed.role == Role::kTrainable) {
+    ASSIGN_OR_RETURN(parsed.patch, DecoderFor(entry.patch_codec(), registry));
+  }
   parsed.content_id = entry.content_id();
   parsed.download_bytes = entry.download_bytes();
   return parsed;
@@ -69,7 +72,8 @@ std::string SerializeManifest(const Manifest& manifest) {
         builder, name, dtype, shape, entry.type.bytes(), static_cast<schema::Role>(entry.role),
         static_cast<schema::CompressType>(entry.download.info.id),
         static_cast<schema::CompressType>(entry.upload.info.id), upload_spec, entry.content_id,
-        entry.download_bytes));
+        entry.download_bytes, entry.patch.has_value(),
+        static_cast<schema::CompressType>(entry.patch ? entry.patch->info.id : 0)));
   }
   builder.Finish(schema::CreateManifest(builder, builder.CreateVector(entries), kChunkElements));
   return std::string(AsText(FinishedBytes(builder)));

@@ -3,6 +3,7 @@
 #ifndef FEDPRESS_COMPRESSION_MANIFEST_H_
 #define FEDPRESS_COMPRESSION_MANIFEST_H_
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -40,6 +41,8 @@ struct ManifestEntry : TensorSlot {
   // For a frozen tensor.
   uint64_t content_id = 0;
   uint64_t download_bytes = 0;
+
+  std::optional<CodecSpec> patch;  // If the tensor may come as patches.
 };
 
 // schema/manifest.fbs, parsed.

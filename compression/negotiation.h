@@ -12,6 +12,8 @@
 
 namespace fedpress {
 
+inline constexpr const char* kPatchesFeature = "patches";
+
 // schema/capabilities.fbs, parsed.
 struct Capabilities {
   // Empty bytes declare nothing beyond the defaults.

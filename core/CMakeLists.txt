@@ -1,6 +1,7 @@
 fedpress_library(fedpress_core
-  SOURCES config.cc file.cc foreign_formats.cc hash.cc model_file.cc numeric.cc report.cc
-          safetensors.cc safetensors_format.cc tensor.cc tensor_type.cc text.cc thread_pool.cc
+  SOURCES broadcast.cc config.cc file.cc foreign_formats.cc hash.cc model_file.cc numeric.cc
+          report.cc safetensors.cc safetensors_format.cc tensor.cc tensor_type.cc text.cc
+          thread_pool.cc
   LINKS fmt::fmt nlohmann_json::nlohmann_json PkgConfig::xxhash Threads::Threads)
 
 # What job files and credentials are made of. Apart, so that the codecs need none of it.

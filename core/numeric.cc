@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <type_traits>
 
@@ -53,6 +54,15 @@ To Narrow(From value) {
   }
 }
 
+// target[i] = combine(target[i], source[i]), for f32 or f64.
+template <typename Combine>
+void CombineInto(DType dtype, MutableBytes target, ByteView source, Combine combine) {
+  const auto run = [&]<typename T>(std::span<T> values) {
+    std::ranges::transform(values, As<T>(source), values.begin(), combine);
+  };
+  dtype == DType::kF32 ? run(AsMutable<float>(target)) : run(AsMutable<double>(target));
+}
+
 template <typename T>
 void KeepMaximumOf(ByteView source, MutableBytes target) {
   for (size_t at = 0; at < target.size(); at += sizeof(T)) {
@@ -98,6 +108,21 @@ Status CheckFinite(DType dtype, ByteView values, DType range) {
     if (std::isnan(at(culprit))) return InvalidArgument("expected finite values, got NaN");
     if (std::isinf(at(culprit))) return InvalidArgument("expected finite values, got infinity");
     return InvalidArgument("the value {} is beyond the range of {}", at(culprit), NameOf(range));
+  });
+}
+
+void Add(DType dtype, MutableBytes target, ByteView source) {
+  CombineInto(dtype, target, source, std::plus());
+}
+
+void Subtract(DType dtype, MutableBytes target, ByteView source) {
+  CombineInto(dtype, target, source, std::minus());
+}
+
+void ClampMagnitude(DType dtype, MutableBytes values, double limit) {
+  if (limit >= MaxFinite(dtype)) return;
+  CombineInto(dtype, values, values, [limit]<typename T>(T value, T /*same*/) {
+    return std::clamp(value, static_cast<T>(-limit), static_cast<T>(limit));
   });
 }
 

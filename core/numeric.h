@@ -28,6 +28,13 @@ inline Status CheckFinite(DType dtype, ByteView values) {
   return CheckFinite(dtype, values, dtype);
 }
 
+// target[i] += source[i] and target[i] -= source[i], for aligned f32 or f64.
+void Add(DType dtype, MutableBytes target, ByteView source);
+void Subtract(DType dtype, MutableBytes target, ByteView source);
+
+// Clamps aligned f32 or f64 values to plus or minus `limit`.
+void ClampMagnitude(DType dtype, MutableBytes values, double limit);
+
 // target[i] = max(target[i], source[i]), for integers and booleans, in their own type.
 void KeepMaximum(DType dtype, ByteView source, MutableBytes target);
 

@@ -155,8 +155,10 @@ Result<ModelView> ParseSafetensors(ByteView file) {
 Result<SafetensorsLayout> SafetensorsLayout::Of(const std::map<std::string, TensorType>& types,
                                                 const Metadata& metadata) {
   std::vector<std::pair<std::string, TensorType>> order(types.begin(), types.end());
-  std::ranges::stable_sort(order, std::greater(),
-                           [](const auto& entry) { return BitsPerElement(entry.second); });
+  std::ranges::sort(order, [](const auto& a, const auto& b) {
+    return std::pair(BitsPerElement(b.second), std::string_view(a.first)) <
+           std::pair(BitsPerElement(a.second), std::string_view(b.first));
+  });
   SafetensorsLayout layout;
   Json header = Json::object();
   if (!metadata.empty()) header[kMetadataKey] = metadata;

@@ -121,6 +121,32 @@ void AddScaled(const uint8_t* HWY_RESTRICT values, size_t count, double weight,
   });
 }
 
+void MarkAtLeast(const float* values, size_t count, float centre, const float* thresholds,
+                 size_t threshold_count, uint64_t* marks) {
+  const hn::CappedTag<float, 8> d;  // So that a mask is one byte.
+  size_t turn = 0;
+  for (size_t first = 0; first < count; first += 64) {
+    const float threshold = thresholds[turn];
+    turn = turn + 1 == threshold_count ? 0 : turn + 1;
+    uint64_t word = 0;
+    if (first + 64 <= count) {
+      for (size_t i = 0; i < 64; i += hn::Lanes(d)) {
+        PrefetchNextPage(values + first + i);
+        const auto distance =
+            hn::Abs(hn::Sub(hn::LoadU(d, values + first + i), hn::Set(d, centre)));
+        std::array<uint8_t, 8> bits{};
+        hn::StoreMaskBits(d, hn::Ge(distance, hn::Set(d, threshold)), bits.data());
+        word |= uint64_t{bits[0]} << i;
+      }
+    } else {
+      for (size_t i = 0; first + i < count; ++i) {
+        word |= uint64_t{std::abs(values[first + i] - centre) >= threshold} << i;
+      }
+    }
+    marks[first / 64] = word;
+  }
+}
+
 }  // namespace fedpress::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -132,6 +158,7 @@ HWY_EXPORT(Quantize);
 HWY_EXPORT(Dequantize);
 HWY_EXPORT(AddDequantized);
 HWY_EXPORT(AddScaled);
+HWY_EXPORT(MarkAtLeast);
 
 Bounds MinMax(std::span<const float> values) {
   return HWY_DYNAMIC_DISPATCH(MinMax)(values.data(), values.size());
@@ -153,6 +180,12 @@ void AddDequantized(std::span<const int8_t> codes, QuantGrid grid, double weight
 
 void AddScaled(ByteView values, double weight, std::span<double> sum) {
   HWY_DYNAMIC_DISPATCH(AddScaled)(As<uint8_t>(values).data(), sum.size(), weight, sum.data());
+}
+
+void MarkAtLeast(std::span<const float> values, float centre, std::span<const float> thresholds,
+                 std::span<uint64_t> marks) {
+  HWY_DYNAMIC_DISPATCH(MarkAtLeast)(values.data(), values.size(), centre, thresholds.data(),
+                                    thresholds.size(), marks.data());
 }
 
 }  // namespace fedpress::kernels

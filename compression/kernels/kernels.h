@@ -57,6 +57,12 @@ void AddDequantized(std::span<const int8_t> codes, QuantGrid grid, double weight
 // sum += weight * value, for f32 values at any alignment.
 void AddScaled(ByteView values, double weight, std::span<double> sum);
 
+// Sets bit i % 64 of marks[i / 64] exactly if |values[i] - centre| >= its threshold. Each 64 values
+// take the next of `thresholds`, in rotation. `marks` has a word for each 64 values or part of
+// them.
+void MarkAtLeast(std::span<const float> values, float centre, std::span<const float> thresholds,
+                 std::span<uint64_t> marks);
+
 }  // namespace fedpress::kernels
 
 #endif  // FEDPRESS_COMPRESSION_KERNELS_KERNELS_H_

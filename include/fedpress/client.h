@@ -69,6 +69,7 @@ struct TensorInfo {
   Role role;
   std::string download_codec;  // A name, such as "quant".
   std::string upload_codec;    // A spec, such as "quant:bits=4".
+  std::string patch_codec;     // A name; empty if the tensor always comes whole.
 };
 
 enum class TaskKind : uint8_t { kTrain = 0 };

@@ -1,6 +1,7 @@
 #ifndef FEDPRESS_CODEC_REGISTRY_H_
 #define FEDPRESS_CODEC_REGISTRY_H_
 
+#include <filesystem>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,10 @@ class CodecRegistry {
   // Adds a codec of your own. Fails if its id is below kFirstPluginCodecId, or its id or name is
   // taken.
   Status Add(std::shared_ptr<const Codec> codec);
+
+  // The same for a shared library (see fedpress/codec_plugin.h), which stays loaded for good. It
+  // runs with all the rights of this process.
+  Status Load(const std::filesystem::path& library);
 
   // Null if there is none. Names match in any letter case.
   std::shared_ptr<const Codec> Find(CodecId id) const;
