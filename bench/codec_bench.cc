@@ -144,12 +144,15 @@ class RatioReporter : public benchmark::ConsoleReporter {
 };
 
 void RegisterAll() {
-  const auto add = [](const std::string& name, auto... how) {
+  const auto add = [](const std::string& name, const auto&... how) {
     benchmark::RegisterBenchmark(name.c_str(), how...)->Unit(benchmark::kMillisecond);
   };
   add("memcpy", Memcpy);
   add("quant/encode_scalar", ScalarQuant);
-  for (const std::string spec : {"none", "quant"}) {
+  for (const std::string spec :
+       {"none", "quant", "quant:axis=0,bits=4", "quant:bits=4,block=64", "quant:round=stochastic",
+        "fp16", "bf16", "threshold", "diff_sparse_quant", "topk", "entropy:bits=0.5",
+        "entropy:bits=2", "zstd"}) {
     add(spec + "/encode", Encode, spec);
     add(spec + "/decode", Decode, spec);
     add(spec + "/accumulate", Accumulate, spec);

@@ -46,6 +46,16 @@ struct ExportArguments {
 };
 Status Run(const ExportArguments& arguments);
 
+struct CodecsArguments {
+  std::optional<std::string> model;
+  std::vector<std::string> specs;
+  std::vector<std::string> plugins;
+  uint64_t min_elements = 1024;
+  bool layers = false;
+  bool json = false;
+};
+Status Run(const CodecsArguments& arguments);
+
 }  // namespace fedpress::cli
 
 #endif  // FEDPRESS_CLI_COMMANDS_H_

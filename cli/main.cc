@@ -44,6 +44,20 @@ class CommandLine {
     JobFile(model.job_file);
     command_->add_option("--round", model.round, "The model after this round, if not the newest");
     Required("-o,--output", model.output, "The file to write");
+
+    auto& codecs = Command<CodecsArguments>("codecs", "List the codecs, or try them on a model");
+    CLI::Option* file =
+        command_->add_option("FILE", codecs.model, "A model or an update, as safetensors");
+    command_->add_option("--codec", codecs.specs, "Try this spec, such as quant:bits=4")
+        ->allow_extra_args(false)
+        ->needs(file);
+    command_->add_option("--plugin", codecs.plugins, "Load a codec's shared library")
+        ->allow_extra_args(false);
+    command_->add_option("--min-elements", codecs.min_elements, "Leave out smaller tensors")
+        ->capture_default_str()
+        ->needs(file);
+    command_->add_flag("--layers", codecs.layers, "Show each layer too")->needs(file);
+    command_->add_flag("--json", codecs.json, "Print JSON");
   }
 
   int Execute(int argc, char** argv) {

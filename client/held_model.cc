@@ -4,9 +4,28 @@
 
 #include "compression/chunking.h"
 #include "core/errors.h"
+#include "core/hash.h"
 #include "core/text.h"
 
 namespace fedpress::internal {
+
+uint64_t HeldModel::VerifiedVersion() {
+  // Each patch may round differently here than on the server, by half a last place. A fresh start
+  // now and then keeps even that bounded.
+  constexpr uint64_t kMostPatchesInARow = 4096;
+  if (version_ != 0 &&
+      (patches_in_a_row_ >= kMostPatchesInARow || HashOfPatchedTensors() != patched_hash_))
+    version_ = 0;
+  return version_;
+}
+
+uint64_t HeldModel::HashOfPatchedTensors() const {
+  uint64_t hash = 0;
+  for (const ManifestEntry& entry : *manifest_) {
+    if (entry.patch) hash = Hash64(tensors_.at(entry.name).values.bytes(), hash);
+  }
+  return hash;
+}
 
 Status HeldModel::AdoptManifest(uint64_t id, ByteView bytes, const CodecRegistry& registry) {
   if (id == manifest_id_) return {};
@@ -37,13 +56,14 @@ std::vector<uint32_t> HeldModel::MissingFrozen() const {
 void HeldModel::Describe(v1::DownloadRequest& request) const {
   const std::vector<uint32_t> frozen = MissingFrozen();
   request.mutable_frozen_tensors()->Assign(frozen.begin(), frozen.end());
-  request.set_held_version(version_);
+  request.set_held_version(transfer_ ? transfer_->base_version : version_);
   request.set_held_manifest_id(manifest_id_);
   request.set_resume_stream_id(transfer_ ? transfer_->stream_id : 0);
   request.set_resume_chunks(transfer_ ? transfer_->order.accepted() : 0);
 }
 
 Status HeldModel::Begin(const v1::DownloadRequest& request, const v1::DownloadHeader& header) {
+  constexpr uint32_t kMostPatchesAtOnce = 65536;
   const bool resumes = transfer_ && transfer_->stream_id == header.stream_id();
   if (header.skipped_chunks() != (resumes ? transfer_->order.accepted() : 0)) {
     transfer_.reset();
@@ -53,19 +73,33 @@ Status HeldModel::Begin(const v1::DownloadRequest& request, const v1::DownloadHe
 
   const std::vector<uint32_t> frozen(request.frozen_tensors().begin(),
                                      request.frozen_tensors().end());
-  const bool is_new = header.version() != version_;
+  const uint32_t patches = header.patches();
+  if (patches > kMostPatchesAtOnce || (version_ == 0 && (patches > 0 || header.unchanged()))) {
+    return DataLoss("the download builds on a model that this client does not hold");
+  }
   std::vector<ChunkOrder::Run> runs;
   for (uint32_t position = 0; position < manifest_->size(); ++position) {
     const ManifestEntry& entry = (*manifest_)[position];
-    if (entry.IsUploaded() ? !is_new : !std::ranges::binary_search(frozen, position)) continue;
+    if (entry.IsUploaded() ? header.unchanged() : !std::ranges::binary_search(frozen, position))
+      continue;
+    if (entry.patch && patches > 0) {
+      runs.insert(runs.end(), patches, {position, entry.patch->info.id});
+      continue;
+    }
     Held& held = tensors_.at(entry.name);
     held.values.Reset(entry.MasterType().bytes());
     held.content_id = 0;
     runs.push_back({position, entry.download.info.id});
   }
-  transfer_ = Transfer{header.stream_id(), header.version(), frozen,
+  transfer_ = Transfer{header.stream_id(),
+                       header.version(),
+                       version_,
+                       patches,
+                       frozen,
                        ChunkOrder(*manifest_, std::move(runs))};
-  if (is_new) version_ = 0;
+  if (header.unchanged()) return {};
+  version_ = 0;
+  patches_in_a_row_ = patches == 0 ? 0 : patches_in_a_row_ + patches;
   return {};
 }
 
@@ -74,13 +108,17 @@ Status HeldModel::Take(ByteView frame) {
     ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(frame));
     RETURN_IF_ERROR(transfer_.value().order.Accept(record));
     const ManifestEntry& entry = (*manifest_)[record.tensor];
-    const Chunk chunk = CodedChunkAt(entry.type, record.index, entry.download.info);
-    const DType dtype = entry.MasterType().dtype();
-    const Status decoded = DecodeChunk(*entry.download.codec, chunk, record.payload, dtype,
-                                       Slice(tensors_.at(entry.name).values.bytes(), dtype, chunk));
-    if (!decoded.ok()) {
+    const TensorType master = entry.MasterType();
+    const bool is_patch = entry.patch && transfer_->patches > 0;
+    const CodecSpec& spec = is_patch ? *entry.patch : entry.download;
+    const Chunk chunk = CodedChunkAt(is_patch ? master : entry.type, record.index, spec.info);
+    const MutableBytes values =
+        Slice(tensors_.at(entry.name).values.bytes(), master.dtype(), chunk);
+    const Status taken = (is_patch ? ApplyPatchChunk : DecodeChunk)(
+        *spec.codec, chunk, record.payload, master.dtype(), values);
+    if (!taken.ok()) {
       transfer_.reset();
-      return Within(decoded, "tensor {}", Quoted(entry.name));
+      return Within(taken, "tensor {}", Quoted(entry.name));
     }
   }
   return {};
@@ -94,6 +132,7 @@ Status HeldModel::End() {
     tensors_.at(entry.name).content_id = entry.content_id;
   }
   version_ = transfer_->version;
+  patched_hash_ = HashOfPatchedTensors();
   transfer_.reset();
   return {};
 }

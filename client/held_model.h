@@ -16,8 +16,10 @@ namespace fedpress::internal {
 // The client's copy of the server's model, in master precision, and the download that fills it.
 class HeldModel {
  public:
-  // 0 while the client holds none whole.
-  uint64_t version() const { return version_; }
+  // The version to claim at check-in. It is 0, which brings a full download, if none is held whole,
+  // if the values that patches would build on have been damaged, or after very many patches.
+  uint64_t VerifiedVersion();
+
   uint64_t manifest_id() const { return manifest_id_; }
   const Manifest& manifest() const { return *manifest_; }
 
@@ -51,13 +53,19 @@ class HeldModel {
   struct Transfer {
     uint64_t stream_id;
     uint64_t version;
+    uint64_t base_version;
+    uint32_t patches;
     std::vector<uint32_t> frozen;
     ChunkOrder order;
   };
 
+  uint64_t HashOfPatchedTensors() const;
+
   std::unique_ptr<const Manifest> manifest_ = std::make_unique<Manifest>();
   uint64_t manifest_id_ = 0;
   uint64_t version_ = 0;
+  uint64_t patched_hash_ = 0;
+  uint64_t patches_in_a_row_ = 0;
   std::map<std::string, Held> tensors_;
   std::optional<Transfer> transfer_;
 };

@@ -24,7 +24,7 @@ Result<Capabilities> CapabilitiesOf(const ClientOptions& options) {
   if (options.codecs.empty()) {
     for (const CodecInfo& info : options.registry.List()) ids.insert(info.id);
   }
-  return Capabilities{.download = ids, .upload = ids};
+  return Capabilities{.download = ids, .upload = ids, .features = {kPatchesFeature}};
 }
 
 void SetTimeLeft(OpenTask& task, uint64_t time_left_ms) {
@@ -62,7 +62,7 @@ Result<v1::CheckInResponse> Session::CheckIn() {
   v1::CheckInRequest request;
   request.set_protocol_version(kProtocolVersion);
   request.set_capabilities(capabilities_);
-  request.set_held_version(model_.version());
+  request.set_held_version(model_.VerifiedVersion());
   request.set_held_manifest_id(model_.manifest_id());
   request.set_wait_ms(kPollMs);
   v1::CheckInResponse response;
@@ -92,8 +92,8 @@ Result<std::shared_ptr<OpenTask>> Session::Open(v1::Task offer) {
   task->config = FromProto(offer.config());
   SetTimeLeft(*task, offer.time_left_ms());
   for (const ManifestEntry& entry : model_.manifest()) {
-    task->tensors.push_back(
-        {entry.name, entry.type, entry.role, entry.download.text, entry.upload.text});
+    task->tensors.push_back({entry.name, entry.type, entry.role, entry.download.text,
+                             entry.upload.text, entry.patch ? entry.patch->text : ""});
   }
   task->download_bytes = offer.download_bytes();
   for (const uint32_t position : model_.MissingFrozen()) {
@@ -193,7 +193,7 @@ Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Repo
 Status Session::Settle() {
   if (!pending_) return {};
   v1::Receipt receipt;
-  const Status sent = Retry(retry_, stop_.get_token(), [&]() -> Status {
+  Status sent = Retry(retry_, stop_.get_token(), [&]() -> Status {
     ASSIGN_OR_RETURN(receipt,
                      connection_.Upload(pending_->header, encoder_.frames(), stop_.get_token()));
     return {};

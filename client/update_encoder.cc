@@ -1,41 +1,10 @@
 #include "client/update_encoder.h"
 
-#include <algorithm>
-#include <limits>
-
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/text.h"
 
 namespace fedpress::internal {
-namespace {
-
-// Calls `visit` with a float or a double.
-template <typename Visitor>
-void VisitMaster(DType dtype, Visitor visit) {
-  dtype == DType::kF32 ? visit(float{}) : visit(double{});
-}
-
-// difference = (difference - handed) + residual, where an empty residual is zero.
-void Subtract(DType dtype, MutableBytes difference, ByteView handed, ByteView residual) {
-  VisitMaster(dtype, [=]<typename T>(T) {
-    const std::span<T> values = AsMutable<T>(difference);
-    const std::span<const T> base = As<T>(handed);
-    const std::span<const T> carried = As<T>(residual);
-    for (size_t i = 0; i < values.size(); ++i) values[i] -= base[i];
-    for (size_t i = 0; i < carried.size(); ++i) values[i] += carried[i];
-  });
-}
-
-void ClampMagnitude(DType dtype, MutableBytes bytes, double limit) {
-  if (limit >= MaxFinite(dtype)) return;
-  VisitMaster(dtype, [=]<typename T>(T) {
-    for (T& value : AsMutable<T>(bytes))
-      value = std::clamp(value, static_cast<T>(-limit), static_cast<T>(limit));
-  });
-}
-
-}  // namespace
 
 Status UpdateEncoder::Encode(const HeldModel& base, const Model& trained, uint64_t seed,
                              const std::stop_token& stop) {
@@ -77,8 +46,8 @@ Status UpdateEncoder::EncodeTrainable(uint32_t position, const HeldModel& base,
     RETURN_IF_ERROR(CheckFinite(app_dtype, values, entry.type.dtype()));
     Convert(app_dtype, values, dtype, part);
     base.Handed(entry, chunk, other.Reset(part.size()));
-    Subtract(dtype, part, other.bytes(),
-             residual.empty() ? residual : Slice(residual, dtype, chunk));
+    Subtract(dtype, part, other.bytes());
+    if (!residual.empty()) Add(dtype, part, Slice(residual, dtype, chunk));
   }
 
   feedback.pending.state = feedback.committed.state;
@@ -92,7 +61,7 @@ Status UpdateEncoder::EncodeTrainable(uint32_t position, const HeldModel& base,
     const MutableBytes part = Slice(difference, dtype, encoder.chunk(index));
     RETURN_IF_ERROR(
         DecodeChunk(*spec.codec, encoder.chunk(index), payload, dtype, other.Reset(part.size())));
-    Subtract(dtype, part, other.bytes(), {});
+    Subtract(dtype, part, other.bytes());
     ClampMagnitude(dtype, part, encoder.plan().ResidualLimit());
   }
   return {};

@@ -1,7 +1,6 @@
 #include "server/coordinator.h"
 
 #include <algorithm>
-#include <set>
 
 #include <spdlog/logger.h>
 
@@ -19,37 +18,12 @@ constexpr Milliseconds kLongestPoll = std::chrono::minutes(1);
 // Workers spend much of their time waiting for a sync, so there are more of them than cores.
 size_t WorkersFor(size_t threads) { return std::max<size_t>(4, 2 * threads); }
 
-// What one client is to fetch.
-struct Parcel {
-  FrameStream frames;
-  uint64_t id = 0;
-  uint64_t uncompressed_bytes = 0;
-};
-
-Result<Parcel> Pack(ServedVersion& served, const Terms& terms, uint64_t held_version,
-                    const std::set<uint32_t>& frozen_tensors) {
-  ASSIGN_OR_RETURN(const std::vector<Mapping> records, served.model.Records(terms.manifest));
-  Parcel parcel{.id = Hash64(served.id, terms.manifest_id)};
-  for (uint32_t position = 0; position < terms.manifest.size(); ++position) {
-    const ManifestEntry& entry = terms.manifest[position];
-    const bool frozen = entry.role == Role::kFrozen;
-    if (frozen ? !frozen_tensors.contains(position)
-               : !entry.IsUploaded() || held_version == served.id) {
-      continue;
-    }
-    parcel.frames.Add(frozen ? terms.frozen_records[position] : records[position]);
-    parcel.id = Hash64(position, parcel.id);
-    parcel.uncompressed_bytes += entry.type.bytes();
-  }
-  return parcel;
-}
-
 }  // namespace
 
 std::vector<Mapping> Download::NextFrame() {
-  const uint64_t before = frames.bytes_left();
-  std::vector<Mapping> pieces = frames.NextFrame();
-  served->Count({.down = before - frames.bytes_left()});
+  const uint64_t before = parcel.frames.bytes_left();
+  std::vector<Mapping> pieces = parcel.frames.NextFrame();
+  served->Count({.down = before - parcel.frames.bytes_left()});
   return pieces;
 }
 
@@ -79,9 +53,10 @@ Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
       tickets_(store_->job().id, store_->token_key()),
       number_crunchers_(config_.threads - 1),  // The thread that asks for help works too.
       frozen_(store_->fixed(), config_.seed, store_->epoch_folder(), number_crunchers_),
+      patcher_(*store_, codecs, number_crunchers_),
       negotiator_(store_->job(), std::move(codecs), frozen_),
       lobby_(config_.round_rules, std::chrono::steady_clock::now),
-      runner_({config_, *store_, lobby_, number_crunchers_, *log_}),
+      runner_({config_, *store_, lobby_, patcher_, number_crunchers_, *log_}),
       workers_(WorkersFor(config_.threads)) {}
 
 Coordinator::~Coordinator() { Dismiss(); }
@@ -103,19 +78,19 @@ Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, std::shared_ptr<
                                           Lobby::Answer answer) {
   if (answer.kind == Kind::kFinished) return JobFinished{};
   const std::shared_ptr<ServedVersion> served = runner_.served();
-  if (answer.kind != Kind::kTask || answer.version != served->id) return NoTaskYet{};
-  const Result<Parcel> parcel = Pack(*served, *terms, caller.held_version, {});
+  if (answer.kind != Kind::kTask || answer.version != served->id()) return NoTaskYet{};
+  const Result<Parcel> parcel = served->Pack(*terms, caller.held_version, {});
   if (!parcel.ok()) {
-    lobby_.Release(served->id, caller.name);
+    lobby_.Release(served->id(), caller.name);
     return parcel.status();
   }
-  return Offer{.token = tickets_.Issue(caller.name, {served->id, terms->manifest_id}),
+  return Offer{.token = tickets_.Issue(caller.name, {served->id(), terms->manifest_id}),
                .terms = std::move(terms),
-               .version = served->id,
-               .round = served->round,
+               .version = served->edition().id,
+               .round = served->round(),
                .download_bytes = parcel->frames.bytes_left(),
                .time_left = answer.time_left,
-               .seed = Hash64(caller.name, served->seed)};
+               .seed = Hash64(caller.name, served->seed())};
 }
 
 void Coordinator::Watch(const Caller& caller, std::stop_token abandoned, Reply<TaskState> reply) {
@@ -146,16 +121,17 @@ Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadW
   const bool same_terms = ticket.manifest_id == download.terms->manifest_id;
   download.cancelled = !same_terms || !lobby_.Renew(ticket.version, caller.name);
 
-  ASSIGN_OR_RETURN(Parcel parcel,
-                   Pack(*download.served, *download.terms, caller.held_version,
-                        {wishes.frozen_tensors.begin(), wishes.frozen_tensors.end()}));
-  download.stream_id = parcel.id;
-  download.frames = std::move(parcel.frames);
+  Parcel& parcel = download.parcel;
+  const std::set<uint32_t> frozen(wishes.frozen_tensors.begin(), wishes.frozen_tensors.end());
+  ASSIGN_OR_RETURN(parcel, download.served->Pack(*download.terms, caller.held_version, frozen));
   if (wishes.resume_stream_id == parcel.id) {
-    download.skipped_chunks = download.frames.Skip(wishes.resume_chunks);
-  } else {
-    download.served->Count({.uncompressed_down = parcel.uncompressed_bytes});
+    download.skipped_chunks = parcel.frames.Skip(wishes.resume_chunks);
+    return download;
   }
+  if (wishes.resume_stream_id != 0) {  // What it held is half overwritten.
+    ASSIGN_OR_RETURN(parcel, download.served->Pack(*download.terms, 0, frozen));
+  }
+  download.served->Count({.uncompressed_down = parcel.uncompressed_bytes});
   return download;
 }
 

@@ -11,7 +11,6 @@
 #include <variant>
 #include <vector>
 
-#include "server/download/frame_stream.h"
 #include "server/job_runner.h"
 #include "server/negotiator.h"
 #include "server/ticket.h"
@@ -58,9 +57,8 @@ struct Download {
   std::shared_ptr<ServedVersion> served;
   std::shared_ptr<const Terms> terms;
   bool cancelled = false;
-  uint64_t stream_id = 0;
   uint64_t skipped_chunks = 0;
-  FrameStream frames;
+  Parcel parcel;
 };
 
 class Coordinator {
@@ -111,6 +109,7 @@ class Coordinator {
   const TicketOffice tickets_;
   ThreadPool number_crunchers_;
   EncodedModel frozen_;
+  Patcher patcher_;
   Negotiator negotiator_;
   Lobby lobby_;
   JobRunner runner_;

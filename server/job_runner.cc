@@ -4,7 +4,6 @@
 #include <spdlog/logger.h>
 
 #include "core/errors.h"
-#include "core/hash.h"
 #include "server/aggregation/fold.h"
 #include "server/store/spool.h"
 
@@ -31,29 +30,10 @@ Result<std::vector<SpooledUpdate>> OpenSpool(const Store& store) {
 
 }  // namespace
 
-ServedVersion::ServedVersion(const Commit& commit, MappedModel master, uint64_t job_seed,
-                             Path scratch_folder, ThreadPool& pool)
-    : id(commit.version),
-      round(commit.record.round + 1),
-      seed(Hash64(round, job_seed)),
-      model(std::move(master), seed, std::move(scratch_folder), pool) {}
-
-void ServedVersion::Count(const Traffic& more) {
-  const std::lock_guard lock(mutex_);
-  traffic_.up += more.up;
-  traffic_.down += more.down;
-  traffic_.uncompressed_up += more.uncompressed_up;
-  traffic_.uncompressed_down += more.uncompressed_down;
-}
-
-Traffic ServedVersion::Counted() {
-  const std::lock_guard lock(mutex_);
-  return traffic_;
-}
-
 Status JobRunner::Recover() {
   ASSIGN_OR_RETURN(const std::vector<SpooledUpdate> updates, OpenSpool(parts_.store));
-  OpenNextRound(ParticipantsOf(updates));
+  OpenNextRound(OrPlain(parts_.patcher.Load(), parts_.store.head(), parts_.store.master()),
+                ParticipantsOf(updates));
   if (const uint32_t done = parts_.store.head().record.round; done > 0 || !updates.empty()) {
     parts_.log.info("resuming: {} of {} rounds are committed, and {} updates are spooled", done,
                     parts_.config.rounds, updates.size());
@@ -88,25 +68,27 @@ void JobRunner::Run(const std::stop_token& stop) {
     if (!closed) return;
 
     const Time started = Clock::now() - closed->age;
+    Edition edition;
     const auto commit = [&]() -> Status {
       RETURN_IF_ERROR(reserve());  // A failed attempt has used the first one up.
       Reservation room = std::move(reservation.value());
       reservation.reset();
-      return FoldAndCommit(std::move(room), started);
+      ASSIGN_OR_RETURN(edition, FoldAndCommit(std::move(room), started));
+      return {};
     };
     if (!Persevere(stop, commit)) return;
     ReportRound(closed->unfinished);
-    OpenNextRound({});
+    OpenNextRound(std::move(edition), {});
   }
   parts_.log.info("the job is finished");
   Announce({});
   finished_ = true;
 }
 
-void JobRunner::OpenNextRound(const std::vector<Participant>& accepted) {
+void JobRunner::OpenNextRound(Edition edition, const std::vector<Participant>& accepted) {
   const Store& store = parts_.store;
-  auto version = std::make_shared<ServedVersion>(store.head(), store.master(), parts_.config.seed,
-                                                 store.epoch_folder(), parts_.pool);
+  auto version = std::make_shared<ServedVersion>(
+      store.head(), std::move(edition), parts_.config.seed, store.epoch_folder(), parts_.pool);
   std::map<std::string, uint64_t> update_ids;
   for (const Participant& participant : accepted) {
     update_ids.emplace(participant.name, participant.update_id);
@@ -138,7 +120,7 @@ std::optional<Lobby::Progress> JobRunner::AwaitClose(const std::stop_token& stop
   return std::nullopt;
 }
 
-Status JobRunner::FoldAndCommit(Reservation reservation, Time started) {
+Result<Edition> JobRunner::FoldAndCommit(Reservation reservation, Time started) {
   Store& store = parts_.store;
   ASSIGN_OR_RETURN(const std::vector<SpooledUpdate> updates, OpenSpool(store));
   RoundRecord record{.participants = ParticipantsOf(updates), .traffic = served()->Counted()};
@@ -151,7 +133,19 @@ Status JobRunner::FoldAndCommit(Reservation reservation, Time started) {
   }
   record.seconds = std::chrono::duration<double>(Clock::now() - started).count();
   record.closed_at = fmt::format("{:%FT%TZ}", fmt::gmtime(std::chrono::system_clock::now()));
-  return store.CommitRound(std::move(reservation), std::move(record));
+  ASSIGN_OR_RETURN(PreparedCommit next, store.Prepare(std::move(reservation), std::move(record)));
+  Result<Edition> patched = parts_.patcher.Advance(served()->edition(), next, served()->seed());
+  Edition edition = OrPlain(std::move(patched), next.commit, next.master);
+  RETURN_IF_ERROR(store.MakeCurrent(std::move(next)));
+  return edition;
+}
+
+Edition JobRunner::OrPlain(Result<Edition> edition, const Commit& commit,
+                           const MappedModel& master) const {
+  if (edition.ok()) return *std::move(edition);
+  parts_.log.warn("every client will get a full download, since patches failed: {}",
+                  edition.status().message());
+  return Edition::Plain(commit, master);
 }
 
 void JobRunner::ReportRound(const std::set<std::string>& late) {
@@ -172,7 +166,7 @@ bool JobRunner::Persevere(const std::stop_token& stop, const std::function<Statu
     const Status status = step();
     if (status.ok()) return true;
     if (Clock::now() >= next_reminder) {
-      parts_.log.error("round {} is held up, and will be retried: {}", served()->round,
+      parts_.log.error("round {} is held up, and will be retried: {}", served()->round(),
                        status.message());
       next_reminder += kReminderPeriod;
     }
@@ -188,7 +182,7 @@ bool JobRunner::Persevere(const std::stop_token& stop, const std::function<Statu
 }
 
 void JobRunner::Announce(const Lobby::Progress& progress) {
-  const LiveStatus status{address_, served()->round, progress.updates, progress.waiting_clients,
+  const LiveStatus status{address_, served()->round(), progress.updates, progress.waiting_clients,
                           progress.waiting_for};
   if (status == announced_) return;
   parts_.store.Announce(status);

@@ -4,7 +4,6 @@
 #define FEDPRESS_SERVER_JOB_RUNNER_H_
 
 #include <atomic>
-#include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -13,10 +12,10 @@
 #include <thread>
 
 #include "core/thread_pool.h"
-#include "server/download/encoded_model.h"
 #include "server/job/job_config.h"
 #include "server/round/lobby.h"
 #include "server/round_log.h"
+#include "server/served_version.h"
 #include "server/store/store.h"
 
 namespace spdlog {
@@ -25,31 +24,13 @@ class logger;
 
 namespace fedpress {
 
-// A committed model as clients get it, and the traffic of the round that starts from it.
-struct ServedVersion {
-  ServedVersion(const Commit& commit, MappedModel master, uint64_t job_seed, Path scratch_folder,
-                ThreadPool& pool);
-
-  // Thread-safe.
-  void Count(const Traffic& more);
-  Traffic Counted();
-
-  const uint64_t id;
-  const uint32_t round;  // The one that trains on it.
-  const uint64_t seed;   // From the job's seed and the round alone, so that reruns agree.
-  EncodedModel model;
-
- private:
-  std::mutex mutex_;
-  Traffic traffic_;
-};
-
 class JobRunner {
  public:
   struct Parts {
     const JobConfig& config;
     Store& store;
     Lobby& lobby;
+    const Patcher& patcher;
     ThreadPool& pool;
     spdlog::logger& log;
   };
@@ -69,9 +50,10 @@ class JobRunner {
 
  private:
   void Run(const std::stop_token& stop);
-  void OpenNextRound(const std::vector<Participant>& accepted);
+  void OpenNextRound(Edition edition, const std::vector<Participant>& accepted);
   std::optional<Lobby::Progress> AwaitClose(const std::stop_token& stop);
-  Status FoldAndCommit(Reservation reservation, Time started);
+  Result<Edition> FoldAndCommit(Reservation reservation, Time started);
+  Edition OrPlain(Result<Edition> edition, const Commit& commit, const MappedModel& master) const;
   void ReportRound(const std::set<std::string>& late);
 
   // Repeats `step` until it succeeds, as a full disk may be freed. False if told to stop first.

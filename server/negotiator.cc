@@ -11,6 +11,7 @@ Negotiator::Negotiator(const JobRecord& job, std::vector<CodecChoices> codecs, E
   for (const CodecChoices& choices : codecs_) {
     for (const CodecSpec& spec : choices.download) ids_in_use_.insert(spec.info.id);
     for (const CodecSpec& spec : choices.upload) ids_in_use_.insert(spec.info.id);
+    if (choices.patch) ids_in_use_.insert(choices.patch->info.id);
   }
 }
 
@@ -23,7 +24,8 @@ Result<std::shared_ptr<const Terms>> Negotiator::TermsFor(ByteView capability_li
   const auto is_unused = [this](CodecId id) { return !ids_in_use_.contains(id); };
   std::erase_if(capabilities.download, is_unused);
   std::erase_if(capabilities.upload, is_unused);
-  capabilities.features.clear();
+  std::erase_if(capabilities.features,
+                [](const std::string& name) { return name != kPatchesFeature; });
   const std::string key = capabilities.Serialize();
 
   const std::lock_guard lock(mutex_);
@@ -40,6 +42,11 @@ Result<Terms> Negotiator::Agree(const Capabilities& capabilities) const {
                                             "downloading tensor {}", Quoted(entry.name)));
     ASSIGN_OR_RETURN(entry.upload, Within(Negotiate(codecs_[i].upload, capabilities.upload),
                                           "uploading tensor {}", Quoted(entry.name)));
+    if (const auto& patch = codecs_[i].patch;
+        patch && capabilities.features.contains(kPatchesFeature) &&
+        Negotiate(std::span(&*patch, 1), capabilities.download).ok()) {
+      entry.patch = patch;
+    }
     terms.manifest.push_back(std::move(entry));
   }
   ASSIGN_OR_RETURN(terms.frozen_records, frozen_.Records(terms.manifest));

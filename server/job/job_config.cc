@@ -17,7 +17,7 @@ using std::chrono::milliseconds;
 constexpr int64_t kMaxCount = 1'000'000'000;
 constexpr int kMaxConfigDepth = 16;  // Well within what Protocol Buffers will parse.
 
-enum class Direction : uint8_t { kDownload, kUpload };
+enum class Direction : uint8_t { kDownload, kUpload, kPatch };
 
 Result<ConfigValue> ToConfigValue(const toml::node& node, int depth) {
   if (depth > kMaxConfigDepth) return InvalidArgument("values may nest {} deep", kMaxConfigDepth);
@@ -54,6 +54,11 @@ Result<CodecSpec> ParseJobCodec(const std::string& text, Direction direction,
   if (spec.traits.updates_only && direction == Direction::kDownload) {
     return InvalidArgument("codec {} suits only updates: it leaves out too much to carry a model",
                            Quoted(text));
+  }
+  if (spec.traits.unbiased && direction == Direction::kPatch) {
+    return InvalidArgument(
+        "codec {} rounds at random, which only adds noise to patches: each makes up for the last",
+        Quoted(text));
   }
   return spec;
 }
@@ -140,10 +145,16 @@ class JobFileParser {
   }
 
   void ReadCompression(TomlReader& table) {
+    for (const std::string& plugin :
+         table.TextList("plugins").value_or(std::vector<std::string>{})) {
+      if (const Status loaded = config_.registry.Load(folder_ / plugin); !loaded.ok())
+        table.Fail("plugins", loaded.message());
+    }
     const CodecList defaults = {*ParseCodecSpec("quant", config_.registry),
                                 *ParseCodecSpec("none", config_.registry)};
     config_.download = ReadCodecs(table, Direction::kDownload).value_or(defaults);
     config_.upload = ReadCodecs(table, Direction::kUpload).value_or(defaults);
+    config_.patch = ReadPatchCodec(table).value_or(CodecList{});
     config_.min_elements = ReadMinElements(table).value_or(1024);
   }
 
@@ -154,6 +165,7 @@ class JobFileParser {
                    .download = ReadCodecs(table, Direction::kDownload),
                    .upload = ReadCodecs(table, Direction::kUpload),
                    .min_elements = ReadMinElements(table),
+                   .patch = ReadPatchCodec(table),
                    .where = table.Where("match")};
     if (const auto role = table.Text("role")) rule.role = table.Check("role", ParseRole(*role));
 
@@ -169,6 +181,8 @@ class JobFileParser {
     };
     refuse_unused("download", rule.download, rule.role != Role::kLocal);
     refuse_unused("upload", rule.upload, rule.role != Role::kLocal && rule.role != Role::kFrozen);
+    if (rule.patch && rule.role.value_or(Role::kTrainable) != Role::kTrainable)
+      table.Fail("patch", "only trainable tensors are patched");
     config_.layers.push_back(std::move(rule));
   }
 
@@ -183,6 +197,15 @@ class JobFileParser {
       }
     }
     return list;
+  }
+
+  std::optional<CodecList> ReadPatchCodec(TomlReader& table) const {
+    const std::optional<std::string> text = table.Text("patch");
+    if (!text) return std::nullopt;
+    if (Trimmed(*text).empty()) return CodecList{};
+    const auto spec =
+        table.Check("patch", ParseJobCodec(*text, Direction::kPatch, config_.registry));
+    return spec ? CodecList{*spec} : CodecList{};
   }
 
   static std::optional<uint64_t> ReadMinElements(TomlReader& table) {

@@ -25,7 +25,8 @@ struct LayerRule {
   std::optional<CodecList> download;
   std::optional<CodecList> upload;
   std::optional<uint64_t> min_elements;
-  std::string where;  // For messages: "job.toml:30: layer.match".
+  std::optional<CodecList> patch;  // One codec, or none to turn patches off.
+  std::string where;               // For messages: "job.toml:30: layer.match".
 };
 
 struct TlsFiles {
@@ -57,6 +58,7 @@ struct JobConfig {
   CodecRegistry registry;
   CodecList download;
   CodecList upload;
+  CodecList patch;  // One codec at most.
   uint64_t min_elements = 0;
 
   std::vector<LayerRule> layers;

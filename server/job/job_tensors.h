@@ -15,6 +15,7 @@ namespace fedpress {
 struct CodecChoices {
   CodecList download;
   CodecList upload;
+  std::optional<CodecSpec> patch;
 };
 
 struct JobTensors {

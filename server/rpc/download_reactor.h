@@ -47,13 +47,15 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer> 
 
     v1::DownloadResponse response;
     v1::DownloadHeader& header = *response.mutable_header();
-    header.set_version(download_.served->id);
+    header.set_version(download_.served->edition().id);
     header.set_cancelled(download_.cancelled);
     header.set_manifest_id(download_.terms->manifest_id);
     if (header.manifest_id() != request.held_manifest_id()) {
       header.set_manifest(download_.terms->manifest_bytes);
     }
-    header.set_stream_id(download_.stream_id);
+    header.set_stream_id(download_.parcel.id);
+    header.set_unchanged(download_.parcel.unchanged);
+    header.set_patches(download_.parcel.patches);
     header.set_skipped_chunks(download_.skipped_chunks);
     const grpc::Slice bytes(response.SerializeAsString());
     message_ = grpc::ByteBuffer(&bytes, 1);

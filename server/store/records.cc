@@ -80,6 +80,26 @@ void from_json(const Json& json, Participant& participant) {
   json.at("bytes").get_to(participant.bytes);
 }
 
+void to_json(Json& json, const StoredPatch& patch) {
+  json = {{"base", IdText(patch.base)}, {"bytes", patch.bytes}, {"file", patch.file}};
+}
+
+void from_json(const Json& json, StoredPatch& patch) {
+  patch = {IdFrom(json.at("base")), json.at("bytes"), json.at("file")};
+}
+
+void to_json(Json& json, const PatchChain& chain) {
+  json = {{"signature", IdText(chain.signature)},
+          {"reference", chain.reference},
+          {"patches", chain.patches},
+          {"codec_states", chain.codec_states}};
+}
+
+void from_json(const Json& json, PatchChain& chain) {
+  chain = {IdFrom(json.at("signature")), json.at("reference"), json.at("patches"),
+           json.at("codec_states")};
+}
+
 void to_json(Json& json, const Commit& commit) {
   const RoundRecord& record = commit.record;
   json = {{"version", IdText(commit.version)},
@@ -93,6 +113,7 @@ void to_json(Json& json, const Commit& commit) {
           {"job", commit.job},
           {"master", commit.master}};
   if (commit.parent) json["parent"] = *commit.parent;
+  if (commit.chain) json["chain"] = *commit.chain;
 }
 
 void from_json(const Json& json, Commit& commit) {
@@ -108,6 +129,7 @@ void from_json(const Json& json, Commit& commit) {
   json.at("job").get_to(commit.job);
   json.at("master").get_to(commit.master);
   if (json.contains("parent")) commit.parent = json.at("parent").get<StoredFile>();
+  if (json.contains("chain")) commit.chain = json.at("chain").get<PatchChain>();
 }
 
 // NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)

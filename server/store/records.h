@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "compression/chunking.h"
 #include "compression/manifest.h"
 #include "core/safetensors_format.h"
 #include "fedpress/report.h"
@@ -68,6 +69,21 @@ struct RoundRecord {
   std::map<std::string, double> Metrics() const;
 };
 
+// A run of chunk records: the step from the edition `base` to the next.
+struct StoredPatch {
+  uint64_t base = 0;
+  uint64_t bytes = 0;
+  StoredFile file;
+};
+
+// See server/download/patcher.h. Only the newest commit's files are kept.
+struct PatchChain {
+  uint64_t signature = 0;  // Of the patched tensors and their codecs' ids.
+  StoredFile reference;
+  std::vector<StoredPatch> patches;  // Oldest first.
+  std::map<std::string, CodecState> codec_states;
+};
+
 // The job after one round. Each commit names its parent, so the newest holds the whole history.
 struct Commit {
   uint64_t version = 0;
@@ -75,6 +91,7 @@ struct Commit {
   StoredFile job;
   StoredFile master;  // The trainable tensors in master precision, and the buffers.
   std::optional<StoredFile> parent;
+  std::optional<PatchChain> chain;
 };
 
 // The one file that is ever replaced.

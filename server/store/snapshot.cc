@@ -49,11 +49,15 @@ Result<Commit> Snapshot::ReadCommit(const StoredFile& file) const {
   return Within(FromJson<Commit>(text), "{}", file.path);
 }
 
-Result<MappedModel> Snapshot::ReadModel(const StoredFile& file) const {
+Status Snapshot::Verify(const StoredFile& file) const {
   ASSIGN_OR_RETURN(const File opened, File::Open(folder / file.path));
   ASSIGN_OR_RETURN(const std::string hash, Sha256(opened));
-  RETURN_IF_ERROR(CheckHash(opened.path(), hash, file));
-  return MapModel(opened.path());
+  return CheckHash(opened.path(), hash, file);
+}
+
+Result<MappedModel> Snapshot::ReadModel(const StoredFile& file) const {
+  RETURN_IF_ERROR(Verify(file));
+  return MapModel(folder / file.path);
 }
 
 Status Snapshot::WalkHistory(

@@ -21,6 +21,7 @@ struct Snapshot {
   // Nothing, if no job has been started in the folder.
   static Result<std::optional<Snapshot>> Read(const Path& folder);
 
+  Status Verify(const StoredFile& file) const;
   Result<std::string> ReadText(const StoredFile& file) const;
   Result<Commit> ReadCommit(const StoredFile& file) const;
   Result<MappedModel> ReadModel(const StoredFile& file) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 
 #include "core/errors.h"
 #include "core/hash.h"
@@ -21,6 +22,13 @@ std::string RoundFileName(uint32_t round, uint64_t version, std::string_view ext
 }
 
 std::string SpoolName(uint64_t version) { return std::string(kSpoolPrefix) + IdText(version); }
+
+std::set<Path> ChainFiles(const Path& folder, const Commit& commit) {
+  if (!commit.chain) return {};
+  std::set<Path> files = {folder / commit.chain->reference.path};
+  for (const StoredPatch& patch : commit.chain->patches) files.insert(folder / patch.file.path);
+  return files;
+}
 
 // What differs between the stored job and the one now asked for, or "".
 std::string Difference(const JobRecord& job, const ModelView& model,
@@ -116,7 +124,8 @@ Status Store::StartJob(const ModelView& model, const std::vector<TensorSlot>& te
   ASSIGN_OR_RETURN(job.fixed, Publish(fixed.draft()));
   ASSIGN_OR_RETURN(commit.job, Publish("job.json", ToJson(job)));
   ASSIGN_OR_RETURN(commit.master, Publish(master.draft()));
-  return MakeCurrent(std::move(commit));
+  ASSIGN_OR_RETURN(MappedModel mapped, MapModel(master.draft().destination()));
+  return MakeCurrent({std::move(commit), std::move(mapped)});
 }
 
 Status Store::ResumeJob(const ModelView& model, const std::vector<TensorSlot>& tensors) {
@@ -174,40 +183,49 @@ Result<Reservation> Store::Reserve(size_t clients) const {
   return Reservation{version, std::move(master), std::move(room)};
 }
 
-Status Store::CommitRound(Reservation reservation, RoundRecord record) {
-  const uint64_t base_version = head().version;
+Result<PreparedCommit> Store::Prepare(Reservation reservation, RoundRecord record) const {
   record.round = head().record.round + 1;
-  record.base_version = base_version;
-  Commit commit = head();
-  commit.version = reservation.version;
-  commit.record = std::move(record);
-  commit.parent = snapshot_.head_file;
-  if (commit.record.failure.empty()) {
-    ASSIGN_OR_RETURN(commit.master, Publish(reservation.master.draft()));
+  record.base_version = head().version;
+  PreparedCommit prepared{
+      {reservation.version, std::move(record), head().job, head().master, snapshot_.head_file},
+      master_};
+  if (prepared.commit.record.failure.empty()) {
+    ASSIGN_OR_RETURN(prepared.commit.master, Publish(reservation.master.draft()));
+    ASSIGN_OR_RETURN(prepared.master, MapModel(reservation.master.draft().destination()));
   }
-  reservation.room_for_records.reset();
-  RETURN_IF_ERROR(MakeCurrent(std::move(commit)));
-  for (const Path& epoch : epoch_folders_) Discard(epoch / SpoolName(base_version));
-  return {};
+  prepared.room_for_records = std::move(reservation.room_for_records);
+  return prepared;
 }
 
-Status Store::MakeCurrent(Commit commit) {
-  ASSIGN_OR_RETURN(MappedModel master, MapModel(snapshot_.folder / commit.master.path));
-  ASSIGN_OR_RETURN(
-      const StoredFile file,
-      Publish(RoundFileName(commit.record.round, commit.version, "json"), ToJson(commit)));
+Path Store::PathFor(const Commit& commit, std::string_view extension) const {
+  return epoch_folder_ / RoundFileName(commit.record.round, commit.version, extension);
+}
+
+Status Store::MakeCurrent(PreparedCommit prepared) {
+  const Commit& commit = prepared.commit;
+  prepared.room_for_records.reset();
+  ASSIGN_OR_RETURN(const StoredFile file,
+                   Publish(PathFor(commit, "json").filename(), ToJson(commit)));
   RETURN_IF_ERROR(WriteFile(snapshot_.folder / kPointerFile, ToJson(Pointer{.commit = file})));
-
-  const std::lock_guard lock(history_mutex_);
-  commit_by_base_version_[commit.record.base_version] = file;
-  master_ = std::move(master);
-  snapshot_.head = std::move(commit);
+  {
+    const std::lock_guard lock(history_mutex_);
+    commit_by_base_version_[commit.record.base_version] = file;
+  }
+  const Commit old = std::exchange(snapshot_.head, commit);
   snapshot_.head_file = file;
+  master_ = std::move(prepared.master);
+
+  for (const Path& epoch : epoch_folders_) Discard(epoch / SpoolName(old.version));
+  const std::set<Path> needed = ChainFiles(snapshot_.folder, commit);
+  for (const Path& path : ChainFiles(snapshot_.folder, old)) {
+    if (!needed.contains(path)) Discard(path);
+  }
   return {};
 }
 
-// What a crash leaves: drafts, and the spools of rounds that were committed.
+// What a crash leaves: drafts, the spools of committed rounds, and patch files outside the chain.
 void Store::DropLeftovers() const {
+  const std::set<Path> chain = ChainFiles(snapshot_.folder, head());
   std::vector<Path> folders = epoch_folders_;
   folders.push_back(snapshot_.folder);
   for (const Path& epoch : epoch_folders_) folders.push_back(epoch / SpoolName(head().version));
@@ -216,11 +234,14 @@ void Store::DropLeftovers() const {
     if (!entries.ok()) continue;
     for (const Path& entry : *entries) {
       const std::string name = entry.filename().string();
-      const bool is_old_spool = folder != snapshot_.folder && name.starts_with(kSpoolPrefix) &&
-                                name != SpoolName(head().version);
-      if (is_old_spool || (name.starts_with('.') && name.ends_with(DraftFile::kExtension))) {
+      const bool is_draft = name.starts_with('.') && name.ends_with(DraftFile::kExtension);
+      const bool is_old_spool = name.starts_with(kSpoolPrefix) && name != SpoolName(head().version);
+      const bool is_old_patch =
+          (name.ends_with(kPatchExtension) || name.ends_with(kReferenceExtension)) &&
+          !chain.contains(entry);
+      // The folder itself may be one that holds users' files too.
+      if (is_draft || (folder != snapshot_.folder && (is_old_spool || is_old_patch)))
         Discard(entry);
-      }
     }
   }
 }

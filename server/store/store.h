@@ -17,11 +17,21 @@
 
 namespace fedpress {
 
+inline constexpr std::string_view kPatchExtension = "patch";
+inline constexpr std::string_view kReferenceExtension = "reference";
+
 // The disk for one commit, taken before the round's tasks go out so that a full spool cannot block
 // the commit that would free it.
 struct Reservation {
   uint64_t version;
   ModelWriter master;
+  std::optional<File> room_for_records;
+};
+
+// A commit whose master is on disk, and that is not current yet.
+struct PreparedCommit {
+  Commit commit;
+  MappedModel master;
   std::optional<File> room_for_records;
 };
 
@@ -45,6 +55,7 @@ class Store {
   // The id of the client's update in the committed round that began at `version`. Thread-safe.
   Result<std::optional<uint64_t>> FindUpdate(uint64_t version, const std::string& client) const;
 
+  const Snapshot& snapshot() const { return snapshot_; }
   const Commit& head() const { return snapshot_.head; }
   const MappedModel& master() const { return master_; }
 
@@ -53,9 +64,16 @@ class Store {
 
   Result<Reservation> Reserve(size_t clients) const;
 
-  // Makes the round current, with the master that the caller has filled in or, if the record has
-  // a failure, with the old one. Then drops the spool.
-  Status CommitRound(Reservation reservation, RoundRecord record);
+  // The round's commit, with the master that the caller has filled in or, if the record has a
+  // failure, with the old one.
+  Result<PreparedCommit> Prepare(Reservation reservation, RoundRecord record) const;
+
+  // For further files of a prepared commit: where one goes, and its entry once it is written.
+  Path PathFor(const Commit& commit, std::string_view extension) const;
+  Result<StoredFile> Publish(DraftFile& draft) const;
+
+  // Swaps the pointer, and then drops the spool and the patch files that are no longer needed.
+  Status MakeCurrent(PreparedCommit prepared);
 
   // Failures are ignored, since nothing depends on it.
   void Announce(const LiveStatus& status) const;
@@ -66,11 +84,10 @@ class Store {
   Status BeginEpoch();
   Status StartJob(const ModelView& model, const std::vector<TensorSlot>& tensors);
   Status ResumeJob(const ModelView& model, const std::vector<TensorSlot>& tensors);
-  Status MakeCurrent(Commit commit);
+
   void DropLeftovers() const;
 
   Result<ModelWriter> CreateModelFile(const std::string& name, bool uploaded_tensors) const;
-  Result<StoredFile> Publish(DraftFile& draft) const;
   Result<StoredFile> Publish(const std::string& name, std::string_view text,
                              Access access = Access::kShared) const;
 

@@ -55,7 +55,7 @@ class CoordinatorTest : public testing::Test {
   }
 
   Result<Verdict> Send(const Caller& caller, const std::vector<std::string>& frames,
-                       Report report = {.examples = 1}, uint64_t update_id = 1) {
+                       const Report& report = {.examples = 1}, uint64_t update_id = 1) {
     ASSIGN_OR_RETURN(const auto upload, coordinator_->OpenUpload(caller, update_id, report));
     Upload::Step step = upload->Begin();
     for (const std::string& frame : frames) {
@@ -174,7 +174,7 @@ TEST_F(CoordinatorTest, KeepsAnOverflowingMeanOutOfTheMaster) {
 
 TEST_F(CoordinatorTest, ResumesADownloadAtAChunk) {
   const Caller a = TaskFor("a");
-  const uint64_t stream = coordinator_->OpenDownload(a, {})->stream_id;
+  const uint64_t stream = coordinator_->OpenDownload(a, {})->parcel.id;
   Download rest = *coordinator_->OpenDownload(a, {.resume_stream_id = stream, .resume_chunks = 1});
   EXPECT_EQ(rest.skipped_chunks, 1);
   EXPECT_EQ(AsText(rest.NextFrame().at(0).bytes), LastChunk(0));

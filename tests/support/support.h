@@ -24,7 +24,7 @@ void PrintTo(const Result<T>& result, std::ostream* out) {
   PrintTo(result.status(), out);
 }
 
-inline const Status& StatusOf(const Status& status) { return status; }
+inline Status StatusOf(Status status) { return status; }
 
 template <typename T>
 const Status& StatusOf(const Result<T>& result) {
@@ -56,8 +56,8 @@ class TempDir {
 
 template <typename T>
 Tensor MakeTensor(Shape shape, std::vector<T> values) {
-  const Tensor borrowed = *Tensor::Borrow(std::move(shape), std::span(values));
-  return {borrowed};
+  const auto borrowed = Tensor::Borrow(std::move(shape), std::span(values));
+  return *borrowed;  // A copy, which owns its data.
 }
 
 // Each value is rounded to the floating dtype.

@@ -1,0 +1,55 @@
+#ifndef FEDPRESS_SERVER_SERVED_VERSION_H_
+#define FEDPRESS_SERVER_SERVED_VERSION_H_
+
+#include <mutex>
+#include <set>
+
+#include "server/download/encoded_model.h"
+#include "server/download/frame_stream.h"
+#include "server/download/patcher.h"
+#include "server/negotiator.h"
+
+namespace fedpress {
+
+// What one client is to fetch.
+struct Parcel {
+  FrameStream frames;
+  uint64_t id = 0;  // Equal ids mean equal chunks.
+  uint64_t uncompressed_bytes = 0;
+  bool unchanged = false;  // The client holds this edition.
+  uint32_t patches = 0;    // If not zero, patched tensors come as this many patches each.
+};
+
+// A committed model as clients get it, and the traffic of the round that starts from it.
+// Thread-safe.
+class ServedVersion {
+ public:
+  ServedVersion(const Commit& commit, Edition edition, uint64_t job_seed, Path scratch_folder,
+                ThreadPool& pool);
+
+  uint64_t id() const { return id_; }
+  uint32_t round() const { return round_; }  // The one that trains on it.
+  uint64_t seed() const { return seed_; }    // From the job's seed and the round, so reruns agree.
+  const Edition& edition() const { return edition_; }
+
+  // For a client that holds the edition `held`: the patches that it missed or the whole tensors,
+  // whichever is smaller. The first use of a codec encodes the tensors.
+  Result<Parcel> Pack(const Terms& terms, uint64_t held, const std::set<uint32_t>& frozen_tensors);
+
+  void Count(const Traffic& more);
+  Traffic Counted();
+
+ private:
+  const uint64_t id_;
+  const uint32_t round_;
+  const uint64_t seed_;
+  const Edition edition_;
+  EncodedModel model_;
+
+  std::mutex mutex_;
+  Traffic traffic_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_SERVED_VERSION_H_
