@@ -1,5 +1,6 @@
 // fedpress export
 
+#include <algorithm>
 #include <filesystem>
 #include <system_error>
 
@@ -11,23 +12,28 @@
 namespace fedpress::cli {
 namespace {
 
-Status CheckIsNotAnInput(const ExportArguments& arguments, const JobConfig& config) {
-  std::vector<Path> inputs = config.model;
-  inputs.emplace_back(arguments.job_file);
-  for (const Path& input : inputs) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(input, arguments.output, ignored)) {
-      return InvalidArgument("the job needs {} as it is; export to another file", arguments.output);
-    }
+// An export may replace an earlier one, but nothing else that a job could need.
+Status CheckMayReplace(const Path& output, const JobConfig& config) {
+  std::error_code ignored;
+  if (!is_regular_file(output, ignored) || file_size(output, ignored) == 0) return {};
+  const auto is_output = [&](const Path& path) { return equivalent(path, output, ignored); };
+  const Result<MappedModel> model = MapModel(config.model);
+  const Path folder = canonical(output, ignored).parent_path();
+  const bool is_state = equivalent(folder.parent_path(), config.state_dir, ignored) &&
+                        folder.filename().string().starts_with("epoch-");
+  if (is_state || std::ranges::any_of(config.model, is_output) ||
+      (model.ok() && std::ranges::any_of(model->files, is_output))) {
+    return InvalidArgument("the job needs {} as it is; export to another file", output.string());
   }
-  return {};
+  if (MapModel(output).ok()) return {};
+  return InvalidArgument("{} exists and is not a model; export to another file", output.string());
 }
 
 }  // namespace
 
 Status Run(const ExportArguments& arguments) {
   ASSIGN_OR_RETURN(const JobConfig config, ReadJobFile(arguments.job_file));
-  RETURN_IF_ERROR(CheckIsNotAnInput(arguments, config));
+  RETURN_IF_ERROR(CheckMayReplace(arguments.output, config));
   ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(config.state_dir));
   if (!snapshot) {
     return NotFound("{} holds no job yet; `fedpress serve` starts it", config.state_dir.string());

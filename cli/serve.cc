@@ -17,8 +17,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// How long a finished job waits for the last round's clients to hear of it.
-constexpr auto kFarewell = std::chrono::seconds(5);
+// How long a finished job waits for its recent clients to hear of it.
+constexpr auto kFarewell = std::chrono::seconds(10);
 
 // Every client takes a descriptor for its connection, and one for its update.
 void RaiseOpenFileLimit() {

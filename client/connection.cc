@@ -78,11 +78,12 @@ bool Pause(milliseconds duration, const std::stop_token& stop) {
 
 struct Connection::Channel {
   std::string name;
-  v1::Federation::Stub stub;
+  std::shared_ptr<grpc::Channel> transport;
+  v1::Federation::Stub stub{transport};
 };
 
 Connection::Connection(const ClientOptions& options)
-    : channel_(new Channel{options.name, v1::Federation::Stub(MakeChannel(options))}) {}
+    : channel_(new Channel{options.name, MakeChannel(options)}) {}
 
 Connection::~Connection() = default;
 
@@ -155,8 +156,23 @@ Result<v1::Receipt> Connection::Upload(const v1::UploadHeader& header,
   return ended.ok() ? Unavailable("the upload ended without a receipt") : ended;
 }
 
-Status Retry(const RetryPolicy& policy, const std::stop_token& stop,
-             const std::function<Status()>& attempt) {
+// gRPC advances a handshake only while some thread waits on the channel, or else once in five
+// seconds. So this waits there, in slices, since that wait cannot be cancelled.
+void Connection::PauseUntilReconnected(milliseconds longest, const std::stop_token& stop) {
+  constexpr milliseconds kSlice(100);
+  grpc::Channel& transport = *channel_->transport;
+  if (transport.GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY) {
+    Pause(longest, stop);
+    return;
+  }
+  for (; longest > milliseconds(0) && !stop.stop_requested(); longest -= kSlice) {
+    if (transport.WaitForConnected(std::chrono::system_clock::now() + std::min(longest, kSlice)))
+      return;
+  }
+}
+
+Status Connection::Retry(const RetryPolicy& policy, const std::stop_token& stop,
+                         const std::function<Status()>& attempt) {
   using Clock = std::chrono::steady_clock;
   const auto log = [&](LogLevel level, const std::string& message) {
     if (policy.log) policy.log(level, message);
@@ -185,7 +201,7 @@ Status Retry(const RetryPolicy& policy, const std::stop_token& stop,
     if (std::exchange(last_reason, status.message()) != status.message()) {
       log(LogLevel::kWarning, "the server is unavailable; retrying: " + Quoted(status.message()));
     }
-    Pause(pause, stop);
+    PauseUntilReconnected(pause, stop);
     longest = std::min(longest * 3 / 2, kLongestPause);
   }
   return Cancelled("the client was cancelled");

@@ -18,6 +18,11 @@ namespace fedpress::internal {
 // Waits, unless told to stop first; then it returns false.
 bool Pause(std::chrono::milliseconds duration, const std::stop_token& stop);
 
+struct RetryPolicy {
+  std::optional<std::chrono::milliseconds> give_up_after;
+  std::function<void(LogLevel, std::string_view)> log;
+};
+
 // Each call ends early, with kCancelled, when `stop` is requested. Thread-safe.
 class Connection {
  public:
@@ -39,20 +44,17 @@ class Connection {
   Result<v1::Receipt> Upload(const v1::UploadHeader& header, std::span<const std::string> frames,
                              const std::stop_token& stop);
 
+  // Repeats `attempt` while it fails with kUnavailable, after pauses that grow and are jittered, so
+  // that a fleet does not return all at once to a server that has restarted.
+  Status Retry(const RetryPolicy& policy, const std::stop_token& stop,
+               const std::function<Status()>& attempt);
+
  private:
+  void PauseUntilReconnected(std::chrono::milliseconds longest, const std::stop_token& stop);
+
   struct Channel;
   std::unique_ptr<Channel> channel_;
 };
-
-struct RetryPolicy {
-  std::optional<std::chrono::milliseconds> give_up_after;
-  std::function<void(LogLevel, std::string_view)> log;
-};
-
-// Repeats `attempt` while it fails with kUnavailable, after pauses that grow and are jittered, so
-// that a fleet does not return all at once to a server that has restarted.
-Status Retry(const RetryPolicy& policy, const std::stop_token& stop,
-             const std::function<Status()>& attempt);
 
 }  // namespace fedpress::internal
 

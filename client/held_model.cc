@@ -89,7 +89,7 @@ Status HeldModel::Begin(const v1::DownloadRequest& request, const v1::DownloadHe
     Held& held = tensors_.at(entry.name);
     held.values.Reset(entry.MasterType().bytes());
     held.content_id = 0;
-    runs.push_back({position, entry.download.info.id});
+    runs.push_back({position, entry.download.info.id, /*may_be_uncompressed=*/true});
   }
   transfer_ = Transfer{header.stream_id(),
                        header.version(),
@@ -110,7 +110,8 @@ Status HeldModel::Take(ByteView frame) {
     const ManifestEntry& entry = (*manifest_)[record.tensor];
     const TensorType master = entry.MasterType();
     const bool is_patch = entry.patch && transfer_->patches > 0;
-    const CodecSpec& spec = is_patch ? *entry.patch : entry.download;
+    const CodecSpec& agreed = is_patch ? *entry.patch : entry.download;
+    const CodecSpec& spec = record.codec == agreed.info.id ? agreed : NoCompression();
     const Chunk chunk = CodedChunkAt(is_patch ? master : entry.type, record.index, spec.info);
     const MutableBytes values =
         Slice(tensors_.at(entry.name).values.bytes(), master.dtype(), chunk);
@@ -133,6 +134,7 @@ Status HeldModel::End() {
   }
   version_ = transfer_->version;
   patched_hash_ = HashOfPatchedTensors();
+  for (auto& [name, held] : tensors_) held.handed_as.clear();
   transfer_.reset();
   return {};
 }
@@ -142,18 +144,22 @@ void HeldModel::HandOver(Model& weights) {
     const auto found = weights.tensors.find(entry.name);
     if (found == weights.tensors.end() || entry.role == Role::kLocal) continue;
     Held& held = tensors_.at(entry.name);
-    held.handed_as = found->second.type().dtype();
-    Convert(entry.MasterType().dtype(), held.values.bytes(), held.handed_as, found->second.bytes());
+    const DType dtype = found->second.type().dtype();
+    held.handed_as.push_back(dtype);
+    Convert(entry.MasterType().dtype(), held.values.bytes(), dtype, found->second.bytes());
   }
 }
 
-void HeldModel::Handed(const ManifestEntry& entry, const Chunk& chunk, MutableBytes out) const {
+void HeldModel::Handed(const ManifestEntry& entry, DType app_dtype, const Chunk& chunk,
+                       MutableBytes out) const {
   const Held& held = tensors_.at(entry.name);
+  const DType handed =
+      std::ranges::count(held.handed_as, app_dtype) > 0 ? app_dtype : held.handed_as.back();
   const ByteView values = Slice(held.values.bytes(), chunk.dtype, chunk);
-  if (held.handed_as == chunk.dtype) return Convert(chunk.dtype, values, chunk.dtype, out);
+  if (SizeOf(handed) >= SizeOf(chunk.dtype)) return Convert(chunk.dtype, values, chunk.dtype, out);
   thread_local Buffer rounded;
-  Convert(chunk.dtype, values, held.handed_as, rounded.Reset(chunk.count * SizeOf(held.handed_as)));
-  Convert(held.handed_as, rounded.bytes(), chunk.dtype, out);
+  Convert(chunk.dtype, values, handed, rounded.Reset(chunk.count * SizeOf(handed)));
+  Convert(handed, rounded.bytes(), chunk.dtype, out);
 }
 
 }  // namespace fedpress::internal

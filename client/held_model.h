@@ -20,6 +20,7 @@ class HeldModel {
   // if the values that patches would build on have been damaged, or after very many patches.
   uint64_t VerifiedVersion();
 
+  bool IsWhole() const { return version_ != 0 && MissingFrozen().empty(); }
   uint64_t manifest_id() const { return manifest_id_; }
   const Manifest& manifest() const { return *manifest_; }
 
@@ -40,14 +41,16 @@ class HeldModel {
   // Copies the model into tensors that have passed CheckFitsJob.
   void HandOver(Model& weights);
 
-  // The exact values of a chunk as the app was last handed them, in master precision.
-  void Handed(const ManifestEntry& entry, const Chunk& chunk, MutableBytes out) const;
+  // The exact values of a chunk that the app's tensor of `app_dtype` started from, in master
+  // precision: as they were handed over in that dtype or, failing that, the last time.
+  void Handed(const ManifestEntry& entry, DType app_dtype, const Chunk& chunk,
+              MutableBytes out) const;
 
  private:
   struct Held {
     Buffer values;
-    uint64_t content_id = 0;  // Of a frozen tensor that is whole.
-    DType handed_as = DType::kOpaque;
+    uint64_t content_id = 0;       // Of a frozen tensor that is whole.
+    std::vector<DType> handed_as;  // In this task, oldest first.
   };
 
   struct Transfer {

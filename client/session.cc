@@ -66,7 +66,7 @@ Result<v1::CheckInResponse> Session::CheckIn() {
   request.set_held_manifest_id(model_.manifest_id());
   request.set_wait_ms(kPollMs);
   v1::CheckInResponse response;
-  RETURN_IF_ERROR(Retry(retry_, stop_.get_token(), [&]() -> Status {
+  RETURN_IF_ERROR(connection_.Retry(retry_, stop_.get_token(), [&]() -> Status {
     Result<v1::CheckInResponse> answer = connection_.CheckIn(request, stop_.get_token());
     if (answer.ok()) {
       response = *std::move(answer);
@@ -115,7 +115,7 @@ void Session::Watch(OpenTask& task, const std::stop_token& stop) {
     if (state.cancelled()) task.round_closed = true;
     return {};
   };
-  while (!task.round_closed && !cancelled() && Retry({}, stop, renew).ok()) {
+  while (!task.round_closed && !cancelled() && connection_.Retry({}, stop, renew).ok()) {
   }
 }
 
@@ -124,7 +124,7 @@ void Session::Close(const OpenTask& task) {
   watcher_ = {};
   const bool is_pending = pending_ && pending_->task == task_;
   if (!task.receipt && !task.round_closed && !is_pending) connection_.Release(task.offer.token());
-  if (task.round_closed && task.offer.round() == task.offer.rounds()) last_round_is_behind_ = true;
+  if (task.EndedTheJob()) last_round_is_behind_ = true;
   task_.reset();
 }
 
@@ -138,7 +138,13 @@ Status Session::FetchInto(OpenTask& task, Model& weights) {
   RETURN_IF_ERROR(CheckUsable(task));
   RETURN_IF_ERROR(CheckFitsJob(weights, model_.manifest()));
   if (!task.handed) {
-    RETURN_IF_ERROR(Retry(retry_, stop_.get_token(), [&] { return Download(task); }));
+    Status outcome;
+    RETURN_IF_ERROR(connection_.Retry(retry_, stop_.get_token(), [&] {
+      outcome = Download(task);
+      // After the last round the server may have exited, and whatever the client holds will do.
+      return outcome.code() == StatusCode::kUnavailable && task.EndedTheJob() ? Status() : outcome;
+    }));
+    if (!outcome.ok() && !model_.IsWhole()) return outcome;
   }
   model_.HandOver(weights);
   task.handed = true;
@@ -183,6 +189,7 @@ Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Repo
   header.set_token(task.offer.token());
   header.set_capabilities(capabilities_);
   header.set_update_id(RandomId());
+  header.set_manifest_id(model_.manifest_id());
   header.set_examples(report.examples);
   header.mutable_metrics()->insert(report.metrics.begin(), report.metrics.end());
   pending_ = Pending{task_, std::move(header)};
@@ -193,7 +200,7 @@ Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Repo
 Status Session::Settle() {
   if (!pending_) return {};
   v1::Receipt receipt;
-  Status sent = Retry(retry_, stop_.get_token(), [&]() -> Status {
+  Status sent = connection_.Retry(retry_, stop_.get_token(), [&]() -> Status {
     ASSIGN_OR_RETURN(receipt,
                      connection_.Upload(pending_->header, encoder_.frames(), stop_.get_token()));
     return {};
@@ -205,6 +212,7 @@ Status Session::Settle() {
   const bool accepted = receipt.outcome() == v1::Receipt::ACCEPTED;
   if (accepted) encoder_.Commit();
   Conclude(*task, {accepted, receipt.reason()});
+  if (receipt.outcome() == v1::Receipt::OUTDATED) last_round_is_behind_ = false;
   return {};
 }
 

@@ -20,6 +20,8 @@
 namespace fedpress::internal {
 
 struct OpenTask {
+  bool EndedTheJob() const { return round_closed && offer.round() == offer.rounds(); }
+
   v1::Task offer;
   Config config;
   std::vector<TensorInfo> tensors;

@@ -45,7 +45,7 @@ Status UpdateEncoder::EncodeTrainable(uint32_t position, const HeldModel& base,
     const MutableBytes part = Slice(difference, dtype, chunk);
     RETURN_IF_ERROR(CheckFinite(app_dtype, values, entry.type.dtype()));
     Convert(app_dtype, values, dtype, part);
-    base.Handed(entry, chunk, other.Reset(part.size()));
+    base.Handed(entry, app_dtype, chunk, other.Reset(part.size()));
     Subtract(dtype, part, other.bytes());
     if (!residual.empty()) Add(dtype, part, Slice(residual, dtype, chunk));
   }

@@ -34,7 +34,8 @@ Status ChunkOrder::Accept(const ChunkRecord& record) {
     return InvalidArgument("expected chunk {} of tensor {}, got chunk {} of tensor {}", index_,
                            Quoted((*manifest_)[due.tensor].name), record.index, Quoted(entry.name));
   }
-  if (record.codec != due.codec) {
+  if (record.codec != due.codec &&
+      !(due.may_be_uncompressed && record.codec == NoCompression().info.id)) {
     return InvalidArgument("tensor {}: expected codec id {}, got {}", Quoted(entry.name), due.codec,
                            record.codec);
   }

@@ -17,6 +17,7 @@ class ChunkOrder {
   struct Run {
     uint32_t tensor;
     CodecId codec;
+    bool may_be_uncompressed = false;
   };
 
   // `manifest` must outlive this.

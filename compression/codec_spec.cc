@@ -29,6 +29,11 @@ Result<CodecParams> ParseParams(std::string_view text) {
 
 }  // namespace
 
+const CodecSpec& NoCompression() {
+  static const auto* const none = new CodecSpec(*ParseCodecSpec("none", CodecRegistry()));
+  return *none;
+}
+
 bool IsSpecWord(std::string_view word) {
   return !word.empty() &&
          word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string_view::npos;

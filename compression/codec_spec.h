@@ -25,6 +25,9 @@ struct CodecSpec {
 // Letter case and spaces around the parts do not matter.
 Result<CodecSpec> ParseCodecSpec(std::string_view text, const CodecRegistry& registry);
 
+// `none`, which every end has.
+const CodecSpec& NoCompression();
+
 // Fails with the nearest name that the registry has.
 Result<std::shared_ptr<const Codec>> FindCodec(std::string_view name,
                                                const CodecRegistry& registry);

@@ -33,10 +33,8 @@ void Append(std::vector<std::byte>& bytes, ByteView more) {
   bytes.insert(bytes.end(), more.begin(), more.end());
 }
 
-std::vector<std::byte> MakeHeader(const TensorType& type, const CodecSpec& spec,
-                                  const CodecRegistry& registry) {
-  std::string manifest =
-      SerializeManifest({{{"", type, Role::kFrozen}, spec, *ParseCodecSpec("none", registry)}});
+std::vector<std::byte> MakeHeader(const TensorType& type, const CodecSpec& spec) {
+  std::string manifest = SerializeManifest({{{"", type, Role::kFrozen}, spec, NoCompression()}});
   manifest.resize((manifest.size() + 7) / 8 * 8);
   std::vector<std::byte> header(sizeof(Preamble));
   Put(Preamble{kMagic, kFormat, static_cast<uint32_t>(manifest.size()), Hash64(manifest)}, header);
@@ -160,7 +158,7 @@ Result<EncodedTensor> EncodedTensor::Encode(const Tensor& tensor, std::string_vi
     Append(records[i], SerializeRecord({0, index, spec.info.id, payload}));
     return {};
   }));
-  std::vector<std::byte> bytes = MakeHeader(type, spec, options.registry);
+  std::vector<std::byte> bytes = MakeHeader(type, spec);
   size_t size = bytes.size();
   for (const auto& record : records) size += record.size();
   bytes.reserve(size);

@@ -49,7 +49,9 @@ Result<File> File::OpenWith(const Path& path, int flags, Access access) {
   return SystemError((flags & O_CREAT) != 0 ? "create" : "open", path);
 }
 
-Result<File> File::Open(const Path& path) { return OpenWith(path, O_RDONLY, Access::kShared); }
+Result<File> File::Open(const Path& path) {
+  return OpenWith(path, O_RDONLY | O_NONBLOCK, Access::kShared);  // Or a named pipe would hang.
+}
 
 Result<File> File::Create(const Path& path, Access access) {
   return OpenWith(path, O_RDWR | O_CREAT | O_EXCL, access);

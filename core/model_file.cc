@@ -32,6 +32,7 @@ Status AddFile(const Path& path, MappedModel& model) {
   }
   model.metadata.merge(part->metadata);
   model.mappings.push_back(std::move(mapping));
+  model.files.push_back(path);
   return {};
 }
 

@@ -16,6 +16,7 @@ namespace fedpress {
 // A view together with the mappings that it points into. Copies share them.
 struct MappedModel : ModelView {
   std::vector<Mapping> mappings;
+  std::vector<Path> files;  // The safetensors files, shards included.
 };
 
 // Opens safetensors files, or index.json files that name shards, as one model.

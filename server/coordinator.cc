@@ -52,11 +52,13 @@ Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
       store_(std::move(store)),
       tickets_(store_->job().id, store_->token_key()),
       number_crunchers_(config_.threads - 1),  // The thread that asks for help works too.
-      frozen_(store_->fixed(), config_.seed, store_->epoch_folder(), number_crunchers_),
+      workshop_{store_->epoch_folder(), number_crunchers_,
+                [this](const std::string& warning) { log_->warn(warning); }},
+      frozen_(store_->fixed(), config_.seed, workshop_),
       patcher_(*store_, codecs, number_crunchers_),
       negotiator_(store_->job(), std::move(codecs), frozen_),
       lobby_(config_.round_rules, std::chrono::steady_clock::now),
-      runner_({config_, *store_, lobby_, patcher_, number_crunchers_, *log_}),
+      runner_({config_, *store_, lobby_, patcher_, workshop_, *log_}),
       workers_(WorkersFor(config_.threads)) {}
 
 Coordinator::~Coordinator() { Dismiss(); }
@@ -84,7 +86,7 @@ Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, std::shared_ptr<
     lobby_.Release(served->id(), caller.name);
     return parcel.status();
   }
-  return Offer{.token = tickets_.Issue(caller.name, {served->id(), terms->manifest_id}),
+  return Offer{.token = tickets_.Issue(caller.name, served->id()),
                .terms = std::move(terms),
                .version = served->edition().id,
                .round = served->round(),
@@ -94,11 +96,11 @@ Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, std::shared_ptr<
 }
 
 void Coordinator::Watch(const Caller& caller, std::stop_token abandoned, Reply<TaskState> reply) {
-  const Result<Ticket> ticket = tickets_.Redeem(caller.name, caller.token);
-  if (!ticket.ok()) return workers_.Post([ticket, reply] { reply(ticket.status()); });
+  const Result<uint64_t> version = tickets_.Redeem(caller.name, caller.token);
+  if (!version.ok()) return workers_.Post([version, reply] { reply(version.status()); });
   // Three chances to renew within each lease.
   const Milliseconds patience = std::min(config_.round_rules.lease / 3, kLongestPoll);
-  lobby_.AwaitCancellation(ticket->version,
+  lobby_.AwaitCancellation(*version,
                            {caller.name, patience, std::move(abandoned),
                             [this, reply = std::move(reply)](Lobby::Answer answer) {
                               workers_.Post([=] {
@@ -108,18 +110,18 @@ void Coordinator::Watch(const Caller& caller, std::stop_token abandoned, Reply<T
 }
 
 Status Coordinator::Release(const Caller& caller) {
-  ASSIGN_OR_RETURN(const Ticket ticket, tickets_.Redeem(caller.name, caller.token));
-  lobby_.Release(ticket.version, caller.name);
+  ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
+  lobby_.Release(version, caller.name);
   return {};
 }
 
 Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadWishes& wishes) {
-  ASSIGN_OR_RETURN(const Ticket ticket, tickets_.Redeem(caller.name, caller.token));
-  if (ticket.version == 0) return FailedPrecondition("the server now runs another job");
+  ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
+  if (version == 0) return FailedPrecondition("the server now runs another job");
   Download download{.served = runner_.served()};
   ASSIGN_OR_RETURN(download.terms, negotiator_.TermsFor(AsBytes(caller.capabilities)));
-  const bool same_terms = ticket.manifest_id == download.terms->manifest_id;
-  download.cancelled = !same_terms || !lobby_.Renew(ticket.version, caller.name);
+
+  download.cancelled = !lobby_.Renew(version, caller.name);
 
   Parcel& parcel = download.parcel;
   const std::set<uint32_t> frozen(wishes.frozen_tensors.begin(), wishes.frozen_tensors.end());
@@ -135,12 +137,12 @@ Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadW
   return download;
 }
 
-Result<std::unique_ptr<Upload>> Coordinator::OpenUpload(const Caller& caller, uint64_t update_id,
-                                                        Report report) {
-  ASSIGN_OR_RETURN(const Ticket ticket, tickets_.Redeem(caller.name, caller.token));
+Result<std::unique_ptr<Upload>> Coordinator::OpenUpload(const Caller& caller, uint64_t manifest_id,
+                                                        uint64_t update_id, Report report) {
+  ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
   ASSIGN_OR_RETURN(auto terms, negotiator_.TermsFor(AsBytes(caller.capabilities)));
   return std::make_unique<Upload>(
-      Upload::Context{*store_, lobby_, runner_.served(), std::move(terms)}, ticket,
+      Upload::Context{*store_, lobby_, runner_.served(), std::move(terms)}, version, manifest_id,
       Participant{caller.name, update_id, std::move(report)});
 }
 

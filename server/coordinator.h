@@ -86,8 +86,8 @@ class Coordinator {
 
   // These may encode or touch the disk, so a transport calls them on workers().
   Result<Download> OpenDownload(const Caller& caller, const DownloadWishes& wishes);
-  Result<std::unique_ptr<Upload>> OpenUpload(const Caller& caller, uint64_t update_id,
-                                             Report report);
+  Result<std::unique_ptr<Upload>> OpenUpload(const Caller& caller, uint64_t manifest_id,
+                                             uint64_t update_id, Report report);
 
   ThreadPool& workers() { return workers_; }
   const JobConfig& config() const { return config_; }
@@ -108,6 +108,7 @@ class Coordinator {
   const std::unique_ptr<Store> store_;
   const TicketOffice tickets_;
   ThreadPool number_crunchers_;
+  const EncodedModel::Workshop workshop_;
   EncodedModel frozen_;
   Patcher patcher_;
   Negotiator negotiator_;

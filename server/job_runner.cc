@@ -87,8 +87,8 @@ void JobRunner::Run(const std::stop_token& stop) {
 
 void JobRunner::OpenNextRound(Edition edition, const std::vector<Participant>& accepted) {
   const Store& store = parts_.store;
-  auto version = std::make_shared<ServedVersion>(
-      store.head(), std::move(edition), parts_.config.seed, store.epoch_folder(), parts_.pool);
+  auto version = std::make_shared<ServedVersion>(store.head(), std::move(edition),
+                                                 parts_.config.seed, parts_.workshop);
   std::map<std::string, uint64_t> update_ids;
   for (const Participant& participant : accepted) {
     update_ids.emplace(participant.name, participant.update_id);
@@ -125,7 +125,7 @@ Result<Edition> JobRunner::FoldAndCommit(Reservation reservation, Time started) 
   ASSIGN_OR_RETURN(const std::vector<SpooledUpdate> updates, OpenSpool(store));
   RoundRecord record{.participants = ParticipantsOf(updates), .traffic = served()->Counted()};
   const Status folded = Fold({store.job().tensors, store.master(), updates, parts_.config.registry},
-                             reservation.master, parts_.pool);
+                             reservation.master, parts_.workshop.pool);
   if (folded.code() == StatusCode::kFailedPrecondition) {
     record.failure = folded.message();
   } else {

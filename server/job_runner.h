@@ -31,7 +31,7 @@ class JobRunner {
     Store& store;
     Lobby& lobby;
     const Patcher& patcher;
-    ThreadPool& pool;
+    const EncodedModel::Workshop& workshop;
     spdlog::logger& log;
   };
 

@@ -28,12 +28,12 @@ Patches PatchesToSend(const Edition& edition, uint64_t held, const Manifest& man
 }  // namespace
 
 ServedVersion::ServedVersion(const Commit& commit, Edition edition, uint64_t job_seed,
-                             Path scratch_folder, ThreadPool& pool)
+                             const EncodedModel::Workshop& workshop)
     : id_(commit.version),
       round_(commit.record.round + 1),
       seed_(Hash64(round_, job_seed)),
       edition_(std::move(edition)),
-      model_(edition_.values, seed_, std::move(scratch_folder), pool) {}
+      model_(edition_.values, seed_, workshop) {}
 
 Result<Parcel> ServedVersion::Pack(const Terms& terms, uint64_t held,
                                    const std::set<uint32_t>& frozen_tensors) {

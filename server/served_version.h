@@ -24,8 +24,8 @@ struct Parcel {
 // Thread-safe.
 class ServedVersion {
  public:
-  ServedVersion(const Commit& commit, Edition edition, uint64_t job_seed, Path scratch_folder,
-                ThreadPool& pool);
+  ServedVersion(const Commit& commit, Edition edition, uint64_t job_seed,
+                const EncodedModel::Workshop& workshop);
 
   uint64_t id() const { return id_; }
   uint32_t round() const { return round_; }  // The one that trains on it.

@@ -28,18 +28,23 @@ constexpr auto kDrainTime = std::chrono::seconds(5);
 
 Result<std::shared_ptr<grpc::ServerCredentials>> LoadCredentials(const JobConfig& config) {
   if (config.insecure) return grpc::InsecureServerCredentials();
-  const Result<Identity> identity = Identity::Read(config.tls.certificate, config.tls.key);
-  if (identity.status().code() == StatusCode::kNotFound) {
+  for (const auto& [key, path] : {std::pair{"tls.certificate", config.tls.certificate},
+                                  {"tls.key", config.tls.key},
+                                  {"tls.ca", config.tls.ca}}) {
+    if (Exists(path)) continue;
     return NotFound(
-        "{}. `fedpress init` makes a job with certificates; server.insecure = true runs without "
-        "TLS",
-        identity.status().message());
+        "{}: {} does not exist. `fedpress init` makes a job with certificates; server.insecure = "
+        "true runs without TLS",
+        config.where.at(key), path.string());
   }
-  RETURN_IF_ERROR(identity.status());
+  ASSIGN_OR_RETURN(const Identity identity,
+                   Within(Identity::Read(config.tls.certificate, config.tls.key), "{}",
+                          config.where.at("tls.certificate")));
   grpc::SslServerCredentialsOptions options(
       GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  ASSIGN_OR_RETURN(options.pem_root_certs, ReadCertificate(config.tls.ca));
-  options.pem_key_cert_pairs.push_back({identity->key, identity->certificate});
+  ASSIGN_OR_RETURN(options.pem_root_certs,
+                   Within(ReadCertificate(config.tls.ca), "{}", config.where.at("tls.ca")));
+  options.pem_key_cert_pairs.push_back({identity.key, identity.certificate});
   return grpc::SslServerCredentials(options);
 }
 

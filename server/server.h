@@ -25,7 +25,7 @@ class Server {
 
   const Address& address() const;
 
-  // Whether the last round is committed, and whether its clients have all been told.
+  // Whether the last round is committed, and whether all recent clients have been told.
   bool finished() const;
   bool EveryoneKnowsOfFinish() const;
 

@@ -11,22 +11,22 @@ constexpr size_t kSignatureBytes = 16;
 
 struct Statement {
   uint64_t job_id;
-  Ticket ticket;
+  uint64_t version;
 };
 
 }  // namespace
 
-std::string TicketOffice::Issue(const std::string& client, Ticket ticket) const {
-  const Statement statement{job_id_, ticket};
+std::string TicketOffice::Issue(const std::string& client, uint64_t version) const {
+  const Statement statement{job_id_, version};
   const std::string text(AsText(std::as_bytes(std::span(&statement, 1))));
   return text + Hmac(key_, text + client).substr(0, kSignatureBytes);
 }
 
-Result<Ticket> TicketOffice::Redeem(const std::string& client, std::string_view token) const {
+Result<uint64_t> TicketOffice::Redeem(const std::string& client, std::string_view token) const {
   if (token.size() == sizeof(Statement) + kSignatureBytes) {
     const auto statement = Load<Statement>(AsBytes(token));
-    if (statement.job_id != job_id_) return Ticket{};
-    if (EqualInConstantTime(token, Issue(client, statement.ticket))) return statement.ticket;
+    if (statement.job_id != job_id_) return 0;
+    if (EqualInConstantTime(token, Issue(client, statement.version))) return statement.version;
   }
   return PermissionDenied("this task token was not issued to {}", client);
 }

@@ -12,20 +12,16 @@
 
 namespace fedpress {
 
-// A token from another job, as after the state folder was replaced, gives a ticket of zeros.
-struct Ticket {
-  uint64_t version = 0;
-  uint64_t manifest_id = 0;
-};
-
 class TicketOffice {
  public:
   TicketOffice(uint64_t job_id, std::string key) : job_id_(job_id), key_(std::move(key)) {}
 
-  std::string Issue(const std::string& client, Ticket ticket) const;
+  // For a task on the given model version.
+  std::string Issue(const std::string& client, uint64_t version) const;
 
+  // The task's version; 0 for a token from another job, as after the state folder was replaced.
   // Fails with kPermissionDenied for a token that was altered or issued to another client.
-  Result<Ticket> Redeem(const std::string& client, std::string_view token) const;
+  Result<uint64_t> Redeem(const std::string& client, std::string_view token) const;
 
  private:
   uint64_t job_id_;

@@ -22,29 +22,27 @@ Status CheckValues(const ManifestEntry& entry, const ChunkRecord& record) {
 
 }  // namespace
 
-Upload::Upload(Context context, Ticket ticket, Participant participant)
+Upload::Upload(Context context, uint64_t version, uint64_t manifest_id, Participant participant)
     : context_(std::move(context)),
-      ticket_(ticket),
+      version_(version),
+      manifest_id_(manifest_id),
       participant_(std::move(participant)),
       order_(ChunkOrder::OfUpload(context_.terms->manifest)) {}
 
 Upload::Step Upload::Begin() {
-  Step step =
-      Judge(context_.lobby.StandingOf(ticket_.version, participant_.name, participant_.update_id));
+  Step step = Judge(context_.lobby.StandingOf(version_, participant_.name, participant_.update_id));
   if (!step.ok() || *step) return step;
-  // The job file's codecs have changed since the task went out.
-  if (ticket_.manifest_id != context_.terms->manifest_id) return Verdict::kTooLate;
+  if (manifest_id_ != context_.terms->manifest_id) return Verdict::kOutdated;
   RETURN_IF_ERROR(CheckReport(participant_.report));
   ASSIGN_OR_RETURN(SpoolWriter spool,
-                   SpoolWriter::Create(context_.store.SpoolFolder(ticket_.version), participant_));
+                   SpoolWriter::Create(context_.store.SpoolFolder(version_), participant_));
   spool_.emplace(std::move(spool));
   return StoreIfWhole();
 }
 
 Upload::Step Upload::Add(ByteView frame) {
-  if (!context_.lobby.Renew(ticket_.version, participant_.name)) {
-    return Judge(
-        context_.lobby.StandingOf(ticket_.version, participant_.name, participant_.update_id));
+  if (!context_.lobby.Renew(version_, participant_.name)) {
+    return Judge(context_.lobby.StandingOf(version_, participant_.name, participant_.update_id));
   }
   if (frame.size() > kMaxFrameBytes) {
     return InvalidArgument("a frame may have {} bytes, got {}", kMaxFrameBytes, frame.size());
@@ -61,7 +59,7 @@ Upload::Step Upload::Add(ByteView frame) {
 Upload::Step Upload::Judge(std::optional<Round::Standing> standing) const {
   if (!standing) {  // The round is history.
     ASSIGN_OR_RETURN(const std::optional<uint64_t> update_id,
-                     context_.store.FindUpdate(ticket_.version, participant_.name));
+                     context_.store.FindUpdate(version_, participant_.name));
     if (!update_id) return Verdict::kTooLate;
     return *update_id == participant_.update_id ? Verdict::kAccepted : Verdict::kDuplicate;
   }
@@ -93,8 +91,7 @@ Upload::Step Upload::StoreIfWhole() {
   if (!order_.done()) return std::nullopt;
   RETURN_IF_ERROR(spool_.value().Seal());
   Lobby& lobby = context_.lobby;
-  const auto standing =
-      lobby.BeginStoring(ticket_.version, participant_.name, participant_.update_id);
+  const auto standing = lobby.BeginStoring(version_, participant_.name, participant_.update_id);
   if (standing != Round::Standing::kWelcome) return Judge(standing);
 
   const Status stored = spool_.value().Publish();

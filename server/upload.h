@@ -11,11 +11,10 @@
 #include "server/job_runner.h"
 #include "server/negotiator.h"
 #include "server/store/spool.h"
-#include "server/ticket.h"
 
 namespace fedpress {
 
-enum class Verdict : uint8_t { kAccepted, kTooLate, kDuplicate };
+enum class Verdict : uint8_t { kAccepted, kTooLate, kDuplicate, kOutdated };
 
 // Every step may block on the disk. It gives a verdict, which ends the attempt; or nothing, if more
 // frames are due; or a failure. Short of kAccepted, an attempt leaves no trace. Not thread-safe.
@@ -30,7 +29,7 @@ class Upload {
     std::shared_ptr<const Terms> terms;
   };
 
-  Upload(Context context, Ticket ticket, Participant participant);
+  Upload(Context context, uint64_t version, uint64_t manifest_id, Participant participant);
 
   Step Begin();
   Step Add(ByteView frame);
@@ -44,7 +43,8 @@ class Upload {
   Step StoreIfWhole();
 
   Context context_;
-  Ticket ticket_;
+  uint64_t version_;
+  uint64_t manifest_id_;
   Participant participant_;
   ChunkOrder order_;
   std::optional<SpoolWriter> spool_;

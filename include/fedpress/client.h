@@ -52,7 +52,8 @@ struct ClientOptions {
   std::vector<std::string> codecs;
 
   // How long a call keeps trying while the server cannot be reached, before it fails with
-  // kUnavailable. By default it never gives up.
+  // kUnavailable. By default it never gives up. A server that is silent, and does not refuse, is
+  // noticed only after up to a minute and a half.
   std::optional<std::chrono::milliseconds> give_up_after;
 
   // Hears of lost connections and the like, on the thread that called the SDK.

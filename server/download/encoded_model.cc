@@ -22,11 +22,16 @@ Result<std::vector<Mapping>> EncodedModel::Records(const Manifest& manifest) {
       missing.push_back(position);
     }
   }
-  RETURN_IF_ERROR(pool_.ParallelFor(missing.size(), [&](size_t i) -> Status {
+  RETURN_IF_ERROR(workshop_.pool.ParallelFor(missing.size(), [&](size_t i) -> Status {
     const ManifestEntry& entry = manifest[missing[i]];
-    ASSIGN_OR_RETURN(records[missing[i]],
-                     Within(Encode(missing[i], entry), "cannot send tensor {} as {}",
-                            Quoted(entry.name), entry.download.text));
+    Result<Mapping> encoded = Encode(missing[i], entry, entry.download);
+    if (encoded.status().code() == StatusCode::kInvalidArgument) {
+      workshop_.warn(fmt::format("tensor {} travels uncompressed, since {} failed: {}",
+                                 Quoted(entry.name), entry.download.text,
+                                 encoded.status().message()));
+      encoded = Encode(missing[i], entry, NoCompression());
+    }
+    ASSIGN_OR_RETURN(records[missing[i]], std::move(encoded));
     return {};
   }));
   for (const uint32_t position : missing) {
@@ -35,18 +40,18 @@ Result<std::vector<Mapping>> EncodedModel::Records(const Manifest& manifest) {
   return records;
 }
 
-Result<Mapping> EncodedModel::Encode(uint32_t position, const ManifestEntry& entry) const {
-  const TensorView& tensor = values_.tensors.at(entry.name);
+Result<Mapping> EncodedModel::Encode(uint32_t position, const TensorSlot& slot,
+                                     const CodecSpec& spec) const {
+  const TensorView& tensor = values_.tensors.at(slot.name);
   ASSIGN_OR_RETURN(const TensorEncoder encoder,
-                   TensorEncoder::Plan(entry.download, {.type = entry.type,
-                                                        .held_as = tensor.type.dtype(),
-                                                        .values = tensor.bytes,
-                                                        .seed = Hash64(entry.name, seed_)}));
-  SpillingBuffer records(scratch_folder_);
+                   TensorEncoder::Plan(spec, {.type = slot.type,
+                                              .held_as = tensor.type.dtype(),
+                                              .values = tensor.bytes,
+                                              .seed = Hash64(slot.name, seed_)}));
+  SpillingBuffer records(workshop_.scratch_folder);
   for (uint32_t index = 0; index < encoder.chunk_count(); ++index) {
     ASSIGN_OR_RETURN(const ByteView payload, encoder.Encode(index));
-    RETURN_IF_ERROR(
-        records.Append(SerializeRecord({position, index, entry.download.info.id, payload})));
+    RETURN_IF_ERROR(records.Append(SerializeRecord({position, index, spec.info.id, payload})));
   }
   return records.Finish();
 }

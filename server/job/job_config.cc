@@ -100,6 +100,8 @@ class JobFileParser {
   }
 
   void ReadTls(TomlReader& table) {
+    for (const std::string key : {"ca", "certificate", "key"})
+      config_.where["tls." + key] = table.Where(key);
     config_.tls = {.ca = ReadPath(table, "ca", "tls/ca.crt"),
                    .ca_key = ReadPath(table, "ca_key", "tls/ca.key"),
                    .certificate = ReadPath(table, "certificate", "tls/server.crt"),
@@ -150,8 +152,7 @@ class JobFileParser {
       if (const Status loaded = config_.registry.Load(folder_ / plugin); !loaded.ok())
         table.Fail("plugins", loaded.message());
     }
-    const CodecList defaults = {*ParseCodecSpec("quant", config_.registry),
-                                *ParseCodecSpec("none", config_.registry)};
+    const CodecList defaults = {*ParseCodecSpec("quant", config_.registry), NoCompression()};
     config_.download = ReadCodecs(table, Direction::kDownload).value_or(defaults);
     config_.upload = ReadCodecs(table, Direction::kUpload).value_or(defaults);
     config_.patch = ReadPatchCodec(table).value_or(CodecList{});

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <clocale>
 #include <iterator>
 #include <set>
 
@@ -13,7 +14,12 @@ namespace fedpress {
 namespace {
 
 bool Matches(const LayerRule& rule, const std::string& name) {
-  return rule.match == name || ::fnmatch(rule.match.c_str(), name.c_str(), 0) == 0;
+  // So that `?` is one character, not one byte.
+  static const locale_t utf8 = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  const locale_t previous = ::uselocale(utf8);
+  const bool matches = rule.match == name || ::fnmatch(rule.match.c_str(), name.c_str(), 0) == 0;
+  ::uselocale(previous);
+  return matches;
 }
 
 Role DefaultRole(const std::string& name, DType dtype) {
@@ -37,7 +43,7 @@ Status CheckRole(const TensorSlot& slot, const LayerRule& rule) {
 }
 
 CodecChoices ChooseCodecs(const TensorSlot& slot, const LayerRule& rule, const JobConfig& config) {
-  const CodecSpec none = *ParseCodecSpec("none", config.registry);
+  const CodecSpec& none = NoCompression();
   const bool may_lose = IsFloating(slot.type.dtype()) &&
                         slot.type.elements() >= rule.min_elements.value_or(config.min_elements);
   const auto narrowed = [&](CodecList list, bool lossy) {

@@ -1,16 +1,31 @@
 #include "server/round/lobby.h"
 
+#include <algorithm>
+
 namespace fedpress {
+namespace {
 
 using Kind = Lobby::Answer::Kind;
+
+// Between the end of one long poll and the next.
+constexpr Milliseconds kPlaceInLineKept = std::chrono::seconds(10);
+
+}  // namespace
 
 void Lobby::AwaitTask(Poll poll) {
   const std::lock_guard lock(mutex_);
   const Time now = clock_();
   const Time until = now + poll.patience;
   Waiter waiter{std::move(poll), until};
-  seen_.insert(waiter.client);
-  if (!TryToAnswerSeeker(waiter, now)) seekers_.push_back(std::move(waiter));
+  Presence& presence = seen_[waiter.client];
+  if (!presence.in_line_since || now - presence.last_seen > kPlaceInLineKept)
+    presence.in_line_since = now;
+  presence.last_seen = now;
+  waiter.since = *presence.in_line_since;
+  if (TryToAnswerSeeker(waiter, now)) return;
+  const auto is_ahead = [&](const Waiter& other) { return other.since <= waiter.since; };
+  seekers_.insert(std::find_if(seekers_.rbegin(), seekers_.rend(), is_ahead).base(),
+                  std::move(waiter));
 }
 
 void Lobby::AwaitCancellation(uint64_t version, Poll poll) {
@@ -20,6 +35,7 @@ void Lobby::AwaitCancellation(uint64_t version, Poll poll) {
   const Time until = now + poll.patience;
   Waiter waiter{std::move(poll), until};
   round_.Renew(waiter.client, now);
+  seen_[waiter.client].last_seen = now;
   if (!TryToAnswerWatcher(waiter, now)) watchers_.push_back(std::move(waiter));
 }
 
@@ -63,7 +79,7 @@ void Lobby::EndStoring(const std::string& client, uint64_t update_id, bool store
   const std::lock_guard lock(mutex_);
   if (stored) {
     round_.Accept(client, update_id, clock_());
-    seen_.insert(client);
+    seen_[client].last_seen = clock_();
   } else {
     round_.AbortStoring(client);
   }
@@ -75,10 +91,13 @@ void Lobby::Open(uint64_t version, const std::map<std::string, uint64_t>& accept
   version_ = version;
   round_ = Round(rules_);
   admitting_ = false;
-  seen_.clear();
+  const Time now = clock_();
+  const Milliseconds remembered = std::max<Milliseconds>(rules_.timeout, std::chrono::minutes(2));
+  std::erase_if(seen_,
+                [&](const auto& entry) { return now - entry.second.last_seen > remembered; });
   for (const auto& [client, update_id] : accepted) {
-    round_.Accept(client, update_id, clock_());
-    seen_.insert(client);
+    round_.Accept(client, update_id, now);
+    seen_[client].last_seen = now;
   }
 }
 
@@ -106,7 +125,7 @@ void Lobby::Finish() {
   const std::lock_guard lock(mutex_);
   finished_ = true;
   version_ = 0;
-  seen_.insert(round_.unfinished().begin(), round_.unfinished().end());
+
   AnswerAllThatCanBe();
 }
 
@@ -129,6 +148,7 @@ bool Lobby::TryToAnswerSeeker(const Waiter& waiter, Time now) {
   }
   if (admitting_ && !dismissed_ && !waiter.abandoned.stop_requested() &&
       round_.Offer(waiter.client, now)) {
+    seen_[waiter.client] = {.last_seen = now};
     waiter.reply({Kind::kTask, version_, round_.TimeLeft(now)});
     return true;
   }
@@ -141,8 +161,9 @@ bool Lobby::TryToAnswerWatcher(const Waiter& waiter, Time now) {
   return true;
 }
 
-bool Lobby::TryToSendAway(const Waiter& waiter, Time now) const {
+bool Lobby::TryToSendAway(const Waiter& waiter, Time now) {
   if (now < waiter.until && !dismissed_ && !waiter.abandoned.stop_requested()) return false;
+  seen_[waiter.client].last_seen = now;
   waiter.reply({Kind::kAskAgain, version_, round_.TimeLeft(now)});
   return true;
 }

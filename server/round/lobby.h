@@ -79,7 +79,7 @@ class Lobby {
   // From now on clients are told that the job is finished.
   void Finish();
 
-  // Whether every client that was seen in the last round has been told.
+  // Whether every client that was seen lately has been told.
   bool EveryoneKnowsOfFinish();
 
   // Answers every poll, now and from now on, so that the transport can shut down.
@@ -88,6 +88,12 @@ class Lobby {
  private:
   struct Waiter : Poll {
     Time until;
+    Time since;
+  };
+
+  struct Presence {
+    Time last_seen;
+    std::optional<Time> in_line_since;  // Kept from one poll to the next.
   };
 
   bool IsCurrent(uint64_t version) const { return version != 0 && version == version_; }
@@ -96,7 +102,7 @@ class Lobby {
                                           uint64_t update_id) const;
   bool TryToAnswerSeeker(const Waiter& waiter, Time now);
   bool TryToAnswerWatcher(const Waiter& waiter, Time now);
-  bool TryToSendAway(const Waiter& waiter, Time now) const;
+  bool TryToSendAway(const Waiter& waiter, Time now);
   void AnswerAllThatCanBe();
 
   const RoundRules rules_;
@@ -111,7 +117,7 @@ class Lobby {
   bool dismissed_ = false;
   std::list<Waiter> seekers_;  // In order of arrival.
   std::list<Waiter> watchers_;
-  std::set<std::string> seen_;
+  std::map<std::string, Presence> seen_;
 };
 
 }  // namespace fedpress

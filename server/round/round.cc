@@ -26,18 +26,16 @@ bool Round::Offer(const std::string& client, Time now) {
 }
 
 void Round::Renew(const std::string& client, Time now) {
-  if (closed_ || accepted_.contains(client) || displaced_.contains(client) ||
-      resting_.contains(client)) {
-    return;
-  }
+  if (closed_ || accepted_.contains(client) || resting_.contains(client)) return;
   Start(now);
-  leases_[client] = now + rules_.lease;
+  (displaced_.contains(client) ? displaced_ : leases_)[client] = now + rules_.lease;
   unfinished_.insert(client);
 }
 
 void Round::Release(const std::string& client, Time now) {
   if (closed_ || accepted_.contains(client)) return;
   leases_.erase(client);
+  displaced_.erase(client);
   unfinished_.erase(client);
   resting_[client] = now + kRestAfterRelease;
 }
@@ -56,6 +54,7 @@ void Round::Accept(const std::string& client, uint64_t update_id, Time now) {
   Start(now);
   storing_.erase(client);
   leases_.erase(client);
+  displaced_.erase(client);
   unfinished_.erase(client);
   accepted_.emplace(client, update_id);
   if (rules_.grace && accepted_.size() == rules_.min_clients) grace_ends_ = now + *rules_.grace;
@@ -63,12 +62,13 @@ void Round::Accept(const std::string& client, uint64_t update_id, Time now) {
 }
 
 void Round::Tick(Time now) {
-  std::erase_if(leases_, [now](const auto& lease) { return lease.second <= now; });
+  const auto has_lapsed = [now](const auto& lease) { return lease.second <= now; };
+  std::erase_if(leases_, has_lapsed);
+  std::erase_if(displaced_, has_lapsed);
   if (!closed_ && now >= deadline_) {
     // An app can hang while its SDK keeps renewing, so the deadline frees every place.
     overdue_ = true;
-    for (const auto& [client, until] : leases_) displaced_.insert(client);
-    leases_.clear();
+    displaced_.merge(leases_);
     deadline_ = now + rules_.timeout;
   }
   CloseIfDue(now);
@@ -88,7 +88,7 @@ std::string Round::WaitingFor() const {
   return fmt::format("{}{}: {} training, {} free",
                      Count(goal - accepted_.size(), "more update", "more updates"),
                      overdue_ ? " to reach min_clients, past round_timeout" : "",
-                     Count(leases_.size(), "client is", "clients are"),
+                     Count(leases_.size() + displaced_.size(), "client is", "clients are"),
                      Count(rules_.clients_per_round - taken, "place is", "places are"));
 }
 

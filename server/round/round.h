@@ -84,7 +84,7 @@ class Round {
   RoundRules rules_;
   std::map<std::string, Time> leases_;  // Those who hold a place, and until when.
   std::set<std::string> unfinished_;
-  std::set<std::string> displaced_;  // Lost their place to the deadline; a renewal won't regain it.
+  std::map<std::string, Time> displaced_;  // The same for those whose place the deadline freed.
   std::map<std::string, Time> resting_;
   std::set<std::string> storing_;
   std::map<std::string, uint64_t> accepted_;

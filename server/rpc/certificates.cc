@@ -124,6 +124,9 @@ Result<Identity> IssueServerIdentity(const Identity& authority,
   std::string names;
   for (const std::string& host : hosts) {
     RETURN_IF_ERROR(CheckHost(host));
+    if (Address{host}.IsWildcard())
+      return InvalidArgument("clients cannot dial {}; give a name or address of this machine",
+                             host);
     names +=
         fmt::format("{}{}:{}", names.empty() ? "" : ",", IsIpAddress(host) ? "IP" : "DNS", host);
   }

@@ -43,8 +43,9 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
     const v1::UploadHeader& header = request_.header();
     ASSIGN_OR_RETURN(const Caller caller, call_.CallerOf(header));
     Report report{header.examples(), {header.metrics().begin(), header.metrics().end()}};
-    ASSIGN_OR_RETURN(upload_,
-                     call_.coordinator().OpenUpload(caller, header.update_id(), std::move(report)));
+    ASSIGN_OR_RETURN(
+        upload_, call_.coordinator().OpenUpload(caller, header.manifest_id(), header.update_id(),
+                                                std::move(report)));
     return upload_->Begin();
   }
 
@@ -62,6 +63,9 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
     } else if (*step == Verdict::kDuplicate) {
       receipt.set_outcome(v1::Receipt::DUPLICATE);
       receipt.set_reason("the round already has an update from this client");
+    } else if (*step == Verdict::kOutdated) {
+      receipt.set_outcome(v1::Receipt::OUTDATED);
+      receipt.set_reason("the job's codecs have changed since the task was fetched");
     } else {
       receipt.set_outcome(v1::Receipt::TOO_LATE);
       receipt.set_reason(kTooLateReason);
