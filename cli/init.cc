@@ -43,6 +43,12 @@ download = ["quant", "none"]    # each client gets the first codec that it has
 upload = ["quant", "none"]
 min_elements = 1024             # smaller tensors travel lossless
 
+# Recommended where traffic matters: use these two lines, and drop the `upload` above. On the demo's
+# task they move over 50 times fewer bytes than "none", at the same accuracy.
+#
+# upload = ["entropy:bits=0.3", "quant", "none"]
+# patch = "entropy:bits=0.3"    # returning clients get only the change
+
 # The first rule whose glob matches a tensor's name applies to it.
 #
 # [[layer]]

@@ -13,9 +13,3 @@ target_link_libraries(fashion_client PRIVATE fashion_mnist fedpress_client)
 
 add_executable(fashion_model fashion_mnist/model_tool.cc)
 target_link_libraries(fashion_model PRIVATE fashion_mnist)
-
-# A plug-in needs the headers and links nothing.
-add_library(sign_codec MODULE sign_codec/plugin.cc)
-target_include_directories(sign_codec PRIVATE ${PROJECT_SOURCE_DIR}/include)
-set_target_properties(sign_codec PROPERTIES CXX_VISIBILITY_PRESET hidden
-                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

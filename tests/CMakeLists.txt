@@ -9,19 +9,36 @@ fedpress_library(fedpress_test_support
   SOURCES support/support.cc support/test_job.cc
   LINKS fedpress_coordinator GTest::gmock GTest::gtest_main rapidcheck)
 
+function(faulty_plugin target name version)
+  add_library(${target} MODULE support/faulty_plugin.cc)
+  fedpress_configure(${target})
+  target_compile_definitions(${target} PRIVATE PLUGIN_NAME="${name}"
+                                               PLUGIN_INTERFACE_VERSION=${version})
+  set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden)
+endfunction()
+faulty_plugin(name_clash_plugin quant 1)
+faulty_plugin(other_version_plugin future 2)
+
 function(fedpress_test target)
-  fedpress_program(${target} ${ARGN} fedpress_test_support)
+  fedpress_program(${target} SOURCES ${ARGN} fedpress_test_support)
+  add_dependencies(${target} sign_codec name_clash_plugin other_version_plugin)
+  target_compile_definitions(${target} PRIVATE
+    SIGN_CODEC_LIBRARY="$<TARGET_FILE:sign_codec>"
+    NAME_CLASH_LIBRARY="$<TARGET_FILE:name_clash_plugin>"
+    OTHER_VERSION_LIBRARY="$<TARGET_FILE:other_version_plugin>")
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 endfunction()
 
 fedpress_test(unit_tests
-  SOURCES core/numeric_test.cc core/safetensors_test.cc core/utilities_test.cc
-          compression/kernels_test.cc compression/quant_test.cc compression/wire_test.cc
-          server/coordinator_test.cc server/job_file_test.cc server/round_test.cc
+  core/broadcast_test.cc core/numeric_test.cc core/safetensors_test.cc core/utilities_test.cc
+  compression/codecs_test.cc compression/conformance_test.cc compression/kernels_test.cc
+  compression/quant_test.cc compression/threshold_test.cc compression/wire_test.cc
+  server/coordinator_test.cc server/job_file_test.cc server/round_test.cc
   LINKS)
 
 if(FEDPRESS_WITH_GRPC)
   fedpress_test(federation_tests
-    SOURCES federation/averaging_test.cc federation/client_test.cc federation/federation.cc
+    federation/averaging_test.cc federation/client_test.cc federation/federation.cc
+    federation/patch_test.cc
     LINKS fedpress_client fedpress_server)
 endif()

@@ -120,29 +120,30 @@ class Sample {
       values_.push_back(tensor[count == tensor.size() ? i : RandomBits(0, i) % tensor.size()]);
     }
     // Levels lie around zero, unless the values clearly do not, as a norm layer's scales.
-    const float median = Quantile(0.5);
-    const std::vector<float> drawn = values_;
-    for (float& value : values_) value = std::abs(value - median);
-    if (std::abs(median) > 2 * Quantile(0.5)) {
-      centre_ = median;
-    } else {
-      std::ranges::transform(drawn, values_.begin(), [](float value) { return std::abs(value); });
-    }
+    const float median = Quantile(values_, 0.5);
+    if (EnergyAround(median) < EnergyAround(0) / 4) centre_ = median;
+    for (float& value : values_) value = std::abs(value - centre_);
   }
 
   float centre() const { return centre_; }
 
   // A nonzero costs about six bits while they are few; after that each bit halves the step.
-  float GuessStep(double bits) {
-    const float step = Quantile(1 - std::min(bits, 2.0) / 6) / kRoundUpAt;
+  float GuessStep(double bits) const {
+    const float step = Quantile(values_, 1 - std::min(bits, 2.0) / 6) / kRoundUpAt;
     return std::ldexp(step, -static_cast<int>(std::max(bits - 2, 0.0)));
   }
 
  private:
-  float Quantile(double share) {
-    const auto rank = static_cast<ptrdiff_t>(share * static_cast<double>(values_.size() - 1));
-    std::ranges::nth_element(values_, values_.begin() + rank);
-    return values_[static_cast<size_t>(rank)];
+  double EnergyAround(double point) const {
+    double total = 0;
+    for (const float value : values_) total += (value - point) * (value - point);
+    return total;
+  }
+
+  static float Quantile(std::vector<float> values, double share) {
+    const auto rank = static_cast<ptrdiff_t>(share * static_cast<double>(values.size() - 1));
+    std::ranges::nth_element(values, values.begin() + rank);
+    return values[static_cast<size_t>(rank)];
   }
 
   std::vector<float> values_;
@@ -155,7 +156,7 @@ float Exp(double log) { return std::bit_cast<float>(static_cast<int32_t>(log)); 
 
 // The finest step, near enough, at which the tensor takes no more than `budget` bytes. The size is
 // close to a power of the step, so the secant method on logarithms needs three or four passes.
-float FindStep(std::span<const float> tensor, Sample& sample, float reach, uint64_t budget) {
+float FindStep(std::span<const float> tensor, const Sample& sample, float reach, uint64_t budget) {
   constexpr int kMostPasses = 32;
   constexpr int kPassesBeforeBisecting = 6;
   constexpr double kResolution = 2048;  // A part in 4000 of the step.
@@ -293,7 +294,7 @@ class EntropyCodec final : public SparseCodec<EntropyFormat> {
       return InvalidArgument("cannot code magnitudes above {}, got {}", kLargestMagnitude, largest);
     }
     const auto budget = static_cast<uint64_t>(bits * static_cast<double>(values.size()) / 8);
-    Sample sample(values);
+    const Sample sample(values);
     const float reach = std::max(bounds.high - sample.centre(), sample.centre() - bounds.low);
     const float step = FindStep(values, sample, reach, std::max(budget, kLeastBudgetBytes));
     return std::make_unique<EntropyEncoder>(values, Quantizer(sample.centre(), step), largest);

@@ -9,7 +9,8 @@ shift
 readonly clients=10 seed=1
 rounds=50
 compression='download = ["quant", "none"]
-upload = ["quant", "none"]'
+upload = ["entropy:bits=0.3", "quant", "none"]
+patch = "entropy:bits=0.3"'
 while (($# > 0)); do
   case $1 in
     --uncompressed) compression=$'download = ["none"]\nupload = ["none"]' ;;
@@ -96,4 +97,12 @@ for pid in "${children[@]}"; do wait "$pid"; done
 echo
 echo "Test accuracy: $accuracy% after $rounds rounds, in $SECONDS s."
 fedpress status job.toml | sed -n 's/^traffic/Traffic/p'
+fedpress status job.toml --json | awk -v clients="$clients" '
+  /"bytes_(up|down)"/ { moved += $2 }
+  /"uncompressed_bytes_(up|down)"/ { plain += $2 }
+  END {
+    others = moved - plain / clients
+    if (moved < plain) printf "Without the client that has no codec: %.1f MB, %.0f times less.\n",
+      others / 1e6, plain * (clients - 1) / clients / others
+  }'
 echo "The model is $PWD/trained.safetensors."

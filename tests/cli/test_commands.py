@@ -23,6 +23,7 @@ def test_commands_replace_nothing_that_a_job_needs(site):
     assert "exists" in site.run("init", ".", "--model", "model.safetensors", code=1)
     assert "exists" in site.run("enroll", "job.toml", "a", "-o", "job.toml", code=1)
     assert "another file" in site.run("export", "job.toml", "-o", "model.safetensors", code=1)
+    assert "not a model" in site.run("export", "job.toml", "-o", "tls/ca.key", code=1)
 
 
 @pytest.mark.parametrize(
@@ -30,6 +31,7 @@ def test_commands_replace_nothing_that_a_job_needs(site):
     [
         (["init", "new", "--model", "absent"], "absent: No such file"),
         (["init", "new", "--model", "model.safetensors", "--host", "a,DNS:b"], "--host"),
+        (["init", "new", "--model", "model.safetensors", "--host", "0.0.0.0"], "cannot dial"),
         (["enroll", "job.toml", "a\nb", "-o", "a.toml"], "client name"),
         (["enroll", "job.toml", "a", "-o", "a.toml", "--server", "b.example:1"], "not valid for"),
         (["export", "job.toml", "-o", "out"], "holds no job yet"),

@@ -58,6 +58,7 @@ def test_shards_become_one_model(site, model):
     (site.folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shard_of}))
     save_file(tensors, site.folder / "whole.st")
     assert contents(through_fedpress(site, model)) == contents(site.folder / "whole.st")
+    assert "the job needs" in site.run("export", "job.toml", "-o", "1.st", code=1)
 
 
 def torch_zip(path):

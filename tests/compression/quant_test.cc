@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "tests/support/codec_support.h"
 #include "tests/support/vectors.h"
@@ -40,6 +41,34 @@ TEST(Quant, HasTrueBoundsForHugeValues) {
   const RoundTrip trip = *RoundTrip::Of("quant", {2e10, 3e10});
   EXPECT_THAT(CodesOf(trip), ElementsAre(-128, 127));
   EXPECT_EQ(trip.decoded[0], 2e10F);
+}
+
+TEST(Quant, PacksItsCodesAtEveryWidth) {
+  for (int bits = 1; bits <= 8; ++bits) {
+    std::vector<float> levels(1003);
+    for (size_t i = 0; i < levels.size(); ++i) levels[i] = static_cast<float>(i * 7 % (1 << bits));
+    const RoundTrip trip = *RoundTrip::Of(fmt::format("quant:bits={}", bits), levels);
+    EXPECT_EQ(trip.decoded, levels);
+    EXPECT_EQ(trip.bytes, 16 + (1003 * bits + 7) / 8);
+  }
+}
+
+TEST(Quant, GivesEachChannelItsOwnBounds) {
+  const std::vector<float> values = {0, 1, 3, 0, 100, 300};
+  EXPECT_EQ(RoundTrip::Of("quant:bits=2,axis=0", values, {2, 3})->decoded, values);
+  EXPECT_EQ(RoundTrip::Of("quant:bits=1,axis=1", values, {2, 3})->decoded, values);
+  EXPECT_NE(RoundTrip::Of("quant:bits=2", values, {2, 3})->decoded, values);
+}
+
+TEST(Quant, StochasticRoundingIsUnbiasedAndNeedsNoResidual) {
+  std::vector<float> values(100'000, 0.3F);
+  values[0] = 0;
+  values[1] = 7;
+  const RoundTrip trip = *RoundTrip::Of("quant:bits=3,round=stochastic", values);
+  EXPECT_NEAR(std::accumulate(trip.decoded.begin() + 2, trip.decoded.end(), 0.0) / 99'998, 0.3,
+              0.005);
+  EXPECT_FALSE(trip.spec.NeedsErrorFeedback());
+  EXPECT_NE(RoundTrip::Of(trip.spec.text, values, {}, /*seed=*/2)->decoded, trip.decoded);
 }
 
 TEST(Quant, RefusesWhatItCannotRepresent) {

@@ -174,6 +174,53 @@ TEST(Client, KeepsAnUndeliveredUpdateAndSettlesItFirst) {
   EXPECT_THAT(WeightsAfter(job, 1), Each(3));
 }
 
+TEST(Client, TakesTheUpdateAgainstTheCopyThatWasTrained) {
+  const Federation job(ModelOf({{"w", FloatTensor(DType::kBF16, {2000}, Gaussian(2000, 1))}}),
+                       "clients_per_round = 1");
+  Client client = job.Join("a");
+  Task task = NextTask(client);
+  Model wide = ModelOf({{"w", MakeTensor({2000}, std::vector<float>(2000))}});
+  ASSERT_OK(task.FetchInto(wide));
+  ASSERT_OK(task.Fetch());  // In bf16, as an app might for a reference.
+  EXPECT_TRUE(task.Submit(wide, {1})->accepted);
+  EXPECT_EQ(job.AwaitRound(1).head.master.sha256,
+            job.AwaitRound(1).ReadCommit(job.AwaitRound(1).head.parent.value())->master.sha256);
+}
+
+TEST(Client, GetsUncompressedWhatItsCodecCannotCarry) {
+  Model first = Zeros();
+  Add({1e6, 1})(first);
+  const Federation job(first, "[compression]\ndownload = 'fp16'");
+  Client client = job.Join("a");
+  EXPECT_TRUE(SameTensors(*NextTask(client).Fetch(), first));
+  EXPECT_THAT(job.Log(), HasSubstr("\"w\" travels uncompressed, since fp16 failed"));
+}
+
+TEST(Client, GetsANewTaskWhenTheServerReturnsWithOtherCodecs) {
+  Federation job(Zeros(), "rounds = 1\nclients_per_round = 1");
+  Client client = job.Join("a");
+  Task task = NextTask(client);
+  const Model weights = *task.Fetch();
+  job.settings += "\n[compression]\nupload = 'fp16'";
+  job.Start();
+  EXPECT_THAT(task.Submit(weights, {1})->reason, HasSubstr("codecs have changed"));
+  TakePart(client, Add({1}));
+  EXPECT_THAT(WeightsAfter(job, 1), Each(1));
+}
+
+TEST(Client, EndsCleanlyWhenTheServerHasLeftAfterTheLastRound) {
+  Federation job(Zeros(), "rounds = 2\nclients_per_round = 2\nmin_clients = 1\ngrace = '0s'");
+  Client slow = job.Join("slow");
+  Client fast = job.Join("fast");
+  TakePart(slow, Add({1}));
+  Task task = NextTask(slow);
+  TakePart(fast, Add({1}));
+  ASSERT_TRUE(Eventually([&] { return task.cancelled(); }));
+  job.Stop();
+  EXPECT_FALSE(task.Submit(*task.Fetch(), {1})->accepted);
+  EXPECT_FALSE(slow.NextTask()->has_value());
+}
+
 TEST(Client, CanBeCancelledFromAnotherThread) {
   Federation job(Zeros(), "clients_per_round = 1");
   Client holder = job.Join("holder");

@@ -56,7 +56,10 @@ class CoordinatorTest : public testing::Test {
 
   Result<Verdict> Send(const Caller& caller, const std::vector<std::string>& frames,
                        const Report& report = {.examples = 1}, uint64_t update_id = 1) {
-    ASSIGN_OR_RETURN(const auto upload, coordinator_->OpenUpload(caller, update_id, report));
+    ASSIGN_OR_RETURN(const Download download, coordinator_->OpenDownload(caller, {}));
+    ASSIGN_OR_RETURN(
+        const auto upload,
+        coordinator_->OpenUpload(caller, download.terms->manifest_id, update_id, report));
     Upload::Step step = upload->Begin();
     for (const std::string& frame : frames) {
       if (step.ok() && !*step) step = upload->Add(AsBytes(frame));

@@ -63,6 +63,21 @@ TEST(JobFile, NamesTheLineTheKeyAndTheNearestRightOne) {
                ":6:", "lossless");
 }
 
+TEST(JobFile, RefusesCodecsWhereTheyWouldDoHarm) {
+  const auto with = [](const std::string& line) { return ReadWith("[compression]\n" + line); };
+  EXPECT_FAILS(with("upload = 'quant:bits=2'"), ":4:", "more error than signal", "entropy:bits=2");
+  EXPECT_FAILS(with("download = 'quant:bits=1'"), "entropy:bits=1");
+  EXPECT_FAILS(with("upload = 'quant:bits=9'"), "bits must be a whole number from 1 to 8");
+  EXPECT_OK(with("upload = 'QUANT: bits = 2, block = 64'"));
+  for (const std::string spec : {"topk", "threshold", "diff_sparse_quant", "entropy:bits=0.5"}) {
+    EXPECT_FAILS(with("download = '" + spec + "'"), "compression.download", "suits only updates");
+    EXPECT_OK(with("upload = '" + spec + "'\npatch = '" + spec + "'"));
+  }
+  EXPECT_FAILS(with("patch = 'quant:round=stochastic'"), "compression.patch", "at random");
+  EXPECT_FAILS(with("plugins = ['" OTHER_VERSION_LIBRARY "']"), ":4: compression.plugins",
+               "interface version 2");
+}
+
 // For each tensor, "role download upload" with the first choice of codec.
 Result<std::map<std::string, std::string>> Resolve(const std::string& rules, float last_bias = 0) {
   Model model;

@@ -1,5 +1,6 @@
 #include "server/round/round.h"
 
+#include "server/round/lobby.h"
 #include "server/round_log.h"
 #include "tests/support/support.h"
 
@@ -71,7 +72,9 @@ TEST(Round, ShortOfMinClientsKeepsItsUpdatesAndReplacesHungClients) {
   round.Renew("b", kStart + 10min);
   round.Tick(kStart + 10min);
   round.Renew("b", kStart + 10min);
-  EXPECT_THAT(round.WaitingFor(), testing::HasSubstr("1 more update to reach min_clients"));
+  EXPECT_EQ(round.WaitingFor(),
+            "1 more update to reach min_clients, past round_timeout: 1 client is training, 2 "
+            "places are free");
   EXPECT_TRUE(round.Offer("d", kStart + 10min));
   EXPECT_TRUE(round.Offer("e", kStart + 10min));
   round.Accept("e", 2, kStart + 11min);
@@ -108,6 +111,51 @@ TEST(Round, WaitsForUpdatesThatAreBeingStored) {
   EXPECT_EQ(round.StandingOf("c", 3), Standing::kUndecided);
   round.AbortStoring("c");
   EXPECT_TRUE(round.ready_to_fold());
+}
+
+class LobbyTest : public testing::Test {
+ protected:
+  void CheckIn(const std::string& client) {
+    lobby_.AwaitTask({client, 50s, {}, [this, client](Lobby::Answer answer) {
+                        if (answer.kind == Lobby::Answer::Kind::kTask) given_.push_back(client);
+                      }});
+  }
+
+  void Wait(Milliseconds time) {
+    now_ += time;
+    lobby_.Tick(0ms);
+  }
+
+  void Open(uint64_t version) {
+    lobby_.Open(version, {});
+    lobby_.Admit();
+  }
+
+  Time now_ = kStart;
+  Lobby lobby_{{.clients_per_round = 1, .lease = 1h}, [this] { return now_; }};
+  std::vector<std::string> given_;
+};
+
+TEST_F(LobbyTest, KeepsAClientsPlaceInLineFromOnePollToTheNext) {
+  Open(1);
+  CheckIn("a");
+  CheckIn("b");
+  Wait(20s);
+  CheckIn("c");
+  Wait(30s);
+  CheckIn("b");
+  Open(2);
+  EXPECT_THAT(given_, ElementsAre("a", "b"));
+}
+
+TEST_F(LobbyTest, WaitsToTellClientsOfEarlierRoundsThatTheJobIsFinished) {
+  Open(1);
+  CheckIn("early");
+  Open(2);
+  lobby_.Finish();
+  EXPECT_FALSE(lobby_.EveryoneKnowsOfFinish());
+  CheckIn("early");
+  EXPECT_TRUE(lobby_.EveryoneKnowsOfFinish());
 }
 
 TEST(LatenessWatch, WarnsOnceAboutAClientThatIsAlwaysLate) {
