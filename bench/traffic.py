@@ -156,7 +156,8 @@ def mean_bytes(runs: list[Run]) -> float:
 def table_row(setting: str, runs: list[Run], baseline: list[Run]) -> str:
     accuracies = [run.accuracy for run in runs]
     return (
-        f"| `{setting}` | {mean_accuracy(runs):.2f} ({min(accuracies):.2f} to {max(accuracies):.2f}) "
+        f"| `{setting}` | {mean_accuracy(runs):.2f} "
+        f"({min(accuracies):.2f} to {max(accuracies):.2f}) "
         f"| {mean_accuracy(runs) - mean_accuracy(baseline):+.2f} "
         f"| {statistics.mean(run.bytes_up for run in runs) / 1e6:.1f} "
         f"| {statistics.mean(run.bytes_down for run in runs) / 1e6:.1f} "
