@@ -43,6 +43,7 @@ class CommandLine {
     auto& model = Command<ExportArguments>("export", "Write the model as a safetensors file");
     JobFile(model.job_file);
     command_->add_option("--round", model.round, "The model after this round, if not the newest");
+    command_->add_flag("--trainable", model.trainable, "Leave out frozen and local tensors");
     Required("-o,--output", model.output, "The file to write");
 
     auto& codecs = Command<CodecsArguments>("codecs", "List the codecs, or try them on a model");
@@ -55,6 +56,7 @@ class CommandLine {
         ->allow_extra_args(false);
     command_->add_option("--min-elements", codecs.min_elements, "Leave out smaller tensors")
         ->capture_default_str()
+        ->check(CLI::Range(int64_t{0}, INT64_MAX))
         ->needs(file);
     command_->add_flag("--layers", codecs.layers, "Show each layer too")->needs(file);
     command_->add_flag("--json", codecs.json, "Print JSON");

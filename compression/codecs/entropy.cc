@@ -121,7 +121,7 @@ class Sample {
     }
     // Levels lie around zero, unless the values clearly do not, as a norm layer's scales.
     const float median = Quantile(values_, 0.5);
-    if (EnergyAround(median) < EnergyAround(0) / 4) centre_ = median;
+    if (EnergyAround(median) < 0.8 * EnergyAround(0)) centre_ = median;
     for (float& value : values_) value = std::abs(value - centre_);
   }
 

@@ -19,6 +19,7 @@ using kernels::QuantGrid;
 using Kind = QuantGroups::Kind;
 
 constexpr uint32_t kBlockWithoutChannels = 256;
+constexpr int64_t kLargestBlockAtTwoBits = 256;
 
 // Followed by the bounds of each group in the chunk's window, and the packed codes.
 struct Header {
@@ -201,13 +202,13 @@ class QuantCodec final : public Codec {
   Result<CodecTraits> Check(const CodecParams& params) const override {
     ASSIGN_OR_RETURN(const Settings settings, Settings::From(params));
     CodecTraits traits{.unbiased = settings.stochastic};
-    const std::string advice = fmt::format("; use \"entropy:bits={}\"", settings.bits);
-    if (settings.bits <= 2 && !settings.axis && settings.block == 0) {
-      traits.unfit_for_training =
-          "at 1 or 2 bits, min-max over a whole layer has more error than signal" + advice;
-    } else if (settings.bits == 1 && !settings.stochastic) {
-      traits.unfit_for_training =
-          "at 1 bit, min-max has more error than signal, and residuals grow without bound" + advice;
+    const bool has_small_groups =
+        settings.axis || (settings.block > 0 && settings.block <= kLargestBlockAtTwoBits);
+    if (settings.bits == 1 || (settings.bits == 2 && !has_small_groups)) {
+      traits.unfit_for_training = fmt::format(
+          "min-max has more error than signal at 1 bit, and at 2 bits over a layer or a large "
+          "block; use \"entropy:bits={}\"",
+          settings.bits);
     }
     return traits;
   }

@@ -122,6 +122,12 @@ TEST(Entropy, ComesNearTheBestScalarQuantizerOnBellShapedValues) {
   }
 }
 
+TEST(Entropy, LosesLittleToAnOffset) {
+  std::vector<float> values = Gaussian(50'000, 1);
+  for (float& value : values) value += 1.6F;
+  EXPECT_LT(RelativeError(RoundTrip::Of("entropy:bits=1", values)->decoded, values), 0.11);
+}
+
 TEST(Entropy, SendsPartOfAnUpdateWhoseMagnitudesAreAllEqual) {
   std::vector<float> signs = Gaussian(50'000, 1);
   for (float& value : signs) value = std::copysign(0.01F, value);

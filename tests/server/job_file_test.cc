@@ -68,6 +68,9 @@ TEST(JobFile, RefusesCodecsWhereTheyWouldDoHarm) {
   EXPECT_FAILS(with("upload = 'quant:bits=2'"), ":4:", "more error than signal", "entropy:bits=2");
   EXPECT_FAILS(with("download = 'quant:bits=1'"), "entropy:bits=1");
   EXPECT_FAILS(with("upload = 'quant:bits=9'"), "bits must be a whole number from 1 to 8");
+  EXPECT_FAILS(with("upload = 'quant:bits=2,block=100000'"), "more error than signal");
+  EXPECT_FAILS(with("download = 'quant:bits=1,block=64,round=stochastic'"),
+               "more error than signal");
   EXPECT_OK(with("upload = 'QUANT: bits = 2, block = 64'"));
   for (const std::string spec : {"topk", "threshold", "diff_sparse_quant", "entropy:bits=0.5"}) {
     EXPECT_FAILS(with("download = '" + spec + "'"), "compression.download", "suits only updates");
