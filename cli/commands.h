@@ -42,6 +42,7 @@ Status Run(const StatusArguments& arguments);
 struct ExportArguments {
   std::string job_file;
   std::optional<uint32_t> round;
+  bool trainable = false;
   std::string output;
 };
 Status Run(const ExportArguments& arguments);

@@ -39,7 +39,7 @@ Status Run(const ExportArguments& arguments) {
     return NotFound("{} holds no job yet; `fedpress serve` starts it", config.state_dir.string());
   }
   const uint32_t round = arguments.round.value_or(snapshot->head.record.round);
-  RETURN_IF_ERROR(snapshot->Export(round, arguments.output));
+  RETURN_IF_ERROR(snapshot->Export(round, arguments.output, arguments.trainable));
   fmt::print("Wrote the model after round {} to {}.\n", round, arguments.output);
   return {};
 }

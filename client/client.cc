@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/call_limit.h"
 #include "client/session.h"
 #include "core/errors.h"
 
@@ -20,7 +21,7 @@ Task& Task::operator=(Task&& other) noexcept {
 }
 
 Task::~Task() {
-  if (session_ != nullptr) session_->Close(*task_);
+  if (session_ != nullptr) session_->Leave(*task_);
 }
 
 TaskKind Task::kind() const { return static_cast<TaskKind>(task_->offer.kind()); }
@@ -29,7 +30,9 @@ uint32_t Task::rounds() const { return task_->offer.rounds(); }
 const Config& Task::config() const { return task_->config; }
 const std::vector<TensorInfo>& Task::tensors() const { return task_->tensors; }
 uint64_t Task::download_bytes() const { return task_->download_bytes; }
-bool Task::cancelled() const { return task_->round_closed || session_->cancelled(); }
+bool Task::cancelled() const {
+  return task_->round_closed || session_->cancellation().stop_requested();
+}
 
 std::chrono::milliseconds Task::time_left() const {
   using std::chrono::milliseconds;
@@ -38,30 +41,49 @@ std::chrono::milliseconds Task::time_left() const {
                      : std::max(milliseconds(0), std::chrono::floor<milliseconds>(left));
 }
 
-Result<Model> Task::Fetch() {
+Result<Model> Task::Fetch(Timeout timeout) {
   Model weights;
   for (const TensorInfo& info : tensors()) {
     if (info.role != Role::kLocal) weights.tensors.emplace(info.name, Tensor(info.type));
   }
-  RETURN_IF_ERROR(FetchInto(weights));
+  RETURN_IF_ERROR(FetchInto(weights, timeout));
   return weights;
 }
 
-Status Task::FetchInto(Model& weights) { return session_->FetchInto(*task_, weights); }
-
-Result<Receipt> Task::Submit(const Model& weights, const Report& report) {
-  return session_->Submit(*task_, weights, report);
+Status Task::FetchInto(Model& weights, Timeout timeout) {
+  return internal::WithinLimit(session_->cancellation(), timeout, [&](const std::stop_token& stop) {
+    return session_->FetchInto(*task_, weights, stop);
+  });
 }
+
+Result<Receipt> Task::Submit(const Model& weights, const Report& report, Timeout timeout) {
+  return internal::WithinLimit(session_->cancellation(), timeout, [&](const std::stop_token& stop) {
+    return session_->Submit(*task_, weights, report, stop);
+  });
+}
+
+void Task::GiveBack() { session_->GiveBack(*task_); }
 
 Result<Client> Client::Create(ClientOptions options) {
   ASSIGN_OR_RETURN(auto session, internal::Session::Create(std::move(options)));
   return Client(std::move(session));
 }
 
-Result<std::optional<Task>> Client::NextTask() {
-  ASSIGN_OR_RETURN(auto task, session_->NextTask());
-  if (task == nullptr) return std::nullopt;
-  return Task(session_, std::move(task));
+Result<std::optional<Task>> Client::NextTask(Timeout timeout) {
+  ASSIGN_OR_RETURN(CheckInResult result, Ask(/*wait=*/true, timeout));
+  return std::move(result.task);
+}
+
+Result<CheckInResult> Client::CheckIn(Timeout timeout) { return Ask(/*wait=*/false, timeout); }
+
+Result<CheckInResult> Client::Ask(bool wait, Timeout timeout) {
+  ASSIGN_OR_RETURN(auto answer, internal::WithinLimit(session_->cancellation(), timeout,
+                                                      [&](const std::stop_token& stop) {
+                                                        return session_->CheckIn(wait, stop);
+                                                      }));
+  CheckInResult result{.finished = answer.finished, .come_back_after = answer.come_back_after};
+  if (answer.task != nullptr) result.task = Task(session_, std::move(answer.task));
+  return result;
 }
 
 void Client::Cancel() { session_->Cancel(); }

@@ -7,7 +7,6 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
-#include "compression/frame.h"
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/text.h"
@@ -95,10 +94,10 @@ Result<v1::CheckInResponse> Connection::CheckIn(const v1::CheckInRequest& reques
   return response;
 }
 
-Result<v1::WatchResponse> Connection::Watch(const std::string& token, const std::stop_token& stop) {
+Result<v1::WatchResponse> Connection::Watch(const v1::WatchRequest& request,
+                                            const std::stop_token& stop) {
   Call call(channel_->name, stop);
-  v1::WatchRequest request;
-  request.set_token(token);
+
   v1::WatchResponse response;
   RETURN_IF_ERROR(call.Outcome(channel_->stub.Watch(call.context(), request, &response)));
   return response;
@@ -131,8 +130,7 @@ Status Connection::Download(const v1::DownloadRequest& request, const HeaderSink
   return taken.ok() ? ended : taken;
 }
 
-Result<v1::Receipt> Connection::Upload(const v1::UploadHeader& header,
-                                       std::span<const std::string> frames,
+Result<v1::Receipt> Connection::Upload(const v1::UploadHeader& header, const FrameSource& frames,
                                        const std::stop_token& stop) {
   Call call(channel_->name, stop);
   const auto stream = channel_->stub.Upload(call.context());
@@ -140,18 +138,17 @@ Result<v1::Receipt> Connection::Upload(const v1::UploadHeader& header,
   *request.mutable_header() = header;
   v1::UploadResponse response;
   stream->Write(request);
+  Status made;
   if (stream->Read(&response) && response.has_send_frames()) {
-    uint64_t skip = response.send_frames().skip_chunks();
-    for (const std::string& frame : frames) {
-      const ByteView rest = SkipRecords(AsBytes(frame), skip);
-      if (rest.empty()) continue;
-      request.mutable_frame()->assign(AsText(rest));
-      if (!stream->Write(request)) break;  // The server has answered early, or is gone.
-    }
+    made = frames(response.send_frames().skip_chunks(), [&](ByteView frame) {
+      request.mutable_frame()->assign(AsText(frame));
+      return stream->Write(request);
+    });
     stream->WritesDone();
     stream->Read(&response);
   }
   const Status ended = call.Outcome(stream->Finish());
+  RETURN_IF_ERROR(made);
   if (response.has_receipt()) return response.receipt();
   return ended.ok() ? Unavailable("the upload ended without a receipt") : ended;
 }

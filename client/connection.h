@@ -6,7 +6,6 @@
 #include <chrono>
 #include <functional>
 #include <memory>
-#include <span>
 #include <stop_token>
 
 #include "core/bytes.h"
@@ -28,20 +27,22 @@ class Connection {
  public:
   using HeaderSink = std::function<Status(const v1::DownloadHeader&)>;
   using FrameSink = std::function<Status(ByteView)>;
+  using FrameWriter = std::function<bool(ByteView)>;  // False if the server takes no more.
+  using FrameSource = std::function<Status(uint64_t first_chunk, const FrameWriter&)>;
 
   explicit Connection(const ClientOptions& options);
   ~Connection();
 
   Result<v1::CheckInResponse> CheckIn(const v1::CheckInRequest& request,
                                       const std::stop_token& stop);
-  Result<v1::WatchResponse> Watch(const std::string& token, const std::stop_token& stop);
+  Result<v1::WatchResponse> Watch(const v1::WatchRequest& request, const std::stop_token& stop);
 
   // One quick try. If it fails, the lease runs out instead.
   void Release(const std::string& token);
 
   Status Download(const v1::DownloadRequest& request, const HeaderSink& on_header,
                   const FrameSink& on_frame, const std::stop_token& stop);
-  Result<v1::Receipt> Upload(const v1::UploadHeader& header, std::span<const std::string> frames,
+  Result<v1::Receipt> Upload(const v1::UploadHeader& header, const FrameSource& frames,
                              const std::stop_token& stop);
 
   // Repeats `attempt` while it fails with kUnavailable, after pauses that grow and are jittered, so

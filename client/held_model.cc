@@ -1,60 +1,111 @@
 #include "client/held_model.h"
 
 #include <algorithm>
+#include <set>
 
+#include "client/app_weights.h"
 #include "compression/chunking.h"
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/text.h"
 
 namespace fedpress::internal {
+namespace {
+
+constexpr const char* kManifestFile = "manifest";
+constexpr const char* kModelFile = "model";
+
+// The server falls back on `none` for values that the agreed codec cannot carry.
+const CodecSpec& CodecOf(const ChunkRecord& record, const CodecSpec& agreed) {
+  return record.codec == agreed.info.id ? agreed : NoCompression();
+}
+
+}  // namespace
+
+HeldModel::HeldModel(const StateFolder& folder, const CodecRegistry& registry)
+    : folder_(folder), registry_(registry), frozen_(folder) {
+  const bool has_manifest = folder_.Load(kManifestFile, [this](StateReader& reader) {
+    const uint64_t id = reader.Number();
+    return UseManifest(id, AsBytes(reader.Text()));
+  });
+  if (has_manifest)
+    folder_.Load(kModelFile, [this](StateReader& reader) { return RestoreValues(reader); });
+}
+
+Status HeldModel::RestoreValues(StateReader& reader) {
+  const uint64_t version = reader.Number();
+  patches_in_a_row_ = reader.Number();
+  for (size_t position = 0; position < tensors_.size(); ++position) {
+    const ManifestEntry& entry = (*manifest_)[position];
+    reader.Bytes(tensors_[position].values);
+    if (tensors_[position].values.size() != (entry.IsUploaded() ? entry.MasterType().bytes() : 0)) {
+      return DataLoss("tensor {} has another size", Quoted(entry.name));
+    }
+  }
+  RETURN_IF_ERROR(reader.status());
+  version_ = version;
+  patched_hash_ = HashOfPatchedTensors();
+  return {};
+}
 
 uint64_t HeldModel::VerifiedVersion() {
   // Each patch may round differently here than on the server, by half a last place. A fresh start
   // now and then keeps even that bounded.
   constexpr uint64_t kMostPatchesInARow = 4096;
   if (version_ != 0 &&
-      (patches_in_a_row_ >= kMostPatchesInARow || HashOfPatchedTensors() != patched_hash_))
+      (patches_in_a_row_ >= kMostPatchesInARow || HashOfPatchedTensors() != patched_hash_)) {
     version_ = 0;
+  }
   return version_;
 }
 
 uint64_t HeldModel::HashOfPatchedTensors() const {
   uint64_t hash = 0;
-  for (const ManifestEntry& entry : *manifest_) {
-    if (entry.patch) hash = Hash64(tensors_.at(entry.name).values.bytes(), hash);
+  for (size_t position = 0; position < tensors_.size(); ++position) {
+    if ((*manifest_)[position].patch) hash = Hash64(tensors_[position].values.bytes(), hash);
   }
   return hash;
 }
 
-Status HeldModel::AdoptManifest(uint64_t id, ByteView bytes, const CodecRegistry& registry) {
+Status HeldModel::AdoptManifest(uint64_t id, ByteView bytes) {
   if (id == manifest_id_) return {};
-  ASSIGN_OR_RETURN(Manifest manifest, ParseManifest(bytes, registry));
-  transfer_.reset();
-  manifest_ = std::make_unique<Manifest>(std::move(manifest));
-  manifest_id_ = id;
-
-  std::map<std::string, Held> kept;
-  for (const ManifestEntry& entry : *manifest_) {
-    if (entry.role != Role::kLocal) kept[entry.name] = std::move(tensors_[entry.name]);
-  }
-  tensors_ = std::move(kept);
+  RETURN_IF_ERROR(UseManifest(id, bytes));
+  folder_.Drop(kModelFile);
+  folder_.Save(kManifestFile, [&](StateWriter& writer) {
+    writer.Number(id);
+    writer.Bytes(bytes);
+  });
+  std::set<uint64_t> frozen_ids;
+  for (const ManifestEntry& entry : *manifest_) frozen_ids.insert(entry.content_id);
+  frozen_.KeepOnly(frozen_ids);
   return {};
 }
 
-std::vector<uint32_t> HeldModel::MissingFrozen() const {
+// Other codecs would have given other values, so those held are of no more use.
+Status HeldModel::UseManifest(uint64_t id, ByteView bytes) {
+  ASSIGN_OR_RETURN(Manifest manifest, ParseManifest(bytes, registry_));
+  transfer_.reset();
+  manifest_ = std::make_unique<Manifest>(std::move(manifest));
+  manifest_id_ = id;
+  version_ = 0;
+  tensors_ = std::vector<Held>(manifest_->size());
+  return {};
+}
+
+std::vector<uint32_t> HeldModel::MissingFrozen(const Model* weights) const {
   std::vector<uint32_t> missing;
   for (uint32_t position = 0; position < manifest_->size(); ++position) {
     const ManifestEntry& entry = (*manifest_)[position];
-    if (entry.role == Role::kFrozen && tensors_.at(entry.name).content_id != entry.content_id) {
+    if (entry.role == Role::kFrozen && entry.type.bytes() > 0 && !frozen_.Has(entry.content_id) &&
+        (weights == nullptr || !TensorsOf(entry, *weights).empty())) {
       missing.push_back(position);
     }
   }
   return missing;
 }
 
-void HeldModel::Describe(v1::DownloadRequest& request) const {
-  const std::vector<uint32_t> frozen = MissingFrozen();
+void HeldModel::Describe(const Model& weights, v1::DownloadRequest& request) const {
+  const std::vector<uint32_t> frozen = transfer_ ? transfer_->frozen : MissingFrozen(&weights);
   request.mutable_frozen_tensors()->Assign(frozen.begin(), frozen.end());
   request.set_held_version(transfer_ ? transfer_->base_version : version_);
   request.set_held_manifest_id(manifest_id_);
@@ -75,7 +126,8 @@ Status HeldModel::Begin(const v1::DownloadRequest& request, const v1::DownloadHe
                                      request.frozen_tensors().end());
   const uint32_t patches = header.patches();
   if (patches > kMostPatchesAtOnce || (version_ == 0 && (patches > 0 || header.unchanged()))) {
-    return DataLoss("the download builds on a model that this client does not hold");
+    transfer_.reset();
+    return Unavailable("the download builds on a model that this client does not hold");
   }
   std::vector<ChunkOrder::Run> runs;
   for (uint32_t position = 0; position < manifest_->size(); ++position) {
@@ -86,9 +138,7 @@ Status HeldModel::Begin(const v1::DownloadRequest& request, const v1::DownloadHe
       runs.insert(runs.end(), patches, {position, entry.patch->info.id});
       continue;
     }
-    Held& held = tensors_.at(entry.name);
-    held.values.Reset(entry.MasterType().bytes());
-    held.content_id = 0;
+    if (entry.IsUploaded()) tensors_[position].values.Reset(entry.MasterType().bytes());
     runs.push_back({position, entry.download.info.id, /*may_be_uncompressed=*/true});
   }
   transfer_ = Transfer{header.stream_id(),
@@ -100,66 +150,122 @@ Status HeldModel::Begin(const v1::DownloadRequest& request, const v1::DownloadHe
   if (header.unchanged()) return {};
   version_ = 0;
   patches_in_a_row_ = patches == 0 ? 0 : patches_in_a_row_ + patches;
+  ForgetHandOvers();
   return {};
 }
 
 Status HeldModel::Take(ByteView frame) {
-  while (!frame.empty()) {
-    ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(frame));
-    RETURN_IF_ERROR(transfer_.value().order.Accept(record));
-    const ManifestEntry& entry = (*manifest_)[record.tensor];
-    const TensorType master = entry.MasterType();
-    const bool is_patch = entry.patch && transfer_->patches > 0;
-    const CodecSpec& agreed = is_patch ? *entry.patch : entry.download;
-    const CodecSpec& spec = record.codec == agreed.info.id ? agreed : NoCompression();
-    const Chunk chunk = CodedChunkAt(is_patch ? master : entry.type, record.index, spec.info);
-    const MutableBytes values =
-        Slice(tensors_.at(entry.name).values.bytes(), master.dtype(), chunk);
-    const Status taken = (is_patch ? ApplyPatchChunk : DecodeChunk)(
-        *spec.codec, chunk, record.payload, master.dtype(), values);
-    if (!taken.ok()) {
-      transfer_.reset();
-      return Within(taken, "tensor {}", Quoted(entry.name));
-    }
-  }
-  return {};
+  Status taken;
+  while (taken.ok() && !frame.empty()) taken = TakeFirstRecord(frame);
+  if (taken.ok()) return {};
+  // Resuming would meet the same bytes. With no version held, the next download is a full one.
+  const bool was_patching = std::exchange(transfer_, std::nullopt).value().patches > 0;
+  return was_patching ? Unavailable("a patch is damaged: {}", taken.message()) : taken;
+}
+
+Status HeldModel::TakeFirstRecord(ByteView& frame) {
+  const ByteView before = frame;
+  ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(frame));
+  RETURN_IF_ERROR(transfer_.value().order.Accept(record));
+  const ManifestEntry& entry = (*manifest_)[record.tensor];
+  Status taken = entry.IsUploaded()
+                     ? TakeValues(record)
+                     : frozen_.Add(entry.content_id, record.index, ChunkCount(entry.type),
+                                   before.first(before.size() - frame.size()));
+  return taken.ok() ? taken : Within(taken, "tensor {}", Quoted(entry.name));
+}
+
+Status HeldModel::TakeValues(const ChunkRecord& record) {
+  const ManifestEntry& entry = (*manifest_)[record.tensor];
+  const TensorType master = entry.MasterType();
+  const bool is_patch = entry.patch && transfer_->patches > 0;
+  const CodecSpec& spec = is_patch ? *entry.patch : CodecOf(record, entry.download);
+  const Chunk chunk = CodedChunkAt(is_patch ? master : entry.type, record.index, spec.info);
+  const MutableBytes values = Slice(tensors_[record.tensor].values.bytes(), master.dtype(), chunk);
+  return (is_patch ? ApplyPatchChunk : DecodeChunk)(*spec.codec, chunk, record.payload,
+                                                    master.dtype(), values);
 }
 
 Status HeldModel::End() {
   if (!transfer_) return DataLoss("the download has no header");
   RETURN_IF_ERROR(transfer_->order.CheckDone());
-  for (const uint32_t position : transfer_->frozen) {
-    const ManifestEntry& entry = (*manifest_)[position];
-    tensors_.at(entry.name).content_id = entry.content_id;
-  }
-  version_ = transfer_->version;
-  patched_hash_ = HashOfPatchedTensors();
-  for (auto& [name, held] : tensors_) held.handed_as.clear();
+  const uint64_t before = std::exchange(version_, transfer_->version);
   transfer_.reset();
+  if (version_ == before) return {};
+  patched_hash_ = HashOfPatchedTensors();
+  folder_.Save(kModelFile, [this](StateWriter& writer) {
+    writer.Number(version_);
+    writer.Number(patches_in_a_row_);
+    for (const Held& held : tensors_) writer.Bytes(held.values.bytes());
+  });
   return {};
 }
 
-void HeldModel::HandOver(Model& weights) {
-  for (const ManifestEntry& entry : *manifest_) {
-    const auto found = weights.tensors.find(entry.name);
-    if (found == weights.tensors.end() || entry.role == Role::kLocal) continue;
-    Held& held = tensors_.at(entry.name);
-    const DType dtype = found->second.type().dtype();
-    held.handed_as.push_back(dtype);
-    Convert(entry.MasterType().dtype(), held.values.bytes(), dtype, found->second.bytes());
+Status HeldModel::HandOver(Model& weights) {
+  for (size_t position = 0; position < tensors_.size(); ++position) {
+    const ManifestEntry& entry = (*manifest_)[position];
+    for (Tensor* tensor : TensorsOf(entry, weights)) {
+      if (entry.role == Role::kFrozen) RETURN_IF_ERROR(HandOverFrozen(entry, *tensor));
+      if (!entry.IsUploaded()) continue;
+      Held& held = tensors_[position];
+      const DType dtype = tensor->type().dtype();
+      held.handed_as.push_back(static_cast<char>(dtype));
+      Convert(entry.MasterType().dtype(), held.values.bytes(), dtype, tensor->bytes());
+    }
   }
+  return {};
 }
 
-void HeldModel::Handed(const ManifestEntry& entry, DType app_dtype, const Chunk& chunk,
+Status HeldModel::HandOverFrozen(const ManifestEntry& entry, Tensor& tensor) {
+  const DType dtype = tensor.type().dtype();
+  const uint32_t chunks = ChunkCount(entry.type);
+  uint32_t next = 0;
+  if (chunks == 0) return {};
+  return frozen_.Read(entry.content_id, [&](ByteView bytes) -> Status {
+    if (bytes.empty()) return next == chunks ? Status() : DataLoss("it is cut short");
+    ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(bytes));
+    if (record.index != next++ || record.index >= chunks)
+      return DataLoss("a chunk is out of place");
+    const CodecSpec& spec = CodecOf(record, entry.download);
+    const Chunk chunk = CodedChunkAt(entry.type, record.index, spec.info);
+    thread_local Buffer aligned;  // Which the app's memory need not be.
+    RETURN_IF_ERROR(
+        spec.codec->Decode(chunk, record.payload, aligned.Reset(chunk.decoded_bytes())));
+    Convert(chunk.dtype, aligned.bytes(), dtype, Slice(tensor.bytes(), dtype, chunk));
+    return {};
+  });
+}
+
+void HeldModel::Handed(uint32_t position, DType app_dtype, const Chunk& chunk,
                        MutableBytes out) const {
-  const Held& held = tensors_.at(entry.name);
-  const DType handed =
-      std::ranges::count(held.handed_as, app_dtype) > 0 ? app_dtype : held.handed_as.back();
+  const Held& held = tensors_[position];
+  const bool had_its_own = held.handed_as.find(static_cast<char>(app_dtype)) != std::string::npos;
+  const DType handed = had_its_own ? app_dtype : static_cast<DType>(held.handed_as.back());
   const ByteView values = Slice(held.values.bytes(), chunk.dtype, chunk);
   if (SizeOf(handed) >= SizeOf(chunk.dtype)) return Convert(chunk.dtype, values, chunk.dtype, out);
   thread_local Buffer rounded;
   Convert(chunk.dtype, values, handed, rounded.Reset(chunk.count * SizeOf(handed)));
   Convert(handed, rounded.bytes(), chunk.dtype, out);
+}
+
+void HeldModel::ForgetHandOvers() {
+  for (Held& held : tensors_) held.handed_as.clear();
+}
+
+void HeldModel::SaveHandOvers(StateWriter& writer) const {
+  writer.Number(version_);
+  for (const Held& held : tensors_) writer.Text(held.handed_as);
+}
+
+bool HeldModel::RestoreHandOvers(StateReader& reader) {
+  if (reader.Number() != version_ || version_ == 0) return false;
+  bool all_handed = true;
+  for (size_t position = 0; position < tensors_.size(); ++position) {
+    tensors_[position].handed_as = reader.Text();
+    all_handed = all_handed &&
+                 (!(*manifest_)[position].IsUploaded() || !tensors_[position].handed_as.empty());
+  }
+  return all_handed;
 }
 
 }  // namespace fedpress::internal

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "client/frozen_cache.h"
 #include "compression/chunk_order.h"
 #include "compression/manifest.h"
 #include "proto/federation.pb.h"
@@ -14,43 +15,51 @@
 namespace fedpress::internal {
 
 // The client's copy of the server's model, in master precision, and the download that fills it.
+// It keeps itself in the state folder.
 class HeldModel {
  public:
+  // Starts with what `folder` has. Both arguments must outlive this.
+  HeldModel(const StateFolder& folder, const CodecRegistry& registry);
+
   // The version to claim at check-in. It is 0, which brings a full download, if none is held whole,
   // if the values that patches would build on have been damaged, or after very many patches.
   uint64_t VerifiedVersion();
 
-  bool IsWhole() const { return version_ != 0 && MissingFrozen().empty(); }
+  uint64_t version() const { return version_; }
   uint64_t manifest_id() const { return manifest_id_; }
   const Manifest& manifest() const { return *manifest_; }
 
   // Takes the manifest of a task or a download. `bytes` may be empty if `id` is the one held.
-  Status AdoptManifest(uint64_t id, ByteView bytes, const CodecRegistry& registry);
+  Status AdoptManifest(uint64_t id, ByteView bytes);
 
-  // The positions of the frozen tensors that are not held yet.
-  std::vector<uint32_t> MissingFrozen() const;
+  // The positions of the frozen tensors that are not held: all, or those that `weights` has.
+  std::vector<uint32_t> MissingFrozen(const Model* weights = nullptr) const;
 
-  // Fills in what is held, what is wanted, and where a broken download stopped.
-  void Describe(v1::DownloadRequest& request) const;
+  // Fills in what is held, what `weights` needs, and where a broken download stopped.
+  void Describe(const Model& weights, v1::DownloadRequest& request) const;
 
   // A download, after AdoptManifest: its header, each frame, and its end.
   Status Begin(const v1::DownloadRequest& request, const v1::DownloadHeader& header);
   Status Take(ByteView frame);
   Status End();
 
-  // Copies the model into tensors that have passed CheckFitsJob.
-  void HandOver(Model& weights);
+  // Copies the model into tensors that have passed CheckFitsJob. Fails if a frozen tensor turns out
+  // damaged; it is then missing.
+  Status HandOver(Model& weights);
 
   // The exact values of a chunk that the app's tensor of `app_dtype` started from, in master
   // precision: as they were handed over in that dtype or, failing that, the last time.
-  void Handed(const ManifestEntry& entry, DType app_dtype, const Chunk& chunk,
-              MutableBytes out) const;
+  void Handed(uint32_t position, DType app_dtype, const Chunk& chunk, MutableBytes out) const;
+
+  // The dtypes of those hand-overs, which belong to the task. Restoring says if they fit the model.
+  void ForgetHandOvers();
+  void SaveHandOvers(StateWriter& writer) const;
+  bool RestoreHandOvers(StateReader& reader);
 
  private:
   struct Held {
     Buffer values;
-    uint64_t content_id = 0;       // Of a frozen tensor that is whole.
-    std::vector<DType> handed_as;  // In this task, oldest first.
+    std::string handed_as;  // A DType for each hand-over, oldest first.
   };
 
   struct Transfer {
@@ -62,14 +71,22 @@ class HeldModel {
     ChunkOrder order;
   };
 
+  Status UseManifest(uint64_t id, ByteView bytes);
+  Status RestoreValues(StateReader& reader);
+  Status TakeFirstRecord(ByteView& frame);
+  Status TakeValues(const ChunkRecord& record);
+  Status HandOverFrozen(const ManifestEntry& entry, Tensor& tensor);
   uint64_t HashOfPatchedTensors() const;
 
+  const StateFolder& folder_;
+  const CodecRegistry& registry_;
+  FrozenCache frozen_;
   std::unique_ptr<const Manifest> manifest_ = std::make_unique<Manifest>();
   uint64_t manifest_id_ = 0;
   uint64_t version_ = 0;
   uint64_t patched_hash_ = 0;
   uint64_t patches_in_a_row_ = 0;
-  std::map<std::string, Held> tensors_;
+  std::vector<Held> tensors_;  // By position; empty for frozen and local ones.
   std::optional<Transfer> transfer_;
 };
 

@@ -1,5 +1,7 @@
 #include "client/session.h"
 
+#include <algorithm>
+
 #include "client/app_weights.h"
 #include "client/credentials.h"
 #include "compression/negotiation.h"
@@ -14,6 +16,11 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr uint32_t kPollMs = 50'000;  // Under the minute after which many proxies cut a request.
+constexpr milliseconds kPatienceOfOneCheckIn(6000);  // Enough for gRPC to try a new connection.
+
+constexpr const char* kTaskFile = "task";
+constexpr const char* kUpdateFile = "update";
+constexpr const char* kResidualFile = "residual";
 
 Result<Capabilities> CapabilitiesOf(const ClientOptions& options) {
   std::set<CodecId> ids;
@@ -38,36 +45,116 @@ void SetTimeLeft(OpenTask& task, uint64_t time_left_ms) {
 Result<std::shared_ptr<Session>> Session::Create(ClientOptions options) {
   RETURN_IF_ERROR(CheckConnectionOptions(options));
   ASSIGN_OR_RETURN(const Capabilities capabilities, CapabilitiesOf(options));
-  return std::shared_ptr<Session>(new Session(std::move(options), capabilities.Serialize()));
+  ASSIGN_OR_RETURN(
+      StateFolder folder,
+      StateFolder::Open(options.state_dir, [log = options.log](const std::string& warning) {
+        if (log) log(LogLevel::kWarning, warning);
+      }));
+  std::shared_ptr<Session> session(
+      new Session(std::move(options), capabilities.Serialize(), std::move(folder)));
+  session->Restore();
+  return session;
 }
 
-Session::Session(ClientOptions options, std::string capabilities)
-    : registry_(options.registry),
-      retry_{options.give_up_after, std::move(options.log)},
+Session::Session(ClientOptions options, std::string capabilities, StateFolder folder)
+    : options_(std::move(options)),
+      retry_{options_.give_up_after, options_.log},
       capabilities_(std::move(capabilities)),
-      connection_(options) {}
+      connection_(options_),
+      folder_(std::move(folder)),
+      model_(folder_, options_.registry) {}
 
-Result<std::shared_ptr<OpenTask>> Session::NextTask() {
-  RETURN_IF_ERROR(Settle());
-  if (task_ != nullptr) Close(*task_);
-  while (true) {
-    ASSIGN_OR_RETURN(v1::CheckInResponse answer, CheckIn());
-    if (answer.has_finished()) return nullptr;
-    if (answer.has_task()) return Open(std::move(*answer.mutable_task()));
-    Pause(milliseconds(answer.come_back().after_ms()), stop_.get_token());
-  }
+// The residual's file names the last update that went into it. So a crash between saving it and
+// dropping that update does not count the update twice.
+void Session::Restore() {
+  uint64_t last_update_id = 0;
+  folder_.Load(kResidualFile, [&](StateReader& reader) {
+    last_update_id = reader.Number();
+    return encoder_.RestoreResiduals(reader);
+  });
+  const bool has_task = folder_.Load(kTaskFile, [this](StateReader& reader) -> Status {
+    v1::Task offer;
+    if (!offer.ParseFromString(reader.Text())) return DataLoss("it holds no task");
+    if (offer.manifest_id() != model_.manifest_id()) return DataLoss("its manifest is gone");
+    task_ = Describe(std::move(offer));
+    task_->handed = model_.RestoreHandOvers(reader);
+    return {};
+  });
+  if (!has_task) return EndTask({});
+
+  v1::UploadHeader header;
+  const bool has_update = folder_.Load(kUpdateFile, [&](StateReader& reader) -> Status {
+    if (!header.ParseFromString(reader.Text())) return DataLoss("it holds no update");
+    RETURN_IF_ERROR(encoder_.RestoreValues(model_.manifest(), reader));
+    return encoder_.Encode(model_.manifest(), task_->offer.seed(), {});
+  });
+  if (!has_update) return;
+  if (header.update_id() == last_update_id || header.token() != task_->offer.token())
+    return EndTask({});
+  pending_ = std::move(header);
 }
 
-Result<v1::CheckInResponse> Session::CheckIn() {
+void Session::SaveTask() const {
+  folder_.Save(kTaskFile, [this](StateWriter& writer) {
+    writer.Text(task_->offer.SerializeAsString());
+    model_.SaveHandOvers(writer);
+  });
+}
+
+Result<Session::Answer> Session::CheckIn(bool wait, const std::stop_token& stop) {
+  RetryPolicy retry = retry_;
+  if (!wait) retry.give_up_after = retry.give_up_after.value_or(kPatienceOfOneCheckIn);
+  RETURN_IF_ERROR(Settle(retry, stop));
+  if (task_ != nullptr && !task_is_with_app_) {
+    ASSIGN_OR_RETURN(const bool is_open, IsStillOpen(*task_, retry, stop));
+    if (!is_open) EndTask({});
+  } else if (task_ != nullptr) {
+    GiveBack(*task_);
+  }
+  while (task_ == nullptr) {
+    ASSIGN_OR_RETURN(v1::CheckInResponse answer, Poll(wait, retry, stop));
+    const milliseconds pause(answer.come_back().after_ms());
+    if (answer.has_task()) {
+      RETURN_IF_ERROR(Accept(std::move(*answer.mutable_task())));
+    } else if (answer.has_finished() || !wait) {
+      return Answer{.finished = answer.has_finished(), .come_back_after = pause};
+    } else {
+      Pause(pause, stop);
+    }
+  }
+  if (const Status fits = options_.expected_tensors.empty()
+                              ? Status()
+                              : CheckFitsJob(options_.expected_tensors, model_.manifest());
+      !fits.ok()) {
+    GiveBack(*task_);
+    return FailedPrecondition("the job is for another model: {}", fits.message());
+  }
+  last_round_is_behind_ = false;
+  task_is_with_app_ = true;
+  StartWatching();
+  return Answer{task_};
+}
+
+Result<bool> Session::IsStillOpen(OpenTask& task, const RetryPolicy& retry,
+                                  const std::stop_token& stop) {
+  const Status asked =
+      connection_.Retry(retry, stop, [&] { return Renew(task, /*at_once=*/true, stop); });
+  if (asked.code() == StatusCode::kPermissionDenied) return false;  // The client has a new name.
+  RETURN_IF_ERROR(asked);
+  return !task.round_closed;
+}
+
+Result<v1::CheckInResponse> Session::Poll(bool wait, const RetryPolicy& retry,
+                                          const std::stop_token& stop) {
   v1::CheckInRequest request;
   request.set_protocol_version(kProtocolVersion);
   request.set_capabilities(capabilities_);
   request.set_held_version(model_.VerifiedVersion());
   request.set_held_manifest_id(model_.manifest_id());
-  request.set_wait_ms(kPollMs);
+  request.set_wait_ms(wait ? kPollMs : 0);
   v1::CheckInResponse response;
-  RETURN_IF_ERROR(connection_.Retry(retry_, stop_.get_token(), [&]() -> Status {
-    Result<v1::CheckInResponse> answer = connection_.CheckIn(request, stop_.get_token());
+  RETURN_IF_ERROR(connection_.Retry(retry, stop, [&]() -> Status {
+    Result<v1::CheckInResponse> answer = connection_.CheckIn(request, stop);
     if (answer.ok()) {
       response = *std::move(answer);
     } else if (answer.status().code() == StatusCode::kUnavailable && last_round_is_behind_) {
@@ -80,146 +167,219 @@ Result<v1::CheckInResponse> Session::CheckIn() {
   return response;
 }
 
-Result<std::shared_ptr<OpenTask>> Session::Open(v1::Task offer) {
-  if (std::exchange(job_id_, offer.job_id()) != offer.job_id()) encoder_ = UpdateEncoder();
-  const Status adopted =
-      model_.AdoptManifest(offer.manifest_id(), AsBytes(offer.manifest()), registry_);
+Status Session::Accept(v1::Task offer) {
+  if (offer.job_id() != folder_.job_id()) {
+    folder_.SwitchJob(offer.job_id());
+    encoder_ = UpdateEncoder();
+  }
+  Status adopted = model_.AdoptManifest(offer.manifest_id(), AsBytes(offer.manifest()));
   if (!adopted.ok()) {
     connection_.Release(offer.token());
     return adopted;
   }
+  offer.clear_manifest();
+  model_.ForgetHandOvers();
+  task_ = Describe(std::move(offer));
+  SaveTask();
+  return {};
+}
+
+std::shared_ptr<OpenTask> Session::Describe(v1::Task offer) const {
   auto task = std::make_shared<OpenTask>();
   task->config = FromProto(offer.config());
   SetTimeLeft(*task, offer.time_left_ms());
   for (const ManifestEntry& entry : model_.manifest()) {
-    task->tensors.push_back({entry.name, entry.type, entry.role, entry.download.text,
-                             entry.upload.text, entry.patch ? entry.patch->text : ""});
+    for (const std::string& name : entry.Names()) {
+      task->tensors.push_back({name, entry.type, entry.role, entry.download.text, entry.upload.text,
+                               entry.patch ? entry.patch->text : "",
+                               name == entry.name ? "" : entry.name});
+    }
   }
-  task->download_bytes = offer.download_bytes();
+  std::ranges::sort(task->tensors, {}, &TensorInfo::name);
+  task->download_bytes = model_.version() == offer.version() ? 0 : offer.download_bytes();
   for (const uint32_t position : model_.MissingFrozen()) {
     task->download_bytes += model_.manifest()[position].download_bytes;
   }
   task->offer = std::move(offer);
-
-  last_round_is_behind_ = false;
-  task_ = task;
-  watcher_ = std::jthread([this, task](const std::stop_token& stop) { Watch(*task, stop); });
   return task;
 }
 
-// Keeps the task's place while the app trains, and learns at once when the round closes.
-void Session::Watch(OpenTask& task, const std::stop_token& stop) {
-  const auto renew = [&]() -> Status {
-    ASSIGN_OR_RETURN(const v1::WatchResponse state, connection_.Watch(task.offer.token(), stop));
-    SetTimeLeft(task, state.time_left_ms());
-    if (state.cancelled()) task.round_closed = true;
-    return {};
-  };
-  while (!task.round_closed && !cancelled() && connection_.Retry({}, stop, renew).ok()) {
-  }
+Status Session::Renew(OpenTask& task, bool at_once, const std::stop_token& stop) {
+  v1::WatchRequest request;
+  request.set_token(task.offer.token());
+  request.set_at_once(at_once);
+  ASSIGN_OR_RETURN(const v1::WatchResponse state, connection_.Watch(request, stop));
+  SetTimeLeft(task, state.time_left_ms());
+  if (state.cancelled()) task.round_closed = true;
+  return {};
 }
 
-void Session::Close(const OpenTask& task) {
+// Keeps the task's place while the app trains, and learns at once when the round closes.
+void Session::StartWatching() {
+  watcher_ = std::jthread([this, task = task_](const std::stop_token& stop) {
+    const auto renew = [&] { return Renew(*task, /*at_once=*/false, stop); };
+    while (!task->round_closed && !cancel_.stop_requested() &&
+           connection_.Retry({}, stop, renew).ok()) {
+    }
+  });
+}
+
+void Session::GiveBack(const OpenTask& task) {
   if (&task != task_.get()) return;
   watcher_ = {};
-  const bool is_pending = pending_ && pending_->task == task_;
-  if (!task.receipt && !task.round_closed && !is_pending) connection_.Release(task.offer.token());
-  if (task.EndedTheJob()) last_round_is_behind_ = true;
+  if (pending_) return;
+  if (!task.round_closed) connection_.Release(task.offer.token());
+  EndTask({});
+}
+
+void Session::Leave(const OpenTask& task) {
+  if (&task != task_.get()) return;
+  if (!folder_.enabled()) return GiveBack(task);
+  watcher_ = {};
+  task_is_with_app_ = false;
+}
+
+void Session::EndTask(std::optional<Receipt> receipt) {
+  watcher_ = {};
+  if (task_ != nullptr) {
+    const bool is_last = task_->offer.round() == task_->offer.rounds();
+    last_round_is_behind_ = is_last && (receipt || task_->round_closed);
+    task_->receipt = std::move(receipt);
+  }
+  folder_.Drop(kTaskFile);
+  folder_.Drop(kUpdateFile);
   task_.reset();
+  task_is_with_app_ = false;
 }
 
 Status Session::CheckUsable(const OpenTask& task) const {
-  if (cancelled()) return Cancelled("the client was cancelled");
+  if (cancel_.stop_requested()) return Cancelled("the client was cancelled");
   if (&task == task_.get()) return {};
   return FailedPrecondition("the task of round {} has ended", task.offer.round());
 }
 
-Status Session::FetchInto(OpenTask& task, Model& weights) {
+Status Session::FetchInto(OpenTask& task, Model& weights, const std::stop_token& stop) {
   RETURN_IF_ERROR(CheckUsable(task));
   RETURN_IF_ERROR(CheckFitsJob(weights, model_.manifest()));
-  if (!task.handed) {
-    Status outcome;
-    RETURN_IF_ERROR(connection_.Retry(retry_, stop_.get_token(), [&] {
-      outcome = Download(task);
-      // After the last round the server may have exited, and whatever the client holds will do.
-      return outcome.code() == StatusCode::kUnavailable && task.EndedTheJob() ? Status() : outcome;
-    }));
-    if (!outcome.ok() && !model_.IsWhole()) return outcome;
+  const auto lacks_something = [&] {
+    return model_.version() == 0 || !model_.MissingFrozen(&weights).empty();
+  };
+  bool must_ask = !task.handed;
+  // Each failed hand-over has dropped one damaged frozen tensor, which the next download brings.
+  for (size_t tries_left = model_.manifest().size() + 1;; --tries_left) {
+    while (std::exchange(must_ask, false) || lacks_something()) {
+      Status outcome;
+      RETURN_IF_ERROR(connection_.Retry(retry_, stop, [&] {
+        outcome = Download(task, weights, stop);
+        // After the last round the server may have exited, and whatever the client holds will do.
+        return outcome.code() == StatusCode::kUnavailable && task.EndedTheJob() ? Status()
+                                                                                : outcome;
+      }));
+      if (!outcome.ok() && lacks_something()) return outcome;
+    }
+    Status handed = model_.HandOver(weights);
+    if (handed.ok()) break;
+    if (tries_left == 0) return handed;
   }
-  model_.HandOver(weights);
   task.handed = true;
+  SaveTask();
   return {};
 }
 
-Status Session::Download(OpenTask& task) {
+Status Session::Download(OpenTask& task, const Model& weights, const std::stop_token& stop) {
   v1::DownloadRequest request;
   request.set_token(task.offer.token());
   request.set_capabilities(capabilities_);
-  model_.Describe(request);
+  model_.Describe(weights, request);
+  Progress progress{Direction::kDownload};
   const auto on_header = [&](const v1::DownloadHeader& header) -> Status {
     if (header.cancelled()) task.round_closed = true;
-    RETURN_IF_ERROR(
-        model_.AdoptManifest(header.manifest_id(), AsBytes(header.manifest()), registry_));
+    if (!header.unchanged()) task.handed = false;
+    RETURN_IF_ERROR(model_.AdoptManifest(header.manifest_id(), AsBytes(header.manifest())));
+    task.offer.set_manifest_id(header.manifest_id());
+    progress.bytes_done = header.skipped_bytes();
+    progress.bytes_total = header.total_bytes();
     return model_.Begin(request, header);
   };
-  RETURN_IF_ERROR(connection_.Download(
-      request, on_header, [this](ByteView frame) { return model_.Take(frame); },
-      stop_.get_token()));
+  const auto on_frame = [&](ByteView frame) -> Status {
+    RETURN_IF_ERROR(model_.Take(frame));
+    progress.bytes_done += frame.size();
+    if (options_.progress) options_.progress(progress);
+    return {};
+  };
+  RETURN_IF_ERROR(connection_.Download(request, on_header, on_frame, stop));
   return model_.End();
 }
 
-Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Report& report) {
-  if (pending_ && pending_->task.get() == &task) {
-    RETURN_IF_ERROR(Settle());
-    return task.receipt.value();
-  }
+Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Report& report,
+                                const std::stop_token& stop) {
   RETURN_IF_ERROR(CheckUsable(task));
-  if (!task.handed && !task.round_closed) {
-    return FailedPrecondition("an update is a change to the task's weights, so fetch them first");
-  }
-  RETURN_IF_ERROR(CheckReport(report));
-  RETURN_IF_ERROR(CheckFitsJob(weights, model_.manifest()));
-  if (task.round_closed) {
-    Conclude(task, {.reason = kTooLateReason});
-    return task.receipt.value();
-  }
-  RETURN_IF_ERROR(encoder_.Encode(model_, weights, task.offer.seed(), stop_.get_token()));
+  if (!pending_) {
+    if (!task.handed && !task.round_closed) {
+      return FailedPrecondition("an update is a change to the task's weights, so fetch them first");
+    }
+    RETURN_IF_ERROR(CheckReport(report));
+    RETURN_IF_ERROR(CheckFitsJob(weights, model_.manifest()));
+    if (task.round_closed) {
+      EndTask(Receipt{.reason = kTooLateReason});
+      return task.receipt.value();
+    }
+    RETURN_IF_ERROR(encoder_.Gather(model_, weights, stop));
+    RETURN_IF_ERROR(encoder_.Encode(model_.manifest(), task.offer.seed(), stop));
 
-  v1::UploadHeader header;
-  header.set_token(task.offer.token());
-  header.set_capabilities(capabilities_);
-  header.set_update_id(RandomId());
-  header.set_manifest_id(model_.manifest_id());
-  header.set_examples(report.examples);
-  header.mutable_metrics()->insert(report.metrics.begin(), report.metrics.end());
-  pending_ = Pending{task_, std::move(header)};
-  RETURN_IF_ERROR(Settle());
+    v1::UploadHeader& header = pending_.emplace();
+    header.set_token(task.offer.token());
+    header.set_capabilities(capabilities_);
+    header.set_update_id(RandomId());
+    header.set_manifest_id(model_.manifest_id());
+    header.set_examples(report.examples);
+    header.mutable_metrics()->insert(report.metrics.begin(), report.metrics.end());
+    folder_.Save(kUpdateFile, [&](StateWriter& writer) {
+      writer.Text(header.SerializeAsString());
+      encoder_.SaveValues(model_.manifest(), writer);
+    });
+  }
+  RETURN_IF_ERROR(Settle(retry_, stop));
   return task.receipt.value();
 }
 
-Status Session::Settle() {
+Status Session::Settle(const RetryPolicy& retry, const std::stop_token& stop) {
   if (!pending_) return {};
   v1::Receipt receipt;
-  Status sent = connection_.Retry(retry_, stop_.get_token(), [&]() -> Status {
-    ASSIGN_OR_RETURN(receipt,
-                     connection_.Upload(pending_->header, encoder_.frames(), stop_.get_token()));
+  Status sent = connection_.Retry(retry, stop, [&]() -> Status {
+    ASSIGN_OR_RETURN(receipt, Upload(stop));
     return {};
   });
   if (sent.code() == StatusCode::kUnavailable || sent.code() == StatusCode::kCancelled) return sent;
-  const std::shared_ptr<OpenTask> task = pending_->task;
-  pending_.reset();
-  RETURN_IF_ERROR(sent);
+  const uint64_t update_id = std::exchange(pending_, std::nullopt)->update_id();
+  if (!sent.ok()) {
+    folder_.Drop(kUpdateFile);
+    return sent;
+  }
   const bool accepted = receipt.outcome() == v1::Receipt::ACCEPTED;
-  if (accepted) encoder_.Commit();
-  Conclude(*task, {accepted, receipt.reason()});
+  if (accepted) {
+    if (!encoder_.Commit().ok())
+      encoder_ = UpdateEncoder();  // A faulty plug-in costs the residual.
+    folder_.Save(kResidualFile, [&](StateWriter& writer) {
+      writer.Number(update_id);
+      encoder_.SaveResiduals(writer);
+    });
+  }
+  EndTask(Receipt{accepted, receipt.reason()});
   if (receipt.outcome() == v1::Receipt::OUTDATED) last_round_is_behind_ = false;
   return {};
 }
 
-void Session::Conclude(OpenTask& task, Receipt receipt) {
-  task.receipt = std::move(receipt);
-  last_round_is_behind_ = task.offer.round() == task.offer.rounds();
-  Close(task);
+Result<v1::Receipt> Session::Upload(const std::stop_token& stop) {
+  const auto frames = [this](uint64_t first_chunk, const Connection::FrameWriter& write) {
+    return encoder_.ForEachFrame(first_chunk, [&](ByteView frame, uint64_t offset) {
+      if (!write(frame)) return false;
+      if (options_.progress)
+        options_.progress({Direction::kUpload, offset + frame.size(), encoder_.bytes()});
+      return true;
+    });
+  };
+  return connection_.Upload(pending_.value(), frames, stop);
 }
 
 }  // namespace fedpress::internal

@@ -14,6 +14,7 @@
 
 #include "client/connection.h"
 #include "client/held_model.h"
+#include "client/state_folder.h"
 #include "client/update_encoder.h"
 #include "fedpress/client.h"
 
@@ -34,53 +35,68 @@ struct OpenTask {
   std::atomic<std::chrono::steady_clock::time_point> deadline;
 };
 
-// Only Cancel() and cancelled() are thread-safe.
+// Only Cancel() and cancellation() are thread-safe. A call ends with kCancelled when its `stop` is
+// requested, and can then be made again.
 class Session {
  public:
-  static Result<std::shared_ptr<Session>> Create(ClientOptions options);
-
-  // Null once the job is finished.
-  Result<std::shared_ptr<OpenTask>> NextTask();
-
-  Status FetchInto(OpenTask& task, Model& weights);
-  Result<Receipt> Submit(OpenTask& task, const Model& weights, const Report& report);
-
-  // Ends the task, if it is still the open one, and gives it back if it was not delivered.
-  void Close(const OpenTask& task);
-
-  void Cancel() { stop_.request_stop(); }
-  bool cancelled() const { return stop_.stop_requested(); }
-
- private:
-  // An encoded update whose fate is unknown. The residuals depend on it, so it is settled before
-  // anything else is done.
-  struct Pending {
+  struct Answer {
     std::shared_ptr<OpenTask> task;
-    v1::UploadHeader header;
+    bool finished = false;
+    std::chrono::milliseconds come_back_after{0};
   };
 
-  Session(ClientOptions options, std::string capabilities);
+  static Result<std::shared_ptr<Session>> Create(ClientOptions options);
 
-  Result<v1::CheckInResponse> CheckIn();
-  Result<std::shared_ptr<OpenTask>> Open(v1::Task offer);
-  void Watch(OpenTask& task, const std::stop_token& stop);
-  Status Download(OpenTask& task);
-  Status Settle();
-  void Conclude(OpenTask& task, Receipt receipt);
+  // With `wait`, the answer is a task or "finished".
+  Result<Answer> CheckIn(bool wait, const std::stop_token& stop);
+
+  Status FetchInto(OpenTask& task, Model& weights, const std::stop_token& stop);
+  Result<Receipt> Submit(OpenTask& task, const Model& weights, const Report& report,
+                         const std::stop_token& stop);
+
+  // These end the task, if it is still the open one and no update of it is pending. Leave keeps it
+  // for later if there is a state folder, and otherwise gives it back too.
+  void GiveBack(const OpenTask& task);
+  void Leave(const OpenTask& task);
+
+  void Cancel() { cancel_.request_stop(); }
+  std::stop_token cancellation() const { return cancel_.get_token(); }
+
+ private:
+  Session(ClientOptions options, std::string capabilities, StateFolder folder);
+
+  void Restore();
+  void SaveTask() const;
+  Result<bool> IsStillOpen(OpenTask& task, const RetryPolicy& retry, const std::stop_token& stop);
+  Result<v1::CheckInResponse> Poll(bool wait, const RetryPolicy& retry,
+                                   const std::stop_token& stop);
+  Status Accept(v1::Task offer);
+  std::shared_ptr<OpenTask> Describe(v1::Task offer) const;
+  Status Renew(OpenTask& task, bool at_once, const std::stop_token& stop);
+  void StartWatching();
+  Status Download(OpenTask& task, const Model& weights, const std::stop_token& stop);
+  Status Settle(const RetryPolicy& retry, const std::stop_token& stop);
+  Result<v1::Receipt> Upload(const std::stop_token& stop);
+  void EndTask(std::optional<Receipt> receipt);
   Status CheckUsable(const OpenTask& task) const;
 
-  const CodecRegistry registry_;
+  const ClientOptions options_;
   const RetryPolicy retry_;
   const std::string capabilities_;
   Connection connection_;
-  std::stop_source stop_;
+  std::stop_source cancel_;
 
-  uint64_t job_id_ = 0;
-  bool last_round_is_behind_ = false;
+  StateFolder folder_;
   HeldModel model_;
   UpdateEncoder encoder_;
-  std::optional<Pending> pending_;
+  bool last_round_is_behind_ = false;
   std::shared_ptr<OpenTask> task_;
+  bool task_is_with_app_ = false;
+
+  // The open task's update, while its fate is unknown. The residuals depend on that, so it is
+  // settled before anything else is done.
+  std::optional<v1::UploadHeader> pending_;
+
   std::jthread watcher_;  // Last, so that it stops before the rest goes.
 };
 

@@ -1,97 +1,181 @@
 #include "client/update_encoder.h"
 
+#include <algorithm>
+
+#include "client/app_weights.h"
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/text.h"
 
 namespace fedpress::internal {
+namespace {
 
-Status UpdateEncoder::Encode(const HeldModel& base, const Model& trained, uint64_t seed,
-                             const std::stop_token& stop) {
-  frames_used_ = 0;
-  const Manifest& manifest = base.manifest();
+constexpr size_t kMostRecordBytesKept = 4 << 20;
+
+// Calls step(position) for each tensor that has something to upload.
+template <typename Step>
+Status ForEachUploaded(const Manifest& manifest, const std::stop_token& stop, Step step) {
   for (uint32_t position = 0; position < manifest.size(); ++position) {
     if (stop.stop_requested()) return Cancelled("the client was cancelled");
     const ManifestEntry& entry = manifest[position];
     if (!entry.IsUploaded() || entry.type.bytes() == 0) continue;
-    const Tensor& tensor = trained.tensors.find(entry.name)->second;
-    const Status encoded = entry.role == Role::kTrainable
-                               ? EncodeTrainable(position, base, tensor, Hash64(entry.name, seed))
-                               : EncodeBuffer(position, entry, tensor);
-    if (!encoded.ok())
-      return InvalidArgument("tensor {}: {}", Quoted(entry.name), encoded.message());
+    if (const Status done = step(position); !done.ok()) {
+      return InvalidArgument("tensor {}: {}", Quoted(entry.name), done.message());
+    }
   }
   return {};
 }
 
-Status UpdateEncoder::EncodeTrainable(uint32_t position, const HeldModel& base,
-                                      const Tensor& trained, uint64_t seed) {
+}  // namespace
+
+Status UpdateEncoder::Gather(const HeldModel& base, const Model& trained,
+                             const std::stop_token& stop) {
+  return ForEachUploaded(base.manifest(), stop, [&](uint32_t position) {
+    return GatherPart(base, position, trained, parts_[base.manifest()[position].name]);
+  });
+}
+
+Status UpdateEncoder::GatherPart(const HeldModel& base, uint32_t position, const Model& trained,
+                                 Part& part) {
   const ManifestEntry& entry = base.manifest()[position];
-  const CodecSpec& spec = entry.upload;
+  ASSIGN_OR_RETURN(const Tensor* tensor, TrainedTensor(entry, trained));
   const TensorType type = entry.MasterType();
   const DType dtype = type.dtype();
-  const DType app_dtype = trained.type().dtype();
-  Feedback& feedback = feedback_[entry.name];
-  const ByteView residual = feedback.committed.residual.bytes();
-
-  // With error feedback, the difference is computed in the memory where the next residual will be.
-  feedback.pending.residual.Reset(spec.NeedsErrorFeedback() ? type.bytes() : 0);
-  const MutableBytes difference =
-      spec.NeedsErrorFeedback() ? feedback.pending.residual.bytes() : scratch_.Reset(type.bytes());
-  thread_local Buffer other;
+  const DType app_dtype = tensor->type().dtype();
+  part.values.Reset(type.bytes());
+  thread_local Buffer handed;
   for (uint32_t index = 0; index < ChunkCount(type); ++index) {
     const Chunk chunk = ChunkAt(type, index);
-    const ByteView values = Slice(trained.bytes(), app_dtype, chunk);
-    const MutableBytes part = Slice(difference, dtype, chunk);
-    RETURN_IF_ERROR(CheckFinite(app_dtype, values, entry.type.dtype()));
-    Convert(app_dtype, values, dtype, part);
-    base.Handed(entry, app_dtype, chunk, other.Reset(part.size()));
-    Subtract(dtype, part, other.bytes());
-    if (!residual.empty()) Add(dtype, part, Slice(residual, dtype, chunk));
-  }
-
-  feedback.pending.state = feedback.committed.state;
-  ASSIGN_OR_RETURN(
-      const TensorEncoder encoder,
-      TensorEncoder::Plan(spec, {type, dtype, difference, seed, &feedback.pending.state}));
-  for (uint32_t index = 0; index < encoder.chunk_count(); ++index) {
-    ASSIGN_OR_RETURN(const ByteView payload, encoder.Encode(index));
-    Append({position, index, spec.info.id, payload});
-    if (!spec.NeedsErrorFeedback()) continue;
-    const MutableBytes part = Slice(difference, dtype, encoder.chunk(index));
-    RETURN_IF_ERROR(
-        DecodeChunk(*spec.codec, encoder.chunk(index), payload, dtype, other.Reset(part.size())));
-    Subtract(dtype, part, other.bytes());
-    ClampMagnitude(dtype, part, encoder.plan().ResidualLimit());
+    const ByteView source = Slice(tensor->bytes(), app_dtype, chunk);
+    const MutableBytes values = Slice(part.values.bytes(), dtype, chunk);
+    RETURN_IF_ERROR(CheckFinite(app_dtype, source, entry.type.dtype()));
+    Convert(app_dtype, source, dtype, values);
+    if (entry.role != Role::kTrainable) continue;
+    base.Handed(position, app_dtype, chunk, handed.Reset(values.size()));
+    Subtract(dtype, values, handed.bytes());
+    if (part.residual.size() == type.bytes())
+      Add(dtype, values, Slice(part.residual.bytes(), dtype, chunk));
   }
   return {};
 }
 
-Status UpdateEncoder::EncodeBuffer(uint32_t position, const ManifestEntry& entry,
-                                   const Tensor& trained) {
-  const DType dtype = entry.type.dtype();
-  RETURN_IF_ERROR(CheckFinite(trained.type().dtype(), trained.bytes(), dtype));
-  Convert(trained.type().dtype(), trained.bytes(), dtype, scratch_.Reset(entry.type.bytes()));
-  ASSIGN_OR_RETURN(const TensorEncoder encoder,
-                   TensorEncoder::Plan(entry.upload, {entry.type, dtype, scratch_.bytes()}));
-  for (uint32_t index = 0; index < encoder.chunk_count(); ++index) {
-    ASSIGN_OR_RETURN(const ByteView payload, encoder.Encode(index));
-    Append({position, index, entry.upload.info.id, payload});
+Status UpdateEncoder::Encode(const Manifest& manifest, uint64_t seed, const std::stop_token& stop) {
+  chunks_.clear();
+  offsets_.resize(1);
+  first_records_.clear();
+  first_records_.reserve(kMostRecordBytesKept);  // Growing would hold it twice for a moment.
+  return ForEachUploaded(manifest, stop, [&](uint32_t position) {
+    return EncodePart(position, manifest[position], Hash64(manifest[position].name, seed));
+  });
+}
+
+Status UpdateEncoder::EncodePart(uint32_t position, const ManifestEntry& entry, uint64_t seed) {
+  Part& part = parts_[entry.name];
+  const TensorType type = entry.MasterType();
+  part.position = position;
+  part.dtype = type.dtype();
+  part.spec = entry.upload;
+  part.next_state = part.state;
+  part.encoder.reset();
+  ASSIGN_OR_RETURN(part.encoder,
+                   TensorEncoder::Plan(
+                       part.spec, {type, part.dtype, part.values.bytes(), seed, &part.next_state}));
+  for (uint32_t index = 0; index < part.encoder->chunk_count(); ++index) {
+    chunks_.push_back({&part, index});
+    ASSIGN_OR_RETURN(const ByteView record, Record(chunks_.size() - 1));
+    offsets_.push_back(offsets_.back() + record.size());
+    if (offsets_.back() <= kMostRecordBytesKept) first_records_.append(AsText(record));
   }
   return {};
 }
 
-void UpdateEncoder::Append(const ChunkRecord& record) {
-  const ByteView bytes = SerializeRecord(record);
-  if (frames_used_ == 0 || frames_[frames_used_ - 1].size() + bytes.size() > kMaxFrameBytes) {
-    if (frames_used_ == frames_.size()) frames_.emplace_back();
-    frames_[frames_used_++].clear();
+Result<ByteView> UpdateEncoder::Record(size_t chunk) const {
+  if (offsets_[chunk] < first_records_.size()) {
+    return AsBytes(first_records_).subspan(offsets_[chunk], offsets_[chunk + 1] - offsets_[chunk]);
   }
-  frames_[frames_used_ - 1].append(AsText(bytes));
+  const auto [part, index] = chunks_[chunk];
+  ASSIGN_OR_RETURN(const ByteView payload, part->encoder->Encode(index));
+  return SerializeRecord({part->position, index, part->spec.info.id, payload});
 }
 
-void UpdateEncoder::Commit() {
-  for (auto& [name, feedback] : feedback_) std::swap(feedback.committed, feedback.pending);
+Status UpdateEncoder::ForEachFrame(uint64_t first_chunk, const FrameSink& sink) const {
+  std::string frame;
+  for (size_t chunk = first_chunk; chunk < chunks_.size();) {
+    const uint64_t offset = offsets_[chunk];
+    frame.clear();
+    for (; chunk < chunks_.size() && offsets_[chunk + 1] - offset <= kMaxFrameBytes; ++chunk) {
+      ASSIGN_OR_RETURN(const ByteView record, Record(chunk));
+      frame.append(AsText(record));
+    }
+    if (!sink(AsBytes(frame), offset)) break;
+  }
+  return {};
+}
+
+Status UpdateEncoder::Commit() {
+  Buffer sent;
+  for (size_t number = 0; number < chunks_.size(); ++number) {
+    const auto [part, index] = chunks_[number];
+    if (part->spec.NeedsErrorFeedback()) {
+      ASSIGN_OR_RETURN(ByteView bytes, Record(number));
+      ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(bytes));
+      const Chunk chunk = part->encoder->chunk(index);
+      const MutableBytes values = Slice(part->values.bytes(), part->dtype, chunk);
+      RETURN_IF_ERROR(DecodeChunk(*part->spec.codec, chunk, record.payload, part->dtype,
+                                  sent.Reset(values.size())));
+      Subtract(part->dtype, values, sent.bytes());
+      ClampMagnitude(part->dtype, values, part->encoder->plan().ResidualLimit());
+    }
+    if (index + 1 < part->encoder->chunk_count()) continue;
+    part->encoder.reset();
+    part->state = part->next_state;
+    if (part->spec.NeedsErrorFeedback()) {
+      std::swap(part->residual, part->values);
+    } else {
+      part->residual = Buffer();
+    }
+  }
+  chunks_.clear();
+  return {};
+}
+
+void UpdateEncoder::SaveResiduals(StateWriter& writer) const {
+  for (const auto& [name, part] : parts_) {
+    writer.Text(name);
+    writer.Bytes(part.state);
+    writer.Bytes(part.residual.bytes());
+  }
+}
+
+Status UpdateEncoder::RestoreResiduals(StateReader& reader) {
+  std::map<std::string, Part> parts;
+  while (reader.has_more()) {
+    Part& part = parts[reader.Text()];
+    const std::string state = reader.Text();
+    if (state.size() != part.state.size()) return DataLoss("a codec's state has another size");
+    std::ranges::copy(AsBytes(state), part.state.begin());
+    reader.Bytes(part.residual);
+  }
+  RETURN_IF_ERROR(reader.status());
+  parts_ = std::move(parts);
+  return {};
+}
+
+void UpdateEncoder::SaveValues(const Manifest& manifest, StateWriter& writer) const {
+  std::ignore = ForEachUploaded(manifest, {}, [&](uint32_t position) {
+    writer.Bytes(parts_.at(manifest[position].name).values.bytes());
+    return Status();
+  });
+}
+
+Status UpdateEncoder::RestoreValues(const Manifest& manifest, StateReader& reader) {
+  return ForEachUploaded(manifest, {}, [&](uint32_t position) {
+    Buffer& values = parts_[manifest[position].name].values;
+    reader.Bytes(values);
+    return values.size() == manifest[position].MasterType().bytes()
+               ? Status()
+               : DataLoss("it has another size");
+  });
 }
 
 }  // namespace fedpress::internal

@@ -1,4 +1,5 @@
-# All of these are Debian 12 packages; `./run deps` installs them.
+# All of these are Debian 12 packages; `./run deps` installs them. The installed static libraries
+# read this file too.
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
@@ -8,7 +9,6 @@ find_package(fmt CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
-find_package(spdlog CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 find_package(zstd CONFIG REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
@@ -16,6 +16,10 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 if(FEDPRESS_WITH_GRPC)
   find_package(Protobuf REQUIRED)
   find_package(gRPC CONFIG REQUIRED)
+endif()
+
+if(FEDPRESS_BUILD_SERVER)
+  find_package(spdlog CONFIG REQUIRED)
   find_package(CLI11 CONFIG REQUIRED)
   pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 endif()

@@ -6,4 +6,3 @@ fedpress_library(fedpress_compression
           kernels/bit_packing.cc kernels/kernels.cc kernels/magnitudes.cc kernels/rans.cc
   LINKS fedpress_core flatbuffers::flatbuffers hwy::hwy zstd::libzstd_shared ${CMAKE_DL_LIBS})
 add_dependencies(fedpress_compression fedpress_schema)
-add_library(fedpress::compression ALIAS fedpress_compression)

@@ -10,10 +10,18 @@
 namespace fedpress {
 namespace {
 
-Result<CodecSpec> DecoderFor(schema::CompressType type, const CodecRegistry& registry) {
+// `text` is the sender's name or spec for the codec, if it gave one.
+Result<CodecSpec> DecoderFor(schema::CompressType type, const flatbuffers::String* text,
+                             const CodecRegistry& registry) {
   const auto codec = registry.Find(static_cast<CodecId>(type));
   if (codec == nullptr) return InvalidArgument("unknown codec id {}", static_cast<CodecId>(type));
   const CodecInfo info = codec->Info();
+  const std::string name =
+      text == nullptr ? info.name : text->str().substr(0, text->str().find(':'));
+  if (name != info.name) {
+    return FailedPrecondition("codec id {} is \"{}\" here, but {} at the sender", info.id,
+                              info.name, Quoted(name));
+  }
   return CodecSpec{.codec = codec, .info = info, .text = info.name};
 }
 
@@ -28,23 +36,25 @@ Result<ManifestEntry> ParseEntry(const schema::TensorEntry& entry, const CodecRe
     return InvalidArgument("unknown role {}", static_cast<int>(entry.role()));
   }
   ManifestEntry parsed{{entry.name()->str(), std::move(type), static_cast<Role>(entry.role())}};
-  ASSIGN_OR_RETURN(parsed.download, DecoderFor(entry.download_codec(), registry));
-  ASSIGN_OR_RETURN(
-      parsed.upload,
-      ParseCodecSpec(entry.upload_spec() != nullptr ? entry.upload_spec()->str() : "none",
-                     registry));
-  if (parsed.upload.info.id != static_cast<CodecId>(entry.upload_codec())) {
-    return InvalidArgument("codec \"{}\" has id {} here, but {} on the server",
-                           parsed.upload.info.name, parsed.upload.info.id,
-                           static_cast<CodecId>(entry.upload_codec()));
-  }
+  ASSIGN_OR_RETURN(parsed.download,
+                   DecoderFor(entry.download_codec(), entry.download_codec_name(), registry));
+  ASSIGN_OR_RETURN(parsed.upload, DecoderFor(entry.upload_codec(), entry.upload_spec(), registry));
+  ASSIGN_OR_RETURN(parsed.upload,
+                   ParseCodecSpec(entry.upload_spec() != nullptr ? entry.upload_spec()->str()
+                                                                 : parsed.upload.text,
+                                  registry));
   const bool needs_floats = parsed.role == Role::kTrainable || !parsed.download.info.lossless;
   if ((needs_floats && !IsFloating(parsed.type.dtype())) ||
       (parsed.role != Role::kTrainable && !parsed.upload.info.lossless)) {
     return InvalidArgument("its role and codecs do not fit {}", parsed.type.ToString());
   }
   if (entry.patched() && parsed.role == Role::kTrainable) {
-    ASSIGN_OR_RETURN(parsed.patch, DecoderFor(entry.patch_codec(), registry));
+    ASSIGN_OR_RETURN(parsed.patch,
+                     DecoderFor(entry.patch_codec(), entry.patch_codec_name(), registry));
+  }
+  if (entry.aliases() != nullptr) {
+    for (const flatbuffers::String* alias : *entry.aliases())
+      parsed.aliases.push_back(alias->str());
   }
   parsed.content_id = entry.content_id();
   parsed.download_bytes = entry.download_bytes();
@@ -62,18 +72,25 @@ uint64_t UploadedBytes(std::span<const TensorSlot> tensors) {
 std::string SerializeManifest(const Manifest& manifest) {
   flatbuffers::FlatBufferBuilder builder;
   std::vector<flatbuffers::Offset<schema::TensorEntry>> entries;
+  const auto plugin_name = [&](const CodecSpec& spec) {
+    return spec.info.id < kFirstPluginCodecId ? 0 : builder.CreateSharedString(spec.info.name);
+  };
   entries.reserve(manifest.size());
   for (const ManifestEntry& entry : manifest) {
     const auto name = builder.CreateString(entry.name);
     const auto dtype = builder.CreateSharedString(entry.type.dtype_name());
     const auto shape = builder.CreateVector(entry.type.shape());
     const auto upload_spec = builder.CreateSharedString(entry.upload.text);
+    const auto aliases = entry.aliases.empty() ? 0 : builder.CreateVectorOfStrings(entry.aliases);
+    const auto download_name = plugin_name(entry.download);
+    const auto patch_name = plugin_name(entry.patch.value_or(NoCompression()));
     entries.push_back(schema::CreateTensorEntry(
         builder, name, dtype, shape, entry.type.bytes(), static_cast<schema::Role>(entry.role),
         static_cast<schema::CompressType>(entry.download.info.id),
         static_cast<schema::CompressType>(entry.upload.info.id), upload_spec, entry.content_id,
         entry.download_bytes, entry.patch.has_value(),
-        static_cast<schema::CompressType>(entry.patch ? entry.patch->info.id : 0)));
+        static_cast<schema::CompressType>(entry.patch ? entry.patch->info.id : 0), aliases,
+        download_name, patch_name));
   }
   builder.Finish(schema::CreateManifest(builder, builder.CreateVector(entries), kChunkElements));
   return std::string(AsText(FinishedBytes(builder)));

@@ -20,6 +20,13 @@ struct TensorSlot {
   std::string name;
   TensorType type;  // As apps and exports see it.
   Role role = Role::kTrainable;
+  std::vector<std::string> aliases;  // Further names of the same values: tied weights.
+
+  std::vector<std::string> Names() const {
+    std::vector<std::string> names = {name};
+    names.insert(names.end(), aliases.begin(), aliases.end());
+    return names;
+  }
 
   bool IsUploaded() const { return role == Role::kTrainable || role == Role::kBuffer; }
 

@@ -1,7 +1,7 @@
 # Everything that needs no gRPC, so that ThreadSanitizer can check it.
 fedpress_library(fedpress_coordinator
   SOURCES coordinator.cc job_runner.cc negotiator.cc round_log.cc served_version.cc ticket.cc
-          upload.cc
+          upload.cc upload_desk.cc
           aggregation/fold.cc
           download/encoded_model.cc download/frame_stream.cc download/patcher.cc
           job/job_config.cc job/job_tensors.cc

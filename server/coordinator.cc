@@ -14,6 +14,7 @@ namespace {
 using Kind = Lobby::Answer::Kind;
 
 constexpr Milliseconds kLongestPoll = std::chrono::minutes(1);
+constexpr Milliseconds kShortestAbsence = std::chrono::seconds(1);
 
 // Workers spend much of their time waiting for a sync, so there are more of them than cores.
 size_t WorkersFor(size_t threads) { return std::max<size_t>(4, 2 * threads); }
@@ -58,7 +59,7 @@ Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
       patcher_(*store_, codecs, number_crunchers_),
       negotiator_(store_->job(), std::move(codecs), frozen_),
       lobby_(config_.round_rules, std::chrono::steady_clock::now),
-      runner_({config_, *store_, lobby_, patcher_, workshop_, *log_}),
+      runner_({config_, *store_, lobby_, patcher_, workshop_, *log_, [this] { uploads_.Clear(); }}),
       workers_(WorkersFor(config_.threads)) {}
 
 Coordinator::~Coordinator() { Dismiss(); }
@@ -80,7 +81,11 @@ Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, std::shared_ptr<
                                           Lobby::Answer answer) {
   if (answer.kind == Kind::kFinished) return JobFinished{};
   const std::shared_ptr<ServedVersion> served = runner_.served();
-  if (answer.kind != Kind::kTask || answer.version != served->id()) return NoTaskYet{};
+  if (answer.kind != Kind::kTask || answer.version != served->id()) {
+    // The open round may well take as long as the last one did.
+    return NoTaskYet{
+        std::max(kShortestAbsence, std::min(served->last_round_time(), answer.time_left))};
+  }
   const Result<Parcel> parcel = served->Pack(*terms, caller.held_version, {});
   if (!parcel.ok()) {
     lobby_.Release(served->id(), caller.name);
@@ -95,11 +100,13 @@ Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, std::shared_ptr<
                .seed = Hash64(caller.name, served->seed())};
 }
 
-void Coordinator::Watch(const Caller& caller, std::stop_token abandoned, Reply<TaskState> reply) {
+void Coordinator::Watch(const Caller& caller, bool at_once, std::stop_token abandoned,
+                        Reply<TaskState> reply) {
   const Result<uint64_t> version = tickets_.Redeem(caller.name, caller.token);
   if (!version.ok()) return workers_.Post([version, reply] { reply(version.status()); });
   // Three chances to renew within each lease.
-  const Milliseconds patience = std::min(config_.round_rules.lease / 3, kLongestPoll);
+  const Milliseconds patience =
+      at_once ? Milliseconds(0) : std::min(config_.round_rules.lease / 3, kLongestPoll);
   lobby_.AwaitCancellation(*version,
                            {caller.name, patience, std::move(abandoned),
                             [this, reply = std::move(reply)](Lobby::Answer answer) {
@@ -126,24 +133,27 @@ Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadW
   Parcel& parcel = download.parcel;
   const std::set<uint32_t> frozen(wishes.frozen_tensors.begin(), wishes.frozen_tensors.end());
   ASSIGN_OR_RETURN(parcel, download.served->Pack(*download.terms, caller.held_version, frozen));
+  download.total_bytes = parcel.frames.bytes_left();
   if (wishes.resume_stream_id == parcel.id) {
     download.skipped_chunks = parcel.frames.Skip(wishes.resume_chunks);
     return download;
   }
   if (wishes.resume_stream_id != 0) {  // What it held is half overwritten.
     ASSIGN_OR_RETURN(parcel, download.served->Pack(*download.terms, 0, frozen));
+    download.total_bytes = parcel.frames.bytes_left();
   }
   download.served->Count({.uncompressed_down = parcel.uncompressed_bytes});
   return download;
 }
 
-Result<std::unique_ptr<Upload>> Coordinator::OpenUpload(const Caller& caller, uint64_t manifest_id,
-                                                        uint64_t update_id, Report report) {
+Result<UploadTurn> Coordinator::OpenUpload(const Caller& caller, uint64_t manifest_id,
+                                           uint64_t update_id, Report report) {
   ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
   ASSIGN_OR_RETURN(auto terms, negotiator_.TermsFor(AsBytes(caller.capabilities)));
-  return std::make_unique<Upload>(
+  auto upload = std::make_unique<Upload>(
       Upload::Context{*store_, lobby_, runner_.served(), std::move(terms)}, version, manifest_id,
       Participant{caller.name, update_id, std::move(report)});
+  return uploads_.TakeTurn(caller.name, std::move(upload));
 }
 
 }  // namespace fedpress

@@ -14,7 +14,7 @@
 #include "server/job_runner.h"
 #include "server/negotiator.h"
 #include "server/ticket.h"
-#include "server/upload.h"
+#include "server/upload_desk.h"
 
 namespace fedpress {
 
@@ -35,7 +35,9 @@ struct Offer {
   Milliseconds time_left{0};
   uint64_t seed = 0;
 };
-struct NoTaskYet {};
+struct NoTaskYet {
+  Milliseconds come_back_after{0};  // For a client that does not wait in long polls.
+};
 struct JobFinished {};
 using CheckInAnswer = std::variant<Offer, NoTaskYet, JobFinished>;
 
@@ -58,6 +60,7 @@ struct Download {
   std::shared_ptr<const Terms> terms;
   bool cancelled = false;
   uint64_t skipped_chunks = 0;
+  uint64_t total_bytes = 0;
   Parcel parcel;
 };
 
@@ -80,14 +83,14 @@ class Coordinator {
   // Long polls. They return at once, and call `reply` once, on a worker.
   void CheckIn(Caller caller, Milliseconds patience, std::stop_token abandoned,
                Reply<CheckInAnswer> reply);
-  void Watch(const Caller& caller, std::stop_token abandoned, Reply<TaskState> reply);
+  void Watch(const Caller& caller, bool at_once, std::stop_token abandoned, Reply<TaskState> reply);
 
   Status Release(const Caller& caller);
 
   // These may encode or touch the disk, so a transport calls them on workers().
   Result<Download> OpenDownload(const Caller& caller, const DownloadWishes& wishes);
-  Result<std::unique_ptr<Upload>> OpenUpload(const Caller& caller, uint64_t manifest_id,
-                                             uint64_t update_id, Report report);
+  Result<UploadTurn> OpenUpload(const Caller& caller, uint64_t manifest_id, uint64_t update_id,
+                                Report report);
 
   ThreadPool& workers() { return workers_; }
   const JobConfig& config() const { return config_; }
@@ -113,6 +116,7 @@ class Coordinator {
   Patcher patcher_;
   Negotiator negotiator_;
   Lobby lobby_;
+  UploadDesk uploads_;
   JobRunner runner_;
   ThreadPool workers_;  // Last, since its jobs use the rest.
 };

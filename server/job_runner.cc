@@ -66,6 +66,7 @@ void JobRunner::Run(const std::stop_token& stop) {
     parts_.lobby.Admit();
     const std::optional<Lobby::Progress> closed = AwaitClose(stop);
     if (!closed) return;
+    parts_.on_round_closed();
 
     const Time started = Clock::now() - closed->age;
     Edition edition;

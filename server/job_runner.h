@@ -33,10 +33,11 @@ class JobRunner {
     const Patcher& patcher;
     const EncodedModel::Workshop& workshop;
     spdlog::logger& log;
+    std::function<void()> on_round_closed;
   };
 
   // The parts must outlive the runner, whose destructor waits for a commit that is under way.
-  explicit JobRunner(Parts parts) : parts_(parts) {}
+  explicit JobRunner(Parts parts) : parts_(std::move(parts)) {}
 
   // Opens the next round with the updates that earlier runs accepted for it.
   Status Recover();

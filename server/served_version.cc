@@ -32,6 +32,7 @@ ServedVersion::ServedVersion(const Commit& commit, Edition edition, uint64_t job
     : id_(commit.version),
       round_(commit.record.round + 1),
       seed_(Hash64(round_, job_seed)),
+      last_round_time_(static_cast<int64_t>(commit.record.seconds * 1000)),
       edition_(std::move(edition)),
       model_(edition_.values, seed_, workshop) {}
 

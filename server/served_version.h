@@ -1,6 +1,7 @@
 #ifndef FEDPRESS_SERVER_SERVED_VERSION_H_
 #define FEDPRESS_SERVER_SERVED_VERSION_H_
 
+#include <chrono>
 #include <mutex>
 #include <set>
 
@@ -30,6 +31,7 @@ class ServedVersion {
   uint64_t id() const { return id_; }
   uint32_t round() const { return round_; }  // The one that trains on it.
   uint64_t seed() const { return seed_; }    // From the job's seed and the round, so reruns agree.
+  std::chrono::milliseconds last_round_time() const { return last_round_time_; }
   const Edition& edition() const { return edition_; }
 
   // For a client that holds the edition `held`: the patches that it missed or the whole tensors,
@@ -43,6 +45,7 @@ class ServedVersion {
   const uint64_t id_;
   const uint32_t round_;
   const uint64_t seed_;
+  const std::chrono::milliseconds last_round_time_;
   const Edition edition_;
   EncodedModel model_;
 

@@ -31,7 +31,7 @@ Upload::Upload(Context context, uint64_t version, uint64_t manifest_id, Particip
 
 Upload::Step Upload::Begin() {
   Step step = Judge(context_.lobby.StandingOf(version_, participant_.name, participant_.update_id));
-  if (!step.ok() || *step) return step;
+  if (!step.ok() || *step || spool_) return step;
   if (manifest_id_ != context_.terms->manifest_id) return Verdict::kOutdated;
   RETURN_IF_ERROR(CheckReport(participant_.report));
   ASSIGN_OR_RETURN(SpoolWriter spool,

@@ -1,4 +1,4 @@
-// One attempt to deliver an update: verified as it arrives, spooled, and then accepted.
+// One update on its way in: verified as it arrives, spooled, and then accepted.
 
 #ifndef FEDPRESS_SERVER_UPLOAD_H_
 #define FEDPRESS_SERVER_UPLOAD_H_
@@ -16,8 +16,8 @@ namespace fedpress {
 
 enum class Verdict : uint8_t { kAccepted, kTooLate, kDuplicate, kOutdated };
 
-// Every step may block on the disk. It gives a verdict, which ends the attempt; or nothing, if more
-// frames are due; or a failure. Short of kAccepted, an attempt leaves no trace. Not thread-safe.
+// Every step may block on the disk. It gives a verdict, which ends the upload; or nothing, if more
+// frames are due; or a failure. Short of kAccepted, an upload leaves no trace. Not thread-safe.
 class Upload {
  public:
   using Step = Result<std::optional<Verdict>>;
@@ -31,8 +31,15 @@ class Upload {
 
   Upload(Context context, uint64_t version, uint64_t manifest_id, Participant participant);
 
+  // May be called again, by a stream that continues the upload.
   Step Begin();
   Step Add(ByteView frame);
+
+  bool IsSameUpdate(const Upload& other) const {
+    return version_ == other.version_ && manifest_id_ == other.manifest_id_ &&
+           participant_.update_id == other.participant_.update_id;
+  }
+  uint64_t chunks_held() const { return order_.accepted(); }
 
   // For a stream that ended with no verdict: says what is missing.
   Status Incomplete() const { return order_.CheckDone(); }

@@ -38,7 +38,8 @@ fedpress_test(unit_tests
 
 if(FEDPRESS_WITH_GRPC)
   fedpress_test(federation_tests
-    federation/averaging_test.cc federation/client_test.cc federation/federation.cc
-    federation/patch_test.cc
+    federation/averaging_test.cc federation/client_test.cc federation/device_test.cc
+    federation/federation.cc federation/c_api_test.cc federation/patch_test.cc
     LINKS fedpress_client fedpress_server)
+  fedpress_program(memory_probe SOURCES support/memory_probe.cc LINKS fedpress_client)
 endif()

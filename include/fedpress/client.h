@@ -17,6 +17,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -32,6 +33,17 @@
 namespace fedpress {
 
 enum class LogLevel : uint8_t { kInfo = 0, kWarning = 1 };
+
+enum class Direction : uint8_t { kDownload = 0, kUpload = 1 };
+
+struct Progress {
+  Direction direction;
+  uint64_t bytes_done = 0;  // A transfer that resumes starts above zero.
+  uint64_t bytes_total = 0;
+};
+
+// A call that takes longer fails with kDeadlineExceeded. Making it again continues its transfer.
+using Timeout = std::optional<std::chrono::milliseconds>;
 
 struct ClientOptions {
   std::string server;  // "host:port"
@@ -58,6 +70,17 @@ struct ClientOptions {
 
   // Hears of lost connections and the like, on the thread that called the SDK.
   std::function<void(LogLevel, std::string_view)> log;
+
+  // Called after each frame, on the thread that called the SDK. Neither callback may throw.
+  std::function<void(const Progress&)> progress;
+
+  // If not empty, the app's tensors. A job that they do not fit, by the rules of FetchInto, is
+  // refused before anything is downloaded.
+  std::map<std::string, TensorType> expected_tensors;
+
+  // If not empty, a folder for this client alone. It keeps the residual, the model, frozen tensors,
+  // the open task and a half-sent update from one run of the app to the next.
+  std::filesystem::path state_dir;
 };
 
 // Reads a file that `fedpress enroll` made.
@@ -71,6 +94,7 @@ struct TensorInfo {
   std::string download_codec;  // A name, such as "quant".
   std::string upload_codec;    // A spec, such as "quant:bits=4".
   std::string patch_codec;     // A name; empty if the tensor always comes whole.
+  std::string same_as;         // If not empty, this is only another name for that tensor.
 };
 
 enum class TaskKind : uint8_t { kTrain = 0 };
@@ -81,7 +105,9 @@ struct OpenTask;
 }  // namespace internal
 
 // An offer of work in one round. Nothing is fetched until the app asks. The task ends with a
-// receipt; if the app destroys it or asks for the next one first, it is given back.
+// receipt; if the app asks for the next one first, it is given back. So it is if the app destroys
+// it, unless there is a state folder: then the next check-in, in this run or a later one, returns
+// it.
 class Task {
  public:
   Task(Task&& other) noexcept;
@@ -103,17 +129,21 @@ class Task {
 
   // The weights, in the model's own dtypes, without the local tensors. If the round has closed
   // meanwhile this still succeeds, with the newest model, and cancelled() is true.
-  Result<Model> Fetch();
+  Result<Model> Fetch(Timeout timeout = {});
 
   // The same, into the app's own tensors. `weights` must have every trainable tensor and buffer,
-  // with the job's shapes; frozen ones may be left out. A floating tensor may have any floating
-  // dtype.
-  Status FetchInto(Model& weights);
+  // with the job's shapes; frozen ones may be left out, and are then not downloaded. Of tied names,
+  // one is enough. A floating tensor may have any floating dtype.
+  Status FetchInto(Model& weights, Timeout timeout = {});
 
   // Sends the trained weights, under the same rules, and waits for the receipt. Being too late is
   // no failure. After kInvalidArgument, which names the cause, the task is still open. After
-  // kUnavailable the SDK keeps the update, and the next call of Submit or NextTask delivers it.
-  Result<Receipt> Submit(const Model& weights, const Report& report);
+  // kUnavailable or kDeadlineExceeded the SDK keeps any update that it has encoded, and the next
+  // call of Submit, NextTask or CheckIn delivers that one.
+  Result<Receipt> Submit(const Model& weights, const Report& report, Timeout timeout = {});
+
+  // Ends the task without an update, so that its place goes to another client at once.
+  void GiveBack();
 
  private:
   friend class Client;
@@ -121,6 +151,12 @@ class Task {
 
   std::shared_ptr<internal::Session> session_;
   std::shared_ptr<internal::OpenTask> task_;
+};
+
+struct CheckInResult {
+  std::optional<Task> task;
+  bool finished = false;
+  std::chrono::milliseconds come_back_after{0};  // If there is no task and the job goes on.
 };
 
 class Client {
@@ -132,13 +168,18 @@ class Client {
   static Result<Client> Create(ClientOptions options);
 
   // Waits for work. Gives nothing once the job is finished.
-  Result<std::optional<Task>> NextTask();
+  Result<std::optional<Task>> NextTask(Timeout timeout = {});
+
+  // Asks once, for apps that may not stay running. Without give_up_after, it gives up on a server
+  // that cannot be reached after a few seconds.
+  Result<CheckInResult> CheckIn(Timeout timeout = {});
 
   // Makes the call under way, and every later one, fail with kCancelled. Thread-safe.
   void Cancel();
 
  private:
   explicit Client(std::shared_ptr<internal::Session> session) : session_(std::move(session)) {}
+  Result<CheckInResult> Ask(bool wait, Timeout timeout);
 
   std::shared_ptr<internal::Session> session_;
 };

@@ -80,7 +80,8 @@ struct Chunk {
   size_t decoded_bytes() const { return count * SizeOf(dtype); }
 };
 
-// The plan for one tensor. Chunks may be encoded in any order, and on several threads at once.
+// The plan for one tensor. Chunks may be encoded in any order, more than once, and on several
+// threads at once. Encoding a chunk may read no values but that chunk's.
 class ChunkEncoder {
  public:
   virtual ~ChunkEncoder() = default;

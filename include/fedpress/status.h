@@ -26,6 +26,7 @@ enum class StatusCode : uint8_t {
   kUnavailable = 7,         // The server cannot be reached now.
   kCancelled = 8,           // The caller asked to stop.
   kInternal = 9,            // A fault in fedpress or in a plug-in.
+  kDeadlineExceeded = 10,   // The call's timeout has passed.
 };
 
 // Success, or a code with a message that names what was expected and what came.

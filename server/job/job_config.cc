@@ -167,6 +167,7 @@ class JobFileParser {
                    .upload = ReadCodecs(table, Direction::kUpload),
                    .min_elements = ReadMinElements(table),
                    .patch = ReadPatchCodec(table),
+                   .same_as = table.Text("same_as"),
                    .where = table.Where("match")};
     if (const auto role = table.Text("role")) rule.role = table.Check("role", ParseRole(*role));
 
@@ -184,6 +185,10 @@ class JobFileParser {
     refuse_unused("upload", rule.upload, rule.role != Role::kLocal && rule.role != Role::kFrozen);
     if (rule.patch && rule.role.value_or(Role::kTrainable) != Role::kTrainable)
       table.Fail("patch", "only trainable tensors are patched");
+    if (rule.same_as &&
+        (rule.role || rule.download || rule.upload || rule.patch || rule.min_elements)) {
+      table.Fail("same_as", "a tied name takes its role and codecs from the tensor that it names");
+    }
     config_.layers.push_back(std::move(rule));
   }
 

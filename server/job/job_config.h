@@ -26,7 +26,8 @@ struct LayerRule {
   std::optional<CodecList> upload;
   std::optional<uint64_t> min_elements;
   std::optional<CodecList> patch;  // One codec, or none to turn patches off.
-  std::string where;               // For messages: "job.toml:30: layer.match".
+  std::optional<std::string> same_as;
+  std::string where;  // For messages: "job.toml:30: layer.match".
 };
 
 struct TlsFiles {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <clocale>
-#include <iterator>
+#include <map>
 #include <set>
 
 #include "core/errors.h"
@@ -77,20 +77,61 @@ Status CheckMatchesSomething(const LayerRule& rule, const ModelView& model) {
   return InvalidArgument("{}: {} matches no tensor{}", rule.where, Quoted(rule.match), hint);
 }
 
+const LayerRule* FirstRuleFor(const std::string& name, const JobConfig& config) {
+  const auto first = std::ranges::find_if(
+      config.layers, [&](const LayerRule& rule) { return Matches(rule, name); });
+  return first != config.layers.end() ? &*first : nullptr;
+}
+
+// Tools that save a model often keep only one of two tied names, so a rule may add the other.
+bool AddsName(const LayerRule& rule, const ModelView& model) {
+  return rule.same_as && !model.tensors.contains(rule.match) &&
+         rule.match.find_first_of("*?[") == std::string::npos;
+}
+
+Status Tie(const std::string& alias, const LayerRule& rule, const ModelView& model,
+           std::vector<TensorSlot>& slots) {
+  const auto target = std::ranges::find(slots, rule.same_as.value(), &TensorSlot::name);
+  if (target == slots.end()) {
+    return InvalidArgument(
+        "{}: same_as must name a tensor of the model that is not itself tied, got {}", rule.where,
+        Quoted(*rule.same_as));
+  }
+  const TensorView& values = model.tensors.at(target->name);
+  if (const auto own = model.tensors.find(alias);
+      own != model.tensors.end() &&
+      (own->second.type != values.type || AsText(own->second.bytes) != AsText(values.bytes))) {
+    return InvalidArgument("{}: tensors {} and {} differ in the model, so they cannot be tied",
+                           rule.where, Quoted(alias), Quoted(target->name));
+  }
+  target->aliases.push_back(alias);
+  return {};
+}
+
 }  // namespace
 
 Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView& model) {
-  for (const LayerRule& rule : config.layers) RETURN_IF_ERROR(CheckMatchesSomething(rule, model));
+  std::map<std::string, const LayerRule*> aliases;
+  for (const LayerRule& rule : config.layers) {
+    if (AddsName(rule, model)) {
+      aliases.emplace(rule.match, &rule);
+    } else {
+      RETURN_IF_ERROR(CheckMatchesSomething(rule, model));
+    }
+  }
 
   const std::string& where = config.where.at("job.model");
   const LayerRule no_rule;
   std::set<const LayerRule*> used;
   JobTensors tensors;
   for (const auto& [name, tensor] : model.tensors) {
-    const auto first = std::ranges::find_if(
-        config.layers, [&name](const LayerRule& rule) { return Matches(rule, name); });
-    const LayerRule& rule = first != config.layers.end() ? *first : no_rule;
+    const LayerRule* first = FirstRuleFor(name, config);
+    const LayerRule& rule = first != nullptr ? *first : no_rule;
     used.insert(&rule);
+    if (rule.same_as) {
+      aliases.emplace(name, &rule);
+      continue;
+    }
 
     const TensorSlot slot{name, tensor.type,
                           rule.role.value_or(DefaultRole(name, tensor.type.dtype()))};
@@ -106,6 +147,10 @@ Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView&
     tensors.slots.push_back(slot);
   }
 
+  for (const auto& [alias, rule] : aliases) {
+    RETURN_IF_ERROR(Tie(alias, *rule, model, tensors.slots));
+    used.insert(rule);
+  }
   if (std::ranges::none_of(tensors.slots, &TensorSlot::IsUploaded)) {
     return InvalidArgument("{}: the model has no trainable tensor or buffer", where);
   }

@@ -57,6 +57,8 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer> 
     header.set_unchanged(download_.parcel.unchanged);
     header.set_patches(download_.parcel.patches);
     header.set_skipped_chunks(download_.skipped_chunks);
+    header.set_total_bytes(download_.total_bytes);
+    header.set_skipped_bytes(download_.total_bytes - download_.parcel.frames.bytes_left());
     const grpc::Slice bytes(response.SerializeAsString());
     message_ = grpc::ByteBuffer(&bytes, 1);
     StartWrite(&message_);

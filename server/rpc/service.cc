@@ -68,13 +68,14 @@ class FederationService final : public ServiceBase {
       poll->End(caller.status());
       return poll;
     }
-    coordinator_.Watch(*caller, poll->abandoned(), [=](const Result<TaskState>& state) {
-      if (state.ok()) {
-        response->set_cancelled(state->cancelled);
-        response->set_time_left_ms(static_cast<uint64_t>(state->time_left.count()));
-      }
-      poll->End(state.status());
-    });
+    coordinator_.Watch(
+        *caller, request->at_once(), poll->abandoned(), [=](const Result<TaskState>& state) {
+          if (state.ok()) {
+            response->set_cancelled(state->cancelled);
+            response->set_time_left_ms(static_cast<uint64_t>(state->time_left.count()));
+          }
+          poll->End(state.status());
+        });
     return poll;
   }
 
@@ -101,7 +102,7 @@ class FederationService final : public ServiceBase {
  private:
   void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request,
              v1::CheckInResponse& response) const {
-    constexpr uint32_t kPauseAfterShortPollMs = 1000;
+    constexpr uint32_t kShortestLongPollMs = 1000;
     if (std::holds_alternative<JobFinished>(answer)) {
       response.mutable_finished();
       return;
@@ -109,8 +110,9 @@ class FederationService final : public ServiceBase {
     const Offer* offer = std::get_if<Offer>(&answer);
     if (offer == nullptr) {
       // A client that waits in long polls loses nothing by asking again at once.
+      const Milliseconds pause = std::get<NoTaskYet>(answer).come_back_after;
       response.mutable_come_back()->set_after_ms(
-          request.wait_ms() < kPauseAfterShortPollMs ? kPauseAfterShortPollMs : 0);
+          request.wait_ms() < kShortestLongPollMs ? static_cast<uint32_t>(pause.count()) : 0);
       return;
     }
     v1::Task& task = *response.mutable_task();

@@ -1,7 +1,7 @@
 #ifndef FEDPRESS_SERVER_RPC_UPLOAD_REACTOR_H_
 #define FEDPRESS_SERVER_RPC_UPLOAD_REACTOR_H_
 
-#include <memory>
+#include <optional>
 
 #include <grpcpp/support/server_callback.h>
 
@@ -20,11 +20,11 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
 
   void OnReadDone(bool ok) override {
     call_.coordinator().workers().Post([this, ok] {
-      const bool had_begun = upload_ != nullptr;
+      const bool had_begun = upload_.has_value();
       const Upload::Step step = ok ? Handle() : WhyItEnded();
       if (!step.ok() || step->has_value()) return Conclude(step);
       if (had_begun) return StartRead(&request_);
-      response_.mutable_send_frames();
+      response_.mutable_send_frames()->set_skip_chunks(upload_->chunks_held());
       StartWrite(&response_);
     });
   }
@@ -36,8 +36,8 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
 
  private:
   Upload::Step Handle() {
-    if (upload_ != nullptr && request_.has_frame()) return upload_->Add(AsBytes(request_.frame()));
-    if (upload_ != nullptr || !request_.has_header()) {
+    if (upload_.has_value() && request_.has_frame()) return upload_->Add(AsBytes(request_.frame()));
+    if (upload_.has_value() || !request_.has_header()) {
       return InvalidArgument("expected one header, and then frames");
     }
     const v1::UploadHeader& header = request_.header();
@@ -49,9 +49,9 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
     return upload_->Begin();
   }
 
-  Status WhyItEnded() const {
+  Status WhyItEnded() {
     if (context_.IsCancelled()) return Unavailable("the upload was broken off");
-    return upload_ == nullptr ? InvalidArgument("the upload has no header") : upload_->Incomplete();
+    return !upload_ ? InvalidArgument("the upload has no header") : upload_->Incomplete();
   }
 
   void Conclude(const Upload::Step& step) {
@@ -77,7 +77,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
   const grpc::CallbackServerContext& context_;
   v1::UploadRequest request_;
   v1::UploadResponse response_;
-  std::unique_ptr<Upload> upload_;
+  std::optional<UploadTurn> upload_;
 };
 
 }  // namespace fedpress

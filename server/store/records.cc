@@ -46,6 +46,7 @@ void to_json(Json& json, const JobRecord& job) {
                                {"shape", slot.type.shape()},
                                {"bytes", slot.type.bytes()},
                                {"role", NameOf(slot.role)},
+                               {"aliases", slot.aliases},
                                {"initial_hash", IdText(job.initial_hashes[i])}});
   }
 }
@@ -59,7 +60,7 @@ void from_json(const Json& json, JobRecord& job) {
     job.tensors.push_back({tensor.at("name"),
                            *TensorType::Named(tensor.at("dtype").get<std::string>(),
                                               tensor.at("shape"), tensor.at("bytes")),
-                           *ParseRole(tensor.at("role").get<std::string>())});
+                           *ParseRole(tensor.at("role").get<std::string>()), tensor.at("aliases")});
     job.initial_hashes.push_back(IdFrom(tensor.at("initial_hash")));
   }
 }

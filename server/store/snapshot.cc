@@ -71,7 +71,7 @@ Status Snapshot::WalkHistory(
   return {};
 }
 
-Status Snapshot::Export(uint32_t round, const Path& output) const {
+Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) const {
   std::optional<StoredFile> master_file;
   RETURN_IF_ERROR(WalkHistory([&](const StoredFile& /*file*/, const Commit& commit) {
     if (commit.record.round == round) master_file = commit.master;
@@ -81,15 +81,19 @@ Status Snapshot::Export(uint32_t round, const Path& output) const {
     return NotFound("there is no round {}: the job has committed {}", round, head.record.round);
   }
   ASSIGN_OR_RETURN(const MappedModel master, ReadModel(*master_file));
-  ASSIGN_OR_RETURN(const MappedModel fixed, ReadModel(job.fixed));
+  ASSIGN_OR_RETURN(const MappedModel fixed, only_trained ? MappedModel() : ReadModel(job.fixed));
 
   std::map<std::string, TensorType> types;
-  for (const TensorSlot& slot : job.tensors) types.emplace(slot.name, slot.type);
-  ASSIGN_OR_RETURN(ModelWriter writer, ModelWriter::Create(output, std::move(types), job.metadata));
+  std::map<std::string, const TensorView*> sources;
   for (const TensorSlot& slot : job.tensors) {
-    const MappedModel& source = slot.IsUploaded() ? master : fixed;
-    RETURN_IF_ERROR(writer.Write(slot.name, source.tensors.at(slot.name)));
+    if (only_trained && !slot.IsUploaded()) continue;
+    for (const std::string& name : slot.Names()) {
+      types.emplace(name, slot.type);
+      sources[name] = &(slot.IsUploaded() ? master : fixed).tensors.at(slot.name);
+    }
   }
+  ASSIGN_OR_RETURN(ModelWriter writer, ModelWriter::Create(output, std::move(types), job.metadata));
+  for (const auto& [name, source] : sources) RETURN_IF_ERROR(writer.Write(name, *source));
   return writer.draft().Publish();
 }
 

@@ -29,8 +29,9 @@ struct Snapshot {
   // From the newest commit back to round 0, until `visit` returns false.
   Status WalkHistory(const std::function<bool(const StoredFile&, const Commit&)>& visit) const;
 
-  // Writes the model after `round`, in its own dtypes and with its metadata.
-  Status Export(uint32_t round, const Path& output) const;
+  // Writes the model after `round`, in its own dtypes and with its metadata; or only the
+  // tensors that clients send back.
+  Status Export(uint32_t round, const Path& output, bool only_trained = false) const;
 
   Path folder;
   JobRecord job;

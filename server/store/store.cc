@@ -34,14 +34,16 @@ std::set<Path> ChainFiles(const Path& folder, const Commit& commit) {
 std::string Difference(const JobRecord& job, const ModelView& model,
                        const std::vector<TensorSlot>& tensors) {
   for (size_t i = 0; i < std::max(job.tensors.size(), tensors.size()); ++i) {
-    if (i < job.tensors.size() && !model.tensors.contains(job.tensors[i].name)) {
-      return fmt::format("tensor {} is no longer in the model", Quoted(job.tensors[i].name));
+    if (i < job.tensors.size() && (i == tensors.size() || job.tensors[i].name < tensors[i].name)) {
+      return fmt::format("tensor {} is gone, or tied to another", Quoted(job.tensors[i].name));
     }
     const TensorSlot& now = tensors[i];
     if (i == job.tensors.size() || job.tensors[i].name != now.name) {
       return fmt::format("tensor {} is new", Quoted(now.name));
     }
     const TensorSlot& was = job.tensors[i];
+    if (was.aliases != now.aliases)
+      return fmt::format("tensor {} is tied to other names", Quoted(now.name));
     if (was != now) {
       return fmt::format("tensor {} was {} {} and is now {} {}", Quoted(now.name), NameOf(was.role),
                          was.type.ToString(), NameOf(now.role), now.type.ToString());

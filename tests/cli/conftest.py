@@ -29,12 +29,13 @@ class Site:
 
     def __init__(self, folder):
         self.folder = folder
+        self.program = "fedpress"
         self.processes = []
 
-    def run(self, *arguments, program="fedpress", code=0):
+    def run(self, *arguments, program=None, code=0):
         """Returns standard output or, for an expected failure, standard error."""
         done = subprocess.run(
-            [BUILD / program, *map(str, arguments)],
+            [BUILD / (program or self.program), *map(str, arguments)],
             cwd=self.folder,
             capture_output=True,
             text=True,
@@ -43,10 +44,10 @@ class Site:
         assert done.returncode == code, done.stderr
         return done.stderr if code else done.stdout
 
-    def start(self, *arguments, program="fedpress"):
+    def start(self, *arguments, program=None):
         log = self.folder / f"{len(self.processes)}.log"
         with log.open("w") as output:
-            command = [BUILD / program, *map(str, arguments)]
+            command = [BUILD / (program or self.program), *map(str, arguments)]
             process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output)
         process.log = log.read_text
         self.processes.append(process)

@@ -153,12 +153,48 @@ TEST(Patches, ADamagedChainOrANewCodecMeansOneFullDownload) {
   }
 }
 
+TEST(Patches, OneDamagedUnderARunningServerMeansAFullDownload) {
+  const Federation job(First(), Patched("'none'"));
+  Client client = job.Join("a");
+  Train(client);
+  const StoredFile patch = job.AwaitRound(1).head.chain.value().patches.at(0).file;
+  const Model reference = Reference(job);
+  ASSERT_OK(File::OpenOrCreate(job.dir / "state" / patch.path)->WriteAt(500, AsBytes("damage")));
+  EXPECT_TRUE(SameTensors(Train(client).weights, reference));
+}
+
+TEST(Plugins, AnotherCodecUnderTheSameIdIsAClearError) {
+  struct Impostor : fedpress::Codec {
+    CodecInfo Info() const override { return {1024, "other"}; }
+    Result<CodecTraits> Check(const CodecParams& params) const override {
+      return sign.Check(params);
+    }
+    Result<std::unique_ptr<ChunkEncoder>> Plan(const CodecParams& params,
+                                               const PlanInput& input) const override {
+      return sign.Plan(params, input);
+    }
+    Status Decode(const Chunk& chunk, ByteView encoded, MutableBytes out) const override {
+      return sign.Decode(chunk, encoded, out);
+    }
+    example::SignCodec sign;
+  };
+  for (const std::string use : {"patch", "upload"}) {
+    const Federation job(First(),
+                         "[compression]\nplugins = '" SIGN_CODEC_LIBRARY "'\n" + use + " = 'sign'");
+    ClientOptions options = job.Options("a");
+    ASSERT_OK(options.registry.Add(std::make_shared<Impostor>()));
+    EXPECT_FAILS(Client::Create(options)->NextTask(), R"(id 1024 is "other" here, but "sign")");
+  }
+}
+
 TEST(Patches, AClientWhosePatchBrokeOffHalfwayClaimsNoVersion) {
   const TensorType type = *TensorType::Of(DType::kF32, {kChunkElements + 1});
   ManifestEntry entry{{"w", type}, NoCompression(), NoCompression()};
   entry.patch = NoCompression();
-  internal::HeldModel model;
-  ASSERT_OK(model.AdoptManifest(1, AsBytes(SerializeManifest({entry})), {}));
+  const internal::StateFolder no_folder = *internal::StateFolder::Open("", {});
+  const CodecRegistry registry;
+  internal::HeldModel model(no_folder, registry);
+  ASSERT_OK(model.AdoptManifest(1, AsBytes(SerializeManifest({entry}))));
   const auto take = [&](uint32_t index) {
     const std::vector<float> ones(ChunkAt(type, index).count, 1);
     return model.Take(SerializeRecord({0, index, 0, std::as_bytes(std::span(ones))}));
@@ -176,12 +212,12 @@ TEST(Patches, AClientWhosePatchBrokeOffHalfwayClaimsNoVersion) {
 
   // It can still resume, and then has applied each chunk once.
   v1::DownloadRequest request;
-  model.Describe(request);
+  model.Describe({}, request);
   EXPECT_TRUE(request.held_version() == 7 && request.resume_chunks() == 1);
   header.set_skipped_chunks(1);
   ASSERT_TRUE(model.Begin(request, header).ok() && take(1).ok() && model.End().ok());
   Model weights = ModelOf({{"w", Tensor(type)}});
-  model.HandOver(weights);
+  ASSERT_OK(model.HandOver(weights));
   EXPECT_THAT(AsDoubles(weights.tensors.at("w")), testing::Each(2));
   EXPECT_EQ(model.VerifiedVersion(), 8);
 }

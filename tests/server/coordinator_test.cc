@@ -58,18 +58,18 @@ class CoordinatorTest : public testing::Test {
                        const Report& report = {.examples = 1}, uint64_t update_id = 1) {
     ASSIGN_OR_RETURN(const Download download, coordinator_->OpenDownload(caller, {}));
     ASSIGN_OR_RETURN(
-        const auto upload,
+        UploadTurn upload,
         coordinator_->OpenUpload(caller, download.terms->manifest_id, update_id, report));
-    Upload::Step step = upload->Begin();
+    Upload::Step step = upload.Begin();
     for (const std::string& frame : frames) {
-      if (step.ok() && !*step) step = upload->Add(AsBytes(frame));
+      if (step.ok() && !*step) step = upload.Add(AsBytes(frame));
     }
     if (step.status().code() == StatusCode::kUnavailable) {
       std::this_thread::sleep_for(1ms);
       return Send(caller, frames, report, update_id);
     }
     RETURN_IF_ERROR(step.status());
-    return *step ? Result<Verdict>(step->value()) : upload->Incomplete();
+    return *step ? Result<Verdict>(step->value()) : upload.Incomplete();
   }
 
   void RunRound(float a, float b, int64_t examples = 1) {

@@ -1,0 +1,302 @@
+#include "fedpress/c_api.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <exception>
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "fedpress/client.h"
+
+// NOLINTBEGIN(readability-identifier-naming): these names are C's.
+
+struct fedpress_options : fedpress::ClientOptions {};
+struct fedpress_model : fedpress::Model {};
+
+struct fedpress_client {
+  fedpress::Client client;
+};
+
+struct fedpress_task {
+  fedpress::Task task;
+  fedpress::Report report;
+  std::string reason;
+};
+
+namespace {
+
+using fedpress::InvalidArgument;
+using fedpress::Result;
+using fedpress::Status;
+
+static_assert(FEDPRESS_DEADLINE_EXCEEDED ==
+              static_cast<int>(fedpress::StatusCode::kDeadlineExceeded));
+static_assert(FEDPRESS_LOCAL == static_cast<int>(fedpress::Role::kLocal));
+
+// Fixed, so that reporting a lack of memory needs none.
+thread_local std::array<char, 2048> last_error{};
+
+fedpress_code Fail(fedpress_code code, const char* message) {
+  std::snprintf(last_error.data(), last_error.size(), "%s", message);
+  return code;
+}
+
+// Runs `work` unless one of the `required` pointers is null, and lets no exception out.
+template <typename Work>
+fedpress_code Guarded(std::initializer_list<const void*> required, Work work) {
+  if (std::ranges::count(required, nullptr) > 0)
+    return Fail(FEDPRESS_INVALID_ARGUMENT, "a required argument is NULL");
+  try {
+    const Status status = work();
+    return status.ok() ? FEDPRESS_OK
+                       : Fail(static_cast<fedpress_code>(status.code()), status.message().c_str());
+  } catch (const std::exception& error) {
+    return Fail(FEDPRESS_INTERNAL, error.what());
+  }
+}
+
+// The same for work that can fail only by throwing.
+template <typename Work>
+fedpress_code Do(std::initializer_list<const void*> required, Work work) {
+  return Guarded(required, [&] {
+    work();
+    return Status();
+  });
+}
+
+template <typename T>
+Status Give(Result<T> result, T* out) {
+  ASSIGN_OR_RETURN(*out, std::move(result));
+  return {};
+}
+
+template <typename T>
+void GiveIfWanted(T value, T* out) {
+  if (out != nullptr) *out = value;
+}
+
+fedpress::Timeout ToTimeout(int64_t milliseconds) {
+  return milliseconds < 0 ? fedpress::Timeout() : std::chrono::milliseconds(milliseconds);
+}
+
+fedpress_task* Wrap(std::optional<fedpress::Task> task) {
+  return task ? new fedpress_task{*std::move(task)} : nullptr;
+}
+
+}  // namespace
+
+const char* fedpress_last_error() { return last_error.data(); }
+
+void fedpress_options_free(fedpress_options* options) { delete options; }
+void fedpress_client_free(fedpress_client* client) { delete client; }
+void fedpress_task_free(fedpress_task* task) { delete task; }
+void fedpress_model_free(fedpress_model* model) { delete model; }
+
+fedpress_code fedpress_model_new(fedpress_model** model) {
+  return Do({model}, [&] { *model = new fedpress_model(); });
+}
+
+fedpress_code fedpress_model_add(fedpress_model* model, const char* name, const char* dtype,
+                                 const int64_t* shape, size_t rank, void* data, size_t bytes) {
+  return Guarded({model, name, dtype}, [&]() -> Status {
+    const std::string quoted = fedpress::Quoted(name);
+    if ((shape == nullptr && rank > 0) || (data == nullptr && bytes > 0)) {
+      return InvalidArgument("tensor {}: its shape or data is NULL", quoted);
+    }
+    ASSIGN_OR_RETURN(auto type,
+                     Within(fedpress::TensorType::Named(dtype, {shape, shape + rank}, bytes),
+                            "tensor {}", quoted));
+    ASSIGN_OR_RETURN(auto tensor, fedpress::Tensor::Borrow(std::move(type),
+                                                           {static_cast<std::byte*>(data), bytes}));
+    if (model->tensors.emplace(name, std::move(tensor)).second) return {};
+    return InvalidArgument("the model has a tensor {} already", quoted);
+  });
+}
+
+fedpress_code fedpress_options_from_file(const char* path, fedpress_options** options) {
+  return Guarded({path, options}, [&]() -> Status {
+    ASSIGN_OR_RETURN(fedpress::ClientOptions read, fedpress::ReadCredentials(path));
+    *options = new fedpress_options{std::move(read)};
+    return {};
+  });
+}
+
+fedpress_code fedpress_options_from_pem(const char* server, const char* ca, const char* certificate,
+                                        const char* key, fedpress_options** options) {
+  return Do({server, ca, certificate, key, options}, [&] {
+    *options =
+        new fedpress_options{{.server = server, .ca = ca, .certificate = certificate, .key = key}};
+  });
+}
+
+fedpress_code fedpress_options_insecure(const char* server, const char* name,
+                                        fedpress_options** options) {
+  return Do({server, name, options}, [&] {
+    *options = new fedpress_options{{.server = server, .insecure = true, .name = name}};
+  });
+}
+
+fedpress_code fedpress_options_offer_codec(fedpress_options* options, const char* name) {
+  return Do({options, name}, [&] { options->codecs.emplace_back(name); });
+}
+
+fedpress_code fedpress_options_load_codec(fedpress_options* options, const char* library) {
+  return Guarded({options, library}, [&] { return options->registry.Load(library); });
+}
+
+fedpress_code fedpress_options_set_state_dir(fedpress_options* options, const char* path) {
+  return Do({options, path}, [&] { options->state_dir = path; });
+}
+
+fedpress_code fedpress_options_give_up_after(fedpress_options* options, int64_t timeout_ms) {
+  return Do({options}, [&] { options->give_up_after = ToTimeout(timeout_ms); });
+}
+
+fedpress_code fedpress_options_expect(fedpress_options* options, const fedpress_model* model) {
+  return Do({options, model}, [&] {
+    for (const auto& [name, tensor] : model->tensors)
+      options->expected_tensors.insert_or_assign(name, tensor.type());
+  });
+}
+
+fedpress_code fedpress_options_on_log(fedpress_options* options,
+                                      void (*log)(void* context, bool is_warning,
+                                                  const char* message),
+                                      void* context) {
+  return Do({options}, [&] {
+    options->log = [=](fedpress::LogLevel level, std::string_view message) {
+      if (log != nullptr)
+        log(context, level == fedpress::LogLevel::kWarning, std::string(message).c_str());
+    };
+  });
+}
+
+fedpress_code fedpress_options_on_progress(fedpress_options* options,
+                                           void (*progress)(void* context, bool is_upload,
+                                                            uint64_t bytes_done,
+                                                            uint64_t bytes_total),
+                                           void* context) {
+  return Do({options}, [&] {
+    options->progress = [=](const fedpress::Progress& now) {
+      if (progress != nullptr)
+        progress(context, now.direction == fedpress::Direction::kUpload, now.bytes_done,
+                 now.bytes_total);
+    };
+  });
+}
+
+fedpress_code fedpress_client_new(const fedpress_options* options, fedpress_client** client) {
+  return Guarded({options, client}, [&]() -> Status {
+    ASSIGN_OR_RETURN(fedpress::Client created, fedpress::Client::Create(*options));
+    *client = new fedpress_client{std::move(created)};
+    return {};
+  });
+}
+
+fedpress_code fedpress_client_next_task(fedpress_client* client, int64_t timeout_ms,
+                                        fedpress_task** task) {
+  return Guarded({client, task}, [&]() -> Status {
+    *task = nullptr;
+    ASSIGN_OR_RETURN(auto next, client->client.NextTask(ToTimeout(timeout_ms)));
+    *task = Wrap(std::move(next));
+    return {};
+  });
+}
+
+fedpress_code fedpress_client_check_in(fedpress_client* client, int64_t timeout_ms,
+                                       fedpress_task** task, int64_t* come_back_ms) {
+  return Guarded({client, task, come_back_ms}, [&]() -> Status {
+    *task = nullptr;
+    ASSIGN_OR_RETURN(fedpress::CheckInResult answer, client->client.CheckIn(ToTimeout(timeout_ms)));
+    *task = Wrap(std::move(answer.task));
+    *come_back_ms = answer.finished ? -1 : answer.come_back_after.count();
+    return {};
+  });
+}
+
+void fedpress_client_cancel(fedpress_client* client) {
+  if (client != nullptr) client->client.Cancel();
+}
+
+uint32_t fedpress_task_round(const fedpress_task* task) { return task->task.round(); }
+uint32_t fedpress_task_rounds(const fedpress_task* task) { return task->task.rounds(); }
+uint64_t fedpress_task_download_bytes(const fedpress_task* task) {
+  return task->task.download_bytes();
+}
+int64_t fedpress_task_time_left_ms(const fedpress_task* task) {
+  return task->task.time_left().count();
+}
+bool fedpress_task_cancelled(const fedpress_task* task) { return task->task.cancelled(); }
+size_t fedpress_task_tensor_count(const fedpress_task* task) { return task->task.tensors().size(); }
+const char* fedpress_task_reason(const fedpress_task* task) { return task->reason.c_str(); }
+
+fedpress_code fedpress_task_config_boolean(const fedpress_task* task, const char* key,
+                                           bool* value) {
+  return Guarded({task, key, value}, [&] { return Give(task->task.config().Boolean(key), value); });
+}
+
+fedpress_code fedpress_task_config_integer(const fedpress_task* task, const char* key,
+                                           int64_t* value) {
+  return Guarded({task, key, value}, [&] { return Give(task->task.config().Integer(key), value); });
+}
+
+fedpress_code fedpress_task_config_number(const fedpress_task* task, const char* key,
+                                          double* value) {
+  return Guarded({task, key, value}, [&] { return Give(task->task.config().Number(key), value); });
+}
+
+fedpress_code fedpress_task_config_text(const fedpress_task* task, const char* key,
+                                        const char** value) {
+  return Guarded({task, key, value}, [&]() -> Status {
+    RETURN_IF_ERROR(task->task.config().Text(key).status());
+    *value = std::get<std::string>(task->task.config().Find(key)->value).c_str();
+    return {};
+  });
+}
+
+fedpress_code fedpress_task_tensor(const fedpress_task* task, size_t index, const char** name,
+                                   const char** dtype, const int64_t** shape, size_t* rank,
+                                   size_t* bytes, fedpress_role* role) {
+  return Guarded({task}, [&]() -> Status {
+    const std::vector<fedpress::TensorInfo>& tensors = task->task.tensors();
+    if (index >= tensors.size())
+      return InvalidArgument("expected an index below {}, got {}", tensors.size(), index);
+    const fedpress::TensorInfo& info = tensors[index];
+    GiveIfWanted(info.name.c_str(), name);
+    GiveIfWanted(info.type.dtype_name().c_str(), dtype);
+    GiveIfWanted(info.type.shape().data(), shape);
+    GiveIfWanted(info.type.shape().size(), rank);
+    GiveIfWanted<size_t>(info.type.bytes(), bytes);
+    GiveIfWanted(static_cast<fedpress_role>(info.role), role);
+    return {};
+  });
+}
+
+fedpress_code fedpress_task_fetch(fedpress_task* task, fedpress_model* weights,
+                                  int64_t timeout_ms) {
+  return Guarded({task, weights},
+                 [&] { return task->task.FetchInto(*weights, ToTimeout(timeout_ms)); });
+}
+
+fedpress_code fedpress_task_set_metric(fedpress_task* task, const char* name, double value) {
+  return Do({task, name}, [&] { task->report.metrics[name] = value; });
+}
+
+fedpress_code fedpress_task_submit(fedpress_task* task, const fedpress_model* weights,
+                                   int64_t examples, int64_t timeout_ms, bool* accepted) {
+  return Guarded({task, weights, accepted}, [&]() -> Status {
+    task->report.examples = examples;
+    ASSIGN_OR_RETURN(fedpress::Receipt receipt,
+                     task->task.Submit(*weights, task->report, ToTimeout(timeout_ms)));
+    *accepted = receipt.accepted;
+    task->reason = std::move(receipt.reason);
+    return {};
+  });
+}
+
+fedpress_code fedpress_task_give_back(fedpress_task* task) {
+  return Do({task}, [&] { task->task.GiveBack(); });
+}
+
+// NOLINTEND(readability-identifier-naming)

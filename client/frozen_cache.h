@@ -1,0 +1,44 @@
+#ifndef FEDPRESS_CLIENT_FROZEN_CACHE_H_
+#define FEDPRESS_CLIENT_FROZEN_CACHE_H_
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "client/state_folder.h"
+
+namespace fedpress::internal {
+
+// Frozen tensors by content id, as the chunk records that brought them. They are in the state
+// folder if there is one, and in memory otherwise.
+class FrozenCache {
+ public:
+  // `folder` must outlive this.
+  explicit FrozenCache(const StateFolder& folder) : folder_(folder) {}
+
+  bool Has(uint64_t id) const;
+
+  // Adds chunk number `index` of `count`. A tensor's chunks come together and in order.
+  Status Add(uint64_t id, uint32_t index, uint32_t count, ByteView record);
+
+  // Calls `visit` with each record, and last with no bytes. A damaged file is dropped.
+  Status Read(uint64_t id, const std::function<Status(ByteView)>& visit);
+
+  void KeepOnly(const std::set<uint64_t>& ids);
+
+ private:
+  Path PathOf(uint64_t id) const;
+
+  const StateFolder& folder_;
+  std::map<uint64_t, std::vector<std::string>> in_memory_;
+  std::vector<std::string> arriving_;
+  std::optional<DraftFile> draft_;
+  std::optional<StateWriter> writer_;
+};
+
+}  // namespace fedpress::internal
+
+#endif  // FEDPRESS_CLIENT_FROZEN_CACHE_H_

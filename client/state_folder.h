@@ -1,0 +1,94 @@
+// What a client keeps from one run of its app to the next. All of it can be had again or done
+// without, so nothing here fails a call: trouble is a warning, and the file is dropped.
+
+#ifndef FEDPRESS_CLIENT_STATE_FOLDER_H_
+#define FEDPRESS_CLIENT_STATE_FOLDER_H_
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/file.h"
+
+namespace fedpress::internal {
+
+// A state file is a series of fields, each with its length and checksum. The first failure sticks,
+// and is reported at the end.
+class StateWriter {
+ public:
+  explicit StateWriter(const File& file);
+
+  void Bytes(ByteView bytes);
+  void Text(std::string_view text) { Bytes(AsBytes(text)); }
+  void Number(uint64_t number) { Bytes(std::as_bytes(std::span(&number, 1))); }
+
+  const Status& status() const { return status_; }
+
+ private:
+  const File& file_;
+  uint64_t offset_ = 0;
+  Status status_;
+};
+
+// After a failure, every field reads as empty or zero.
+class StateReader {
+ public:
+  explicit StateReader(const File& file);
+
+  void Bytes(Buffer& out);
+  std::string Text();
+  uint64_t Number();
+
+  bool has_more() const { return status_.ok() && offset_ < size_; }
+  const Status& status() const { return status_; }
+
+ private:
+  Status ReadField(Buffer& out);
+
+  const File& file_;
+  uint64_t size_ = 0;
+  uint64_t offset_ = 0;
+  Status status_;
+};
+
+class StateFolder {
+ public:
+  using Warn = std::function<void(const std::string&)>;
+
+  // An empty path gives a folder that keeps nothing. Fails if another client is using the folder.
+  static Result<StateFolder> Open(const Path& path, Warn warn);
+
+  bool enabled() const { return lock_.has_value(); }
+
+  // The job whose state is here, or 0. Switching to another drops all but the frozen tensors.
+  uint64_t job_id() const { return job_id_; }
+  void SwitchJob(uint64_t job_id);
+
+  // Replaces one of the job's files, durably.
+  void Save(const std::string& name, const std::function<void(StateWriter&)>& write) const;
+
+  // False if the file is absent or damaged, or `read` refuses it.
+  bool Load(const std::string& name, const std::function<Status(StateReader&)>& read) const;
+
+  void Drop(const std::string& name) const;
+
+  Path frozen_folder() const { return path_ / "frozen"; }
+  void WarnOfDamage(const Path& path, const Status& why) const;
+
+ private:
+  StateFolder() = default;
+  Path JobFolder() const;
+
+  Path path_;
+  Warn warn_;
+  std::optional<File> lock_;
+  uint64_t job_id_ = 0;
+};
+
+// Calls `read` on a state file, and passes on whichever of the two failed first.
+Status ReadStateFile(const Path& path, const std::function<Status(StateReader&)>& read);
+
+}  // namespace fedpress::internal
+
+#endif  // FEDPRESS_CLIENT_STATE_FOLDER_H_

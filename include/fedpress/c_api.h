@@ -1,0 +1,146 @@
+// The SDK for C, and for languages that reach native code through C. It has the shape of
+// fedpress/client.h, whose contracts hold here too.
+//
+// A function that can fail returns FEDPRESS_OK or a code, and fedpress_last_error() says why. No
+// exception leaves these functions. Strings are UTF-8; those passed in are copied, and those handed
+// out last as long as their handle.
+
+#ifndef FEDPRESS_C_API_H_
+#define FEDPRESS_C_API_H_
+
+// NOLINTBEGIN(readability-identifier-naming, performance-enum-size): this is C.
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum fedpress_code {
+  FEDPRESS_OK = 0,
+  FEDPRESS_INVALID_ARGUMENT = 1,
+  FEDPRESS_NOT_FOUND = 2,
+  FEDPRESS_FAILED_PRECONDITION = 3,
+  FEDPRESS_PERMISSION_DENIED = 4,
+  FEDPRESS_DATA_LOSS = 5,
+  FEDPRESS_IO_ERROR = 6,
+  FEDPRESS_UNAVAILABLE = 7,
+  FEDPRESS_CANCELLED = 8,
+  FEDPRESS_INTERNAL = 9,  // Also when memory runs out.
+  FEDPRESS_DEADLINE_EXCEEDED = 10
+} fedpress_code;
+
+typedef enum fedpress_role {
+  FEDPRESS_TRAINABLE = 0,
+  FEDPRESS_BUFFER = 1,
+  FEDPRESS_FROZEN = 2,
+  FEDPRESS_LOCAL = 3
+} fedpress_role;
+
+#define FEDPRESS_NO_TIMEOUT (-1)  // For any `timeout_ms`.
+
+typedef struct fedpress_options fedpress_options;
+typedef struct fedpress_client fedpress_client;
+typedef struct fedpress_task fedpress_task;
+typedef struct fedpress_model fedpress_model;
+
+// The message of this thread's last failure, valid until its next one.
+const char* fedpress_last_error(void);
+
+// Each of these takes NULL too.
+void fedpress_options_free(fedpress_options* options);
+void fedpress_client_free(fedpress_client* client);
+void fedpress_task_free(fedpress_task* task);
+void fedpress_model_free(fedpress_model* model);
+
+// A model: names for the app's own arrays, which must outlive it. The SDK reads and writes them in
+// place. `dtype` is a safetensors name, such as "F32", "BF16" or "I64".
+
+fedpress_code fedpress_model_new(fedpress_model** model);
+fedpress_code fedpress_model_add(fedpress_model* model, const char* name, const char* dtype,
+                                 const int64_t* shape, size_t rank, void* data, size_t bytes);
+
+// Options: from a file that `fedpress enroll` made, from PEM text, or without TLS.
+
+fedpress_code fedpress_options_from_file(const char* path, fedpress_options** options);
+fedpress_code fedpress_options_from_pem(const char* server, const char* ca, const char* certificate,
+                                        const char* key, fedpress_options** options);
+fedpress_code fedpress_options_insecure(const char* server, const char* name,
+                                        fedpress_options** options);
+
+fedpress_code fedpress_options_offer_codec(fedpress_options* options, const char* name);
+fedpress_code fedpress_options_load_codec(fedpress_options* options, const char* library);
+fedpress_code fedpress_options_set_state_dir(fedpress_options* options, const char* path);
+fedpress_code fedpress_options_give_up_after(fedpress_options* options, int64_t timeout_ms);
+
+// Refuses, before any download, a job that does not fit these tensors' names and types.
+fedpress_code fedpress_options_expect(fedpress_options* options, const fedpress_model* model);
+
+fedpress_code fedpress_options_on_log(fedpress_options* options,
+                                      void (*log)(void* context, bool is_warning,
+                                                  const char* message),
+                                      void* context);
+fedpress_code fedpress_options_on_progress(fedpress_options* options,
+                                           void (*progress)(void* context, bool is_upload,
+                                                            uint64_t bytes_done,
+                                                            uint64_t bytes_total),
+                                           void* context);
+
+// The client. The options may be freed once it is made.
+
+fedpress_code fedpress_client_new(const fedpress_options* options, fedpress_client** client);
+
+// Waits for work. `*task` is NULL once the job is finished.
+fedpress_code fedpress_client_next_task(fedpress_client* client, int64_t timeout_ms,
+                                        fedpress_task** task);
+
+// Asks once. Without a task, `*come_back_ms` says when to ask again, or is -1 if the job is
+// finished.
+fedpress_code fedpress_client_check_in(fedpress_client* client, int64_t timeout_ms,
+                                       fedpress_task** task, int64_t* come_back_ms);
+
+void fedpress_client_cancel(fedpress_client* client);  // Thread-safe.
+
+// A task. Functions that return no code need a task that is not NULL.
+
+uint32_t fedpress_task_round(const fedpress_task* task);
+uint32_t fedpress_task_rounds(const fedpress_task* task);
+uint64_t fedpress_task_download_bytes(const fedpress_task* task);
+int64_t fedpress_task_time_left_ms(const fedpress_task* task);  // Thread-safe.
+bool fedpress_task_cancelled(const fedpress_task* task);        // Thread-safe.
+
+fedpress_code fedpress_task_config_boolean(const fedpress_task* task, const char* key, bool* value);
+fedpress_code fedpress_task_config_integer(const fedpress_task* task, const char* key,
+                                           int64_t* value);
+fedpress_code fedpress_task_config_number(const fedpress_task* task, const char* key,
+                                          double* value);
+fedpress_code fedpress_task_config_text(const fedpress_task* task, const char* key,
+                                        const char** value);
+
+// The job's tensors, in order of name. Any of the outputs may be NULL.
+size_t fedpress_task_tensor_count(const fedpress_task* task);
+fedpress_code fedpress_task_tensor(const fedpress_task* task, size_t index, const char** name,
+                                   const char** dtype, const int64_t** shape, size_t* rank,
+                                   size_t* bytes, fedpress_role* role);
+
+fedpress_code fedpress_task_fetch(fedpress_task* task, fedpress_model* weights, int64_t timeout_ms);
+
+// Sets a metric to go with the update.
+fedpress_code fedpress_task_set_metric(fedpress_task* task, const char* name, double value);
+
+// Being too late is no failure: `*accepted` is false, and fedpress_task_reason() says so.
+fedpress_code fedpress_task_submit(fedpress_task* task, const fedpress_model* weights,
+                                   int64_t examples, int64_t timeout_ms, bool* accepted);
+const char* fedpress_task_reason(const fedpress_task* task);
+
+fedpress_code fedpress_task_give_back(fedpress_task* task);
+
+#ifdef __cplusplus
+}
+#endif
+
+// NOLINTEND(readability-identifier-naming, performance-enum-size)
+
+#endif  // FEDPRESS_C_API_H_

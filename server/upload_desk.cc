@@ -1,0 +1,58 @@
+#include "server/upload_desk.h"
+
+#include "core/errors.h"
+
+namespace fedpress {
+namespace {
+
+Status TakenOver() { return Unavailable("a later stream has taken this upload over"); }
+
+}  // namespace
+
+Upload::Step UploadTurn::Begin() {
+  const std::lock_guard lock(shared_->mutex);
+  std::unique_ptr<Upload>& kept = shared_->upload;
+  if (kept == nullptr || !kept->IsSameUpdate(*fresh_)) {
+    // A repeat of an old update gets its verdict, and must not displace the one under way.
+    Upload::Step verdict = fresh_->Begin();
+    if (!verdict.ok() || *verdict) return verdict;
+    kept = std::move(fresh_);
+    turn_ = ++shared_->turn;
+    return std::nullopt;
+  }
+  turn_ = ++shared_->turn;
+  chunks_held_ = kept->chunks_held();
+  return DropIfOver(kept->Begin());
+}
+
+Upload::Step UploadTurn::Add(ByteView frame) {
+  const std::lock_guard lock(shared_->mutex);
+  if (turn_ != shared_->turn || shared_->upload == nullptr) return TakenOver();
+  return DropIfOver(shared_->upload->Add(frame));
+}
+
+Status UploadTurn::Incomplete() {
+  const std::lock_guard lock(shared_->mutex);
+  if (turn_ != shared_->turn || shared_->upload == nullptr) return TakenOver();
+  return std::exchange(shared_->upload, nullptr)->Incomplete();
+}
+
+Upload::Step UploadTurn::DropIfOver(Upload::Step step) {
+  if (!step.ok() || *step) shared_->upload.reset();
+  return step;
+}
+
+UploadTurn UploadDesk::TakeTurn(const std::string& client, std::unique_ptr<Upload> fresh) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<UploadTurn::Shared>& shared = uploads_[client];
+  if (shared == nullptr) shared = std::make_shared<UploadTurn::Shared>();
+  return {shared, std::move(fresh)};
+}
+
+void UploadDesk::Clear() {
+  decltype(uploads_) dropped;  // Their files go after the lock does.
+  const std::lock_guard lock(mutex_);
+  dropped.swap(uploads_);
+}
+
+}  // namespace fedpress

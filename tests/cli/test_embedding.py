@@ -1,0 +1,143 @@
+"""The SDK as outside projects get it, each in a folder outside the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from conftest import BUILD, ROOT
+from safetensors.numpy import load_file, save_file
+
+pytestmark = pytest.mark.skipif(
+    not (BUILD / "libfedpress-client.so").exists(), reason="a build with sanitizers is not for apps"
+)
+slow = pytest.mark.packages
+
+APP = """
+cmake_minimum_required(VERSION 3.25)
+project(app C CXX)
+{get_fedpress}
+add_executable(in_c client.c)
+add_executable(in_cpp client.cc)
+target_link_libraries(in_c PRIVATE fedpress::client)
+target_link_libraries(in_cpp PRIVATE fedpress::client)
+"""
+NO_SERVER_LIBRARIES = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("spdlog", "CLI11")]
+
+
+def call(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def cmake(source, build, *flags):
+    call("cmake", "-G", "Ninja", "-S", source, "-B", build, "-DCMAKE_BUILD_TYPE=Release", *flags)
+    call("cmake", "--build", build, "-j", os.cpu_count())
+
+
+def build_with_cmake(folder, get_fedpress, *flags):
+    shutil.copytree(ROOT / "examples/line_fit", folder)
+    (folder / "CMakeLists.txt").write_text(APP.format(get_fedpress=get_fedpress))
+    cmake(folder, folder / "build", *flags)
+    return [folder / "build/in_c", folder / "build/in_cpp"]
+
+
+def build_with_pkg_config(prefix, program):
+    [found] = prefix.rglob("fedpress-client.pc")
+    environment = os.environ | {"PKG_CONFIG_PATH": str(found.parent)}
+    flags = call("pkg-config", "--cflags", "--libs", "fedpress-client", env=environment).split()
+    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+    source = ROOT / "examples/line_fit/client.c"
+    call("cc", *strict, source, "-o", program, *flags, f"-Wl,-rpath,{found.parents[1]}")
+    return program
+
+
+def train_together(site, clients):
+    """All share every round, over TLS, and find the line y = 2x + 1."""
+    save_file({"line": np.zeros(2, np.float32)}, site.folder / "line.safetensors")
+    site.run("init", ".", "--model", "line.safetensors")
+    job = f"rounds = 40\nclients_per_round = {len(clients)}\nconfig.learning_rate = 0.2"
+    site.write_job("line.safetensors", job)
+    server = site.serve("--exit-when-done")
+    running = []
+    for number, client in enumerate(clients):
+        site.run("enroll", "job.toml", number, "-o", number, "--server", server.address)
+        running.append(site.start(number, program=client))
+    assert [process.wait(60) for process in [*running, server]] == [0] * (len(clients) + 1)
+    site.run("export", "job.toml", "-o", "out")
+    assert load_file(site.folder / "out")["line"] == pytest.approx([2, 1], abs=1e-3)
+
+
+def use_installation(site, prefix):
+    find = "find_package(fedpress 0.1 REQUIRED)"
+    clients = build_with_cmake(prefix.parent / "app", find, f"-DCMAKE_PREFIX_PATH={prefix}")
+    train_together(site, [*clients, build_with_pkg_config(prefix, prefix.parent / "by_pkg_config")])
+
+
+def test_the_installed_package_serves_cmake_and_pkg_config(site, tmp_path):
+    call("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
+    use_installation(site, (tmp_path / "first").rename(tmp_path / "moved"))
+
+
+def test_the_shared_libraries_export_only_what_the_headers_name():
+    headers = "".join(path.read_text() for path in (ROOT / "include/fedpress").iterdir())
+    words = set(re.findall(r"\w+", headers))
+    for name in ["client", "compression"]:
+        symbols = call("nm", "-DC", "--defined-only", "-j", BUILD / f"libfedpress-{name}.so")
+        for symbol in set(symbols.splitlines()) - {"FEDPRESS_0"}:
+            function = re.split(r"[(\[<@]", symbol)[0]
+            assert function.startswith("fedpress"), symbol
+            assert set(re.findall(r"\w+", function)) <= words, symbol
+    assert "grpc" not in call("ldd", BUILD / "libfedpress-compression.so")
+
+
+@pytest.mark.parametrize(
+    ("page", "example"), [("c-sdk.md", "client.c"), ("cpp-sdk.md", "client.cc")]
+)
+def test_each_languages_page_shows_the_client_that_is_run_here(page, example):
+    source = (ROOT / "examples/line_fit" / example).read_text()
+    assert source in (ROOT / "docs" / page).read_text()
+
+
+@pytest.mark.parametrize("upload", ["none", "bf16", "entropy"])
+def test_the_sdk_takes_at_most_three_times_the_model_plus_32_mib(site, upload):
+    elements = 30_000_000
+    save_file({"w": np.ones(elements, np.float32)}, site.folder / "large.safetensors")
+    job = f"rounds = 2\nclients_per_round = 1\n[compression]\nupload = '{upload}'\npatch = 'bf16'"
+    site.write_job("large.safetensors", job, server="insecure = true")
+    rise = int(site.run(site.serve().address, elements, "device", program="memory_probe"))
+    print(f"{upload}: {rise / 2**20:.0f} MiB for a model of {4 * elements / 2**20:.0f} MiB")
+    assert 4 * elements < rise <= 3 * 4 * elements + 32 * 2**20
+    shutil.rmtree(site.folder)
+
+
+@slow
+def test_the_deb_has_the_program_and_the_sdk(site, tmp_path):
+    call("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path / "packages")
+    [deb] = (tmp_path / "packages").glob("*.deb")
+    assert "libgrpc++" in call("dpkg-deb", "--field", deb, "Depends")
+    call("dpkg-deb", "--extract", deb, tmp_path / "root")
+    site.program = tmp_path / "root/usr/bin/fedpress"
+    use_installation(site, tmp_path / "root/usr")
+
+
+@slow
+def test_a_static_client_only_installation(site, tmp_path):
+    flags = ["-DFEDPRESS_SHARED=OFF", "-DFEDPRESS_BUILD_SERVER=OFF", *NO_SERVER_LIBRARIES]
+    cmake(ROOT, tmp_path / "build", *flags)
+    call("cmake", "--install", tmp_path / "build", "--prefix", tmp_path / "prefix")
+    assert not list((tmp_path / "prefix").rglob("*.so"))
+    use_installation(site, tmp_path / "prefix")
+
+
+@slow
+def test_fetch_content_from_a_git_url(site, tmp_path):
+    commit = call("git", "-C", ROOT, "rev-parse", "HEAD").strip()
+    fetch = f"""
+    include(FetchContent)
+    FetchContent_Declare(fedpress GIT_REPOSITORY "file://{ROOT}" GIT_TAG {commit})
+    FetchContent_MakeAvailable(fedpress)"""
+    train_together(site, build_with_cmake(tmp_path / "app", fetch, *NO_SERVER_LIBRARIES))

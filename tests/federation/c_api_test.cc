@@ -1,0 +1,96 @@
+// tests/cli/test_embedding.py runs a client that a C compiler has built.
+
+#include "fedpress/c_api.h"
+
+#include <array>
+
+#include "tests/federation/federation.h"
+
+namespace fedpress {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(CApi, ReportsMistakesAsCodesWithMessages) {
+  fedpress_options* options = nullptr;
+  EXPECT_EQ(fedpress_options_from_file("absent.toml", &options), FEDPRESS_NOT_FOUND);
+  EXPECT_THAT(fedpress_last_error(), HasSubstr("absent.toml"));
+  EXPECT_EQ(fedpress_options_from_file(nullptr, &options), FEDPRESS_INVALID_ARGUMENT);
+
+  fedpress_model* model = nullptr;
+  float value = 0;
+  ASSERT_EQ(fedpress_model_new(&model), FEDPRESS_OK);
+  EXPECT_EQ(fedpress_model_add(model, "w", "F64", nullptr, 0, &value, 4),
+            FEDPRESS_INVALID_ARGUMENT);
+  EXPECT_THAT(fedpress_last_error(), HasSubstr("\"w\": F64[] takes 8 bytes, got 4"));
+  EXPECT_EQ(fedpress_model_add(model, "w", "F32", nullptr, 0, &value, 4), FEDPRESS_OK);
+  EXPECT_EQ(fedpress_model_add(model, "w", "F32", nullptr, 0, &value, 4),
+            FEDPRESS_INVALID_ARGUMENT);
+  fedpress_model_free(model);
+}
+
+TEST(CApi, TrainsAModelThatItLearnsFromTheTask) {
+  const Federation job(ModelOf({{"w", MakeTensor<float>({1, 2}, {1, 2})}}),
+                       "rounds = 1\nclients_per_round = 1\nconfig = {step = 3, note = 'hé'}");
+  fedpress_options* options = nullptr;
+  fedpress_client* client = nullptr;
+  uint64_t uploaded = 0;
+  ASSERT_EQ(fedpress_options_insecure(job.Options("").server.c_str(), "c", &options), FEDPRESS_OK);
+  fedpress_options_on_progress(
+      options,
+      [](void* total, bool is_upload, uint64_t done, uint64_t) {
+        if (is_upload) *static_cast<uint64_t*>(total) = done;
+      },
+      &uploaded);
+  ASSERT_EQ(fedpress_client_new(options, &client), FEDPRESS_OK);
+  fedpress_options_free(options);
+
+  fedpress_task* task = nullptr;
+  ASSERT_EQ(fedpress_client_next_task(client, 60'000, &task), FEDPRESS_OK);
+  const char* name = nullptr;
+  const char* dtype = nullptr;
+  const char* note = nullptr;
+  const int64_t* shape = nullptr;
+  size_t rank = 0;
+  size_t bytes = 0;
+  double step = 0;
+  ASSERT_EQ(fedpress_task_tensor(task, 0, &name, &dtype, &shape, &rank, &bytes, nullptr),
+            FEDPRESS_OK);
+  EXPECT_EQ(fedpress_task_tensor(task, 1, &name, &dtype, &shape, &rank, &bytes, nullptr),
+            FEDPRESS_INVALID_ARGUMENT);
+  EXPECT_EQ(fedpress_task_config_number(task, "step", &step), FEDPRESS_OK);
+  EXPECT_EQ(fedpress_task_config_number(task, "absent", &step), FEDPRESS_NOT_FOUND);
+  EXPECT_EQ(fedpress_task_config_text(task, "note", &note), FEDPRESS_OK);
+  EXPECT_STREQ(note, "hé");
+
+  std::array<float, 2> values{};
+  fedpress_model* weights = nullptr;
+  bool accepted = false;
+  fedpress_model_new(&weights);
+  ASSERT_EQ(fedpress_model_add(weights, name, dtype, shape, rank, values.data(), bytes),
+            FEDPRESS_OK);
+  ASSERT_EQ(fedpress_task_fetch(task, weights, FEDPRESS_NO_TIMEOUT), FEDPRESS_OK);
+  values[1] += static_cast<float>(step);
+  fedpress_task_set_metric(task, "loss", 0.5);
+  EXPECT_EQ(fedpress_task_submit(task, weights, -1, FEDPRESS_NO_TIMEOUT, &accepted),
+            FEDPRESS_INVALID_ARGUMENT);
+  EXPECT_EQ(fedpress_task_submit(task, weights, 7, FEDPRESS_NO_TIMEOUT, &accepted), FEDPRESS_OK);
+  EXPECT_TRUE(accepted);
+  EXPECT_THAT(AsDoubles(job.ModelAfter(1).tensors.at("w")), testing::ElementsAre(1, 5));
+  EXPECT_EQ(job.AwaitRound(1).head.record.Metrics().at("loss"), 0.5);
+  EXPECT_EQ(job.AwaitRound(1).head.record.traffic.up, uploaded);
+
+  fedpress_task* none = nullptr;
+  int64_t come_back_ms = 0;
+  EXPECT_TRUE(Eventually([&] {
+    return fedpress_client_check_in(client, FEDPRESS_NO_TIMEOUT, &none, &come_back_ms) ==
+               FEDPRESS_OK &&
+           come_back_ms == -1;
+  }));
+  fedpress_client_free(client);
+  fedpress_task_free(task);  // A task may outlive its client.
+  fedpress_model_free(weights);
+}
+
+}  // namespace
+}  // namespace fedpress
