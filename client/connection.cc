@@ -127,6 +127,8 @@ Status Connection::Download(const v1::DownloadRequest& request, const HeaderSink
   }
   if (!taken.ok()) call.context()->TryCancel();
   const Status ended = call.Outcome(stream->Finish());
+  // A cancelled stream drops the frames that were buffered, even if it had already ended well.
+  if (stop.stop_requested()) return Cancelled("the client was cancelled");
   return taken.ok() ? ended : taken;
 }
 
