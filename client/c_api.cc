@@ -9,7 +9,8 @@
 #include "core/text.h"
 #include "fedpress/client.h"
 
-// NOLINTBEGIN(readability-identifier-naming): these names are C's.
+// These names are C's, and pointers of any depth are compared with NULL.
+// NOLINTBEGIN(readability-identifier-naming, bugprone-multi-level-implicit-pointer-conversion)
 
 struct fedpress_options : fedpress::ClientOptions {};
 struct fedpress_model : fedpress::Model {};
@@ -299,4 +300,4 @@ fedpress_code fedpress_task_give_back(fedpress_task* task) {
   return Do({task}, [&] { task->task.GiveBack(); });
 }
 
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming, bugprone-multi-level-implicit-pointer-conversion)

@@ -1,6 +1,7 @@
 #include "server/download/patcher.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "compression/frame.h"
 #include "core/errors.h"
@@ -74,10 +75,10 @@ Result<Edition> Patcher::Advance(const Edition& current, PreparedCommit& next,
   edition.codec_states = std::move(states);
   ASSIGN_OR_RETURN(edition.patches.emplace_back(), MapPatch(stored));
   uint64_t bytes = stored.bytes;
-  for (auto older = current.patches.rbegin(); older != current.patches.rend(); ++older) {
-    bytes += (*older)->stored.bytes;
+  for (const auto& older : std::views::reverse(current.patches)) {
+    bytes += older->stored.bytes;
     if (bytes > target_bytes_ || edition.patches.size() == kMaxPatches) break;
-    edition.patches.insert(edition.patches.begin(), *older);
+    edition.patches.insert(edition.patches.begin(), older);
   }
   for (const auto& patch : edition.patches) chain.patches.push_back(patch->stored);
   next.commit.chain = std::move(chain);

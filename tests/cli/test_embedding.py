@@ -34,7 +34,7 @@ def call(*command, **options):
 
 
 def cmake(source, build, *flags):
-    call("cmake", "-G", "Ninja", "-S", source, "-B", build, "-DCMAKE_BUILD_TYPE=Release", *flags)
+    call("cmake", "-G", "Ninja", "-S", source, "-B", build, *flags)
     call("cmake", "--build", build, "-j", os.cpu_count())
 
 

@@ -74,7 +74,7 @@ TEST(JobFile, RefusesCodecsWhereTheyWouldDoHarm) {
   EXPECT_OK(with("upload = 'QUANT: bits = 2, block = 64'"));
   for (const std::string spec : {"topk", "threshold", "diff_sparse_quant", "entropy:bits=0.5"}) {
     EXPECT_FAILS(with("download = '" + spec + "'"), "compression.download", "suits only updates");
-    EXPECT_OK(with("upload = '" + spec + "'\npatch = '" + spec + "'"));
+    EXPECT_OK(with(fmt::format("upload = '{0}'\npatch = '{0}'", spec)));
   }
   EXPECT_FAILS(with("patch = 'quant:round=stochastic'"), "compression.patch", "at random");
   EXPECT_FAILS(with("plugins = ['" OTHER_VERSION_LIBRARY "']"), ":4: compression.plugins",
