@@ -61,7 +61,7 @@ class CoordinatorTest : public testing::Test {
         UploadTurn upload,
         coordinator_->OpenUpload(caller, download.terms->manifest_id, update_id, report));
     Upload::Step step = upload.Begin();
-    for (const std::string& frame : frames) {
+    for (const std::string& frame : std::span(frames).subspan(upload.chunks_held())) {
       if (step.ok() && !*step) step = upload.Add(AsBytes(frame));
     }
     if (step.status().code() == StatusCode::kUnavailable) {
