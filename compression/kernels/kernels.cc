@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <cstring>
 #include <limits>
 
 // Highway compiles this file once for each target.
@@ -116,8 +117,10 @@ void AddScaled(const uint8_t* HWY_RESTRICT values, size_t count, double weight,
                double* HWY_RESTRICT sum) {
   ForEachVector<double>(count, [=](auto d, size_t i) HWY_ATTR {
     const hn::Rebind<float, decltype(d)> df;
-    AddInto(d, hn::LoadU(df, reinterpret_cast<const float*>(values + i * sizeof(float))), weight,
-            sum + i);
+    // Highway's loads need each float aligned. The compiler makes one load of this copy.
+    std::array<float, hn::MaxLanes(df)> aligned;
+    std::memcpy(aligned.data(), values + i * sizeof(float), hn::Lanes(df) * sizeof(float));
+    AddInto(d, hn::LoadU(df, aligned.data()), weight, sum + i);
   });
 }
 
