@@ -216,6 +216,10 @@ fedpress_code fedpress_client_check_in(fedpress_client* client, int64_t timeout_
   });
 }
 
+void fedpress_client_interrupt(fedpress_client* client) {
+  if (client != nullptr) client->client.Interrupt();
+}
+
 void fedpress_client_cancel(fedpress_client* client) {
   if (client != nullptr) client->client.Cancel();
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "client/call_limit.h"
 #include "client/session.h"
 #include "core/errors.h"
 
@@ -31,7 +30,7 @@ const Config& Task::config() const { return task_->config; }
 const std::vector<TensorInfo>& Task::tensors() const { return task_->tensors; }
 uint64_t Task::download_bytes() const { return task_->download_bytes; }
 bool Task::cancelled() const {
-  return task_->round_closed || session_->cancellation().stop_requested();
+  return task_->round_closed || session_->stops().cancellation().stop_requested();
 }
 
 std::chrono::milliseconds Task::time_left() const {
@@ -51,13 +50,13 @@ Result<Model> Task::Fetch(Timeout timeout) {
 }
 
 Status Task::FetchInto(Model& weights, Timeout timeout) {
-  return internal::WithinLimit(session_->cancellation(), timeout, [&](const std::stop_token& stop) {
+  return session_->stops().Run(timeout, [&](const std::stop_token& stop) {
     return session_->FetchInto(*task_, weights, stop);
   });
 }
 
 Result<Receipt> Task::Submit(const Model& weights, const Report& report, Timeout timeout) {
-  return internal::WithinLimit(session_->cancellation(), timeout, [&](const std::stop_token& stop) {
+  return session_->stops().Run(timeout, [&](const std::stop_token& stop) {
     return session_->Submit(*task_, weights, report, stop);
   });
 }
@@ -77,15 +76,15 @@ Result<std::optional<Task>> Client::NextTask(Timeout timeout) {
 Result<CheckInResult> Client::CheckIn(Timeout timeout) { return Ask(/*wait=*/false, timeout); }
 
 Result<CheckInResult> Client::Ask(bool wait, Timeout timeout) {
-  ASSIGN_OR_RETURN(auto answer, internal::WithinLimit(session_->cancellation(), timeout,
-                                                      [&](const std::stop_token& stop) {
-                                                        return session_->CheckIn(wait, stop);
-                                                      }));
+  ASSIGN_OR_RETURN(auto answer, session_->stops().Run(timeout, [&](const std::stop_token& stop) {
+    return session_->CheckIn(wait, stop);
+  }));
   CheckInResult result{.finished = answer.finished, .come_back_after = answer.come_back_after};
   if (answer.task != nullptr) result.task = Task(session_, std::move(answer.task));
   return result;
 }
 
-void Client::Cancel() { session_->Cancel(); }
+void Client::Cancel() { session_->stops().Cancel(); }
+void Client::Interrupt() { session_->stops().Interrupt(); }
 
 }  // namespace fedpress

@@ -6,7 +6,6 @@
 #include "client/credentials.h"
 #include "compression/negotiation.h"
 #include "core/errors.h"
-#include "core/hash.h"
 #include "core/report.h"
 #include "proto/wire.h"
 
@@ -19,8 +18,6 @@ constexpr uint32_t kPollMs = 50'000;  // Under the minute after which many proxi
 constexpr milliseconds kPatienceOfOneCheckIn(6000);  // Enough for gRPC to try a new connection.
 
 constexpr const char* kTaskFile = "task";
-constexpr const char* kUpdateFile = "update";
-constexpr const char* kResidualFile = "residual";
 
 Result<Capabilities> CapabilitiesOf(const ClientOptions& options) {
   std::set<CodecId> ids;
@@ -31,13 +28,12 @@ Result<Capabilities> CapabilitiesOf(const ClientOptions& options) {
   if (options.codecs.empty()) {
     for (const CodecInfo& info : options.registry.List()) ids.insert(info.id);
   }
-  return Capabilities{.download = ids, .upload = ids, .features = {kPatchesFeature}};
-}
-
-void SetTimeLeft(OpenTask& task, uint64_t time_left_ms) {
-  constexpr uint64_t kLongestMs = uint64_t{1} << 40;
-  task.deadline =
-      std::chrono::steady_clock::now() + milliseconds(std::min(time_left_ms, kLongestMs));
+  if (options.kinds.empty()) return InvalidArgument("kinds: expected at least one kind of task");
+  return Capabilities{.download = ids,
+                      .upload = ids,
+                      .trains = std::ranges::count(options.kinds, TaskKind::kTrain) > 0,
+                      .evaluates = std::ranges::count(options.kinds, TaskKind::kEvaluate) > 0,
+                      .features = {kPatchesFeature}};
 }
 
 }  // namespace
@@ -62,36 +58,19 @@ Session::Session(ClientOptions options, std::string capabilities, StateFolder fo
       capabilities_(std::move(capabilities)),
       connection_(options_),
       folder_(std::move(folder)),
-      model_(folder_, options_.registry) {}
+      model_(folder_, options_.registry),
+      outbox_(folder_, model_) {}
 
-// The residual's file names the last update that went into it. So a crash between saving it and
-// dropping that update does not count the update twice.
 void Session::Restore() {
-  uint64_t last_update_id = 0;
-  folder_.Load(kResidualFile, [&](StateReader& reader) {
-    last_update_id = reader.Number();
-    return encoder_.RestoreResiduals(reader);
-  });
   const bool has_task = folder_.Load(kTaskFile, [this](StateReader& reader) -> Status {
     v1::Task offer;
     if (!offer.ParseFromString(reader.Text())) return DataLoss("it holds no task");
     if (offer.manifest_id() != model_.manifest_id()) return DataLoss("its manifest is gone");
-    task_ = Describe(std::move(offer));
+    task_ = std::make_shared<OpenTask>(std::move(offer), model_);
     task_->handed = model_.RestoreHandOvers(reader);
     return {};
   });
-  if (!has_task) return EndTask({});
-
-  v1::UploadHeader header;
-  const bool has_update = folder_.Load(kUpdateFile, [&](StateReader& reader) -> Status {
-    if (!header.ParseFromString(reader.Text())) return DataLoss("it holds no update");
-    RETURN_IF_ERROR(encoder_.RestoreValues(model_.manifest(), reader));
-    return encoder_.Encode(model_.manifest(), task_->offer.seed(), {});
-  });
-  if (!has_update) return;
-  if (header.update_id() == last_update_id || header.token() != task_->offer.token())
-    return EndTask({});
-  pending_ = std::move(header);
+  if (!has_task || !outbox_.RestoreUpdate(task_->offer)) EndTask({});
 }
 
 void Session::SaveTask() const {
@@ -131,14 +110,14 @@ Result<Session::Answer> Session::CheckIn(bool wait, const std::stop_token& stop)
   }
   last_round_is_behind_ = false;
   task_is_with_app_ = true;
-  StartWatching();
+  watcher_ = Watch(task_, connection_, stops_.cancellation());
   return Answer{task_};
 }
 
 Result<bool> Session::IsStillOpen(OpenTask& task, const RetryPolicy& retry,
                                   const std::stop_token& stop) {
-  const Status asked =
-      connection_.Retry(retry, stop, [&] { return Renew(task, /*at_once=*/true, stop); });
+  const Status asked = connection_.Retry(
+      retry, stop, [&] { return task.Renew(connection_, /*at_once=*/true, stop); });
   if (asked.code() == StatusCode::kPermissionDenied) return false;  // The client has a new name.
   RETURN_IF_ERROR(asked);
   return !task.round_closed;
@@ -170,7 +149,7 @@ Result<v1::CheckInResponse> Session::Poll(bool wait, const RetryPolicy& retry,
 Status Session::Accept(v1::Task offer) {
   if (offer.job_id() != folder_.job_id()) {
     folder_.SwitchJob(offer.job_id());
-    encoder_ = UpdateEncoder();
+    outbox_.ForgetResiduals();
   }
   Status adopted = model_.AdoptManifest(offer.manifest_id(), AsBytes(offer.manifest()));
   if (!adopted.ok()) {
@@ -179,55 +158,15 @@ Status Session::Accept(v1::Task offer) {
   }
   offer.clear_manifest();
   model_.ForgetHandOvers();
-  task_ = Describe(std::move(offer));
+  task_ = std::make_shared<OpenTask>(std::move(offer), model_);
   SaveTask();
   return {};
-}
-
-std::shared_ptr<OpenTask> Session::Describe(v1::Task offer) const {
-  auto task = std::make_shared<OpenTask>();
-  task->config = FromProto(offer.config());
-  SetTimeLeft(*task, offer.time_left_ms());
-  for (const ManifestEntry& entry : model_.manifest()) {
-    for (const std::string& name : entry.Names()) {
-      task->tensors.push_back({name, entry.type, entry.role, entry.download.text, entry.upload.text,
-                               entry.patch ? entry.patch->text : "",
-                               name == entry.name ? "" : entry.name});
-    }
-  }
-  std::ranges::sort(task->tensors, {}, &TensorInfo::name);
-  task->download_bytes = model_.version() == offer.version() ? 0 : offer.download_bytes();
-  for (const uint32_t position : model_.MissingFrozen()) {
-    task->download_bytes += model_.manifest()[position].download_bytes;
-  }
-  task->offer = std::move(offer);
-  return task;
-}
-
-Status Session::Renew(OpenTask& task, bool at_once, const std::stop_token& stop) {
-  v1::WatchRequest request;
-  request.set_token(task.offer.token());
-  request.set_at_once(at_once);
-  ASSIGN_OR_RETURN(const v1::WatchResponse state, connection_.Watch(request, stop));
-  SetTimeLeft(task, state.time_left_ms());
-  if (state.cancelled()) task.round_closed = true;
-  return {};
-}
-
-// Keeps the task's place while the app trains, and learns at once when the round closes.
-void Session::StartWatching() {
-  watcher_ = std::jthread([this, task = task_](const std::stop_token& stop) {
-    const auto renew = [&] { return Renew(*task, /*at_once=*/false, stop); };
-    while (!task->round_closed && !cancel_.stop_requested() &&
-           connection_.Retry({}, stop, renew).ok()) {
-    }
-  });
 }
 
 void Session::GiveBack(const OpenTask& task) {
   if (&task != task_.get()) return;
   watcher_ = {};
-  if (pending_) return;
+  if (outbox_.has_update()) return;
   if (!task.round_closed) connection_.Release(task.offer.token());
   EndTask({});
 }
@@ -242,18 +181,17 @@ void Session::Leave(const OpenTask& task) {
 void Session::EndTask(std::optional<Receipt> receipt) {
   watcher_ = {};
   if (task_ != nullptr) {
-    const bool is_last = task_->offer.round() == task_->offer.rounds();
-    last_round_is_behind_ = is_last && (receipt || task_->round_closed);
+    last_round_is_behind_ = task_->IsOfLastRound() && (receipt || task_->round_closed);
     task_->receipt = std::move(receipt);
   }
   folder_.Drop(kTaskFile);
-  folder_.Drop(kUpdateFile);
+  outbox_.Settle(/*accepted=*/false);
   task_.reset();
   task_is_with_app_ = false;
 }
 
 Status Session::CheckUsable(const OpenTask& task) const {
-  if (cancel_.stop_requested()) return Cancelled("the client was cancelled");
+  if (stops_.cancellation().stop_requested()) return Cancelled("the client was cancelled");
   if (&task == task_.get()) return {};
   return FailedPrecondition("the task of round {} has ended", task.offer.round());
 }
@@ -314,7 +252,7 @@ Status Session::Download(OpenTask& task, const Model& weights, const std::stop_t
 Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Report& report,
                                 const std::stop_token& stop) {
   RETURN_IF_ERROR(CheckUsable(task));
-  if (!pending_) {
+  if (!outbox_.has_update()) {
     if (!task.handed && !task.round_closed) {
       return FailedPrecondition("an update is a change to the task's weights, so fetch them first");
     }
@@ -324,62 +262,26 @@ Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Repo
       EndTask(Receipt{.reason = kTooLateReason});
       return task.receipt.value();
     }
-    RETURN_IF_ERROR(encoder_.Gather(model_, weights, stop));
-    RETURN_IF_ERROR(encoder_.Encode(model_.manifest(), task.offer.seed(), stop));
-
-    v1::UploadHeader& header = pending_.emplace();
-    header.set_token(task.offer.token());
-    header.set_capabilities(capabilities_);
-    header.set_update_id(RandomId());
-    header.set_manifest_id(model_.manifest_id());
-    header.set_examples(report.examples);
-    header.mutable_metrics()->insert(report.metrics.begin(), report.metrics.end());
-    folder_.Save(kUpdateFile, [&](StateWriter& writer) {
-      writer.Text(header.SerializeAsString());
-      encoder_.SaveValues(model_.manifest(), writer);
-    });
+    RETURN_IF_ERROR(outbox_.Put(task.offer, capabilities_, weights, report, stop));
   }
   RETURN_IF_ERROR(Settle(retry_, stop));
   return task.receipt.value();
 }
 
 Status Session::Settle(const RetryPolicy& retry, const std::stop_token& stop) {
-  if (!pending_) return {};
+  if (!outbox_.has_update()) return {};
   v1::Receipt receipt;
   Status sent = connection_.Retry(retry, stop, [&]() -> Status {
-    ASSIGN_OR_RETURN(receipt, Upload(stop));
+    ASSIGN_OR_RETURN(receipt, outbox_.Send(connection_, options_.progress, stop));
     return {};
   });
   if (sent.code() == StatusCode::kUnavailable || sent.code() == StatusCode::kCancelled) return sent;
-  const uint64_t update_id = std::exchange(pending_, std::nullopt)->update_id();
-  if (!sent.ok()) {
-    folder_.Drop(kUpdateFile);
-    return sent;
-  }
-  const bool accepted = receipt.outcome() == v1::Receipt::ACCEPTED;
-  if (accepted) {
-    if (!encoder_.Commit().ok())
-      encoder_ = UpdateEncoder();  // A faulty plug-in costs the residual.
-    folder_.Save(kResidualFile, [&](StateWriter& writer) {
-      writer.Number(update_id);
-      encoder_.SaveResiduals(writer);
-    });
-  }
+  const bool accepted = sent.ok() && receipt.outcome() == v1::Receipt::ACCEPTED;
+  outbox_.Settle(accepted);
+  RETURN_IF_ERROR(sent);
   EndTask(Receipt{accepted, receipt.reason()});
   if (receipt.outcome() == v1::Receipt::OUTDATED) last_round_is_behind_ = false;
   return {};
-}
-
-Result<v1::Receipt> Session::Upload(const std::stop_token& stop) {
-  const auto frames = [this](uint64_t first_chunk, const Connection::FrameWriter& write) {
-    return encoder_.ForEachFrame(first_chunk, [&](ByteView frame, uint64_t offset) {
-      if (!write(frame)) return false;
-      if (options_.progress)
-        options_.progress({Direction::kUpload, offset + frame.size(), encoder_.bytes()});
-      return true;
-    });
-  };
-  return connection_.Upload(pending_.value(), frames, stop);
 }
 
 }  // namespace fedpress::internal

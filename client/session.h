@@ -3,7 +3,6 @@
 #ifndef FEDPRESS_CLIENT_SESSION_H_
 #define FEDPRESS_CLIENT_SESSION_H_
 
-#include <atomic>
 #include <chrono>
 #include <memory>
 #include <optional>
@@ -12,31 +11,18 @@
 #include <thread>
 #include <vector>
 
+#include "client/call_stops.h"
 #include "client/connection.h"
 #include "client/held_model.h"
+#include "client/open_task.h"
+#include "client/outbox.h"
 #include "client/state_folder.h"
-#include "client/update_encoder.h"
 #include "fedpress/client.h"
 
 namespace fedpress::internal {
 
-struct OpenTask {
-  bool EndedTheJob() const { return round_closed && offer.round() == offer.rounds(); }
-
-  v1::Task offer;
-  Config config;
-  std::vector<TensorInfo> tensors;
-  uint64_t download_bytes = 0;
-  bool handed = false;  // The app has the weights.
-  std::optional<Receipt> receipt;
-
-  // The watcher's thread sets these.
-  std::atomic<bool> round_closed = false;
-  std::atomic<std::chrono::steady_clock::time_point> deadline;
-};
-
-// Only Cancel() and cancellation() are thread-safe. A call ends with kCancelled when its `stop` is
-// requested, and can then be made again.
+// Only stops() is thread-safe. A call ends with kCancelled when its `stop` is requested, and can
+// then be made again.
 class Session {
  public:
   struct Answer {
@@ -59,8 +45,7 @@ class Session {
   void GiveBack(const OpenTask& task);
   void Leave(const OpenTask& task);
 
-  void Cancel() { cancel_.request_stop(); }
-  std::stop_token cancellation() const { return cancel_.get_token(); }
+  CallStops& stops() { return stops_; }
 
  private:
   Session(ClientOptions options, std::string capabilities, StateFolder folder);
@@ -71,12 +56,8 @@ class Session {
   Result<v1::CheckInResponse> Poll(bool wait, const RetryPolicy& retry,
                                    const std::stop_token& stop);
   Status Accept(v1::Task offer);
-  std::shared_ptr<OpenTask> Describe(v1::Task offer) const;
-  Status Renew(OpenTask& task, bool at_once, const std::stop_token& stop);
-  void StartWatching();
   Status Download(OpenTask& task, const Model& weights, const std::stop_token& stop);
   Status Settle(const RetryPolicy& retry, const std::stop_token& stop);
-  Result<v1::Receipt> Upload(const std::stop_token& stop);
   void EndTask(std::optional<Receipt> receipt);
   Status CheckUsable(const OpenTask& task) const;
 
@@ -84,18 +65,14 @@ class Session {
   const RetryPolicy retry_;
   const std::string capabilities_;
   Connection connection_;
-  std::stop_source cancel_;
+  CallStops stops_;
 
   StateFolder folder_;
   HeldModel model_;
-  UpdateEncoder encoder_;
+  Outbox outbox_;  // What it holds is settled before anything else is done.
   bool last_round_is_behind_ = false;
   std::shared_ptr<OpenTask> task_;
   bool task_is_with_app_ = false;
-
-  // The open task's update, while its fate is unknown. The residuals depend on that, so it is
-  // settled before anything else is done.
-  std::optional<v1::UploadHeader> pending_;
 
   std::jthread watcher_;  // Last, so that it stops before the rest goes.
 };

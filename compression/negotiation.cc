@@ -39,11 +39,13 @@ Result<Capabilities> Capabilities::Parse(ByteView bytes) {
   }
   const auto* list = VerifiedRoot<schema::Capabilities>(bytes);
   if (list == nullptr) return InvalidArgument("the capability list is not a valid FlatBuffer");
-  Capabilities parsed{
-      .download = ToSet(list->download_compress_types()),
-      .upload = ToSet(list->upload_compress_types()),
-      .trains = list->task_kinds() == nullptr ||
-                ToSet(list->task_kinds()).contains(static_cast<uint16_t>(schema::TaskKind::TRAIN))};
+  Capabilities parsed{.download = ToSet(list->download_compress_types()),
+                      .upload = ToSet(list->upload_compress_types())};
+  if (list->task_kinds() != nullptr) {
+    const std::set<uint16_t> kinds = ToSet(list->task_kinds());
+    parsed.trains = kinds.contains(static_cast<uint16_t>(schema::TaskKind::TRAIN));
+    parsed.evaluates = kinds.contains(static_cast<uint16_t>(schema::TaskKind::EVALUATE));
+  }
   if (list->features() != nullptr) {
     for (const flatbuffers::String* feature : *list->features()) {
       parsed.features.insert(feature->str());
@@ -56,7 +58,10 @@ std::string Capabilities::Serialize() const {
   flatbuffers::FlatBufferBuilder builder;
   const auto downloads = builder.CreateVector(ToList(download));
   const auto uploads = builder.CreateVector(ToList(upload));
-  const auto kinds = builder.CreateVector(std::vector(trains ? 1 : 0, schema::TaskKind::TRAIN));
+  std::vector<schema::TaskKind> taken;
+  if (trains) taken.push_back(schema::TaskKind::TRAIN);
+  if (evaluates) taken.push_back(schema::TaskKind::EVALUATE);
+  const auto kinds = builder.CreateVector(taken);
   const auto names =
       builder.CreateVectorOfStrings(std::vector<std::string>(features.begin(), features.end()));
   builder.Finish(schema::CreateCapabilities(builder, downloads, uploads, kinds, names));

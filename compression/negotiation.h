@@ -23,6 +23,7 @@ struct Capabilities {
   std::set<CodecId> download;
   std::set<CodecId> upload;
   bool trains = true;
+  bool evaluates = false;
   std::set<std::string, std::less<>> features;
 
   bool operator==(const Capabilities&) const = default;

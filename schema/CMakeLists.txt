@@ -1,9 +1,10 @@
 set(schemas capabilities.fbs chunk.fbs compress_type.fbs manifest.fbs)
 list(TRANSFORM schemas REPLACE "(.+)\\.fbs" "${FEDPRESS_GENERATED_DIR}/schema/\\1_generated.h"
      OUTPUT_VARIABLE headers)
+find_program(FEDPRESS_FLATC flatc REQUIRED)
 add_custom_command(
   OUTPUT ${headers}
-  COMMAND flatbuffers::flatc --cpp --scoped-enums -o ${FEDPRESS_GENERATED_DIR}/schema ${schemas}
+  COMMAND ${FEDPRESS_FLATC} --cpp --scoped-enums -o ${FEDPRESS_GENERATED_DIR}/schema ${schemas}
   DEPENDS ${schemas}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 add_custom_target(fedpress_schema DEPENDS ${headers})

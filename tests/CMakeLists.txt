@@ -26,13 +26,16 @@ function(fedpress_test target)
     SIGN_CODEC_LIBRARY="$<TARGET_FILE:sign_codec>"
     NAME_CLASH_LIBRARY="$<TARGET_FILE:name_clash_plugin>"
     OTHER_VERSION_LIBRARY="$<TARGET_FILE:other_version_plugin>")
-  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS ${target})
 endfunction()
 
-fedpress_test(unit_tests
+fedpress_test(codec_tests
   core/broadcast_test.cc core/numeric_test.cc core/safetensors_test.cc core/utilities_test.cc
   compression/codecs_test.cc compression/conformance_test.cc compression/kernels_test.cc
   compression/quant_test.cc compression/threshold_test.cc compression/wire_test.cc
+  LINKS)
+
+fedpress_test(server_tests
   server/coordinator_test.cc server/job_file_test.cc server/round_test.cc
   LINKS)
 

@@ -101,7 +101,9 @@ fedpress_code fedpress_client_next_task(fedpress_client* client, int64_t timeout
 fedpress_code fedpress_client_check_in(fedpress_client* client, int64_t timeout_ms,
                                        fedpress_task** task, int64_t* come_back_ms);
 
-void fedpress_client_cancel(fedpress_client* client);  // Thread-safe.
+// Thread-safe. The first ends every call from now on, and the second only the one under way.
+void fedpress_client_cancel(fedpress_client* client);
+void fedpress_client_interrupt(fedpress_client* client);
 
 // A task. Functions that return no code need a task that is not NULL.
 

@@ -34,6 +34,8 @@ namespace fedpress {
 
 enum class LogLevel : uint8_t { kInfo = 0, kWarning = 1 };
 
+enum class TaskKind : uint8_t { kTrain = 0, kEvaluate = 1 };
+
 enum class Direction : uint8_t { kDownload = 0, kUpload = 1 };
 
 struct Progress {
@@ -81,6 +83,9 @@ struct ClientOptions {
   // If not empty, a folder for this client alone. It keeps the residual, the model, frozen tensors,
   // the open task and a half-sent update from one run of the app to the next.
   std::filesystem::path state_dir;
+
+  // The client gets tasks of these kinds only.
+  std::vector<TaskKind> kinds = {TaskKind::kTrain};
 };
 
 // Reads a file that `fedpress enroll` made.
@@ -96,8 +101,6 @@ struct TensorInfo {
   std::string patch_codec;     // A name; empty if the tensor always comes whole.
   std::string same_as;         // If not empty, this is only another name for that tensor.
 };
-
-enum class TaskKind : uint8_t { kTrain = 0 };
 
 namespace internal {
 class Session;
@@ -176,6 +179,10 @@ class Client {
 
   // Makes the call under way, and every later one, fail with kCancelled. Thread-safe.
   void Cancel();
+
+  // Makes only the call under way, if there is one, fail with kCancelled. Making that call again
+  // continues it, as after a timeout. Thread-safe.
+  void Interrupt();
 
  private:
   explicit Client(std::shared_ptr<internal::Session> session) : session_(std::move(session)) {}

@@ -9,6 +9,7 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "server/store/records.h"
 
 namespace fedpress {
 namespace {
@@ -29,6 +30,19 @@ Role DefaultRole(const std::string& name, DType dtype) {
     if (name.ends_with(ending)) return Role::kBuffer;
   }
   return Role::kTrainable;
+}
+
+// What the model file says of a tensor, as a rule; see kRoleNotePrefix.
+Result<LayerRule> NotesOn(const std::string& name, const ModelView& model,
+                          const std::string& where) {
+  LayerRule notes{.where = fmt::format("{}: the model's note on {}", where, Quoted(name))};
+  if (const auto role = model.metadata.find(kRoleNotePrefix + name); role != model.metadata.end()) {
+    ASSIGN_OR_RETURN(notes.role, Within(ParseRole(role->second), "{}", notes.where));
+  }
+  if (const auto tie = model.metadata.find(kTieNotePrefix + name); tie != model.metadata.end()) {
+    notes.same_as = tie->second;
+  }
+  return notes;
 }
 
 Status CheckRole(const TensorSlot& slot, const LayerRule& rule) {
@@ -111,31 +125,33 @@ Status Tie(const std::string& alias, const LayerRule& rule, const ModelView& mod
 }  // namespace
 
 Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView& model) {
-  std::map<std::string, const LayerRule*> aliases;
+  std::map<std::string, LayerRule> aliases;
+  std::set<const LayerRule*> used;
   for (const LayerRule& rule : config.layers) {
     if (AddsName(rule, model)) {
-      aliases.emplace(rule.match, &rule);
+      aliases.emplace(rule.match, rule);
+      used.insert(&rule);
     } else {
       RETURN_IF_ERROR(CheckMatchesSomething(rule, model));
     }
   }
 
   const std::string& where = config.where.at("job.model");
-  const LayerRule no_rule;
-  std::set<const LayerRule*> used;
   JobTensors tensors;
   for (const auto& [name, tensor] : model.tensors) {
     const LayerRule* first = FirstRuleFor(name, config);
-    const LayerRule& rule = first != nullptr ? *first : no_rule;
-    used.insert(&rule);
-    if (rule.same_as) {
-      aliases.emplace(name, &rule);
+    used.insert(first);
+    ASSIGN_OR_RETURN(const LayerRule notes, NotesOn(name, model, where));
+    const LayerRule& rule = first != nullptr ? *first : notes;
+    if (rule.same_as || notes.same_as) {
+      aliases.emplace(name, rule.same_as ? rule : notes);
       continue;
     }
 
-    const TensorSlot slot{name, tensor.type,
-                          rule.role.value_or(DefaultRole(name, tensor.type.dtype()))};
-    RETURN_IF_ERROR(CheckRole(slot, rule));
+    const TensorSlot slot{
+        name, tensor.type,
+        rule.role.value_or(notes.role.value_or(DefaultRole(name, tensor.type.dtype())))};
+    RETURN_IF_ERROR(CheckRole(slot, rule.role ? rule : notes));
     if (const Status finite =
             slot.IsUploaded() ? CheckFinite(slot.type.dtype(), tensor.bytes) : Status();
         !finite.ok()) {
@@ -148,8 +164,7 @@ Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView&
   }
 
   for (const auto& [alias, rule] : aliases) {
-    RETURN_IF_ERROR(Tie(alias, *rule, model, tensors.slots));
-    used.insert(rule);
+    RETURN_IF_ERROR(Tie(alias, rule, model, tensors.slots));
   }
   if (std::ranges::none_of(tensors.slots, &TensorSlot::IsUploaded)) {
     return InvalidArgument("{}: the model has no trainable tensor or buffer", where);

@@ -19,6 +19,11 @@ namespace fedpress {
 
 inline constexpr int kStateFormat = 1;
 
+// A model's metadata may give a tensor's role, or the tensor to which it is tied, under these
+// prefixes and the tensor's name. The tool that saves a model knows both better than a glob does.
+inline constexpr const char* kRoleNotePrefix = "fedpress.role:";
+inline constexpr const char* kTieNotePrefix = "fedpress.same_as:";
+
 // A file that never changes.
 struct StoredFile {
   std::string path;  // Relative to the state folder.

@@ -85,14 +85,19 @@ Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) c
 
   std::map<std::string, TensorType> types;
   std::map<std::string, const TensorView*> sources;
+  Metadata metadata = job.metadata;
   for (const TensorSlot& slot : job.tensors) {
-    if (only_trained && !slot.IsUploaded()) continue;
     for (const std::string& name : slot.Names()) {
+      if (only_trained && !slot.IsUploaded()) {
+        metadata.erase(kRoleNotePrefix + name);
+        metadata.erase(kTieNotePrefix + name);
+        continue;
+      }
       types.emplace(name, slot.type);
       sources[name] = &(slot.IsUploaded() ? master : fixed).tensors.at(slot.name);
     }
   }
-  ASSIGN_OR_RETURN(ModelWriter writer, ModelWriter::Create(output, std::move(types), job.metadata));
+  ASSIGN_OR_RETURN(ModelWriter writer, ModelWriter::Create(output, std::move(types), metadata));
   for (const auto& [name, source] : sources) RETURN_IF_ERROR(writer.Write(name, *source));
   return writer.draft().Publish();
 }

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from conftest import BUILD
+from harness import BUILD
 from safetensors.numpy import save_file
 
 

@@ -6,7 +6,7 @@ import subprocess
 import urllib.request
 
 import pytest
-from conftest import BUILD, ROOT, needs_examples, wait_for
+from harness import BUILD, ROOT, needs_examples, wait_for
 
 
 def test_init_writes_a_job_that_works_and_keeps_keys_private(site):

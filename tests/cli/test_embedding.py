@@ -3,12 +3,12 @@
 import os
 import re
 import shutil
-import subprocess
+import sys
 
 import numpy as np
 import pytest
-from conftest import BUILD, ROOT
-from safetensors.numpy import load_file, save_file
+from harness import BUILD, PYTHON_ENVIRONMENT, ROOT, call, train_together
+from safetensors.numpy import save_file
 
 pytestmark = pytest.mark.skipif(
     not (BUILD / "libfedpress-client.so").exists(), reason="a build with sanitizers is not for apps"
@@ -25,12 +25,6 @@ target_link_libraries(in_c PRIVATE fedpress::client)
 target_link_libraries(in_cpp PRIVATE fedpress::client)
 """
 NO_SERVER_LIBRARIES = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("spdlog", "CLI11")]
-
-
-def call(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def cmake(source, build, *flags):
@@ -55,22 +49,6 @@ def build_with_pkg_config(prefix, program):
     return program
 
 
-def train_together(site, clients):
-    """All share every round, over TLS, and find the line y = 2x + 1."""
-    save_file({"line": np.zeros(2, np.float32)}, site.folder / "line.safetensors")
-    site.run("init", ".", "--model", "line.safetensors")
-    job = f"rounds = 40\nclients_per_round = {len(clients)}\nconfig.learning_rate = 0.2"
-    site.write_job("line.safetensors", job)
-    server = site.serve("--exit-when-done")
-    running = []
-    for number, client in enumerate(clients):
-        site.run("enroll", "job.toml", number, "-o", number, "--server", server.address)
-        running.append(site.start(number, program=client))
-    assert [process.wait(60) for process in [*running, server]] == [0] * (len(clients) + 1)
-    site.run("export", "job.toml", "-o", "out")
-    assert load_file(site.folder / "out")["line"] == pytest.approx([2, 1], abs=1e-3)
-
-
 def use_installation(site, prefix):
     find = "find_package(fedpress 0.1 REQUIRED)"
     clients = build_with_cmake(prefix.parent / "app", find, f"-DCMAKE_PREFIX_PATH={prefix}")
@@ -80,6 +58,11 @@ def use_installation(site, prefix):
 def test_the_installed_package_serves_cmake_and_pkg_config(site, tmp_path):
     call("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
     use_installation(site, (tmp_path / "first").rename(tmp_path / "moved"))
+
+
+def test_c_cpp_and_python_clients_share_each_round(site):
+    in_python = [sys.executable, ROOT / "examples/line_fit/client.py"]
+    train_together(site, ["line_fit_c", "line_fit_cpp", in_python], PYTHON_ENVIRONMENT)
 
 
 def test_the_shared_libraries_export_only_what_the_headers_name():
@@ -95,7 +78,8 @@ def test_the_shared_libraries_export_only_what_the_headers_name():
 
 
 @pytest.mark.parametrize(
-    ("page", "example"), [("c-sdk.md", "client.c"), ("cpp-sdk.md", "client.cc")]
+    ("page", "example"),
+    [("c-sdk.md", "client.c"), ("cpp-sdk.md", "client.cc"), ("python-sdk.md", "client.py")],
 )
 def test_each_languages_page_shows_the_client_that_is_run_here(page, example):
     source = (ROOT / "examples/line_fit" / example).read_text()
@@ -116,8 +100,7 @@ def test_the_sdk_takes_at_most_three_times_the_model_plus_32_mib(site, upload):
 
 @slow
 def test_the_deb_has_the_program_and_the_sdk(site, tmp_path):
-    call("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path / "packages")
-    [deb] = (tmp_path / "packages").glob("*.deb")
+    [deb] = (BUILD / "packages").glob("*.deb")
     assert "libgrpc++" in call("dpkg-deb", "--field", deb, "Depends")
     call("dpkg-deb", "--extract", deb, tmp_path / "root")
     site.program = tmp_path / "root/usr/bin/fedpress"
@@ -141,3 +124,28 @@ def test_fetch_content_from_a_git_url(site, tmp_path):
     FetchContent_Declare(fedpress GIT_REPOSITORY "file://{ROOT}" GIT_TAG {commit})
     FetchContent_MakeAvailable(fedpress)"""
     train_together(site, build_with_cmake(tmp_path / "app", fetch, *NO_SERVER_LIBRARIES))
+
+
+def use_from_pip(site, environment, requirement):
+    """Both the server and the client are those that pip installed."""
+    call("/usr/bin/python3", "-m", "venv", environment)
+    call(environment / "bin/pip", "install", "-q", requirement)
+    site.program = environment / "bin/fedpress"
+    client = shutil.copy(ROOT / "examples/line_fit/client.py", site.folder)
+    train_together(site, [[environment / "bin/python", client]])
+
+
+@slow
+def test_the_wheel_needs_nothing_but_pip(site, tmp_path):
+    [wheel] = (BUILD / "packages").glob("*manylinux*.whl")
+    use_from_pip(site, tmp_path / "venv", wheel)
+    [package] = (tmp_path / "venv").glob("lib/*/site-packages/fedpress")
+    assert (package / "py.typed").exists()
+    for binary in [package / "bin/fedpress", *package.glob("_native*.so")]:
+        outside = re.findall(r"(lib[^.]+)\S* => /(?:usr/)?lib", call("ldd", binary))
+        assert set(outside) <= {"libc", "libgcc_s", "libm", "libstdc++", "libz"}
+
+
+@slow
+def test_pip_installs_from_a_git_url(site, tmp_path):
+    use_from_pip(site, tmp_path / "venv", f"git+file://{ROOT}")

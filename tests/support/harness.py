@@ -7,12 +7,14 @@ import subprocess
 import time
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FEDPRESS_BUILD_DIR", ROOT / "build"))
+PYTHON_ENVIRONMENT = os.environ | {"PYTHONPATH": str(BUILD / "python")}
 
 
 def wait_for(condition):
@@ -44,11 +46,13 @@ class Site:
         assert done.returncode == code, done.stderr
         return done.stderr if code else done.stdout
 
-    def start(self, *arguments, program=None):
+    def start(self, *arguments, program=None, env=None):
         log = self.folder / f"{len(self.processes)}.log"
         with log.open("w") as output:
             command = [BUILD / (program or self.program), *map(str, arguments)]
-            process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output)
+            process = subprocess.Popen(
+                command, cwd=self.folder, stdout=output, stderr=output, env=env
+            )
         process.log = log.read_text
         self.processes.append(process)
         return process
@@ -72,22 +76,47 @@ class Site:
         server.address = wait_for(listening)[1]
         return server
 
+    def serve_plainly(self, model, job=""):
+        """Starts a job without TLS, whose rounds have one client unless `job` says otherwise."""
+        if model is not None:
+            save_file(model, self.folder / "model.safetensors")
+        clients = "" if "clients_per_round" in job else "clients_per_round = 1\n"
+        self.write_job(job=clients + job, server="insecure = true")
+        return self.serve()
+
+    def model_after(self, number, *flags):
+        wait_for(lambda: self.status()["round"] >= number)
+        self.run("export", "job.toml", "--round", number, "-o", "export.safetensors", *flags)
+        return load_file(self.folder / "export.safetensors")
+
     def status(self):
         return json.loads(self.run("status", "job.toml", "--json"))
-
-
-@pytest.fixture
-def site(tmp_path):
-    folder = tmp_path / "Büro 1"
-    folder.mkdir()
-    save_file({"w": np.ones((40, 50), np.float32)}, folder / "model.safetensors")
-    site = Site(folder)
-    yield site
-    for process in site.processes:
-        process.kill()
-        process.wait()
 
 
 needs_examples = pytest.mark.skipif(
     not (BUILD / "fashion_client").exists(), reason="this build has no examples"
 )
+
+
+def call(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def train_together(site, clients, env=None):
+    """All share every round, over TLS, and find the line y = 2x + 1. Each is a command."""
+    save_file({"line": np.zeros(2, np.float32)}, site.folder / "line.safetensors")
+    site.run("init", ".", "--model", "line.safetensors")
+    job = f"rounds = 40\nclients_per_round = {len(clients)}\nconfig.learning_rate = 0.2"
+    site.write_job("line.safetensors", job)
+    server = site.serve("--exit-when-done")
+    running = []
+    for number, client in enumerate(clients):
+        site.run("enroll", "job.toml", number, "-o", number, "--server", server.address)
+        program, *arguments = client if isinstance(client, list) else [client]
+        running.append(site.start(*arguments, number, program=program, env=env))
+    for process in [*running, server]:
+        assert process.wait(120) == 0, process.log()
+    site.run("export", "job.toml", "-o", "out")
+    assert load_file(site.folder / "out")["line"] == pytest.approx([2, 1], abs=1e-3)

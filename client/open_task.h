@@ -1,0 +1,47 @@
+// A task as the SDK holds it, and the thread that keeps its place.
+
+#ifndef FEDPRESS_CLIENT_OPEN_TASK_H_
+#define FEDPRESS_CLIENT_OPEN_TASK_H_
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <thread>
+#include <vector>
+
+#include "client/connection.h"
+#include "client/held_model.h"
+#include "fedpress/client.h"
+
+namespace fedpress::internal {
+
+struct OpenTask {
+  // `model` has the offer's manifest.
+  OpenTask(v1::Task task, const HeldModel& model);
+
+  bool IsOfLastRound() const { return offer.round() == offer.rounds(); }
+  bool EndedTheJob() const { return round_closed && IsOfLastRound(); }
+
+  // One attempt to renew the lease, and to learn whether the round is open. Thread-safe.
+  Status Renew(Connection& connection, bool at_once, const std::stop_token& stop);
+
+  v1::Task offer;
+  Config config;
+  std::vector<TensorInfo> tensors;
+  uint64_t download_bytes = 0;
+  bool handed = false;  // The app has the weights.
+  std::optional<Receipt> receipt;
+
+  // The watcher's thread sets these.
+  std::atomic<bool> round_closed = false;
+  std::atomic<std::chrono::steady_clock::time_point> deadline;
+};
+
+// Keeps the task's place while the app trains, and learns at once when the round closes.
+std::jthread Watch(std::shared_ptr<OpenTask> task, Connection& connection, std::stop_token cancel);
+
+}  // namespace fedpress::internal
+
+#endif  // FEDPRESS_CLIENT_OPEN_TASK_H_

@@ -1,0 +1,49 @@
+#ifndef FEDPRESS_CLIENT_OUTBOX_H_
+#define FEDPRESS_CLIENT_OUTBOX_H_
+
+#include <optional>
+#include <stop_token>
+
+#include "client/connection.h"
+#include "client/state_folder.h"
+#include "client/update_encoder.h"
+
+namespace fedpress::internal {
+
+// The open task's update while its fate is unknown, and the residuals that depend on that fate. It
+// keeps both in the state folder.
+class Outbox {
+ public:
+  // Starts with the residuals that `folder` has. Both arguments must outlive this.
+  Outbox(const StateFolder& folder, const HeldModel& model);
+
+  // Takes up the update to `task` that an earlier run left. False if that run had delivered it.
+  bool RestoreUpdate(const v1::Task& task);
+
+  bool has_update() const { return header_.has_value(); }
+
+  // Encodes `weights`, which have passed CheckFitsJob, as the update to `task`.
+  Status Put(const v1::Task& task, const std::string& capabilities, const Model& weights,
+             const Report& report, const std::stop_token& stop);
+
+  // One attempt at delivery.
+  Result<v1::Receipt> Send(Connection& connection,
+                           const std::function<void(const Progress&)>& progress,
+                           const std::stop_token& stop) const;
+
+  // Ends the update. Only one that was accepted changes the residuals.
+  void Settle(bool accepted);
+
+  void ForgetResiduals() { encoder_ = UpdateEncoder(); }
+
+ private:
+  const StateFolder& folder_;
+  const HeldModel& model_;
+  UpdateEncoder encoder_;
+  std::optional<v1::UploadHeader> header_;
+  uint64_t last_accepted_id_ = 0;
+};
+
+}  // namespace fedpress::internal
+
+#endif  // FEDPRESS_CLIENT_OUTBOX_H_

@@ -1,0 +1,34 @@
+"""Federated learning with compression: the SDK, the codecs, and the server as a program.
+
+A client is a loop:
+
+    with fedpress.Client("site-a.toml") as client:
+        for task in client:
+            weights = train(task.weights, task.config)
+            task.submit(weights, examples=len(data))
+"""
+
+from fedpress import _native
+from fedpress._client import CheckIn, Client, Progress
+from fedpress._errors import Error
+from fedpress._simulate import Simulation, simulate
+from fedpress._storage import decode, encode, load, save
+from fedpress._task import Receipt, Task, TensorInfo
+
+__version__: str = _native.version
+
+__all__ = [
+    "CheckIn",
+    "Client",
+    "Error",
+    "Progress",
+    "Receipt",
+    "Simulation",
+    "Task",
+    "TensorInfo",
+    "decode",
+    "encode",
+    "load",
+    "save",
+    "simulate",
+]

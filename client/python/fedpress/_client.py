@@ -1,0 +1,143 @@
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from fedpress import _arrays, _native
+from fedpress._errors import Error
+from fedpress._numbers import to_duration
+from fedpress._storage import FilePath, paths
+from fedpress._task import KINDS, Task
+
+_log = logging.getLogger("fedpress")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    direction: str  # "download" or "upload"
+    bytes_done: int  # A transfer that resumes starts above zero.
+    bytes_total: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckIn:
+    task: Task | None
+    finished: bool
+    come_back_after: float  # Seconds, if there is no task and the job goes on.
+
+
+class Client:
+    """One participant in a job. Iterating over it gives tasks until the job is finished.
+
+    It makes one call at a time. `close`, and a task's `cancelled` and `time_left`, may be used from
+    any thread. Calls wait without the GIL; after Ctrl-C or a timeout, a call may be made again and
+    continues its transfer.
+
+    Args:
+        credentials: a file that `fedpress enroll` made. The next six arguments replace its values.
+        server: "host:port".
+        name: needed without TLS; with it, the name is the certificate's.
+        insecure: no TLS, for a server that runs that way.
+        ca, certificate, key: PEM text.
+        kinds: the kinds of task to take, of "train" and "evaluate".
+        codecs: the names of the codecs to offer; all by default.
+        plugins: shared libraries with further codecs.
+        expect: the app's tensors. A job that they do not fit is refused before any download.
+        state_dir: keeps the residual, the model and unfinished work across the app's restarts.
+        give_up_after: seconds for which to retry a server that is away; by default for ever.
+        progress: called after each frame. What it raises ends the call.
+    """
+
+    def __init__(
+        self,
+        credentials: FilePath | None = None,
+        *,
+        server: str | None = None,
+        name: str | None = None,
+        insecure: bool | None = None,
+        ca: str | None = None,
+        certificate: str | None = None,
+        key: str | None = None,
+        kinds: Iterable[str] = ("train",),
+        codecs: Iterable[str] | None = None,
+        plugins: Iterable[FilePath] = (),
+        expect: Mapping[str, Any] | None = None,
+        state_dir: FilePath | None = None,
+        give_up_after: float | None = None,
+        progress: Callable[[Progress], object] | None = None,
+    ) -> None:
+        if credentials is not None:
+            options = _native.Options.read(os.fsencode(credentials))
+        elif server is not None:
+            options = _native.Options()
+        else:
+            raise Error("expected a file that `fedpress enroll` made, or server=")
+        stated = {"server": server, "name": name, "ca": ca, "certificate": certificate, "key": key}
+        for option, value in stated.items():
+            if not isinstance(value, str | None):
+                raise Error(f"{option}: expected a string, got {type(value).__name__}")
+            if value is not None:
+                setattr(options, option, value)
+        if insecure is not None:
+            options.insecure = insecure
+        options.take_kinds([_kind_number(kind) for kind in _words(kinds)])
+        options.codecs = [] if codecs is None else [*_words(codecs), "none"]
+        options.load_codecs(paths(plugins))
+        options.give_up_after = to_duration("give_up_after", give_up_after)
+        if state_dir is not None:
+            options.keep_state_in(os.fsencode(state_dir))
+        for tensor, value in _arrays.entries(expect or {}):
+            raw = _arrays.to_raw(tensor, value)
+            options.expect(tensor, raw.dtype, raw.shape, raw.data.size)
+        self._native = _native.Client(
+            options, _write_log, None if progress is None else _reporter(progress)
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Task]:
+        return iter(self.next_task, None)
+
+    def next_task(self, *, timeout: float | None = None) -> Task | None:
+        """Waits for work, after giving back an unfinished task. None once the job is finished."""
+        return self._ask(wait=True, timeout=timeout).task
+
+    def check_in(self, *, timeout: float | None = None) -> CheckIn:
+        """Asks once, for apps that may not stay running."""
+        return self._ask(wait=False, timeout=timeout)
+
+    def close(self) -> None:
+        """Ends a call under way, and gives an open task back unless a state folder keeps it."""
+        self._native.close()
+
+    def _ask(self, *, wait: bool, timeout: float | None) -> CheckIn:
+        offer, finished, milliseconds = self._native.ask(wait, to_duration("timeout", timeout))
+        task = None if offer is None else Task(self._native, *offer)
+        return CheckIn(task=task, finished=finished, come_back_after=milliseconds / 1000)
+
+
+def _words(words: Iterable[str]) -> list[str]:
+    return [words] if isinstance(words, str) else list(words)
+
+
+def _kind_number(kind: str) -> int:
+    if kind not in KINDS:
+        raise Error(f"kinds: expected {' or '.join(map(repr, KINDS))}, got {kind!r}")
+    return KINDS.index(kind)
+
+
+def _write_log(is_warning: bool, message: str) -> None:
+    _log.log(logging.WARNING if is_warning else logging.INFO, "%s", message)
+
+
+def _reporter(progress: Callable[[Progress], object]) -> Callable[[bool, int, int], None]:
+    def report(is_upload: bool, done: int, total: int) -> None:
+        direction = "upload" if is_upload else "download"
+        progress(Progress(direction=direction, bytes_done=done, bytes_total=total))
+
+    return report

@@ -1,0 +1,63 @@
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any, TypeAlias
+
+from fedpress._arrays import RawTensor
+
+_Type: TypeAlias = tuple[str, tuple[int, ...], int]
+_TensorFacts: TypeAlias = tuple[str, _Type, int, str, str, str, str]
+TaskFacts: TypeAlias = tuple[int, int, int, int, dict[str, Any], list[_TensorFacts]]
+
+version: str
+
+class Tensor:
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def describe(self) -> _Type: ...
+
+def encode(tensor: RawTensor, spec: str, seed: int, plugins: Sequence[bytes], /) -> bytes: ...
+def decode(blob: bytes, plugins: Sequence[bytes], /) -> Tensor: ...
+def save(tensors: Sequence[RawTensor], metadata: dict[str, str], path: bytes, /) -> None: ...
+def load(path: bytes, /) -> dict[str, Tensor]: ...
+
+class Options:
+    server: str
+    ca: str
+    certificate: str
+    key: str
+    insecure: bool
+    name: str
+    codecs: list[str]
+    give_up_after: timedelta | None
+    @staticmethod
+    def read(path: bytes, /) -> Options: ...
+    def keep_state_in(self, path: bytes, /) -> None: ...
+    def load_codecs(self, plugins: Sequence[bytes], /) -> None: ...
+    def take_kinds(self, kinds: Sequence[int], /) -> None: ...
+    def expect(self, name: str, dtype: str, shape: Sequence[int], size: int, /) -> None: ...
+
+class Client:
+    def __init__(
+        self,
+        options: Options,
+        log: Callable[[bool, str], None],
+        progress: Callable[[bool, int, int], None] | None,
+        /,
+    ) -> None: ...
+    def ask(
+        self, wait: bool, timeout: timedelta | None, /
+    ) -> tuple[tuple[int, TaskFacts] | None, bool, int]: ...
+    def fetch(
+        self, serial: int, weights: Sequence[RawTensor], timeout: timedelta | None, /
+    ) -> None: ...
+    def submit(
+        self,
+        serial: int,
+        weights: Sequence[RawTensor],
+        examples: int,
+        metrics: dict[str, float],
+        timeout: timedelta | None,
+        /,
+    ) -> tuple[bool, str]: ...
+    def give_back(self, serial: int, /) -> None: ...
+    def milliseconds_left(self, serial: int, /) -> int | None: ...
+    def close(self) -> None: ...

@@ -1,0 +1,50 @@
+"""Arrays as bytes and as files."""
+
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fedpress import _native
+from fedpress._arrays import Array, entries, from_bytes, to_raw
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+def encode(array: Any, codec: str, *, seed: int = 0, plugins: Iterable[FilePath] = ()) -> bytes:
+    """Self-describing bytes. `codec` is a spec, such as "quant:bits=4"."""
+    seed = operator.index(seed) % 2**64
+    return _native.encode(to_raw("array", array), codec, seed, paths(plugins))
+
+
+def decode(blob: bytes | bytearray | memoryview, *, plugins: Iterable[FilePath] = ()) -> Array:
+    """The array that `encode` was given, in its dtype and shape, as the codec kept it."""
+    data = blob if isinstance(blob, bytes) else bytes(memoryview(blob))
+    return _to_array(_native.decode(data, paths(plugins)))
+
+
+def save(
+    weights: Mapping[str, Any], path: FilePath, *, metadata: Mapping[str, str] | None = None
+) -> None:
+    """Writes a safetensors file, such as a job's first model, in one step."""
+    tensors = [to_raw(name, value) for name, value in entries(weights)]
+    _native.save(tensors, dict(metadata or {}), os.fsencode(path))
+
+
+def load(path: FilePath) -> dict[str, Array]:
+    """Reads a safetensors file, or the shards that an index.json names."""
+    return {name: _to_array(tensor) for name, tensor in _native.load(os.fsencode(path)).items()}
+
+
+def paths(files: Iterable[FilePath] | FilePath) -> list[bytes]:
+    if isinstance(files, str | os.PathLike):
+        return [os.fsencode(files)]
+    return [os.fsencode(file) for file in files]
+
+
+def _to_array(tensor: _native.Tensor) -> Array:
+    dtype, shape, size = tensor.describe()
+    data = np.asarray(memoryview(tensor)) if size else np.empty(0, np.uint8)
+    return from_bytes(data, dtype, shape)

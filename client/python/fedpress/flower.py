@@ -1,0 +1,114 @@
+"""Runs a Flower `NumPyClient`, unchanged, against a fedpress server.
+
+Flower's weights are a list without names, and a safetensors file keeps no order. So the order
+never comes from the file: either the names are positions, which `save` writes, or it is that of a
+PyTorch module, checked against what the client really gives.
+"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from fedpress import _arrays, _storage
+from fedpress._arrays import Array
+from fedpress._client import Client
+from fedpress._errors import Error
+from fedpress._storage import FilePath
+from fedpress._task import Task
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = ["run", "save", "to_list"]
+
+
+class _NumPyClient(Protocol):
+    def get_parameters(self, config: dict[str, Any]) -> list[Array]: ...
+
+    def fit(
+        self, parameters: list[Array], config: dict[str, Any]
+    ) -> tuple[list[Array], int, dict[str, Any]]: ...
+
+
+def save(parameters: Sequence[Any], path: FilePath) -> None:
+    """Writes a Flower client's list as a job's first model, with positions as names."""
+    _storage.save(dict(zip(_positions(len(parameters)), parameters, strict=True)), path)
+
+
+def to_list(weights: dict[str, Array]) -> list[Array]:
+    """A model that began with `save`, such as its export, in Flower's order."""
+    return [weights[name] for name in _positional_names(weights)]
+
+
+def run(
+    numpy_client: _NumPyClient, client: Client, *, module: torch.nn.Module | None = None
+) -> None:
+    """Lets `numpy_client` do the tasks of `client` until the job is finished.
+
+    Its `config` is the job's, with `server_round` added. Metrics that are not numbers are dropped.
+    Without `module`, the job's first model must come from `save`. With it, the job has that
+    module's names, and the client's list must be the values of its `state_dict`.
+    """
+    order_is_proven = module is None
+    if module is not None and (initial := numpy_client.get_parameters({})):
+        _check_order(initial, module)
+        order_is_proven = True
+    for task in client:
+        names = _positional_names(task.tensors) if module is None else list(module.state_dict())
+        config = {"server_round": task.round, **task.config}
+        trained, examples, metrics = numpy_client.fit(_fetch(task, names, module), config)
+        if module is not None and not order_is_proven:
+            _check_order(trained, module)
+            order_is_proven = True
+        if len(trained) != len(names):
+            raise Error(f"fit returned {len(trained)} arrays, and the job has {len(names)}")
+        task.submit(
+            dict(zip(names, trained, strict=True)), examples=examples, metrics=_numeric(metrics)
+        )
+
+
+def _positions(count: int) -> list[str]:
+    return [f"flower.{position:05}" for position in range(count)]
+
+
+def _positional_names(tensors: dict[str, Any]) -> list[str]:
+    names = _positions(len(tensors))
+    if set(names) != set(tensors):
+        raise Error(
+            "this model's file does not say in which order Flower lists its tensors. Make the "
+            "first model with fedpress.flower.save, or give the PyTorch module as module=",
+            "failed_precondition",
+        )
+    return names
+
+
+def _check_order(arrays: Sequence[Array], module: torch.nn.Module) -> None:
+    state = module.state_dict()
+    if len(arrays) != len(state):
+        raise Error(f"the client lists {len(arrays)} arrays, and the module has {len(state)}")
+    for position, (array, (name, tensor)) in enumerate(zip(arrays, state.items(), strict=True)):
+        if not np.array_equal(array, _arrays.as_array(name, tensor), equal_nan=True):
+            raise Error(f"array {position} of the client's list is not the module's {name!r}")
+
+
+def _fetch(task: Task, names: list[str], module: torch.nn.Module | None) -> list[Array]:
+    own = {} if module is None else module.state_dict()
+    if strangers := set(names) ^ set(task.tensors):
+        raise Error(f"only one of the job and the module has tensor {min(strangers)!r}")
+    local = {name for name, info in task.tensors.items() if info.role == "local"}
+    if not local <= own.keys():
+        raise Error(
+            f"the job keeps {min(local)!r} local, which needs module=", "failed_precondition"
+        )
+    return [
+        _arrays.as_array(name, own[name]).copy() if name in local else task.weights[name]
+        for name in names
+    ]
+
+
+def _numeric(metrics: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in metrics.items() if isinstance(value, numbers.Real)}

@@ -1,0 +1,177 @@
+#include "client/python/python_client.h"
+
+#include <chrono>
+#include <future>
+#include <utility>
+
+#include "core/errors.h"
+
+namespace fedpress::python {
+namespace {
+
+constexpr std::chrono::milliseconds kSignalCheckPeriod(50);
+
+bool IsMainThread() {
+  const py::module_ threading = py::module_::import("threading");
+  return threading.attr("current_thread")().is(threading.attr("main_thread")());
+}
+
+// A thread that takes the GIL while Python exits is unwound, which a destructor could not survive.
+void WithoutGil(const std::function<void()>& call) {
+  PyThreadState* state = PyEval_SaveThread();
+  std::exception_ptr thrown;
+  try {
+    call();
+  } catch (const std::exception&) {
+    thrown = std::current_exception();
+  }
+  PyEval_RestoreThread(state);
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+py::tuple FactsOf(const Task& task) {
+  py::list tensors;
+  for (const TensorInfo& info : task.tensors()) {
+    tensors.append(py::make_tuple(info.name, Describe(info.type), static_cast<int>(info.role),
+                                  info.download_codec, info.upload_codec, info.patch_codec,
+                                  info.same_as));
+  }
+  return py::make_tuple(static_cast<int>(task.kind()), task.round(), task.rounds(),
+                        task.download_bytes(), ToDict(task.config()), tensors);
+}
+
+}  // namespace
+
+// One call's exclusive use of the client.
+class PythonClient::Turn {
+ public:
+  explicit Turn(PythonClient& client) : client_(client) {
+    if (client.closed_) Check(Cancelled("the client is closed"));
+    if (client.busy_) Check(FailedPrecondition("the client is in the middle of another call"));
+    client.busy_ = true;
+  }
+  Turn(const Turn&) = delete;
+  ~Turn() {
+    client_.busy_ = false;
+    if (client_.closed_) client_.FinishClosing();
+  }
+
+ private:
+  PythonClient& client_;
+};
+
+template <typename... Arguments>
+void PythonClient::CallBack(const py::function& callback, const Arguments&... arguments) {
+  const py::gil_scoped_acquire gil;
+  if (raised_) return;
+  try {
+    callback(arguments...);
+  } catch (const py::error_already_set&) {
+    raised_ = std::current_exception();
+    if (client_) client_->Interrupt();
+  }
+}
+
+PythonClient::PythonClient(ClientOptions options, py::function log,
+                           std::optional<py::function> progress)
+    : log_(std::move(log)), progress_(std::move(progress)) {
+  options.log = [this](LogLevel level, std::string_view message) {
+    const py::gil_scoped_acquire gil;
+    CallBack(log_, level == LogLevel::kWarning, Text(message));
+  };
+  if (progress_) {
+    options.progress = [this](const Progress& now) {
+      CallBack(*progress_, now.direction == Direction::kUpload, now.bytes_done, now.bytes_total);
+    };
+  }
+  client_ = Take(Client::Create(std::move(options)));
+}
+
+// Python runs signal handlers only on its main thread, and only when that asks. So there the call
+// goes to a thread of its own.
+void PythonClient::RunWithoutGil(const std::function<void()>& call) {
+  if (IsMainThread()) {
+    std::future<void> running = std::async(std::launch::async, call);
+    for (auto state = std::future_status::timeout; state != std::future_status::ready;) {
+      WithoutGil([&] { state = running.wait_for(kSignalCheckPeriod); });
+      if (!raised_ && PyErr_CheckSignals() != 0)
+        raised_ = std::make_exception_ptr(py::error_already_set());
+      if (raised_) client_->Interrupt();
+    }
+    running.get();
+  } else {
+    WithoutGil(call);
+  }
+  if (raised_) std::rethrow_exception(std::exchange(raised_, nullptr));
+}
+
+py::tuple PythonClient::Ask(bool wait, Timeout timeout) {
+  const Turn turn(*this);
+  Result<CheckInResult> answer = CheckInResult();
+  RunWithoutGil([&] {
+    if (!wait) {
+      answer = client_->CheckIn(timeout);
+    } else if (Result<std::optional<Task>> task = client_->NextTask(timeout); task.ok()) {
+      const bool finished = !task->has_value();
+      answer = CheckInResult{*std::move(task), finished};
+    } else {
+      answer = task.status();
+    }
+  });
+  Check(answer.status());
+  task_ = std::move(answer->task);
+  const py::object task =
+      task_ ? py::object(py::make_tuple(++serial_, FactsOf(*task_))) : py::none();
+  return py::make_tuple(task, answer->finished, answer->come_back_after.count());
+}
+
+void PythonClient::Fetch(uint64_t serial, const std::vector<RawTensor>& weights, Timeout timeout) {
+  const Turn turn(*this);
+  Task& task = TaskNumbered(serial);
+  Model model = Borrow(weights);
+  Status fetched;
+  RunWithoutGil([&] { fetched = task.FetchInto(model, timeout); });
+  Check(fetched);
+}
+
+py::tuple PythonClient::Submit(uint64_t serial, const std::vector<RawTensor>& weights,
+                               int64_t examples, std::map<std::string, double> metrics,
+                               Timeout timeout) {
+  const Turn turn(*this);
+  Task& task = TaskNumbered(serial);
+  const Model model = Borrow(weights);
+  const Report report{examples, std::move(metrics)};
+  Result<Receipt> receipt = Receipt();
+  RunWithoutGil([&] { receipt = task.Submit(model, report, timeout); });
+  Check(receipt.status());
+  return py::make_tuple(receipt->accepted, Text(receipt->reason));
+}
+
+void PythonClient::GiveBack(uint64_t serial) {
+  const Turn turn(*this);
+  if (task_ && serial == serial_) RunWithoutGil([this] { task_->GiveBack(); });
+}
+
+std::optional<int64_t> PythonClient::MillisecondsLeft(uint64_t serial) const {
+  if (!task_ || serial != serial_ || task_->cancelled()) return std::nullopt;
+  return task_->time_left().count();
+}
+
+Task& PythonClient::TaskNumbered(uint64_t serial) {
+  if (!task_ || serial != serial_) Check(FailedPrecondition("the task has ended"));
+  return task_.value();
+}
+
+void PythonClient::Close() {
+  if (std::exchange(closed_, true)) return;
+  client_->Cancel();
+  if (!busy_) FinishClosing();
+}
+
+// Giving the task back takes a second at most, and calls nothing in Python.
+void PythonClient::FinishClosing() {
+  task_.reset();
+  client_.reset();
+}
+
+}  // namespace fedpress::python

@@ -1,0 +1,57 @@
+#ifndef FEDPRESS_CLIENT_PYTHON_PYTHON_CLIENT_H_
+#define FEDPRESS_CLIENT_PYTHON_PYTHON_CLIENT_H_
+
+#include <exception>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "client/python/conversions.h"
+
+namespace fedpress::python {
+
+// A Client that is safe in Python's hands: it waits without the GIL, hears signals, refuses calls
+// from two threads at once, and owns its task, so that the garbage collector never ends one.
+//
+// Every method needs the GIL. Tasks are known by a serial number.
+class PythonClient {
+ public:
+  PythonClient(ClientOptions options, py::function log, std::optional<py::function> progress);
+
+  // The new task's serial number and facts, or None; then whether the job is finished, and the
+  // milliseconds until the client should ask again.
+  py::tuple Ask(bool wait, Timeout timeout);
+
+  void Fetch(uint64_t serial, const std::vector<RawTensor>& weights, Timeout timeout);
+  py::tuple Submit(uint64_t serial, const std::vector<RawTensor>& weights, int64_t examples,
+                   std::map<std::string, double> metrics, Timeout timeout);
+  void GiveBack(uint64_t serial);
+
+  // The task's time left; nothing if it is cancelled or over.
+  std::optional<int64_t> MillisecondsLeft(uint64_t serial) const;
+
+  // A call that is under way on another thread fails, and finishes the closing.
+  void Close();
+
+ private:
+  class Turn;
+
+  void RunWithoutGil(const std::function<void()>& call);
+  template <typename... Arguments>
+  void CallBack(const py::function& callback, const Arguments&... arguments);
+  Task& TaskNumbered(uint64_t serial);
+  void FinishClosing();
+
+  py::function log_;
+  std::optional<py::function> progress_;
+  std::exception_ptr raised_;  // By a callback or a signal handler, during the call under way.
+  std::optional<Client> client_;
+  std::optional<Task> task_;
+  uint64_t serial_ = 0;
+  bool busy_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace fedpress::python
+
+#endif  // FEDPRESS_CLIENT_PYTHON_PYTHON_CLIENT_H_

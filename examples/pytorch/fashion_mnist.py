@@ -1,0 +1,53 @@
+"""Ten clients train a small CNN on Fashion-MNIST. Usage: fashion_mnist.py [ROUNDS]"""
+
+import gzip
+import sys
+
+import numpy as np
+import torch
+from torch import nn
+
+import fedpress
+import fedpress.torch
+
+DATA = "/usr/share/datasets/fashion-mnist"  # Debian's dataset-fashion-mnist
+CLIENTS = 10
+
+
+def read(part: str) -> tuple[torch.Tensor, torch.Tensor]:
+    with gzip.open(f"{DATA}/{part}-images-idx3-ubyte.gz") as file:
+        images = np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 1, 28, 28)
+    with gzip.open(f"{DATA}/{part}-labels-idx1-ubyte.gz") as file:
+        labels = np.frombuffer(file.read(), np.uint8, offset=8)
+    return torch.tensor(images) / 255, torch.tensor(labels).long()
+
+
+def network() -> nn.Module:
+    features = nn.Conv2d(1, 16, 5, stride=2), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2)
+    return nn.Sequential(*features, nn.Flatten(), nn.Linear(576, 64), nn.ReLU(), nn.Linear(64, 10))
+
+
+def train(client: fedpress.Client, index: int) -> None:
+    x, y = images[index::CLIENTS], labels[index::CLIENTS]
+    model = network()
+    for task in client:
+        fedpress.torch.load(task, model)
+        optimizer = torch.optim.SGD(model.parameters(), task.config["learning_rate"])
+        for batch in torch.randperm(len(x)).split(32):
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(x[batch]), y[batch])
+            loss.backward()
+            optimizer.step()
+        task.submit(model.state_dict(), examples=len(x), metrics={"loss": loss})
+
+
+torch.set_num_threads(1)  # The clients already run side by side.
+images, labels = read("train")
+model = network().eval()
+rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 10
+result = fedpress.simulate(
+    model.state_dict(), train, clients=CLIENTS, rounds=rounds, config={"learning_rate": 0.1}
+)
+model.load_state_dict({name: torch.from_numpy(array) for name, array in result.weights.items()})
+test_images, test_labels = read("t10k")
+print(f"accuracy: {(model(test_images).argmax(1) == test_labels).float().mean():.2%}")

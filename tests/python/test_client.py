@@ -1,0 +1,164 @@
+import logging
+import pickle
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from harness import PYTHON_ENVIRONMENT, wait_for
+
+import fedpress
+
+MODEL = {"w": np.ones(1_000_000, np.float32)}
+TWO = "clients_per_round = 2"
+
+
+def join(server, name="a", **options):
+    return fedpress.Client(server=server.address, name=name, insecure=True, **options)
+
+
+def deliver(client):
+    task = client.next_task()
+    return task.submit(task.weights, examples=1)
+
+
+def test_a_task_shows_the_offer_before_anything_is_fetched(site):
+    job = "rounds = 3\nconfig = {rate = 0.5, sizes = [1, 2], deep = {name = 'é', on = true}}"
+    moved = []
+    with join(site.serve_plainly(MODEL, job), codecs=["fp16"], progress=moved.append) as client:
+        task = client.next_task()
+        assert (task.kind, task.round, task.rounds, task.cancelled) == ("train", 1, 3, False)
+        assert task.config == {"rate": 0.5, "sizes": [1, 2], "deep": {"name": "é", "on": True}}
+        assert 500 < task.time_left <= 600
+        info = task.tensors["w"]
+        assert (info.shape, info.role, info.download_codec) == ((1_000_000,), "trainable", "none")
+        assert not moved
+        assert task.weights is task.weights
+        assert moved[-1] == fedpress.Progress(
+            direction="download", bytes_done=task.download_bytes, bytes_total=task.download_bytes
+        )
+
+
+def test_a_late_task_is_cancelled_and_its_receipt_says_why(site):
+    server = site.serve_plainly(MODEL, f"{TWO}\nmin_clients = 1\ngrace = '0s'")
+    with join(server, "slow") as slow, join(server) as fast:
+        task = slow.next_task()
+        weights = task.weights
+        assert deliver(fast).accepted
+        wait_for(lambda: task.cancelled)
+        assert "too late" in task.submit(weights, examples=1).reason
+        assert slow.next_task().round == 2
+        with pytest.raises(fedpress.Error, match="has ended"):
+            task.submit(weights, examples=1)
+
+
+def test_checking_in_once_and_giving_back(site):
+    server = site.serve_plainly(MODEL, "rounds = 1")
+    with join(server) as first, join(server, "b") as second:
+        task = first.check_in().task
+        answer = second.check_in()
+        assert (answer.task, answer.finished) == (None, False)
+        assert answer.come_back_after >= 1
+        task.give_back()
+        assert deliver(second).accepted
+        assert list(first) == []
+
+
+def test_waiting_lets_other_threads_run_and_close_ends_it(site):
+    with join(site.serve_plainly(MODEL, TWO)) as client, ThreadPoolExecutor() as pool:
+        deliver(client)
+        with pytest.raises(fedpress.Error) as timeout:
+            client.next_task(timeout=0.05)
+        assert timeout.value.code == "deadline_exceeded"
+        wait_for(lambda: site.status()["server"]["waiting_clients"] == 0)
+        waiting = pool.submit(client.next_task)
+        wait_for(lambda: site.status()["server"]["waiting_clients"] == 1)
+        with pytest.raises(fedpress.Error, match="another call"):
+            client.check_in()
+        client.close()
+        assert waiting.exception().code == "cancelled"
+
+
+WAITER = """
+import sys, threading, fedpress
+client = fedpress.Client(server=sys.argv[1], name="a", insecure=True)
+task = client.next_task()
+task.submit(task.weights, examples=1)
+"""
+
+
+def test_ctrl_c_ends_a_wait_and_leaves_the_client_usable(site):
+    script = f"""{WAITER}
+try:
+    client.next_task()
+except KeyboardInterrupt:
+    print("interrupted", flush=True)
+print("round", client.next_task().round)
+"""
+    server = site.serve_plainly(MODEL, TWO)
+    app = site.start("-c", script, server.address, program=sys.executable, env=PYTHON_ENVIRONMENT)
+    wait_for(lambda: site.status()["server"]["waiting_clients"] == 1)
+    app.send_signal(signal.SIGINT)
+    wait_for(lambda: "interrupted" in app.log())
+    with join(server, "b") as other:
+        deliver(other)
+    assert app.wait(60) == 0
+    assert "round 2" in app.log()
+
+
+def test_python_can_exit_while_a_daemon_thread_waits(site):
+    script = WAITER + "threading.Thread(target=client.next_task, daemon=True).start()"
+    address = site.serve_plainly(MODEL, TWO).address
+    app = site.start("-c", script, address, program=sys.executable, env=PYTHON_ENVIRONMENT)
+    assert (app.wait(60), app.log()) == (0, "")
+
+
+def test_an_upload_that_a_callback_broke_off_is_finished_by_the_next_run(site):
+    def fall_asleep(progress):
+        if progress.direction == "upload":
+            raise InterruptedError
+
+    model = {"w": np.ones(8_000_000, np.float32)}
+    server = site.serve_plainly(model, "rounds = 1")
+    options = {"state_dir": site.folder / "device", "codecs": []}
+    with join(server, progress=fall_asleep, **options) as client:
+        task = client.next_task()
+        with pytest.raises(InterruptedError):
+            task.submit({"w": task.weights["w"] + 1}, examples=1)
+    with join(server, **options) as client:
+        assert list(client) == []
+    assert set(site.model_after(1)["w"]) == {2}
+
+
+def test_another_architecture_is_refused_before_any_download(site):
+    client = join(site.serve_plainly(MODEL), expect={"w": np.ones(5)})
+    with client, pytest.raises(fedpress.Error, match="the job is for another model"):
+        client.next_task()
+
+
+def test_a_server_that_is_away_is_logged_and_given_up_on(site, caplog):
+    server = site.serve_plainly(MODEL)
+    server.kill()
+    server.wait()
+    with caplog.at_level(logging.WARNING), pytest.raises(fedpress.Error) as failure:
+        join(server, give_up_after=0.2).next_task()
+    assert pickle.loads(pickle.dumps(failure.value)).code == "unavailable"
+    assert "retrying" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"server": None}, "fedpress enroll"),
+        ({"credentials": "absent.toml"}, "absent.toml"),
+        ({"insecure": False}, "expected ca, certificate and key"),
+        ({"name": 7}, "name: expected a string"),
+        ({"codecs": ["fp61"]}, "fp16"),
+        ({"kinds": ["fit"]}, "'train' or 'evaluate'"),
+        ({"give_up_after": -1}, "give_up_after"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(fedpress.Error, match=message):
+        fedpress.Client(**({"server": "127.0.0.1:1", "name": "a", "insecure": True} | options))
