@@ -126,10 +126,10 @@ def test_fetch_content_from_a_git_url(site, tmp_path):
     train_together(site, build_with_cmake(tmp_path / "app", fetch, *NO_SERVER_LIBRARIES))
 
 
-def use_from_pip(site, environment, requirement):
+def use_from_pip(site, environment, *requirement):
     """Both the server and the client are those that pip installed."""
     call("/usr/bin/python3", "-m", "venv", environment)
-    call(environment / "bin/pip", "install", "-q", requirement)
+    call(environment / "bin/pip", "install", "-q", *requirement)
     site.program = environment / "bin/fedpress"
     client = shutil.copy(ROOT / "examples/line_fit/client.py", site.folder)
     train_together(site, [[environment / "bin/python", client]])
@@ -148,4 +148,5 @@ def test_the_wheel_needs_nothing_but_pip(site, tmp_path):
 
 @slow
 def test_pip_installs_from_a_git_url(site, tmp_path):
-    use_from_pip(site, tmp_path / "venv", f"git+file://{ROOT}")
+    unoptimized = "--config-settings=cmake.build-type=None"  # It builds in half the time.
+    use_from_pip(site, tmp_path / "venv", unoptimized, f"git+file://{ROOT}")

@@ -12,9 +12,15 @@ namespace {
 
 using testing::ElementsAre;
 
+#ifdef __aarch64__
+using CompilersHalf = __fp16;
+#else
+using CompilersHalf = _Float16;
+#endif
+
 TEST(Float16, AgreesWithTheCompilersOwnType) {
   for (uint32_t bits = 0; bits < 0x10000; ++bits) {
-    const auto expected = static_cast<float>(std::bit_cast<_Float16>(static_cast<uint16_t>(bits)));
+    const auto expected = static_cast<float>(std::bit_cast<CompilersHalf>(static_cast<uint16_t>(bits)));
     const float actual = Float16{static_cast<uint16_t>(bits)}.ToFloat();
     ASSERT_TRUE(std::isnan(expected) ? std::isnan(actual) : SameBits<float>({actual}, {expected}));
   }
@@ -24,7 +30,7 @@ TEST(Float16, AgreesWithTheCompilersOwnType) {
       const auto value = std::bit_cast<float>(static_cast<uint32_t>(bits));
       const Float16 actual = Float16::Nearest(value);
       ASSERT_TRUE(std::isnan(value) ? std::isnan(actual.ToFloat())
-                                    : actual.bits == std::bit_cast<uint16_t>(_Float16(value)))
+                                    : actual.bits == std::bit_cast<uint16_t>(CompilersHalf(value)))
           << value;
     }
   }
