@@ -30,7 +30,7 @@ const Config& Task::config() const { return task_->config; }
 const std::vector<TensorInfo>& Task::tensors() const { return task_->tensors; }
 uint64_t Task::download_bytes() const { return task_->download_bytes; }
 bool Task::cancelled() const {
-  return task_->round_closed || session_->stops().cancellation().stop_requested();
+  return task_->round_closed || task_->given_back || session_->stops().cancellation().stop_requested();
 }
 
 std::chrono::milliseconds Task::time_left() const {

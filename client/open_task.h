@@ -34,6 +34,8 @@ struct OpenTask {
   bool handed = false;  // The app has the weights.
   std::optional<Receipt> receipt;
 
+  std::atomic<bool> given_back = false;
+
   // The watcher's thread sets these.
   std::atomic<bool> round_closed = false;
   std::atomic<std::chrono::steady_clock::time_point> deadline;

@@ -168,7 +168,8 @@ void Session::GiveBack(const OpenTask& task) {
   watcher_ = {};
   if (outbox_.has_update()) return;
   if (!task.round_closed) connection_.Release(task.offer.token());
-  EndTask({});
+ task_->given_back = true;
+ EndTask({});
 }
 
 void Session::Leave(const OpenTask& task) {

@@ -47,12 +47,12 @@ class PythonClient::Turn {
  public:
   explicit Turn(PythonClient& client) : client_(client) {
     if (client.closed_) Check(Cancelled("the client is closed"));
-    if (client.busy_) Check(FailedPrecondition("the client is in the middle of another call"));
-    client.busy_ = true;
+    if (client.caller_) Check(FailedPrecondition("the client is in the middle of another call"));
+    client.caller_ = std::this_thread::get_id();
   }
   Turn(const Turn&) = delete;
   ~Turn() {
-    client_.busy_ = false;
+    client_.caller_.reset();
     if (client_.closed_) client_.FinishClosing();
   }
 
@@ -64,12 +64,11 @@ template <typename... Arguments>
 void PythonClient::CallBack(const py::function& callback, const Arguments&... arguments) {
   const py::gil_scoped_acquire gil;
   if (raised_) return;
-  try {
-    callback(arguments...);
-  } catch (const py::error_already_set&) {
+  in_callback_ = std::this_thread::get_id();
+ try { callback(arguments...); } catch (const py::error_already_set&) {
     raised_ = std::current_exception();
-    if (client_) client_->Interrupt();
-  }
+    if (client_) client_->Interrupt(); }
+ in_callback_.reset();
 }
 
 PythonClient::PythonClient(ClientOptions options, py::function log,
@@ -120,6 +119,7 @@ py::tuple PythonClient::Ask(bool wait, Timeout timeout) {
   });
   Check(answer.status());
   task_ = std::move(answer->task);
+ unseen_receipt_.reset();
   const py::object task =
       task_ ? py::object(py::make_tuple(++serial_, FactsOf(*task_))) : py::none();
   return py::make_tuple(task, answer->finished, answer->come_back_after.count());
@@ -141,10 +141,16 @@ py::tuple PythonClient::Submit(uint64_t serial, const std::vector<RawTensor>& we
   Task& task = TaskNumbered(serial);
   const Model model = Borrow(weights);
   const Report report{examples, std::move(metrics)};
-  Result<Receipt> receipt = Receipt();
-  RunWithoutGil([&] { receipt = task.Submit(model, report, timeout); });
-  Check(receipt.status());
-  return py::make_tuple(receipt->accepted, Text(receipt->reason));
+  Status submitted;
+  RunWithoutGil([&] {
+    if (unseen_receipt_) return;
+    Result<Receipt> receipt = task.Submit(model, report, timeout);
+    submitted = receipt.status();
+    if (receipt.ok()) unseen_receipt_ = *std::move(receipt);
+  });
+  Check(submitted);
+  const std::optional<Receipt> receipt = std::exchange(unseen_receipt_, std::nullopt);
+return py::make_tuple(receipt->accepted, Text(receipt->reason));
 }
 
 void PythonClient::GiveBack(uint64_t serial) {
@@ -165,7 +171,11 @@ Task& PythonClient::TaskNumbered(uint64_t serial) {
 void PythonClient::Close() {
   if (std::exchange(closed_, true)) return;
   client_->Cancel();
-  if (!busy_) FinishClosing();
+  if (!caller_) return FinishClosing();
+  const std::thread::id self = std::this_thread::get_id();
+  while (caller_ && caller_ != self && in_callback_ != self) {
+    WithoutGil([] { std::this_thread::sleep_for(std::chrono::milliseconds(1)); });
+  }
 }
 
 // Giving the task back takes a second at most, and calls nothing in Python.

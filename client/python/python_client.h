@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <vector>
+#include <thread>
 
 #include "client/python/conversions.h"
 
@@ -30,7 +31,7 @@ class PythonClient {
   // The task's time left; nothing if it is cancelled or over.
   std::optional<int64_t> MillisecondsLeft(uint64_t serial) const;
 
-  // A call that is under way on another thread fails, and finishes the closing.
+  // A call that is under way fails. If that is on another thread, this waits for it.
   void Close();
 
  private:
@@ -48,7 +49,9 @@ class PythonClient {
   std::optional<Client> client_;
   std::optional<Task> task_;
   uint64_t serial_ = 0;
-  bool busy_ = false;
+  std::optional<Receipt> unseen_receipt_;  // Of a Submit that was done when an exception ended it.
+  std::optional<std::thread::id> caller_;  // Of the call under way.
+  std::optional<std::thread::id> in_callback_;
   bool closed_ = false;
 };
 

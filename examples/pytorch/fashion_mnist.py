@@ -48,6 +48,6 @@ rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 10
 result = fedpress.simulate(
     model.state_dict(), train, clients=CLIENTS, rounds=rounds, config={"learning_rate": 0.1}
 )
-model.load_state_dict({name: torch.from_numpy(array) for name, array in result.weights.items()})
+fedpress.torch.load(result.weights, model)
 test_images, test_labels = read("t10k")
 print(f"accuracy: {(model(test_images).argmax(1) == test_labels).float().mean():.2%}")

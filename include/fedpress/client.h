@@ -127,7 +127,8 @@ class Task {
   // Until the round may close at its deadline; it closes sooner if it has its updates. Thread-safe.
   std::chrono::milliseconds time_left() const;
 
-  // The round has closed or the client was cancelled, so training on is of no use. Thread-safe.
+  // Training on is of no use: the round has closed, the task was given back, or the client was
+  // cancelled. Thread-safe.
   bool cancelled() const;
 
   // The weights, in the model's own dtypes, without the local tensors. If the round has closed

@@ -111,6 +111,10 @@ Status Tie(const std::string& alias, const LayerRule& rule, const ModelView& mod
         "{}: same_as must name a tensor of the model that is not itself tied, got {}", rule.where,
         Quoted(*rule.same_as));
   }
+  if (rule.role.value_or(target->role) != target->role) {
+    return InvalidArgument("{}: tensor {} cannot be {}, since the model ties it to {}, which is {}",
+                           rule.where, Quoted(alias), NameOf(*rule.role), Quoted(target->name), NameOf(target->role));
+  }
   const TensorView& values = model.tensors.at(target->name);
   if (const auto own = model.tensors.find(alias);
       own != model.tensors.end() &&
@@ -144,7 +148,8 @@ Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView&
     ASSIGN_OR_RETURN(const LayerRule notes, NotesOn(name, model, where));
     const LayerRule& rule = first != nullptr ? *first : notes;
     if (rule.same_as || notes.same_as) {
-      aliases.emplace(name, rule.same_as ? rule : notes);
+      LayerRule& tie = aliases[name] = rule;
+      if (!tie.same_as) tie.same_as = notes.same_as;
       continue;
     }
 

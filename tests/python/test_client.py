@@ -1,3 +1,4 @@
+import gc
 import logging
 import pickle
 import signal
@@ -61,6 +62,7 @@ def test_checking_in_once_and_giving_back(site):
         assert (answer.task, answer.finished) == (None, False)
         assert answer.come_back_after >= 1
         task.give_back()
+        assert task.cancelled
         assert deliver(second).accepted
         assert list(first) == []
 
@@ -162,3 +164,30 @@ def test_a_server_that_is_away_is_logged_and_given_up_on(site, caplog):
 def test_bad_options_are_named(options, message):
     with pytest.raises(fedpress.Error, match=message):
         fedpress.Client(**({"server": "127.0.0.1:1", "name": "a", "insecure": True} | options))
+
+
+def test_a_receipt_that_an_exception_hid_goes_to_the_next_call(site):
+    def interrupt_once_it_is_in(progress):
+        if progress.direction == "upload":
+            wait_for(lambda: site.status()["round"] == 1)
+            raise KeyboardInterrupt
+
+    with join(site.serve_plainly({"w": np.ones(3)}), progress=interrupt_once_it_is_in) as client:
+        task = client.next_task()
+        with pytest.raises(KeyboardInterrupt):
+            task.submit(task.weights, examples=1)
+        assert task.submit(task.weights, examples=1).accepted
+
+
+def test_a_dropped_client_frees_its_folder_even_from_a_cycle(site):
+    class App:
+        def __init__(self):
+            self.client = join(server, state_dir=site.folder / "device", progress=self.show)
+
+        def show(self, progress):
+            pass
+
+    server = site.serve_plainly(MODEL)
+    App()
+    gc.collect()
+    assert deliver(App().client).accepted

@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 import pytest
-from harness import PYTHON_ENVIRONMENT, ROOT, call
+from harness import PYTHON_ENVIRONMENT, ROOT, call, wait_for
 
 import fedpress
 
@@ -72,3 +72,12 @@ def test_the_pages_simulation_runs_as_it_is_written(tmp_path):
     ]
     printed = call(sys.executable, "-c", code, env=PYTHON_ENVIRONMENT, cwd=tmp_path)
     assert float(printed) == pytest.approx(1.5, abs=0.01)
+
+
+def test_the_server_ends_with_a_killed_simulation(site):
+    script = """
+import fedpress, os
+fedpress.simulate({"w": [1.0]}, lambda *_: os.kill(os.getpid(), 9), clients=1, folder=".")
+"""
+    assert site.start("-c", script, program=sys.executable, env=PYTHON_ENVIRONMENT).wait(60) == -9
+    wait_for(lambda: site.run("status", "simulation.toml").startswith("stopped"))

@@ -89,3 +89,19 @@ def test_another_order_than_the_modules_is_refused_though_all_shapes_fit():
         simulate(
             net.state_dict(), lambda c, _: fedpress.flower.run(SortedClient(net), c, module=net)
         )
+
+
+def test_equal_first_values_do_not_hide_a_wrong_order():
+    net = nn.LayerNorm(3)
+    net.weight.data.zero_()
+
+    class Backwards(NumPyClient):
+        def get_parameters(self, config):
+            return [net.bias.detach().numpy(), net.weight.detach().numpy()]
+
+        def fit(self, parameters, config):
+            net.weight.data += 1
+            return self.get_parameters({}), 1, {}
+
+    with pytest.raises(fedpress.Error, match="array 0"):
+        simulate(net.state_dict(), lambda c, _: fedpress.flower.run(Backwards().to_client(), c, module=net))

@@ -23,9 +23,14 @@ class Network(nn.Module):
         self.embedding = nn.Embedding(5, 8, dtype=torch.bfloat16)
         self.head = nn.Linear(8, 5, bias=False, dtype=torch.bfloat16)
         self.head.weight = self.embedding.weight
+        self.register_buffer("scales", torch.logspace(-3, 3, 2048))
+        self.register_buffer("mask", torch.full((3,), -torch.inf))
 
     def get_extra_state(self):
         return {"version": 2}
+
+    def set_extra_state(self, state):
+        assert state == {"version": 2}
 
 
 def tensors(module):
@@ -58,6 +63,14 @@ def test_a_module_goes_through_a_round_as_it_is(site):
     exported = safetensors.torch.load_file(site.folder / "export.safetensors")
     torch.testing.assert_close(exported, tensors(own), rtol=0, atol=0)
     assert exported["norm.num_batches_tracked"] == 1
+    fedpress.torch.load(site.folder / "export.safetensors", first)
+    torch.testing.assert_close(tensors(first), tensors(own), rtol=0, atol=0)
+
+
+def test_a_rule_cannot_quietly_miss_a_tied_name(site):
+    fedpress.torch.save(Network(), site.folder / "model.safetensors")
+    site.write_job(job="[[layer]]\nmatch = 'head.*'\nrole = 'local'", server="insecure = true")
+    assert 'ties it to "embedding.weight"' in site.run("serve", "job.toml", code=1)
 
 
 def test_a_local_layer_stays_each_sites_own(site):

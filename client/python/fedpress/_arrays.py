@@ -101,13 +101,20 @@ def from_bytes(data: npt.NDArray[np.uint8], dtype: str, shape: tuple[int, ...]) 
     return data.view(known).reshape(shape)
 
 
+def to_torch(raw: RawTensor) -> Any:
+    torch = sys.modules["torch"]
+    dtype = getattr(torch, DTYPES[raw.dtype].name)
+    if raw.data.size == 0:
+        return torch.empty(raw.shape, dtype=dtype)
+    return torch.from_numpy(raw.data).view(dtype).reshape(raw.shape)
+
+
 def copy_back(raw: RawTensor, target: Any) -> None:
     """Passes on what was written to `to_raw(target)`, if that was a copy."""
     address = target.data_ptr() if is_torch(target) else target.ctypes.data
     if raw.data.size == 0 or address == raw.data.ctypes.data:
         return
     if is_torch(target):
-        values = sys.modules["torch"].from_numpy(raw.data).view(target.dtype)
-        target.detach().copy_(values.reshape(raw.shape))
+        target.detach().copy_(to_torch(raw))
     else:
         target[...] = from_bytes(raw.data, raw.dtype, raw.shape)

@@ -1,5 +1,6 @@
 import logging
 import os
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -90,9 +91,9 @@ class Client:
         for tensor, value in _arrays.entries(expect or {}):
             raw = _arrays.to_raw(tensor, value)
             options.expect(tensor, raw.dtype, raw.shape, raw.data.size)
-        self._native = _native.Client(
-            options, _write_log, None if progress is None else _reporter(progress)
-        )
+        self._progress = progress
+        reporter = None if progress is None else _reporter(weakref.ref(self))
+        self._native = _native.Client(options, _write_log, reporter)
 
     def __enter__(self) -> Self:
         return self
@@ -117,7 +118,7 @@ class Client:
 
     def _ask(self, *, wait: bool, timeout: float | None) -> CheckIn:
         offer, finished, milliseconds = self._native.ask(wait, to_duration("timeout", timeout))
-        task = None if offer is None else Task(self._native, *offer)
+        task = None if offer is None else Task(self, *offer)
         return CheckIn(task=task, finished=finished, come_back_after=milliseconds / 1000)
 
 
@@ -135,9 +136,11 @@ def _write_log(is_warning: bool, message: str) -> None:
     _log.log(logging.WARNING if is_warning else logging.INFO, "%s", message)
 
 
-def _reporter(progress: Callable[[Progress], object]) -> Callable[[bool, int, int], None]:
+# The reference is weak because the garbage collector cannot see a cycle through native code.
+def _reporter(owner: weakref.ref[Client]) -> Callable[[bool, int, int], None]:
     def report(is_upload: bool, done: int, total: int) -> None:
         direction = "upload" if is_upload else "download"
-        progress(Progress(direction=direction, bytes_done=done, bytes_total=total))
+        if (client := owner()) and client._progress:
+            client._progress(Progress(direction=direction, bytes_done=done, bytes_total=total))
 
     return report

@@ -33,8 +33,8 @@ class LocalServer:
         self.address = ""
         self._last_lines: collections.deque[str] = collections.deque(maxlen=1)
         self._process = subprocess.Popen(
-            [PROGRAM, "serve", job_file],
-            stdin=subprocess.DEVNULL,
+            [PROGRAM, "serve", job_file, "--stop-on-eof"],
+            stdin=subprocess.PIPE,  # So that it ends with this process, however that ends.
             stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="backslashreplace",
@@ -55,8 +55,10 @@ class LocalServer:
 
     def __exit__(self, *exception: object) -> None:
         self._process.terminate()
-        self._process.wait()
         self._reader.join()
+        self._process.wait()
+        assert self._process.stdin is not None
+        self._process.stdin.close()
 
     def check_running(self) -> None:
         if not self._reader.is_alive():

@@ -5,6 +5,7 @@ import json
 import os
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent import futures
 from dataclasses import dataclass
@@ -65,20 +66,28 @@ def simulate(
             stack.enter_context(tempfile.TemporaryDirectory()) if folder is None else folder
         )
         job_file = _write_job(home, model, tables | {"job": job})
+        if _status(job_file)["state"] == "finished":
+            warnings.warn(f"the job in {home} is finished, so no round will run", stacklevel=2)
         with LocalServer(job_file) as server:
             options = {"server": server.address, "insecure": True, **(client_options or {})}
             width = len(str(clients - 1))
-            members = [Client(name=f"client-{i:0{width}}", **options) for i in range(clients)]
+            members = [_join(f"client-{index:0{width}}", **options) for index in range(clients)]
             _run_clients(members, run_client, needed, server, job_file)
             status = _status(job_file)
         run_program("export", job_file, "-o", home / "final.safetensors")
         return Simulation(weights=load(home / "final.safetensors"), history=status["history"])
 
 
+def _join(name: str, state_dir: FilePath | None = None, **options: Any) -> Client:
+    return Client(name=name, state_dir=state_dir and Path(state_dir, name), **options)
+
+
 def _write_job(home: Path, model: Mapping[str, Any] | FilePath, tables: dict[str, Any]) -> Path:
     home.mkdir(parents=True, exist_ok=True)
     if isinstance(model, str | os.PathLike):
         model_file = Path(model).absolute()
+    elif hasattr(model, "state_dict"):
+        raise Error("expected a state_dict, or the file that fedpress.torch.save makes of a module")
     else:
         model_file = Path("first.safetensors")
         save(model, home / model_file)

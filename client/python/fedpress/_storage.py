@@ -9,12 +9,15 @@ import numpy as np
 
 from fedpress import _native
 from fedpress._arrays import Array, entries, from_bytes, to_raw
+from fedpress._errors import Error
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
 
 def encode(array: Any, codec: str, *, seed: int = 0, plugins: Iterable[FilePath] = ()) -> bytes:
     """Self-describing bytes. `codec` is a spec, such as "quant:bits=4"."""
+    if not isinstance(codec, str):
+        raise Error(f'expected a codec such as "quant:bits=4", got {codec!r:.80}')
     seed = operator.index(seed) % 2**64
     return _native.encode(to_raw("array", array), codec, seed, paths(plugins))
 
@@ -29,6 +32,9 @@ def save(
     weights: Mapping[str, Any], path: FilePath, *, metadata: Mapping[str, str] | None = None
 ) -> None:
     """Writes a safetensors file, such as a job's first model, in one step."""
+    for key, text in (metadata or {}).items():
+        if not isinstance(key, str) or not isinstance(text, str):
+            raise Error(f"metadata must map strings to strings, got {key!r}: {text!r:.80}")
     tensors = [to_raw(name, value) for name, value in entries(weights)]
     _native.save(tensors, dict(metadata or {}), os.fsencode(path))
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
@@ -11,6 +11,9 @@ from fedpress import _arrays, _native
 from fedpress._arrays import Array, RawTensor
 from fedpress._errors import Error
 from fedpress._numbers import to_duration, to_examples, to_metrics
+
+if TYPE_CHECKING:
+    from fedpress._client import Client
 
 # In the order of the C++ SDK's TaskKind and Role.
 KINDS = ("train", "evaluate")
@@ -42,7 +45,7 @@ class Receipt:
 class Task:
     """An offer of work in one round. Nothing is fetched until the app asks."""
 
-    def __init__(self, client: _native.Client, serial: int, facts: _native.TaskFacts) -> None:
+    def __init__(self, owner: Client, serial: int, facts: _native.TaskFacts) -> None:
         kind, number, rounds, download_bytes, config, tensors = facts
         self.kind: str = KINDS[kind]
         self.round: int = number  # From 1.
@@ -62,7 +65,8 @@ class Task:
             )
             for name, (dtype, shape, size), role, download, upload, patch, same_as in tensors
         }
-        self._client = client
+        self._owner = owner
+        self._client = owner._native
         self._serial = serial
         self._weights: dict[str, Array] | None = None
 
@@ -128,7 +132,8 @@ class Task:
         """Sends the trained weights, and waits for the receipt.
 
         A refused update raises `Error`, and the task stays open. Frozen and local tensors are
-        ignored, and may be left out.
+        ignored, and may be left out. If an earlier call was cut short after it had encoded its
+        update, this one delivers that update instead.
         """
         tensors = [
             _arrays.to_raw(name, value, self._dtype_of(name))

@@ -51,19 +51,15 @@ def run(
 
     Its `config` is the job's, with `server_round` added. Metrics that are not numbers are dropped.
     Without `module`, the job's first model must come from `save`. With it, the job has that
-    module's names, and the client's list must be the values of its `state_dict`.
+    module's names. It must be the very module that the client trains.
     """
-    order_is_proven = module is None
-    if module is not None and (initial := numpy_client.get_parameters({})):
-        _check_order(initial, module)
-        order_is_proven = True
+    numpy_client = getattr(numpy_client, "numpy_client", numpy_client)  # Undoes to_client().
     for task in client:
         names = _positional_names(task.tensors) if module is None else list(module.state_dict())
         config = {"server_round": task.round, **task.config}
         trained, examples, metrics = numpy_client.fit(_fetch(task, names, module), config)
-        if module is not None and not order_is_proven:
-            _check_order(trained, module)
-            order_is_proven = True
+        if module is not None:  # Every time, since equal values, such as zeros, hide an order.
+            _check_order(numpy_client.get_parameters({}) or trained, module)
         if len(trained) != len(names):
             raise Error(f"fit returned {len(trained)} arrays, and the job has {len(names)}")
         task.submit(
@@ -92,13 +88,15 @@ def _check_order(arrays: Sequence[Array], module: torch.nn.Module) -> None:
         raise Error(f"the client lists {len(arrays)} arrays, and the module has {len(state)}")
     for position, (array, (name, tensor)) in enumerate(zip(arrays, state.items(), strict=True)):
         if not np.array_equal(array, _arrays.as_array(name, tensor), equal_nan=True):
-            raise Error(f"array {position} of the client's list is not the module's {name!r}")
+            raise Error(f"array {position} of the client's list is not the module's {name!r}; "
+                "the client must list the state_dict of this very module")
 
 
 def _fetch(task: Task, names: list[str], module: torch.nn.Module | None) -> list[Array]:
     own = {} if module is None else module.state_dict()
     if strangers := set(names) ^ set(task.tensors):
-        raise Error(f"only one of the job and the module has tensor {min(strangers)!r}")
+        raise Error(f"only one of the job and the module has tensor {min(strangers)!r}; "
+                    "a job from fedpress.flower.save needs no module=")
     local = {name for name, info in task.tensors.items() if info.role == "local"}
     if not local <= own.keys():
         raise Error(

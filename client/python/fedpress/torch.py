@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from fedpress import _arrays, _storage
 from fedpress._storage import FilePath
@@ -19,7 +20,8 @@ def save(module: torch.nn.Module, path: FilePath, *, freeze: bool = True) -> Non
     """Writes the module as a job's first model.
 
     The file notes which tensors are tied and, unless `freeze` is false, which parameters need no
-    gradient. The job sends the first once, and treats the second as frozen.
+    gradient. The job sends the first once, and treats the second as frozen. The module's buffers
+    travel lossless.
     """
     state = dict(_arrays.entries(module.state_dict(keep_vars=True)))
     parameters = {id(parameter) for parameter in module.parameters()}
@@ -30,13 +32,33 @@ def save(module: torch.nn.Module, path: FilePath, *, freeze: bool = True) -> Non
         first = first_names.setdefault(memory, name) if tensor.numel() else name
         if first != name:
             metadata[f"fedpress.same_as:{name}"] = first
-        elif freeze and id(tensor) in parameters and not tensor.requires_grad:
-            metadata[f"fedpress.role:{name}"] = "frozen"
+        elif id(tensor) in parameters:
+            if freeze and not tensor.requires_grad:
+                metadata[f"fedpress.role:{name}"] = "frozen"
+        elif tensor.is_floating_point() and tensor.element_size() > 1:
+            is_mask = not tensor.isfinite().all()
+            metadata[f"fedpress.role:{name}"] = "frozen" if is_mask else "buffer"
     _storage.save(state, path, metadata=metadata)
 
 
-def load(task: Task, module: torch.nn.Module, *, timeout: float | None = None) -> None:
-    """Fetches the task's weights into the module, in its own dtypes and on its own devices."""
+def load(
+    source: Task | Mapping[str, Any] | FilePath, module: torch.nn.Module, *, timeout: float | None = None
+) -> None:
+    """Loads a task's weights, a model file or a dict of arrays into the module.
+
+    The module keeps its own dtypes and devices.
+    """
+    if isinstance(source, Task):
+        _fetch(source, module, timeout)
+        return
+    weights = source if isinstance(source, Mapping) else _storage.load(source)
+    state = module.state_dict()
+    extra_state = state.keys() - dict(_arrays.entries(state)).keys()
+    tensors = {name: _arrays.to_torch(_arrays.to_raw(name, value)) for name, value in weights.items()}
+    module.load_state_dict(tensors | {name: state[name] for name in extra_state})
+
+
+def _fetch(task: Task, module: torch.nn.Module, timeout: float | None) -> None:
     state = module.state_dict(keep_vars=True)
     task.fetch_into(state, timeout=timeout)
     wasted = [
@@ -48,5 +70,5 @@ def load(task: Task, module: torch.nn.Module, *, timeout: float | None = None) -
         warnings.warn(
             f"the job has frozen {wasted[0]!r}, so training it has no effect; "
             "call requires_grad_(False) on it",
-            stacklevel=2,
+            stacklevel=3,
         )
