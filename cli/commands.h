@@ -21,20 +21,50 @@ Status Run(const InitArguments& arguments);
 
 struct EnrollArguments {
   std::string job_file;
-  std::string name;
+  std::vector<std::string> names;
+  std::optional<std::string> names_file;
   std::string output;
   std::optional<std::string> server;
+  std::optional<std::string> server_name;
+  std::optional<std::string> request;
+  int days = 1825;
+  bool admin = false;
 };
 Status Run(const EnrollArguments& arguments);
+
+struct RevokeArguments {
+  std::string job_file;
+  std::vector<std::string> names;
+  std::vector<std::string> fingerprints;
+};
+Status Run(const RevokeArguments& arguments);
+
+struct RenewArguments {
+  std::string job_file;
+  std::vector<std::string> hosts;
+};
+Status Run(const RenewArguments& arguments);
+
+struct AdminArguments {
+  std::string file;  // A job file, or an admin's credentials.
+  std::optional<std::string> credentials;
+};
+
+struct PauseArguments : AdminArguments {
+  bool paused = true;
+};
+Status Run(const PauseArguments& arguments);
 
 struct ServeArguments {
   std::string job_file;
   bool exit_when_done = false;
+  bool stop_on_eof = false;
 };
 Status Run(const ServeArguments& arguments);
 
 struct StatusArguments {
   std::string job_file;
+  std::optional<uint32_t> round;
   bool json = false;
 };
 Status Run(const StatusArguments& arguments);

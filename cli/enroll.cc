@@ -1,52 +1,148 @@
 // fedpress enroll
 
+#include <algorithm>
+#include <set>
+#include <sstream>
+
 #include "cli/commands.h"
 #include "client/credentials.h"
 #include "core/errors.h"
 #include "core/report.h"
+#include "core/text.h"
+#include "server/identity/certificates.h"
 #include "server/job/job_config.h"
-#include "server/rpc/certificates.h"
 
 namespace fedpress::cli {
 namespace {
 
-Status AddCertificates(const JobConfig& config, const Address& server, ClientOptions& options) {
-  // The server's certificate need not be where the CA's key is kept.
-  const Result<std::string> certificate = ReadCertificate(config.tls.certificate);
-  if (certificate.ok() && !CoversHost(*certificate, server.host)) {
-    return FailedPrecondition(
-        "clients would refuse the server at {}, since {} is not valid for that host. Choose "
-        "another with --server, or make the job with `fedpress init --host {}`",
-        server.ToString(), config.tls.certificate.string(), server.host);
+Result<std::vector<std::string>> ReadNames(const Path& path) {
+  constexpr size_t kMaxBytes = 100'000'000;
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  ASSIGN_OR_RETURN(std::string text, ReadFile(path, kMaxBytes));
+  if (text.find('\0') != std::string::npos)
+    return InvalidArgument("{}: expected UTF-8, got UTF-16 or binary data", path.string());
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  std::vector<std::string> names;
+  std::istringstream lines(text);
+  size_t number = 0;
+  for (std::string line; ++number, std::getline(lines, line);) {
+    if (Trimmed(line).empty()) continue;
+    RETURN_IF_ERROR(
+        Within(CheckClientName(names.emplace_back(Trimmed(line))), "{}:{}", path.string(), number));
   }
-  ASSIGN_OR_RETURN(const Identity authority, Identity::Read(config.tls.ca, config.tls.ca_key));
-  ASSIGN_OR_RETURN(const Identity client, IssueClientIdentity(authority, options.name));
-  options.ca = authority.certificate;
-  options.certificate = client.certificate;
-  options.key = client.key;
+  return names;
+}
+
+// A name is no path, so what would make it one is escaped.
+std::string FileStemFor(const std::string& name) {
+  std::string stem;
+  for (const char letter : name) {
+    const bool is_special =
+        letter == '/' || letter == '%' || (stem.empty() && (letter == '.' || letter == '-'));
+    stem += is_special ? fmt::format("%{:02X}", static_cast<int>(letter)) : std::string(1, letter);
+  }
+  return stem;
+}
+
+Status CheckName(const std::string& name, bool admin, const JobConfig& config) {
+  RETURN_IF_ERROR(CheckClientName(name));
+  if (admin && std::ranges::count(config.tls.admins, name) == 0) {
+    return FailedPrecondition("admin rights come only by listing; add {} to tls.admins",
+                              Quoted(name));
+  }
+  if (std::ranges::count(config.tls.clients, name, &OutsideClient::name) > 0) {
+    return FailedPrecondition("[[tls.client]] keeps the name {} for an outside certificate",
+                              Quoted(name));
+  }
   return {};
+}
+
+// Where each name's file goes. All is checked first, so that a mistake leaves no half of a fleet.
+Result<std::map<std::string, Path>> PlanFiles(const EnrollArguments& arguments,
+                                              const JobConfig& config) {
+  ASSIGN_OR_RETURN(std::vector<std::string> names, arguments.names_file
+                                                       ? ReadNames(*arguments.names_file)
+                                                       : std::vector<std::string>());
+  names.insert(names.end(), arguments.names.begin(), arguments.names.end());
+  if (names.empty()) return InvalidArgument("expected a client's name, or --names with some");
+  const bool is_fleet = arguments.names_file || names.size() > 1;
+  if (is_fleet && arguments.request) return InvalidArgument("--request is for one client");
+  std::map<std::string, Path> files;
+  for (const std::string& name : names) {
+    RETURN_IF_ERROR(CheckName(name, arguments.admin, config));
+    const Path file =
+        is_fleet ? Path(arguments.output) / (FileStemFor(name) + ".toml") : Path(arguments.output);
+    if (!files.emplace(name, file).second)
+      return InvalidArgument("the name {} is given twice", Quoted(name));
+    if (Exists(file))
+      return FailedPrecondition("{} exists; enroll replaces nothing", file.string());
+  }
+  return files;
+}
+
+// What all the clients' files share.
+Result<ClientOptions> CommonOptions(const EnrollArguments& arguments, const JobConfig& config) {
+  ASSIGN_OR_RETURN(const Address server, arguments.server
+                                             ? Within(Address::Parse(*arguments.server), "--server")
+                                             : config.address);
+  if (server.port == 0) return InvalidArgument("clients cannot dial port 0; give --server");
+  ClientOptions options{.server = server.ToString(),
+                        .insecure = config.insecure,
+                        .server_name = arguments.server_name.value_or("")};
+  if (config.insecure && (arguments.admin || arguments.request))
+    return FailedPrecondition("the job runs without TLS, so it has no certificates");
+  if (config.insecure) return options;
+  if (!config.tls.ca)
+    return FailedPrecondition("tls.ca is empty, so the job has no authority that could sign");
+
+  // The server's certificate need not be where the CA's key is kept.
+  const std::string host = arguments.server_name.value_or(server.host);
+  RETURN_IF_ERROR(CheckHost(host));
+  if (const auto certificate = ReadCertificates(config.tls.certificate);
+      certificate.ok() && !CoversHost(*certificate, host)) {
+    return FailedPrecondition(
+        "clients would refuse the server, since {} is not valid for {}. Choose another host with "
+        "--server or --server-name, or add it with `fedpress renew --host`",
+        config.tls.certificate.string(), host);
+  }
+  ASSIGN_OR_RETURN(options.ca, ReadCertificates(config.tls.server_ca.value()));
+  return options;
 }
 
 }  // namespace
 
 Status Run(const EnrollArguments& arguments) {
   ASSIGN_OR_RETURN(const JobConfig config, ReadJobFile(arguments.job_file));
-  RETURN_IF_ERROR(CheckClientName(arguments.name));
-  if (Exists(arguments.output)) {
-    return FailedPrecondition("{} exists; enroll replaces nothing", arguments.output);
+  ASSIGN_OR_RETURN(const auto files, PlanFiles(arguments, config));
+  ASSIGN_OR_RETURN(ClientOptions options, CommonOptions(arguments, config));
+  ASSIGN_OR_RETURN(
+      const Identity authority,
+      config.insecure ? Identity() : Identity::Read(*config.tls.ca, config.tls.ca_key));
+  Enrolment enrolment{.admin = arguments.admin, .days = arguments.days};
+  if (arguments.request) {
+    ASSIGN_OR_RETURN(enrolment.request, ReadFile(*arguments.request, kMaxPemBytes));
   }
-  Address server = config.address;
-  if (arguments.server) {
-    ASSIGN_OR_RETURN(server, Within(Address::Parse(*arguments.server), "--server"));
-  }
-  if (server.port == 0) return InvalidArgument("clients cannot dial port 0; give --server");
+  const std::string key_file =
+      Path(arguments.request.value_or("")).filename().replace_extension("key");
 
-  ClientOptions options{
-      .server = server.ToString(), .insecure = config.insecure, .name = arguments.name};
-  if (!config.insecure) RETURN_IF_ERROR(AddCertificates(config, server, options));
-  RETURN_IF_ERROR(WriteFile(arguments.output, FormatCredentials(options), Access::kOwnerOnly));
-  fmt::print("Wrote {}, with which {} connects to {}.\n", arguments.output, options.name,
-             options.server);
+  const bool is_fleet = files.begin()->second != arguments.output;
+  if (is_fleet) RETURN_IF_ERROR(MakeDirectories(arguments.output));
+  for (const auto& [name, file] : files) {
+    options.name = enrolment.name = name;
+    ASSIGN_OR_RETURN(Identity identity,
+                     config.insecure ? Identity() : IssueClientIdentity(authority, enrolment));
+    options.certificate = std::move(identity.certificate);
+    options.key = std::move(identity.key);
+    RETURN_IF_ERROR(WriteFile(file, FormatCredentials(options, key_file), Access::kOwnerOnly));
+  }
+  if (is_fleet) {
+    fmt::print("Wrote {} files to {}, with which clients connect to {}.\n", files.size(),
+               arguments.output, options.server);
+  } else {
+    fmt::print("Wrote {}, with which {} connects to {}.\n", arguments.output, options.name,
+               options.server);
+  }
+  if (arguments.request) fmt::print("It expects the site's key beside it, as {}.\n", key_file);
   return {};
 }
 

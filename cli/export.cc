@@ -34,12 +34,9 @@ Status CheckMayReplace(const Path& output, const JobConfig& config) {
 Status Run(const ExportArguments& arguments) {
   ASSIGN_OR_RETURN(const JobConfig config, ReadJobFile(arguments.job_file));
   RETURN_IF_ERROR(CheckMayReplace(arguments.output, config));
-  ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(config.state_dir));
-  if (!snapshot) {
-    return NotFound("{} holds no job yet; `fedpress serve` starts it", config.state_dir.string());
-  }
-  const uint32_t round = arguments.round.value_or(snapshot->head.record.round);
-  RETURN_IF_ERROR(snapshot->Export(round, arguments.output, arguments.trainable));
+  ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::ReadStarted(config.state_dir));
+  const uint32_t round = arguments.round.value_or(snapshot.head.record.round);
+  RETURN_IF_ERROR(snapshot.Export(round, arguments.output, arguments.trainable));
   fmt::print("Wrote the model after round {} to {}.\n", round, arguments.output);
   return {};
 }

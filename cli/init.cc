@@ -4,12 +4,13 @@
 #include <filesystem>
 
 #include "cli/commands.h"
+#include "client/credentials.h"
 #include "core/address.h"
 #include "core/errors.h"
 #include "core/model_file.h"
 #include "core/text.h"
 #include "core/toml_reader.h"
-#include "server/rpc/certificates.h"
+#include "server/identity/certificates.h"
 
 namespace fedpress::cli {
 namespace {
@@ -24,6 +25,10 @@ listen = "{listen}"
 {address}monitor = "127.0.0.1:7879"      # HTTP, for probes; "" turns it off
 state_dir = "state"             # checkpoints and history; a restart resumes from here
 insecure = false                # true: no TLS, and clients name themselves
+keep_checkpoints = 20           # the newest models that stay on disk; 0 keeps all
+
+[tls]
+admins = ["admin"]              # who may pause the job; tls/admin.toml is that credential
 
 [job]
 model = {model}
@@ -88,9 +93,15 @@ std::string JobFileText(const InitArguments& arguments) {
                      fmt::arg("model", paths.size() == 1 ? paths[0] : "[" + Joined(paths) + "]"));
 }
 
-Status WriteIdentity(const Identity& identity, const Path& stem) {
-  RETURN_IF_ERROR(WriteFile(stem.string() + ".key", identity.key, Access::kOwnerOnly));
-  return WriteFile(stem.string() + ".crt", identity.certificate);
+Status WriteAdminCredentials(const Identity& authority, const std::string& host, const Path& path) {
+  ASSIGN_OR_RETURN(const Identity admin,
+                   IssueClientIdentity(authority, {.name = "admin", .admin = true}));
+  const ClientOptions options{.server = Address{host, kDefaultPort}.ToString(),
+                              .ca = authority.certificate,
+                              .certificate = admin.certificate,
+                              .key = admin.key,
+                              .name = "admin"};
+  return WriteFile(path, FormatCredentials(options), Access::kOwnerOnly);
 }
 
 }  // namespace
@@ -111,8 +122,9 @@ Status Run(const InitArguments& arguments) {
   ASSIGN_OR_RETURN(const Identity authority, MakeAuthority());
   ASSIGN_OR_RETURN(const Identity server, Within(IssueServerIdentity(authority, hosts), "--host"));
   RETURN_IF_ERROR(MakeDirectories(tls));
-  RETURN_IF_ERROR(WriteIdentity(authority, tls / "ca"));
-  RETURN_IF_ERROR(WriteIdentity(server, tls / "server"));
+  RETURN_IF_ERROR(authority.Write(tls / "ca.crt", tls / "ca.key"));
+  RETURN_IF_ERROR(server.Write(tls / "server.crt", tls / "server.key"));
+  RETURN_IF_ERROR(WriteAdminCredentials(authority, hosts[0], tls / "admin.toml"));
   RETURN_IF_ERROR(WriteFile(job_file, JobFileText(arguments)));
 
   fmt::print(

@@ -28,16 +28,46 @@ class CommandLine {
 
     auto& enroll = Command<EnrollArguments>("enroll", "Write the file that a client connects with");
     JobFile(enroll.job_file);
-    Required("NAME", enroll.name, "The client's name");
-    Required("-o,--output", enroll.output, "The file to write");
+    command_->add_option("NAME", enroll.names, "The client's name, or several");
+    command_->add_option("--names", enroll.names_file, "A file with one name on each line");
+    Required("-o,--output", enroll.output, "The file to write; for several clients, the folder");
     command_->add_option("--server", enroll.server, "HOST:PORT to dial, if not server.address");
+    command_->add_option("--server-name", enroll.server_name,
+                         "The name in the server's certificate, if not the one dialled");
+    command_->add_option("--request", enroll.request,
+                         "Sign the site's own PEM request, and make no key");
+    command_->add_option("--days", enroll.days, "How long the certificate lasts")
+        ->capture_default_str()
+        ->check(CLI::Range(1, 3650));
+    command_->add_flag("--admin", enroll.admin, "For a name in tls.admins, and not for training");
+
+    auto& revoke = Command<RevokeArguments>("revoke", "Lock clients out, without a restart");
+    JobFile(revoke.job_file);
+    command_->add_option("NAME", revoke.names,
+                         "Revoke every certificate that this name has so far");
+    command_->add_option("--certificate", revoke.fingerprints, "Revoke one, by its SHA-256")
+        ->allow_extra_args(false);
+
+    auto& renew =
+        Command<RenewArguments>("renew", "Replace the server's certificate, without a restart");
+    JobFile(renew.job_file);
+    command_
+        ->add_option("--host", renew.hosts, "A further name or IP address that clients will dial")
+        ->allow_extra_args(false);
 
     auto& serve = Command<ServeArguments>("serve", "Run the job, or resume it");
     JobFile(serve.job_file);
     command_->add_flag("--exit-when-done", serve.exit_when_done, "Exit after the last round");
+    command_->add_flag("--stop-on-eof", serve.stop_on_eof, "Stop when standard input closes");
+
+    AdminFiles(Command<PauseArguments>("pause", "Stop handing out tasks"));
+    auto& resume = Command<PauseArguments>("resume", "Hand out tasks again");
+    resume.paused = false;
+    AdminFiles(resume);
 
     auto& status = Command<StatusArguments>("status", "Show the job's state and history");
     JobFile(status.job_file);
+    command_->add_option("--round", status.round, "Show who took part in this round");
     command_->add_flag("--json", status.json, "Print JSON, with every round");
 
     auto& model = Command<ExportArguments>("export", "Write the model as a safetensors file");
@@ -93,6 +123,12 @@ class CommandLine {
   }
 
   void JobFile(std::string& target) { Required("JOB", target, "The job file, job.toml"); }
+
+  void AdminFiles(AdminArguments& target) {
+    Required("JOB", target.file, "The job file; or, from elsewhere, an admin's credentials");
+    command_->add_option("--credentials", target.credentials,
+                         "If not tls/admin.toml beside the job file");
+  }
 
   CLI::App app_{"fedpress: a federated-learning server that compresses every layer", "fedpress"};
   CLI::App* command_ = nullptr;

@@ -4,11 +4,13 @@
 
 #include <chrono>
 #include <csignal>
+#include <thread>
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
 #include "cli/commands.h"
+#include "cli/stop_signals.h"
 #include "core/errors.h"
 #include "server/server.h"
 
@@ -28,20 +30,10 @@ void RaiseOpenFileLimit() {
   ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// Threads inherit the mask, so this must come before the first of them.
-sigset_t BlockStopSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return signals;
-}
-
 }  // namespace
 
 Status Run(const ServeArguments& arguments) {
-  const sigset_t stop_signals = BlockStopSignals();
+  StopSignals stop(arguments.stop_on_eof);
   std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away must not end the job.
   RaiseOpenFileLimit();
   ASSIGN_OR_RETURN(JobConfig config, ReadJobFile(arguments.job_file));
@@ -52,9 +44,9 @@ Status Run(const ServeArguments& arguments) {
   Server::AdoptProcess(log);
   ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(std::move(config), log));
 
-  const timespec pause{.tv_sec = 0, .tv_nsec = 50'000'000};
+  stop.AllowDraining();
   Clock::time_point last_busy = Clock::now();
-  while (::sigtimedwait(&stop_signals, nullptr, &pause) < 0) {
+  for (; !stop.requested(); std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
     if (!arguments.exit_when_done || !server->finished()) {
       last_busy = Clock::now();
     } else if (server->EveryoneKnowsOfFinish() || Clock::now() - last_busy > kFarewell) {

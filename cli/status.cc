@@ -21,7 +21,7 @@ constexpr size_t kRoundsShown = 10;
 struct JobStatus {
   std::string_view State() const {
     if (history.size() >= rounds) return "finished";
-    if (live) return "running";
+    if (live) return live->paused ? "paused" : "running";
     return started ? "stopped" : "new";
   }
 
@@ -45,6 +45,58 @@ Result<JobStatus> Read(const JobConfig& config) {
   return status;
 }
 
+Json Summary(const RoundRecord& record) {
+  Json round = {
+      {"round", record.round},
+      {"clients", record.participants.size()},
+      {"examples", record.Examples()},
+      {"bytes_up", record.traffic.up},
+      {"bytes_down", record.traffic.down},
+      {"uncompressed_bytes_up", record.traffic.uncompressed_up},
+      {"uncompressed_bytes_down", record.traffic.uncompressed_down},
+      {"metrics", record.Metrics()},
+      {"seconds", record.seconds},
+      {"closed_at", record.closed_at},
+  };
+  if (!record.failure.empty()) round["failure"] = record.failure;
+  return round;
+}
+
+void PrintRoundJson(const Commit& commit) {
+  Json round = Summary(commit.record);
+  round["model_sha256"] = commit.master.sha256;
+  round["model_file"] = commit.master.path;
+  Json& clients = round["participants"] = Json::array();
+  for (const Participant& client : commit.record.participants) {
+    clients.push_back({{"name", client.name},
+                       {"outcome", "accepted"},
+                       {"certificate", client.certificate},
+                       {"examples", client.report.examples},
+                       {"metrics", client.report.metrics},
+                       {"bytes", client.bytes}});
+  }
+  for (const auto& [name, outcome, reason] : commit.record.absences) {
+    clients.push_back({{"name", name}, {"outcome", outcome}, {"reason", reason}});
+  }
+  fmt::print("{}\n", round.dump(2));
+}
+
+void PrintRoundText(const Commit& commit, uint32_t rounds) {
+  const RoundRecord& record = commit.record;
+  if (record.round > 0)
+    fmt::print("{}\nclosed at {}\n", DescribeRound(record, rounds), record.closed_at);
+  fmt::print("model: SHA-256 {} of {}\n", commit.master.sha256, commit.master.path);
+  for (const Participant& client : record.participants) {
+    fmt::print("  {}: accepted, {} examples", client.name, client.report.examples);
+    for (const auto& [name, value] : client.report.metrics) fmt::print(", {} {:.4g}", name, value);
+    fmt::print("; {}; certificate {}\n", HumanBytes(client.bytes),
+               client.certificate.empty() ? "none" : client.certificate);
+  }
+  for (const auto& [name, outcome, reason] : record.absences) {
+    fmt::print("  {}: {}{}{}\n", name, outcome, reason.empty() ? "" : ": ", reason);
+  }
+}
+
 void PrintJson(const JobStatus& status) {
   Json json = {
       {"state", status.State()}, {"round", status.history.size()}, {"rounds", status.rounds}};
@@ -55,21 +107,7 @@ void PrintJson(const JobStatus& status) {
                       {"waiting_for", status.live->waiting_for}};
   }
   json["history"] = Json::array();
-  for (const RoundRecord& record : status.history) {
-    Json& round = json["history"].emplace_back(Json{
-        {"round", record.round},
-        {"clients", record.participants.size()},
-        {"examples", record.Examples()},
-        {"bytes_up", record.traffic.up},
-        {"bytes_down", record.traffic.down},
-        {"uncompressed_bytes_up", record.traffic.uncompressed_up},
-        {"uncompressed_bytes_down", record.traffic.uncompressed_down},
-        {"metrics", record.Metrics()},
-        {"seconds", record.seconds},
-        {"closed_at", record.closed_at},
-    });
-    if (!record.failure.empty()) round["failure"] = record.failure;
-  }
+  for (const RoundRecord& record : status.history) json["history"].push_back(Summary(record));
   fmt::print("{}\n", json.dump(2));
 }
 
@@ -102,6 +140,12 @@ void PrintText(const JobStatus& status) {
 
 Status Run(const StatusArguments& arguments) {
   ASSIGN_OR_RETURN(const JobConfig config, ReadJobFile(arguments.job_file));
+  if (arguments.round) {
+    ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::ReadStarted(config.state_dir));
+    ASSIGN_OR_RETURN(const Commit commit, snapshot.FindRound(*arguments.round));
+    arguments.json ? PrintRoundJson(commit) : PrintRoundText(commit, config.rounds);
+    return {};
+  }
   ASSIGN_OR_RETURN(const JobStatus status, Read(config));
   arguments.json ? PrintJson(status) : PrintText(status);
   return {};

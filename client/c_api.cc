@@ -150,6 +150,14 @@ fedpress_code fedpress_options_set_state_dir(fedpress_options* options, const ch
   return Do({options, path}, [&] { options->state_dir = path; });
 }
 
+fedpress_code fedpress_options_set_server_name(fedpress_options* options, const char* name) {
+  return Do({options, name}, [&] { options->server_name = name; });
+}
+
+fedpress_code fedpress_options_set_proxy(fedpress_options* options, const char* url) {
+  return Do({options, url}, [&] { options->proxy = url; });
+}
+
 fedpress_code fedpress_options_give_up_after(fedpress_options* options, int64_t timeout_ms) {
   return Do({options}, [&] { options->give_up_after = ToTimeout(timeout_ms); });
 }

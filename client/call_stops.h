@@ -6,7 +6,7 @@
 #include <stop_token>
 #include <thread>
 
-#include "client/connection.h"
+#include "core/pause.h"
 #include "fedpress/client.h"
 
 namespace fedpress::internal {

@@ -1,14 +1,12 @@
 #include "client/connection.h"
 
 #include <algorithm>
-#include <condition_variable>
-#include <mutex>
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
-
+#include "client/channel.h"
+#include "client/tls_diagnosis.h"
 #include "core/errors.h"
 #include "core/hash.h"
+#include "core/pause.h"
 #include "core/text.h"
 #include "proto/federation.grpc.pb.h"
 #include "proto/wire.h"
@@ -21,7 +19,6 @@ using std::chrono::milliseconds;
 constexpr milliseconds kFirstPause(50);
 constexpr milliseconds kLongestPause(10'000);
 constexpr milliseconds kReleaseTimeout(1000);
-constexpr int kMaxMessageBytes = 256 << 20;  // For a manifest; frames are far smaller.
 
 // One call's context, tied to a stop token. It has no deadline: a transfer may take as long as
 // bytes move, and pings find a dead peer.
@@ -45,50 +42,22 @@ class Call {
   std::stop_callback<std::function<void()>> on_stop_;
 };
 
-std::shared_ptr<grpc::Channel> MakeChannel(const ClientOptions& options) {
-  const int ping_ms = static_cast<int>(kPingInterval.count());
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, ping_ms);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ping_ms);
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  // gRPC's own backoff grows to two minutes, and would keep a client away long after a restart.
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, static_cast<int>(kLongestPause.count() / 2));
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  // Otherwise `http_proxy` in the environment applies, even to a server on this machine.
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  const auto credentials =
-      options.insecure ? grpc::InsecureChannelCredentials()
-                       : grpc::SslCredentials({options.ca, options.key, options.certificate});
-  return grpc::CreateCustomChannel(fmt::format("dns:///{}", Trimmed(options.server)), credentials,
-                                   arguments);
-}
-
 }  // namespace
 
-bool Pause(milliseconds duration, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, duration, [] { return false; });
-  return !stop.stop_requested();
-}
-
 struct Connection::Channel {
-  std::string name;
+  const ClientOptions& options;
   std::shared_ptr<grpc::Channel> transport;
   v1::Federation::Stub stub{transport};
 };
 
 Connection::Connection(const ClientOptions& options)
-    : channel_(new Channel{options.name, MakeChannel(options)}) {}
+    : channel_(new Channel{options, MakeChannel(options)}) {}
 
 Connection::~Connection() = default;
 
 Result<v1::CheckInResponse> Connection::CheckIn(const v1::CheckInRequest& request,
                                                 const std::stop_token& stop) {
-  Call call(channel_->name, stop);
+  Call call(channel_->options.name, stop);
   v1::CheckInResponse response;
   RETURN_IF_ERROR(call.Outcome(channel_->stub.CheckIn(call.context(), request, &response)));
   return response;
@@ -96,7 +65,7 @@ Result<v1::CheckInResponse> Connection::CheckIn(const v1::CheckInRequest& reques
 
 Result<v1::WatchResponse> Connection::Watch(const v1::WatchRequest& request,
                                             const std::stop_token& stop) {
-  Call call(channel_->name, stop);
+  Call call(channel_->options.name, stop);
 
   v1::WatchResponse response;
   RETURN_IF_ERROR(call.Outcome(channel_->stub.Watch(call.context(), request, &response)));
@@ -104,7 +73,7 @@ Result<v1::WatchResponse> Connection::Watch(const v1::WatchRequest& request,
 }
 
 void Connection::Release(const std::string& token) {
-  Call call(channel_->name, {});
+  Call call(channel_->options.name, {});
   call.context()->set_deadline(std::chrono::system_clock::now() + kReleaseTimeout);
   v1::ReleaseRequest request;
   request.set_token(token);
@@ -114,7 +83,7 @@ void Connection::Release(const std::string& token) {
 
 Status Connection::Download(const v1::DownloadRequest& request, const HeaderSink& on_header,
                             const FrameSink& on_frame, const std::stop_token& stop) {
-  Call call(channel_->name, stop);
+  Call call(channel_->options.name, stop);
   const auto stream = channel_->stub.Download(call.context(), request);
   v1::DownloadResponse message;
   Status taken;
@@ -134,7 +103,7 @@ Status Connection::Download(const v1::DownloadRequest& request, const HeaderSink
 
 Result<v1::Receipt> Connection::Upload(const v1::UploadHeader& header, const FrameSource& frames,
                                        const std::stop_token& stop) {
-  Call call(channel_->name, stop);
+  Call call(channel_->options.name, stop);
   const auto stream = channel_->stub.Upload(call.context());
   v1::UploadRequest request;
   *request.mutable_header() = header;
@@ -147,7 +116,8 @@ Result<v1::Receipt> Connection::Upload(const v1::UploadHeader& header, const Fra
       return stream->Write(request);
     });
     stream->WritesDone();
-    stream->Read(&response);
+    while (stream->Read(&response) && !response.has_receipt()) {
+    }
   }
   const Status ended = call.Outcome(stream->Finish());
   RETURN_IF_ERROR(made);
@@ -168,6 +138,15 @@ void Connection::PauseUntilReconnected(milliseconds longest, const std::stop_tok
     if (transport.WaitForConnected(std::chrono::system_clock::now() + std::min(longest, kSlice)))
       return;
   }
+}
+
+Status Connection::FindLastingCause(const Status& unavailable) const {
+  const std::string& message = unavailable.message();
+  const bool reached_something =
+      channel_->transport->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY &&
+      message.find("failed to connect to all addresses") != std::string::npos &&
+      message.find("Failed to connect to remote host") == std::string::npos;
+  return reached_something ? DiagnoseTls(channel_->options) : Status();
 }
 
 Status Connection::Retry(const RetryPolicy& policy, const std::stop_token& stop,
@@ -192,12 +171,14 @@ Status Connection::Retry(const RetryPolicy& policy, const std::stop_token& stop,
       longest = kFirstPause;
     }
     milliseconds pause = longest / 2 + milliseconds(RandomId() % (longest.count() / 2 + 1));
+    const bool is_news = std::exchange(last_reason, status.message()) != status.message();
+    if (is_news || longest == kLongestPause) RETURN_IF_ERROR(FindLastingCause(status));
     if (policy.give_up_after) {
       const auto left = *failing_since + *policy.give_up_after - Clock::now();
       if (left <= Clock::duration::zero()) return status;
       pause = std::min(pause, std::chrono::ceil<milliseconds>(left));
     }
-    if (std::exchange(last_reason, status.message()) != status.message()) {
+    if (is_news) {
       log(LogLevel::kWarning, "the server is unavailable; retrying: " + Quoted(status.message()));
     }
     PauseUntilReconnected(pause, stop);

@@ -14,9 +14,6 @@
 
 namespace fedpress::internal {
 
-// Waits, unless told to stop first; then it returns false.
-bool Pause(std::chrono::milliseconds duration, const std::stop_token& stop);
-
 struct RetryPolicy {
   std::optional<std::chrono::milliseconds> give_up_after;
   std::function<void(LogLevel, std::string_view)> log;
@@ -30,6 +27,7 @@ class Connection {
   using FrameWriter = std::function<bool(ByteView)>;  // False if the server takes no more.
   using FrameSource = std::function<Status(uint64_t first_chunk, const FrameWriter&)>;
 
+  // `options` must outlive this.
   explicit Connection(const ClientOptions& options);
   ~Connection();
 
@@ -46,11 +44,13 @@ class Connection {
                              const std::stop_token& stop);
 
   // Repeats `attempt` while it fails with kUnavailable, after pauses that grow and are jittered, so
-  // that a fleet does not return all at once to a server that has restarted.
+  // that a fleet does not return all at once to a server that has restarted. A certificate that
+  // can never work ends it with kUnauthenticated.
   Status Retry(const RetryPolicy& policy, const std::stop_token& stop,
                const std::function<Status()>& attempt);
 
  private:
+  Status FindLastingCause(const Status& unavailable) const;
   void PauseUntilReconnected(std::chrono::milliseconds longest, const std::stop_token& stop);
 
   struct Channel;

@@ -11,16 +11,46 @@ namespace {
 
 constexpr int64_t kCredentialsFormat = 1;
 
+// PEM text from `key`, or from the file that `key`_file names.
+std::string ReadPem(TomlReader& table, const std::string& key, const Path& folder) {
+  const std::optional<std::string> text = table.Text(key);
+  const std::optional<std::string> file = table.Text(key + "_file");
+  if (text && file) table.Fail(key, fmt::format("give {0} or {0}_file, not both", key));
+  if (!file) return text.value_or("");
+  return table.Check(key + "_file", ReadFile(folder / *file, kMaxPemBytes)).value_or("");
+}
+
 }  // namespace
 
-std::string FormatCredentials(const ClientOptions& options) {
+Result<Proxy> Proxy::Parse(std::string_view url) {
+  constexpr std::string_view kScheme = "http://";
+  const Status bad = InvalidArgument("expected http://host:port or http://user:password@host:port");
+  if (!url.starts_with(kScheme)) return bad;
+  url.remove_prefix(kScheme.size());
+  if (url.ends_with('/')) url.remove_suffix(1);
+  const size_t at = url.rfind('@');
+  const Result<Address> address = Address::Parse(url.substr(at + 1));
+  if (!address.ok()) return bad;
+  const std::string login(at == std::string_view::npos ? "" : url.substr(0, at));
+  const size_t colon = login.find(':');
+  return Proxy{*address, login.substr(0, colon),
+               colon == std::string::npos ? "" : login.substr(colon + 1)};
+}
+
+std::string FormatCredentials(const ClientOptions& options, const std::string& key_file) {
   std::string text = fmt::format(
-      "# fedpress credentials. Whoever has this file can act as the client, so keep it private.\n"
+      "# fedpress credentials. Whoever has the key can act as the client, so keep it private.\n"
       "format = {}\nserver = {}\nname = {}\n",
       kCredentialsFormat, TomlString(options.server), TomlString(options.name));
+  if (!options.server_name.empty())
+    text += fmt::format("server_name = {}\n", TomlString(options.server_name));
   if (options.insecure) return text + "insecure = true\n";
-  return text + fmt::format("\nca = '''\n{}'''\n\ncertificate = '''\n{}'''\n\nkey = '''\n{}'''\n",
-                            options.ca, options.certificate, options.key);
+  const auto block = [](std::string_view key, std::string_view pem) {
+    return fmt::format("\n{} = '''\n{}'''\n", key, pem);
+  };
+  if (options.key.empty()) text += fmt::format("key_file = {}\n", TomlString(key_file));
+  text += block("ca", options.ca) + block("certificate", options.certificate);
+  return options.key.empty() ? text : text + block("key", options.key);
 }
 
 Status CheckConnectionOptions(const ClientOptions& options) {
@@ -28,6 +58,10 @@ Status CheckConnectionOptions(const ClientOptions& options) {
   if (options.insecure || !options.name.empty()) {
     RETURN_IF_ERROR(Within(CheckClientName(options.name), "name"));
   }
+  if (!options.server_name.empty())
+    RETURN_IF_ERROR(Within(CheckHost(options.server_name), "server_name"));
+  if (!options.proxy.empty())
+    RETURN_IF_ERROR(Within(Proxy::Parse(options.proxy).status(), "proxy"));
   if (options.insecure) return {};
   if (options.ca.empty() && options.certificate.empty() && options.key.empty()) {
     return InvalidArgument(
@@ -50,11 +84,13 @@ Result<ClientOptions> ReadCredentials(const std::filesystem::path& path) {
                               format, kCredentialsFormat);
   }
   ClientOptions options{.server = table.Text("server").value_or(""),
-                        .ca = table.Text("ca").value_or(""),
-                        .certificate = table.Text("certificate").value_or(""),
-                        .key = table.Text("key").value_or(""),
+                        .ca = ReadPem(table, "ca", path.parent_path()),
+                        .certificate = ReadPem(table, "certificate", path.parent_path()),
+                        .key = ReadPem(table, "key", path.parent_path()),
                         .insecure = table.Boolean("insecure").value_or(false),
-                        .name = table.Text("name").value_or("")};
+                        .name = table.Text("name").value_or(""),
+                        .server_name = table.Text("server_name").value_or(""),
+                        .proxy = table.Text("proxy").value_or("")};
   RETURN_IF_ERROR(table.Finish());
   RETURN_IF_ERROR(Within(CheckConnectionOptions(options), "{}", path.string()));
   return options;

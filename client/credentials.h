@@ -5,11 +5,22 @@
 
 #include <string>
 
+#include "core/address.h"
 #include "fedpress/client.h"
 
 namespace fedpress {
 
-std::string FormatCredentials(const ClientOptions& options);
+struct Proxy {
+  // A failure does not quote the URL, which may hold a password.
+  static Result<Proxy> Parse(std::string_view url);
+
+  Address address;
+  std::string user;
+  std::string password;
+};
+
+// Without a key, the file refers to `key_file`.
+std::string FormatCredentials(const ClientOptions& options, const std::string& key_file = "");
 
 // Fails, naming the option, for what could never connect.
 Status CheckConnectionOptions(const ClientOptions& options);

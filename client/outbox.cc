@@ -42,6 +42,7 @@ Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const 
   header.set_capabilities(capabilities);
   header.set_update_id(RandomId());
   header.set_manifest_id(model_.manifest_id());
+  header.set_total_bytes(encoder_.bytes());
   header.set_examples(report.examples);
   header.mutable_metrics()->insert(report.metrics.begin(), report.metrics.end());
   folder_.Save(kUpdateFile, [&](StateWriter& writer) {

@@ -168,8 +168,8 @@ void Session::GiveBack(const OpenTask& task) {
   watcher_ = {};
   if (outbox_.has_update()) return;
   if (!task.round_closed) connection_.Release(task.offer.token());
- task_->given_back = true;
- EndTask({});
+  task_->given_back = true;
+  EndTask({});
 }
 
 void Session::Leave(const OpenTask& task) {
@@ -276,7 +276,10 @@ Status Session::Settle(const RetryPolicy& retry, const std::stop_token& stop) {
     ASSIGN_OR_RETURN(receipt, outbox_.Send(connection_, options_.progress, stop));
     return {};
   });
-  if (sent.code() == StatusCode::kUnavailable || sent.code() == StatusCode::kCancelled) return sent;
+  const bool fate_is_unknown = sent.code() == StatusCode::kUnavailable ||
+                               sent.code() == StatusCode::kCancelled ||
+                               sent.code() == StatusCode::kUnauthenticated;
+  if (fate_is_unknown) return sent;
   const bool accepted = sent.ok() && receipt.outcome() == v1::Receipt::ACCEPTED;
   outbox_.Settle(accepted);
   RETURN_IF_ERROR(sent);

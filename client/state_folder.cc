@@ -30,7 +30,7 @@ StateWriter::StateWriter(const File& file) : file_(file) { Text(kSignature); }
 
 void StateWriter::Bytes(ByteView bytes) {
   const FieldHeader header{bytes.size(), Hash64(bytes)};
-  for (const ByteView part : {ByteView(std::as_bytes(std::span(&header, 1))), bytes}) {
+  for (const ByteView part : {BytesOf(header), bytes}) {
     if (status_.ok()) status_ = file_.WriteAt(offset_, part);
     offset_ += part.size();
   }
@@ -45,7 +45,7 @@ StateReader::StateReader(const File& file) : file_(file) {
 
 Status StateReader::ReadField(Buffer& out) {
   FieldHeader header{};
-  RETURN_IF_ERROR(file_.ReadAt(offset_, std::as_writable_bytes(std::span(&header, 1))));
+  RETURN_IF_ERROR(file_.ReadAt(offset_, MutableBytesOf(header)));
   offset_ += sizeof(header);
   if (header.size > size_ - offset_) return DataLoss("it is cut short");
   RETURN_IF_ERROR(file_.ReadAt(offset_, out.Reset(header.size)));

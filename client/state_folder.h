@@ -21,7 +21,7 @@ class StateWriter {
 
   void Bytes(ByteView bytes);
   void Text(std::string_view text) { Bytes(AsBytes(text)); }
-  void Number(uint64_t number) { Bytes(std::as_bytes(std::span(&number, 1))); }
+  void Number(uint64_t number) { Bytes(BytesOf(number)); }
 
   const Status& status() const { return status_; }
 

@@ -25,8 +25,7 @@ bool IsIpAddress(const std::string& host);
 // Fails unless `host` is a DNS name or an IP address.
 Status CheckHost(const std::string& host);
 
-// Fails with the system's reason if the address cannot be listened on. gRPC gives no reason, and
-// is content with one of a name's addresses while another program holds the other.
+// Fails with the system's reason if the address cannot be listened on.
 Status CheckCanListen(const Address& address);
 
 }  // namespace fedpress

@@ -20,6 +20,16 @@ using MutableBytes = std::span<std::byte>;
 
 inline ByteView AsBytes(std::string_view text) { return std::as_bytes(std::span(text)); }
 
+template <typename T>
+ByteView BytesOf(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+template <typename T>
+MutableBytes MutableBytesOf(T& value) {
+  return std::as_writable_bytes(std::span(&value, 1));
+}
+
 inline std::string_view AsText(ByteView bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }

@@ -30,6 +30,7 @@ inline constexpr ErrorFactory<StatusCode::kIoError> IoError;
 inline constexpr ErrorFactory<StatusCode::kUnavailable> Unavailable;
 inline constexpr ErrorFactory<StatusCode::kCancelled> Cancelled;
 inline constexpr ErrorFactory<StatusCode::kInternal> Internal;
+inline constexpr ErrorFactory<StatusCode::kUnauthenticated> Unauthenticated;
 // NOLINTEND(readability-identifier-naming)
 
 // Puts "<context>: " before a failure's message, and leaves success alone.

@@ -208,7 +208,9 @@ Status MakeDirectories(const Path& path) {
     const int error = errno;
     if (!is_directory(path, ignored)) return SystemError("create the folder", path, error);
   }
-  return SyncDirectory(ParentOf(path));
+  Status synced = SyncDirectory(ParentOf(path));
+  if (!synced.ok()) ::rmdir(path.c_str());  // Or a second try would take it for durable.
+  return synced;
 }
 
 Status SyncDirectory(const Path& path) {

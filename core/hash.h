@@ -17,9 +17,7 @@ inline uint64_t Hash64(std::string_view text, uint64_t seed = 0) {
   return Hash64(AsBytes(text), seed);
 }
 
-inline uint64_t Hash64(uint64_t number, uint64_t seed) {
-  return Hash64(std::as_bytes(std::span(&number, 1)), seed);
-}
+inline uint64_t Hash64(uint64_t number, uint64_t seed) { return Hash64(BytesOf(number), seed); }
 
 // Output number `index` of SplitMix64 (Steele, Lea and Flood 2014). Encoded bytes depend on it.
 constexpr uint64_t RandomBits(uint64_t seed, uint64_t index) {

@@ -33,7 +33,7 @@ Status AddFile(const Path& path, MappedModel& model) {
   model.metadata.merge(part->metadata);
   model.mappings.push_back(std::move(mapping));
   model.files.push_back(path);
-  return {};
+  return CheckTensorCount(model);
 }
 
 // A sharded checkpoint's index is {"weight_map": {"tensor name": "shard file", ...}}.

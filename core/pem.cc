@@ -1,9 +1,14 @@
 #include "core/pem.h"
 
+#include <array>
+
+#include <arpa/inet.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
+#include <openssl/x509v3.h>
 
 #include "core/errors.h"
+#include "core/text.h"
 
 namespace fedpress {
 namespace {
@@ -31,6 +36,66 @@ Certificate ParseCertificate(std::string_view pem) {
 Key ParseKey(std::string_view pem) {
   const ErrorQueueGuard guard;
   return Key(PEM_read_bio_PrivateKey(Reader(pem).get(), nullptr, NoPassphrase, nullptr));
+}
+
+std::vector<Certificate> ParseCertificates(std::string_view pem) {
+  const ErrorQueueGuard guard;
+  const Bio reader = Reader(pem);
+  std::vector<Certificate> certificates;
+  while (X509* next = PEM_read_bio_X509(reader.get(), nullptr, NoPassphrase, nullptr)) {
+    certificates.emplace_back(next);
+  }
+  return certificates;
+}
+
+CertificateStore StoreOf(std::string_view bundle) {
+  CertificateStore store(X509_STORE_new());
+  for (const Certificate& authority : ParseCertificates(bundle))
+    X509_STORE_add_cert(store.get(), authority.get());
+  return store;
+}
+
+std::string NameText(const X509_NAME* name) {
+  const Bio text(BIO_new(BIO_s_mem()));
+  X509_NAME_print_ex(text.get(), name, 0, XN_FLAG_RFC2253 & ~ASN1_STRFLGS_ESC_MSB);
+  char* data = nullptr;
+  const auto size = static_cast<size_t>(BIO_get_mem_data(text.get(), &data));
+  return Quoted({data, size});
+}
+
+std::vector<std::string> HostsOf(const X509& certificate) {
+  const std::unique_ptr<GENERAL_NAMES, OpenSslDeleter<GENERAL_NAMES_free>> names(
+      static_cast<GENERAL_NAMES*>(
+          X509_get_ext_d2i(&certificate, NID_subject_alt_name, nullptr, nullptr)));
+  std::vector<std::string> hosts;
+  for (int i = 0; i < sk_GENERAL_NAME_num(names.get()); ++i) {
+    int kind = 0;
+    const auto* value = static_cast<ASN1_STRING*>(
+        GENERAL_NAME_get0_value(sk_GENERAL_NAME_value(names.get(), i), &kind));
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    if (kind == GEN_DNS) {
+      hosts.emplace_back(value->data, value->data + value->length);
+    } else if (kind == GEN_IPADD && (value->length == 4 || value->length == 16)) {
+      hosts.emplace_back(::inet_ntop(value->length == 4 ? AF_INET : AF_INET6, value->data,
+                                     text.data(), text.size()));
+    }
+  }
+  return hosts;
+}
+
+std::time_t SecondsOf(const ASN1_TIME* time) {
+  std::tm parts{};
+  return ASN1_TIME_to_tm(time, &parts) == 1 ? ::timegm(&parts) : 0;
+}
+
+Status CheckPeriod(const X509& certificate, std::string_view whose) {
+  const std::time_t now = std::time(nullptr);
+  const std::time_t from = SecondsOf(X509_get0_notBefore(&certificate));
+  const std::time_t until = SecondsOf(X509_get0_notAfter(&certificate));
+  if (now > until) return Unauthenticated("{} certificate expired at {}", whose, UtcText(until));
+  if (now >= from) return {};
+  return Unauthenticated("{} certificate is valid from {}, and this machine's clock says {}", whose,
+                         UtcText(from), UtcText(now));
 }
 
 Status CheckKeyPair(NamedPem certificate, NamedPem key) {

@@ -4,8 +4,11 @@
 #ifndef FEDPRESS_CORE_PEM_H_
 #define FEDPRESS_CORE_PEM_H_
 
+#include <ctime>
 #include <memory>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include <openssl/x509.h>
 
@@ -21,9 +24,28 @@ using Bio = std::unique_ptr<BIO, OpenSslDeleter<BIO_free>>;
 using Key = std::unique_ptr<EVP_PKEY, OpenSslDeleter<EVP_PKEY_free>>;
 using Certificate = std::unique_ptr<X509, OpenSslDeleter<X509_free>>;
 
+using CertificateStore = std::unique_ptr<X509_STORE, OpenSslDeleter<X509_STORE_free>>;
+
+inline constexpr size_t kMaxPemBytes = 1'000'000;
+
 // Null for anything else, and for a key that has a passphrase.
 Certificate ParseCertificate(std::string_view pem);
 Key ParseKey(std::string_view pem);
+
+// All of a chain or a bundle, in order.
+std::vector<Certificate> ParseCertificates(std::string_view pem);
+CertificateStore StoreOf(std::string_view bundle);
+
+// For messages, as in "CN=site-a,O=Example", quotes included.
+std::string NameText(const X509_NAME* name);
+
+// The DNS names and IP addresses for which a server's certificate is valid.
+std::vector<std::string> HostsOf(const X509& certificate);
+
+std::time_t SecondsOf(const ASN1_TIME* time);
+
+// Fails with kUnauthenticated, giving the date, outside the certificate's period.
+Status CheckPeriod(const X509& certificate, std::string_view whose);
 
 struct NamedPem {
   std::string_view text;

@@ -16,6 +16,8 @@ using Json = nlohmann::json;
 
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr int kMaxHeaderDepth = 8;
+constexpr size_t kMaxTensors = 250'000;
+constexpr size_t kMaxNameBytes = 4096;
 constexpr std::string_view kMetadataKey = "__metadata__";
 
 // The header's members. They are taken out of the parser one by one, since it would otherwise let
@@ -33,6 +35,13 @@ Result<std::map<std::string, Json>> ParseHeader(std::string_view text) {
         throw std::invalid_argument(Quoted(key) + " occurs twice");
       }
       if (depth == 1) name = key;
+      if (name.size() > kMaxNameBytes) {
+        throw std::invalid_argument(
+            fmt::format("a tensor's name may have {} bytes, got {}", kMaxNameBytes, name.size()));
+      }
+      if (members.size() > kMaxTensors) {
+        throw std::invalid_argument(fmt::format("a model may have {} tensors", kMaxTensors));
+      }
     }
     const bool ends =
         event == Event::value || event == Event::object_end || event == Event::array_end;
@@ -120,6 +129,11 @@ uint64_t BitsPerElement(const TensorType& type) {
 
 }  // namespace
 
+Status CheckTensorCount(const ModelView& model) {
+  if (model.tensors.size() <= kMaxTensors) return {};
+  return InvalidArgument("a model may have {} tensors, got {}", kMaxTensors, model.tensors.size());
+}
+
 Result<ModelView> ParseSafetensors(ByteView file) {
   constexpr size_t kLengthBytes = sizeof(uint64_t);
   if (file.empty()) return InvalidArgument("the file is empty");
@@ -148,6 +162,7 @@ Result<ModelView> ParseSafetensors(ByteView file) {
       model.tensors.emplace(name, std::move(tensor));
     }
   }
+  RETURN_IF_ERROR(CheckTensorCount(model));
   RETURN_IF_ERROR(CheckCoverage(model, data));
   return model;
 }
@@ -183,7 +198,7 @@ Result<SafetensorsLayout> SafetensorsLayout::Of(const std::map<std::string, Tens
                            text.size());
   }
   const uint64_t length = text.size();
-  layout.header = std::string(AsText(std::as_bytes(std::span(&length, 1)))) + text;
+  layout.header = std::string(AsText(BytesOf(length))) + text;
   for (auto& [name, offset] : layout.offsets) offset += layout.header.size();
   layout.file_size += layout.header.size();
   return layout;

@@ -19,6 +19,8 @@ struct ModelView {
   Metadata metadata;
 };
 
+Status CheckTensorCount(const ModelView& model);
+
 // Checks all that the format's own library checks, and that no name occurs twice.
 Result<ModelView> ParseSafetensors(ByteView file);
 

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <vector>
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 
 #include "core/errors.h"
@@ -111,6 +112,8 @@ std::string Suggestion(std::string_view word, std::span<const std::string> candi
   for (const std::string& candidate : candidates) quoted.push_back(Quoted(candidate));
   return "; expected one of " + Joined(quoted);
 }
+
+std::string UtcText(std::time_t time) { return fmt::format("{:%FT%TZ}", fmt::gmtime(time)); }
 
 std::string HumanBytes(uint64_t bytes) {
   if (bytes < 1000) return fmt::format("{} B", bytes);

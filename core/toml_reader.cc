@@ -9,8 +9,6 @@
 namespace fedpress {
 namespace {
 
-constexpr size_t kMaxFileBytes = 1'000'000;
-
 // The value as the file has it, or its kind if it is long.
 std::string Describe(const toml::node& node) {
   if (const auto* text = node.as_string()) return "the string " + Quoted(text->get());
@@ -36,8 +34,8 @@ std::string KeyOnLine(const std::string& text, size_t number) {
 
 }  // namespace
 
-Result<toml::table> ParseTomlFile(const Path& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxFileBytes));
+Result<toml::table> ParseTomlFile(const Path& path, size_t max_bytes) {
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path, max_bytes));
   if (text.find('\0') != std::string::npos) {
     return InvalidArgument("{}: expected TOML saved as UTF-8, got UTF-16 or binary data",
                            path.string());
@@ -95,13 +93,14 @@ std::optional<std::string> TomlReader::Text(const std::string& key) {
   return node->ref<std::string>();
 }
 
-std::optional<std::vector<std::string>> TomlReader::TextList(const std::string& key) {
+std::optional<std::vector<std::string>> TomlReader::TextList(const std::string& key,
+                                                             bool may_be_empty) {
   const toml::node* node = Find(key);
   if (node == nullptr) return std::nullopt;
   if (node->is_string()) return std::vector{node->ref<std::string>()};
   const toml::array* list = node->as_array();
   if (list == nullptr) return Mismatch(key, "a string or a list of strings");
-  if (!list->is_homogeneous(toml::node_type::string)) {
+  if (!(may_be_empty && list->empty()) && !list->is_homogeneous(toml::node_type::string)) {
     Fail(key, "expected a list of one or more strings");
     return std::nullopt;
   }
@@ -115,6 +114,18 @@ std::optional<std::chrono::milliseconds> TomlReader::Duration(const std::string&
   if (node == nullptr) return std::nullopt;
   if (!node->is_string()) return Mismatch(key, R"(a duration with its unit, such as "90s")");
   return Check(key, ParseDuration(node->ref<std::string>()));
+}
+
+std::optional<std::map<std::string, std::string>> TomlReader::TextTable(const std::string& key) {
+  const toml::node* node = Find(key);
+  if (node == nullptr) return std::nullopt;
+  const toml::table* table = node->as_table();
+  if (table == nullptr || !(table->empty() || table->is_homogeneous(toml::node_type::string))) {
+    return Mismatch(key, R"(a table of strings, as in { CN = "a" })");
+  }
+  std::map<std::string, std::string> entries;
+  for (const auto& [name, value] : *table) entries.emplace(name.str(), value.ref<std::string>());
+  return entries;
 }
 
 const toml::table* TomlReader::FreeTable(const std::string& key) {

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,7 +17,7 @@
 
 namespace fedpress {
 
-Result<toml::table> ParseTomlFile(const Path& path);
+Result<toml::table> ParseTomlFile(const Path& path, size_t max_bytes = 1'000'000);
 
 // `text` as a TOML string, quotes included.
 std::string TomlString(const std::string& text);
@@ -33,8 +34,11 @@ class TomlReader {
   std::optional<bool> Boolean(const std::string& key);
   std::optional<int64_t> Integer(const std::string& key, int64_t min, int64_t max);  // 20.0 too.
   std::optional<std::string> Text(const std::string& key);
-  std::optional<std::vector<std::string>> TextList(const std::string& key);  // Or one string.
+  // Takes one string too.
+  std::optional<std::vector<std::string>> TextList(const std::string& key,
+                                                   bool may_be_empty = false);
   std::optional<std::chrono::milliseconds> Duration(const std::string& key);
+  std::optional<std::map<std::string, std::string>> TextTable(const std::string& key);
 
   TomlReader& Table(const std::string& key);                // [key]
   std::vector<TomlReader*> Tables(const std::string& key);  // [[key]]

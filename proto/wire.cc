@@ -19,7 +19,7 @@ constexpr std::array<std::pair<StatusCode, grpc::StatusCode>, 12> kCodes = {{
     {StatusCode::kNotFound, grpc::UNAVAILABLE},
     {StatusCode::kUnavailable, grpc::CANCELLED},  // As when the server shuts down.
     {StatusCode::kUnavailable, grpc::DEADLINE_EXCEEDED},
-    {StatusCode::kPermissionDenied, grpc::UNAUTHENTICATED},
+    {StatusCode::kUnauthenticated, grpc::UNAUTHENTICATED},
     {StatusCode::kInvalidArgument, grpc::RESOURCE_EXHAUSTED},
 }};
 

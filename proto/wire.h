@@ -16,9 +16,10 @@ namespace fedpress {
 
 inline constexpr uint32_t kProtocolVersion = 1;
 inline constexpr const char* kNameMetadataKey = "fedpress-name-bin";
+inline constexpr const char* kAdminMetadataKey = "fedpress-admin-bin";
 inline constexpr const char* kTooLateReason = "too late: the round has closed";
 
-// Both ends ping a quiet connection this often, and drop it if the answer takes as long again.
+// A client pings a quiet connection this often, and drops it if the answer takes as long again.
 inline constexpr std::chrono::milliseconds kPingInterval = std::chrono::seconds(30);
 
 // The server's own troubles, such as a full disk, travel as UNAVAILABLE: the client tries again.

@@ -1,16 +1,21 @@
 # Everything that needs no gRPC, so that ThreadSanitizer can check it.
 fedpress_library(fedpress_coordinator
-  SOURCES coordinator.cc job_runner.cc negotiator.cc round_log.cc served_version.cc ticket.cc
-          upload.cc upload_desk.cc
+  SOURCES coordinator.cc disk_need.cc job_runner.cc negotiator.cc round_log.cc served_version.cc
+          ticket.cc upload.cc upload_desk.cc
+          admission/listener.cc admission/transfer_queue.cc
           aggregation/fold.cc
           download/encoded_model.cc download/frame_stream.cc download/patcher.cc
+          identity/certificates.cc identity/gatekeeper.cc identity/revocations.cc
+          identity/tls_config.cc
           job/job_config.cc job/job_tensors.cc
           round/lobby.cc round/round.cc
-          store/crypto.cc store/records.cc store/snapshot.cc store/spool.cc store/store.cc
+          store/crypto.cc store/housekeeping.cc store/records.cc store/snapshot.cc store/spool.cc
+          store/store.cc
   LINKS fedpress_compression fedpress_settings OpenSSL::Crypto spdlog::spdlog)
 
 if(FEDPRESS_WITH_GRPC)
   fedpress_library(fedpress_server
-    SOURCES server.cc monitor/monitor.cc rpc/certificates.cc rpc/service.cc
+    SOURCES server.cc monitor/monitor.cc
+            rpc/admin_service.cc rpc/live_credentials.cc rpc/reception.cc rpc/service.cc
     LINKS fedpress_coordinator fedpress_proto gRPC::grpc++_reflection PkgConfig::httplib)
 endif()

@@ -7,6 +7,7 @@
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/text.h"
+#include "server/disk_need.h"
 
 namespace fedpress {
 namespace {
@@ -35,10 +36,12 @@ Result<std::unique_ptr<Coordinator>> Coordinator::Open(JobConfig config,
   ASSIGN_OR_RETURN(JobTensors tensors, JobTensors::Resolve(config, model));
   for (const std::string& warning : tensors.warnings) log->warn(warning);
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
-                   Store::Open(config.state_dir, model, tensors.slots));
+                   Store::Open(config.state_dir, model, tensors.slots, config.keep_checkpoints));
   log->info("the model has {} tensors, of which {} are averaged ({})", tensors.slots.size(),
             std::ranges::count_if(tensors.slots, &TensorSlot::IsUploaded),
             HumanBytes(UploadedBytes(tensors.slots)));
+
+  ReportDiskNeed(config, tensors, *log);
 
   std::unique_ptr<Coordinator> coordinator(new Coordinator(
       std::move(config), std::move(log), std::move(store), std::move(tensors.codecs)));
@@ -52,6 +55,7 @@ Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
       log_(std::move(log)),
       store_(std::move(store)),
       tickets_(store_->job().id, store_->token_key()),
+      admin_secret_(AdminSecret(store_->token_key())),
       number_crunchers_(config_.threads - 1),  // The thread that asks for help works too.
       workshop_{store_->epoch_folder(), number_crunchers_,
                 [this](const std::string& warning) { log_->warn(warning); }},
@@ -122,6 +126,11 @@ Status Coordinator::Release(const Caller& caller) {
   return {};
 }
 
+void Coordinator::KeepPlace(const Caller& caller) {
+  if (const auto version = tickets_.Redeem(caller.name, caller.token); version.ok())
+    lobby_.Renew(*version, caller.name);
+}
+
 Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadWishes& wishes) {
   ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
   if (version == 0) return FailedPrecondition("the server now runs another job");
@@ -146,13 +155,23 @@ Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadW
   return download;
 }
 
-Result<UploadTurn> Coordinator::OpenUpload(const Caller& caller, uint64_t manifest_id,
-                                           uint64_t update_id, Report report) {
+Status Coordinator::SetPaused(bool paused) {
+  RETURN_IF_ERROR(store_->SetPaused(paused));
+  lobby_.SetPaused(paused);
+  log_->info(paused ? "an admin has paused the job" : "an admin has resumed the job");
+  return {};
+}
+
+Result<UploadTurn> Coordinator::OpenUpload(const Caller& caller, UploadWishes wishes) {
   ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
   ASSIGN_OR_RETURN(auto terms, negotiator_.TermsFor(AsBytes(caller.capabilities)));
-  auto upload = std::make_unique<Upload>(
-      Upload::Context{*store_, lobby_, runner_.served(), std::move(terms)}, version, manifest_id,
-      Participant{caller.name, update_id, std::move(report)});
+  auto upload =
+      std::make_unique<Upload>(Upload::Context{*store_, lobby_, runner_.served(), std::move(terms)},
+                               version, wishes.manifest_id,
+                               Participant{.name = caller.name,
+                                           .update_id = wishes.update_id,
+                                           .report = std::move(wishes.report),
+                                           .certificate = caller.certificate});
   return uploads_.TakeTurn(caller.name, std::move(upload));
 }
 

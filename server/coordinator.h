@@ -24,6 +24,7 @@ struct Caller {
   std::string token;
   std::string capabilities;
   uint64_t held_version = 0;
+  std::string certificate;  // Its fingerprint.
 };
 
 struct Offer {
@@ -50,6 +51,12 @@ struct DownloadWishes {
   std::vector<uint32_t> frozen_tensors;
   uint64_t resume_stream_id = 0;
   uint64_t resume_chunks = 0;
+};
+
+struct UploadWishes {
+  uint64_t manifest_id = 0;
+  uint64_t update_id = 0;
+  Report report;
 };
 
 struct Download {
@@ -87,15 +94,19 @@ class Coordinator {
 
   Status Release(const Caller& caller);
 
+  // Renews the lease of a task whose transfer is moving.
+  void KeepPlace(const Caller& caller);
+
   // These may encode or touch the disk, so a transport calls them on workers().
   Result<Download> OpenDownload(const Caller& caller, const DownloadWishes& wishes);
-  Result<UploadTurn> OpenUpload(const Caller& caller, uint64_t manifest_id, uint64_t update_id,
-                                Report report);
+  Result<UploadTurn> OpenUpload(const Caller& caller, UploadWishes wishes);
+  Status SetPaused(bool paused);
 
   ThreadPool& workers() { return workers_; }
   const JobConfig& config() const { return config_; }
   spdlog::logger& log() { return *log_; }
   uint64_t job_id() const { return store_->job().id; }
+  const std::string& admin_secret() const { return admin_secret_; }
   bool finished() const { return runner_.finished(); }
   bool EveryoneKnowsOfFinish() { return lobby_.EveryoneKnowsOfFinish(); }
 
@@ -110,6 +121,7 @@ class Coordinator {
   const std::shared_ptr<spdlog::logger> log_;
   const std::unique_ptr<Store> store_;
   const TicketOffice tickets_;
+  const std::string admin_secret_;
   ThreadPool number_crunchers_;
   const EncodedModel::Workshop workshop_;
   EncodedModel frozen_;

@@ -50,12 +50,20 @@ class JobRunner {
   bool finished() const { return finished_; }
 
  private:
+  struct Outcome {
+    PreparedCommit next;
+    Edition edition;
+  };
+
   void Run(const std::stop_token& stop);
+  bool RunRound(const std::stop_token& stop);
   void OpenNextRound(Edition edition, const std::vector<Participant>& accepted);
   std::optional<Lobby::Progress> AwaitClose(const std::stop_token& stop);
-  Result<Edition> FoldAndCommit(Reservation reservation, Time started);
+  Result<Outcome> Fold(Reservation reservation, const Lobby::Progress& closed, Time started);
+  Status ReopenRound(Edition edition);
+  void WatchDisk(const std::optional<Lobby::Trouble>& trouble);
   Edition OrPlain(Result<Edition> edition, const Commit& commit, const MappedModel& master) const;
-  void ReportRound(const std::set<std::string>& late);
+  void ReportRound();
 
   // Repeats `step` until it succeeds, as a full disk may be freed. False if told to stop first.
   bool Persevere(const std::stop_token& stop, const std::function<Status()>& step);
@@ -64,6 +72,7 @@ class JobRunner {
   Parts parts_;
   LatenessWatch lateness_;
   LiveStatus announced_;
+  std::optional<Time> next_disk_try_;
   std::string address_;
   std::atomic<bool> finished_ = false;
 

@@ -26,15 +26,15 @@ std::string DescribeRound(const RoundRecord& record, uint32_t rounds) {
   return line;
 }
 
-std::vector<std::string> LatenessWatch::Note(const RoundRecord& record,
-                                             const std::set<std::string>& late) {
+std::vector<std::string> LatenessWatch::Note(const RoundRecord& record) {
   constexpr uint32_t kRoundsRemembered = 100;
   for (const Participant& participant : record.participants) streaks_.erase(participant.name);
   std::erase_if(streaks_, [&](const auto& entry) {
     return record.round - entry.second.last_round > kRoundsRemembered;
   });
   std::vector<std::string> always_late;
-  for (const std::string& client : late) {
+  for (const auto& [client, outcome, reason] : record.absences) {
+    if (outcome != "late") continue;
     Streak& streak = streaks_[client];
     streak.last_round = record.round;
     if (++streak.times == kTimesBeforeWarning) always_late.push_back(client);

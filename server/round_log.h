@@ -2,7 +2,6 @@
 #define FEDPRESS_SERVER_ROUND_LOG_H_
 
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -10,8 +9,7 @@
 
 namespace fedpress {
 
-// "round 3/20: 10 clients, 60000 examples, loss 0.512; 1.6 MB up, 1.6 MB down, 3.98x smaller; 0.9
-// s"
+// "round 3/20: 10 clients, 60000 examples, loss 0.512; 1.6 MB up, ..."
 std::string DescribeRound(const RoundRecord& record, uint32_t rounds);
 
 // Notices clients whose tasks keep being cancelled, since their data never reaches the model.
@@ -20,7 +18,7 @@ class LatenessWatch {
   static constexpr int kTimesBeforeWarning = 3;
 
   // Returns the clients that have just been late that many times in a row.
-  std::vector<std::string> Note(const RoundRecord& record, const std::set<std::string>& late);
+  std::vector<std::string> Note(const RoundRecord& record);
 
  private:
   struct Streak {

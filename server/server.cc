@@ -7,6 +7,7 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -14,112 +15,155 @@
 
 #include "compression/frame.h"
 #include "core/errors.h"
+#include "core/pause.h"
 #include "core/text.h"
 #include "proto/wire.h"
 #include "server/coordinator.h"
 #include "server/monitor/monitor.h"
-#include "server/rpc/certificates.h"
+#include "server/rpc/live_credentials.h"
 #include "server/rpc/service.h"
 
 namespace fedpress {
 namespace {
 
-constexpr auto kDrainTime = std::chrono::seconds(5);
+using namespace std::chrono_literals;
 
-Result<std::shared_ptr<grpc::ServerCredentials>> LoadCredentials(const JobConfig& config) {
-  if (config.insecure) return grpc::InsecureServerCredentials();
-  for (const auto& [key, path] : {std::pair{"tls.certificate", config.tls.certificate},
-                                  {"tls.key", config.tls.key},
-                                  {"tls.ca", config.tls.ca}}) {
-    if (Exists(path)) continue;
-    return NotFound(
-        "{}: {} does not exist. `fedpress init` makes a job with certificates; server.insecure = "
-        "true runs without TLS",
-        config.where.at(key), path.string());
-  }
-  ASSIGN_OR_RETURN(const Identity identity,
-                   Within(Identity::Read(config.tls.certificate, config.tls.key), "{}",
-                          config.where.at("tls.certificate")));
-  grpc::SslServerCredentialsOptions options(
-      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  ASSIGN_OR_RETURN(options.pem_root_certs,
-                   Within(ReadCertificate(config.tls.ca), "{}", config.where.at("tls.ca")));
-  options.pem_key_cert_pairs.push_back({identity.key, identity.certificate});
-  return grpc::SslServerCredentials(options);
-}
+constexpr auto kDrainTime = 5s;
+constexpr auto kPatrolPeriod = 200ms;
 
-void Configure(grpc::ServerBuilder& builder) {
+void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
   constexpr int kEnvelopeBytes = 1024;
-  const int ping_ms = static_cast<int>(kPingInterval.count());
+  constexpr int kCallsPerConnection = 16;
+  constexpr size_t kBytesPerConnection = 32 << 10;
+  const auto milliseconds = [](std::chrono::milliseconds time) {
+    return static_cast<int>(time.count());
+  };
   builder.SetMaxReceiveMessageSize(kMaxFrameBytes + kEnvelopeBytes);
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 2 * ping_ms);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ping_ms);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kCallsPerConnection);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, milliseconds(20s));
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, milliseconds(5min));
   // By default gRPC drops a client that pings more often than every five minutes.
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, ping_ms / 6);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                             milliseconds(kPingInterval / 6));
+  // gRPC takes in a whole message before it checks its size. This quota ends the calls that abuse
+  // that, and lies far above what the transfer queue admits.
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(4 * limits.transfer_bytes + (256 << 20) +
+                                                        limits.connections * kBytesPerConnection));
 }
 
 }  // namespace
 
 struct Server::Parts {
-  std::unique_ptr<Coordinator> coordinator;
-  std::unique_ptr<grpc::Service> service;
-  std::unique_ptr<grpc::Server> rpc;
+  Status Bind();
+  Status LoadCertificates();
+  void StartRpc();
+  void Patrol();
+
+  JobConfig config;
+  std::unique_ptr<Listener> listener;
   std::unique_ptr<Monitor> monitor;
-  Address address;
+  std::unique_ptr<Gatekeeper> gatekeeper;
+  std::unique_ptr<LiveCredentials> tls;
+  std::unique_ptr<Coordinator> coordinator;
+  std::unique_ptr<Reception> reception;
+  std::vector<std::unique_ptr<grpc::Service>> services;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
+  std::unique_ptr<grpc::Server> rpc;
+  std::jthread patrol;
 };
 
-Server::Server() : parts_(std::make_unique<Parts>()) {}
+Status Server::Parts::Bind() {
+  ASSIGN_OR_RETURN(listener, Within(Listener::Bind(config.listen, config.limits.connections), "{}",
+                                    config.where.at("server.listen")));
+  if (!config.monitor) return {};
+  const std::string& key = config.where.at("server.monitor");
+  RETURN_IF_ERROR(Within(CheckCanListen(*config.monitor), "{}", key));
+  ASSIGN_OR_RETURN(monitor, Within(Monitor::Start(*config.monitor), "{}", key));
+  return {};
+}
 
-Result<std::unique_ptr<Server>> Server::Start(JobConfig config,
-                                              std::shared_ptr<spdlog::logger> log) {
+Status Server::Parts::LoadCertificates() {
+  if (config.insecure) return {};
+  gatekeeper = std::make_unique<Gatekeeper>(config.tls);
+  ASSIGN_OR_RETURN(const std::optional<Gatekeeper::Material> material, gatekeeper->Reload());
+  ASSIGN_OR_RETURN(tls, LiveCredentials::Create(material.value()));
+  return {};
+}
+
+void Server::Parts::StartRpc() {
   static std::once_flag plugins;
   std::call_once(plugins, [] {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   });
+  reception = std::make_unique<Reception>(*coordinator, *listener, gatekeeper.get());
+  services.push_back(MakeFederationService(*reception));
+  services.push_back(MakeAdminService(*reception));
+  grpc::ServerBuilder builder;
+  Configure(builder, config.limits);
+  for (const auto& service : services) builder.RegisterService(service.get());
+  acceptor = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      tls ? tls->credentials() : grpc::InsecureServerCredentials());
+  rpc = builder.BuildAndStart();
+}
 
-  // These come first, so that a mistake here leaves no state folder behind.
-  const std::string listen_key = config.where.at("server.listen");
-  RETURN_IF_ERROR(Within(CheckCanListen(config.listen), "{}", listen_key));
+void Server::Parts::Patrol() {
+  spdlog::logger& log = coordinator->log();
+  for (const Address& peer : reception->transfers().Patrol()) {
+    log.warn("cut the connection from {}, whose transfer had stalled", peer.ToString());
+  }
+  if (!gatekeeper) return;
+  const Result<std::optional<Gatekeeper::Material>> changed = gatekeeper->Reload();
+  if (changed.ok() && !changed->has_value()) return;
+  if (const Status taken = changed.ok() ? tls->Replace(**changed) : changed.status(); taken.ok()) {
+    log.info("read the TLS files again");
+  } else {
+    log.error("the earlier TLS files stay in force: {}", taken.message());
+  }
+}
+
+Server::Server() : parts_(std::make_unique<Parts>()) {}
+
+Result<std::unique_ptr<Server>> Server::Start(JobConfig config,
+                                              std::shared_ptr<spdlog::logger> log) {
   std::unique_ptr<Server> server(new Server());
   Parts& parts = *server->parts_;
-  if (config.monitor) {
-    const std::string& key = config.where.at("server.monitor");
-    RETURN_IF_ERROR(Within(CheckCanListen(*config.monitor), "{}", key));
-    ASSIGN_OR_RETURN(parts.monitor, Within(Monitor::Start(*config.monitor), "{}", key));
-    RETURN_IF_ERROR(Within(CheckCanListen(config.listen), "{}", listen_key));  // The same port?
-  }
-  ASSIGN_OR_RETURN(const auto credentials, LoadCredentials(config));
-  parts.address = config.listen;
-  ASSIGN_OR_RETURN(parts.coordinator, Coordinator::Open(std::move(config), std::move(log)));
-  Coordinator& coordinator = *parts.coordinator;
+  parts.config = std::move(config);
+  // These come first, so that a mistake here leaves no state folder behind.
+  RETURN_IF_ERROR(parts.Bind());
+  RETURN_IF_ERROR(parts.LoadCertificates());
+  ASSIGN_OR_RETURN(parts.coordinator, Coordinator::Open(parts.config, std::move(log)));
+  parts.StartRpc();
+  if (parts.rpc == nullptr) return Internal("gRPC did not start");
+  parts.listener->Start([&parts](int listening, int connection) {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters{listening,
+                                                                                       connection};
+    parts.acceptor->HandleNewConnection(&parameters);
+  });
+  parts.patrol = std::jthread([&parts](const std::stop_token& stop) {
+    while (Pause(kPatrolPeriod, stop)) parts.Patrol();
+  });
+  parts.coordinator->Start(server->address().ToString());
 
-  parts.service = MakeFederationService(coordinator);
-  grpc::ServerBuilder builder;
-  Configure(builder);
-  int port = 0;
-  builder.AddListeningPort(parts.address.ToString(), credentials, &port);
-  builder.RegisterService(parts.service.get());
-  parts.rpc = builder.BuildAndStart();
-  if (parts.rpc == nullptr) {
-    return FailedPrecondition("{}: cannot listen on {}", listen_key, parts.address.ToString());
+  spdlog::logger& out = parts.coordinator->log();
+  if (const size_t most = parts.listener->max_connections();
+      most < parts.config.limits.connections) {
+    out.info("the limit on open files allows {} connections", most);
   }
-  parts.address.port = static_cast<uint16_t>(port);
-
-  coordinator.log().info("listening on {} {}", parts.address.ToString(),
-                         coordinator.config().insecure
-                             ? "without TLS: anyone who can connect may take part, under any name"
-                             : "with mutual TLS");
-  if (parts.monitor) {
-    coordinator.log().info("monitor on http://{}/healthz", parts.monitor->address().ToString());
-  }
-  coordinator.Start(parts.address.ToString());
+  if (parts.monitor) out.info("monitor on http://{}/healthz", parts.monitor->address().ToString());
+  std::vector<std::string> addresses;
+  for (const Address& address : parts.listener->addresses())
+    addresses.push_back(address.ToString());
+  out.info("listening on {} {}", fmt::join(addresses, " and "),
+           parts.tls ? "with mutual TLS"
+                     : "without TLS: anyone who can connect may take part, under any name");
   return server;
 }
 
 Server::~Server() {
   if (parts_->rpc == nullptr) return;
+  parts_->listener->Stop();
   parts_->coordinator->Dismiss();
   parts_->rpc->Shutdown(std::chrono::system_clock::now() + kDrainTime);
 }
@@ -129,6 +173,8 @@ void Server::AdoptProcess(std::shared_ptr<spdlog::logger> log) {
   static auto* const sink = new std::shared_ptr<spdlog::logger>();
   *sink = std::move(log);
   gpr_set_log_function([](gpr_log_func_args* entry) {
+    static auto* const lines = new RateLimiter(10);  // Any stranger can fail a handshake.
+    if (!lines->Allow("", std::chrono::steady_clock::now())) return;
     (*sink)->log(
         entry->severity == GPR_LOG_SEVERITY_ERROR ? spdlog::level::warn : spdlog::level::info,
         "gRPC: {}", Quoted(entry->message));
@@ -136,7 +182,7 @@ void Server::AdoptProcess(std::shared_ptr<spdlog::logger> log) {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 }
 
-const Address& Server::address() const { return parts_->address; }
+const Address& Server::address() const { return parts_->listener->addresses().front(); }
 bool Server::finished() const { return parts_->coordinator->finished(); }
 bool Server::EveryoneKnowsOfFinish() const { return parts_->coordinator->EveryoneKnowsOfFinish(); }
 

@@ -16,9 +16,11 @@ struct Statement {
 
 }  // namespace
 
+std::string AdminSecret(const std::string& key) { return Hmac(key, "admin"); }
+
 std::string TicketOffice::Issue(const std::string& client, uint64_t version) const {
   const Statement statement{job_id_, version};
-  const std::string text(AsText(std::as_bytes(std::span(&statement, 1))));
+  const std::string text(AsText(BytesOf(statement)));
   return text + Hmac(key_, text + client).substr(0, kSignatureBytes);
 }
 

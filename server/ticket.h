@@ -12,6 +12,9 @@
 
 namespace fedpress {
 
+// What makes a caller an admin of a job without TLS. Whoever can read the state folder has it.
+std::string AdminSecret(const std::string& key);
+
 class TicketOffice {
  public:
   TicketOffice(uint64_t job_id, std::string key) : job_id_(job_id), key_(std::move(key)) {}

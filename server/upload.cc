@@ -29,7 +29,21 @@ Upload::Upload(Context context, uint64_t version, uint64_t manifest_id, Particip
       participant_(std::move(participant)),
       order_(ChunkOrder::OfUpload(context_.terms->manifest)) {}
 
-Upload::Step Upload::Begin() {
+Upload::Step Upload::Begin() { return Noting(Open()); }
+Upload::Step Upload::Add(ByteView frame) { return Noting(Take(frame)); }
+
+// A refusal goes into the round's record, and a failing disk holds the round's tasks back.
+Upload::Step Upload::Noting(Step step) {
+  const Status& status = step.status();
+  if (status.code() == StatusCode::kIoError || status.code() == StatusCode::kNotFound) {
+    context_.lobby.Hold(version_, {status.message(), bytes_taken_});
+  } else if (!status.ok() && status.code() != StatusCode::kUnavailable) {
+    context_.lobby.NoteAbsence(version_, {participant_.name, "refused", status.message()});
+  }
+  return step;
+}
+
+Upload::Step Upload::Open() {
   Step step = Judge(context_.lobby.StandingOf(version_, participant_.name, participant_.update_id));
   if (!step.ok() || *step || spool_) return step;
   if (manifest_id_ != context_.terms->manifest_id) return Verdict::kOutdated;
@@ -40,7 +54,7 @@ Upload::Step Upload::Begin() {
   return StoreIfWhole();
 }
 
-Upload::Step Upload::Add(ByteView frame) {
+Upload::Step Upload::Take(ByteView frame) {
   if (!context_.lobby.Renew(version_, participant_.name)) {
     return Judge(context_.lobby.StandingOf(version_, participant_.name, participant_.update_id));
   }
@@ -52,6 +66,7 @@ Upload::Step Upload::Add(ByteView frame) {
     ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(rest));
     RETURN_IF_ERROR(Verify(record));
   }
+  bytes_taken_ += frame.size();
   RETURN_IF_ERROR(spool_.value().Append(frame));
   return StoreIfWhole();
 }
@@ -75,7 +90,9 @@ Upload::Step Upload::Judge(std::optional<Round::Standing> standing) const {
     case Round::Standing::kUndecided:
       break;
   }
-  return Unavailable("the server is waiting for its disk");
+  const std::string trouble = context_.lobby.trouble();
+  return Unavailable("the server is waiting for its disk{}{}", trouble.empty() ? "" : ": ",
+                     trouble);
 }
 
 Status Upload::Verify(const ChunkRecord& record) {

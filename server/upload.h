@@ -42,9 +42,12 @@ class Upload {
   uint64_t chunks_held() const { return order_.accepted(); }
 
   // For a stream that ended with no verdict: says what is missing.
-  Status Incomplete() const { return order_.CheckDone(); }
+  Status Incomplete() { return Noting(order_.CheckDone()).status(); }
 
  private:
+  Step Open();
+  Step Take(ByteView frame);
+  Step Noting(Step step);
   Step Judge(std::optional<Round::Standing> standing) const;
   Status Verify(const ChunkRecord& record);
   Step StoreIfWhole();
@@ -54,6 +57,7 @@ class Upload {
   uint64_t manifest_id_;
   Participant participant_;
   ChunkOrder order_;
+  uint64_t bytes_taken_ = 0;
   std::optional<SpoolWriter> spool_;
 };
 

@@ -19,6 +19,10 @@ endfunction()
 faulty_plugin(name_clash_plugin quant 1)
 faulty_plugin(other_version_plugin future 2)
 
+add_library(faulty_disk MODULE support/faulty_disk.cc)
+target_compile_options(faulty_disk PRIVATE -fno-sanitize=all)
+set_target_properties(faulty_disk PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
 function(fedpress_test target)
   fedpress_program(${target} SOURCES ${ARGN} fedpress_test_support)
   add_dependencies(${target} sign_codec name_clash_plugin other_version_plugin)
@@ -46,3 +50,5 @@ if(FEDPRESS_WITH_GRPC)
     LINKS fedpress_client fedpress_server)
   fedpress_program(memory_probe SOURCES support/memory_probe.cc LINKS fedpress_client)
 endif()
+
+add_subdirectory(fuzz)

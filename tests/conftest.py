@@ -2,11 +2,11 @@ import sys
 
 import numpy as np
 import pytest
-from harness import BUILD, Site
+from harness import PYTHON_PACKAGE, Site
 from safetensors.numpy import save_file
 
-sys.path.insert(0, str(BUILD / "python"))
-collect_ignore = ["torch"] + ([] if (BUILD / "python").exists() else ["python"])
+sys.path.insert(0, str(PYTHON_PACKAGE))
+collect_ignore = ["torch"]  # `./run test-torch` names those files.
 
 
 @pytest.fixture
@@ -19,3 +19,5 @@ def site(tmp_path):
     for process in site.processes:
         process.kill()
         process.wait()
+        assert "Sanitizer" not in process.log()
+        assert "runtime error:" not in process.log()

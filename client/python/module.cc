@@ -60,6 +60,8 @@ void BindOptions(py::module_& module) {
       .def(py::init())
       .def_static("read", [](const std::string& path) { return Take(ReadCredentials(path)); })
       .def_readwrite("server", &ClientOptions::server)
+      .def_readwrite("server_name", &ClientOptions::server_name)
+      .def_readwrite("proxy", &ClientOptions::proxy)
       .def_readwrite("ca", &ClientOptions::ca)
       .def_readwrite("certificate", &ClientOptions::certificate)
       .def_readwrite("key", &ClientOptions::key)

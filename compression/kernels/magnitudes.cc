@@ -9,7 +9,7 @@ namespace fedpress::kernels {
 
 Result<Bounds> FiniteBounds(std::span<const float> values) {
   const Bounds bounds = MinMax(values);
-  RETURN_IF_ERROR(CheckFinite(DType::kF32, std::as_bytes(std::span(&bounds, 1))));
+  RETURN_IF_ERROR(CheckFinite(DType::kF32, BytesOf(bounds)));
   return bounds;
 }
 

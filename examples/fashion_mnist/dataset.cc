@@ -33,11 +33,12 @@ Dataset Load(const std::string& prefix, int count) {
 
 }  // namespace
 
+Dataset LoadTrainingSet() { return Load("train", 60000); }
 Dataset LoadTestSet() { return Load("t10k", 10000); }
 
 Dataset LoadShard(int shard, int shards, uint64_t seed) {
   if (shard < 0 || shard >= shards) throw std::runtime_error("expected 0 <= SHARD < SHARDS");
-  const Dataset all = Load("train", 60000);
+  const Dataset all = LoadTrainingSet();
   std::mt19937_64 random(seed);
   std::gamma_distribution<double> gamma(0.5);
   Dataset part;

@@ -17,6 +17,7 @@ struct Dataset {
   std::vector<uint8_t> labels;
 };
 
+Dataset LoadTrainingSet();
 Dataset LoadTestSet();
 
 // One of `shards` parts of the training set. Each class is split in Dirichlet(0.5) proportions, so

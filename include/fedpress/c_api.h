@@ -29,7 +29,8 @@ typedef enum fedpress_code {
   FEDPRESS_UNAVAILABLE = 7,
   FEDPRESS_CANCELLED = 8,
   FEDPRESS_INTERNAL = 9,  // Also when memory runs out.
-  FEDPRESS_DEADLINE_EXCEEDED = 10
+  FEDPRESS_DEADLINE_EXCEEDED = 10,
+  FEDPRESS_UNAUTHENTICATED = 11
 } fedpress_code;
 
 typedef enum fedpress_role {
@@ -73,6 +74,8 @@ fedpress_code fedpress_options_insecure(const char* server, const char* name,
 fedpress_code fedpress_options_offer_codec(fedpress_options* options, const char* name);
 fedpress_code fedpress_options_load_codec(fedpress_options* options, const char* library);
 fedpress_code fedpress_options_set_state_dir(fedpress_options* options, const char* path);
+fedpress_code fedpress_options_set_server_name(fedpress_options* options, const char* name);
+fedpress_code fedpress_options_set_proxy(fedpress_options* options, const char* url);
 fedpress_code fedpress_options_give_up_after(fedpress_options* options, int64_t timeout_ms);
 
 // Refuses, before any download, a job that does not fit these tensors' names and types.

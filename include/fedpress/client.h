@@ -50,7 +50,8 @@ using Timeout = std::optional<std::chrono::milliseconds>;
 struct ClientOptions {
   std::string server;  // "host:port"
 
-  // PEM text: the job's authority, and this client's certificate and key.
+  // PEM text: the authorities that may sign the server's certificate, this client's certificate
+  // followed by any intermediate ones, and its key.
   std::string ca;
   std::string certificate;
   std::string key;
@@ -86,6 +87,12 @@ struct ClientOptions {
 
   // The client gets tasks of these kinds only.
   std::vector<TaskKind> kinds = {TaskKind::kTrain};
+
+  // The host name that the server's certificate must have, if not the one in `server`.
+  std::string server_name;
+
+  // "http://[user:password@]host:port", to tunnel through. The environment's is never used.
+  std::string proxy;
 };
 
 // Reads a file that `fedpress enroll` made.
@@ -142,8 +149,8 @@ class Task {
 
   // Sends the trained weights, under the same rules, and waits for the receipt. Being too late is
   // no failure. After kInvalidArgument, which names the cause, the task is still open. After
-  // kUnavailable or kDeadlineExceeded the SDK keeps any update that it has encoded, and the next
-  // call of Submit, NextTask or CheckIn delivers that one.
+  // kUnavailable, kUnauthenticated or kDeadlineExceeded the SDK keeps any update that it has
+  // encoded, and the next call of Submit, NextTask or CheckIn delivers that one.
   Result<Receipt> Submit(const Model& weights, const Report& report, Timeout timeout = {});
 
   // Ends the task without an update, so that its place goes to another client at once.

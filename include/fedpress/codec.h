@@ -141,7 +141,13 @@ class Codec {
     const std::span<std::byte> values = Scratch(chunk);
     if (Status status = Decode(chunk, encoded, values); !status.ok()) return status;
     const auto add = [&](const auto* decoded) {
-      for (size_t i = 0; i < sum.size(); ++i) sum[i] += weight * static_cast<double>(decoded[i]);
+      for (size_t i = 0; i < sum.size(); ++i) {
+#ifdef __FP_FAST_FMA
+        volatile  // Or a plug-in's compiler may fuse the two steps, and round once.
+#endif
+            const double product = weight * static_cast<double>(decoded[i]);
+        sum[i] += product;
+      }
     };
     if (chunk.dtype == DType::kF32) {
       add(reinterpret_cast<const float*>(values.data()));

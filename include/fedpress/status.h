@@ -20,13 +20,14 @@ enum class StatusCode : uint8_t {
   kInvalidArgument = 1,     // The input is wrong; the same input will fail again.
   kNotFound = 2,            // A file, round or key does not exist.
   kFailedPrecondition = 3,  // The call does not fit the state of the job or task.
-  kPermissionDenied = 4,    // A certificate, name or token was not accepted.
+  kPermissionDenied = 4,    // The caller may not use this name, token or call.
   kDataLoss = 5,            // Stored or received bytes are damaged.
   kIoError = 6,             // The operating system refused a file operation.
   kUnavailable = 7,         // The server cannot be reached now.
   kCancelled = 8,           // The caller asked to stop.
   kInternal = 9,            // A fault in fedpress or in a plug-in.
   kDeadlineExceeded = 10,   // The call's timeout has passed.
+  kUnauthenticated = 11,    // One end does not accept the other's certificate.
 };
 
 // Success, or a code with a message that names what was expected and what came.

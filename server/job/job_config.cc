@@ -70,7 +70,8 @@ class JobFileParser {
 
   JobConfig Parse(TomlReader& root) && {
     ReadServer(root.Table("server"));
-    ReadTls(root.Table("tls"));
+    config_.tls = TlsConfig::Read(root.Table("tls"), folder_);
+    ReadLimits(root.Table("limits"));
     ReadJob(root.Table("job"));
     ReadAggregation(root.Table("aggregation"));
     ReadCompression(root.Table("compression"));
@@ -94,18 +95,21 @@ class JobFileParser {
 
     config_.state_dir = ReadPath(table, "state_dir", "state");
     config_.insecure = table.Boolean("insecure").value_or(false);
+    config_.keep_checkpoints =
+        table.Integer("keep_checkpoints", 0, kMaxCount).value_or(config_.keep_checkpoints);
     config_.threads =
         static_cast<size_t>(table.Integer("threads", 1, 1024)
                                 .value_or(std::max(1U, std::thread::hardware_concurrency())));
   }
 
-  void ReadTls(TomlReader& table) {
-    for (const std::string key : {"ca", "certificate", "key"})
-      config_.where["tls." + key] = table.Where(key);
-    config_.tls = {.ca = ReadPath(table, "ca", "tls/ca.crt"),
-                   .ca_key = ReadPath(table, "ca_key", "tls/ca.key"),
-                   .certificate = ReadPath(table, "certificate", "tls/server.crt"),
-                   .key = ReadPath(table, "key", "tls/server.key")};
+  void ReadLimits(TomlReader& table) {
+    Limits& limits = config_.limits;
+    limits.connections = table.Integer("connections", 1, kMaxCount).value_or(limits.connections);
+    limits.requests_per_second =
+        table.Integer("requests_per_second", 1, kMaxCount).value_or(limits.requests_per_second);
+    limits.transfer_bytes =
+        table.Integer("transfer_mib", 1, kMaxCount).value_or(limits.transfer_bytes >> 20) << 20;
+    limits.stall_timeout = ReadPeriod(table, "stall_timeout").value_or(limits.stall_timeout);
   }
 
   void ReadJob(TomlReader& table) {
@@ -128,7 +132,8 @@ class JobFileParser {
     rules.clients_per_round = static_cast<size_t>(clients);
     rules.min_clients = static_cast<size_t>(min_clients);
     rules.timeout = ReadPeriod(table, "round_timeout").value_or(rules.timeout);
-    rules.lease = ReadPeriod(table, "task_lease").value_or(rules.lease);
+    rules.lease = ReadPeriod(table, "task_lease")
+                      .value_or(std::clamp(rules.timeout / 3, milliseconds(1000), rules.lease));
     rules.grace = table.Duration("grace");
 
     if (const toml::table* free = table.FreeTable("config")) {

@@ -13,6 +13,7 @@
 #include "core/file.h"
 #include "fedpress/config.h"
 #include "fedpress/tensor.h"
+#include "server/identity/tls_config.h"
 #include "server/round/round.h"
 
 namespace fedpress {
@@ -30,11 +31,11 @@ struct LayerRule {
   std::string where;  // For messages: "job.toml:30: layer.match".
 };
 
-struct TlsFiles {
-  Path ca;
-  Path ca_key;
-  Path certificate;
-  Path key;
+struct Limits {
+  size_t connections = 20'000;
+  size_t requests_per_second = 1000;    // From one client.
+  uint64_t transfer_bytes = 128 << 20;  // The memory for transfers under way.
+  Milliseconds stall_timeout = std::chrono::minutes(1);
 };
 
 struct JobConfig {
@@ -45,8 +46,10 @@ struct JobConfig {
   Path state_dir;
   bool insecure = false;
   size_t threads = 1;
+  size_t keep_checkpoints = 20;  // 0 keeps all.
 
-  TlsFiles tls;
+  TlsConfig tls;
+  Limits limits;
 
   // [job]
   std::vector<Path> model;

@@ -64,7 +64,8 @@ std::optional<Round::Standing> Lobby::Standing(uint64_t version, const std::stri
 std::optional<Round::Standing> Lobby::StandingOf(uint64_t version, const std::string& client,
                                                  uint64_t update_id) {
   const std::lock_guard lock(mutex_);
-  return Standing(version, client, update_id);
+  const auto standing = Standing(version, client, update_id);
+  return standing == Round::Standing::kWelcome && trouble_ ? Round::Standing::kUndecided : standing;
 }
 
 std::optional<Round::Standing> Lobby::BeginStoring(uint64_t version, const std::string& client,
@@ -86,6 +87,27 @@ void Lobby::EndStoring(const std::string& client, uint64_t update_id, bool store
   if (round_.closed()) AnswerAllThatCanBe();
 }
 
+void Lobby::NoteAbsence(uint64_t version, Absence absence) {
+  const std::lock_guard lock(mutex_);
+  if (IsCurrent(version)) round_.NoteAbsence(std::move(absence));
+}
+
+void Lobby::Hold(uint64_t version, Trouble trouble) {
+  const std::lock_guard lock(mutex_);
+  if (IsCurrent(version)) trouble_ = std::move(trouble);
+}
+
+std::string Lobby::trouble() {
+  const std::lock_guard lock(mutex_);
+  return trouble_ ? trouble_->reason : "";
+}
+
+void Lobby::SetPaused(bool paused) {
+  const std::lock_guard lock(mutex_);
+  paused_ = paused;
+  AnswerAllThatCanBe();
+}
+
 void Lobby::Open(uint64_t version, const std::map<std::string, uint64_t>& accepted) {
   const std::lock_guard lock(mutex_);
   version_ = version;
@@ -104,6 +126,7 @@ void Lobby::Open(uint64_t version, const std::map<std::string, uint64_t>& accept
 void Lobby::Admit() {
   const std::lock_guard lock(mutex_);
   admitting_ = true;
+  trouble_.reset();
   AnswerAllThatCanBe();
 }
 
@@ -118,7 +141,10 @@ Lobby::Progress Lobby::Tick(Milliseconds patience) {
           .waiting_clients = seekers_.size(),
           .waiting_for = round_.WaitingFor(),
           .age = std::chrono::round<Milliseconds>(now - round_.started().value_or(now)),
-          .unfinished = round_.ready_to_fold() ? round_.unfinished() : std::set<std::string>()};
+          .overdue = round_.overdue(),
+          .trouble = trouble_,
+          .paused = paused_,
+          .absences = round_.ready_to_fold() ? round_.absences() : std::vector<Absence>()};
 }
 
 void Lobby::Finish() {
@@ -146,7 +172,7 @@ bool Lobby::TryToAnswerSeeker(const Waiter& waiter, Time now) {
     waiter.reply({.kind = Kind::kFinished});
     return true;
   }
-  if (admitting_ && !dismissed_ && !waiter.abandoned.stop_requested() &&
+  if (admitting_ && !trouble_ && !paused_ && !dismissed_ && !waiter.abandoned.stop_requested() &&
       round_.Offer(waiter.client, now)) {
     seen_[waiter.client] = {.last_seen = now};
     waiter.reply({Kind::kTask, version_, round_.TimeLeft(now)});

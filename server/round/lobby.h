@@ -10,7 +10,6 @@
 #include <map>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <stop_token>
 #include <string>
 
@@ -39,13 +38,22 @@ class Lobby {
     Reply reply;
   };
 
+  // Why the disk took no update.
+  struct Trouble {
+    std::string reason;
+    uint64_t bytes_needed = 0;
+  };
+
   struct Progress {
     bool ready_to_fold = false;
     size_t updates = 0;
     size_t waiting_clients = 0;
     std::string waiting_for;
-    Milliseconds age{0};               // Since the first task.
-    std::set<std::string> unfinished;  // Filled once the round is ready to fold.
+    Milliseconds age{0};  // Since the first task.
+    bool overdue = false;
+    std::optional<Trouble> trouble;
+    bool paused = false;
+    std::vector<Absence> absences;  // Filled once the round is ready to fold.
   };
 
   Lobby(RoundRules rules, std::function<Time()> clock)
@@ -65,6 +73,14 @@ class Lobby {
   std::optional<Round::Standing> BeginStoring(uint64_t version, const std::string& client,
                                               uint64_t update_id);
   void EndStoring(const std::string& client, uint64_t update_id, bool stored);
+  void NoteAbsence(uint64_t version, Absence absence);
+
+  // Hands out no task and lets no upload begin until Admit().
+  void Hold(uint64_t version, Trouble trouble);
+  std::string trouble();
+
+  // A paused job hands out no task, and takes the updates of those that are out.
+  void SetPaused(bool paused);
 
   // For the thread that runs the job.
 
@@ -113,6 +129,8 @@ class Lobby {
   uint64_t version_ = 0;
   Round round_;
   bool admitting_ = false;
+  std::optional<Trouble> trouble_;
+  bool paused_ = false;
   bool finished_ = false;
   bool dismissed_ = false;
   std::list<Waiter> seekers_;  // In order of arrival.

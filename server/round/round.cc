@@ -21,6 +21,9 @@ bool Round::Offer(const std::string& client, Time now) {
   if (!leases_.contains(client) && !has_free_place()) return false;
   resting_.erase(client);
   displaced_.erase(client);
+  if (const auto earlier = absences_.find(client);
+      earlier != absences_.end() && earlier->second.reason.empty())
+    absences_.erase(earlier);
   Renew(client, now);
   return true;
 }
@@ -29,14 +32,14 @@ void Round::Renew(const std::string& client, Time now) {
   if (closed_ || accepted_.contains(client) || resting_.contains(client)) return;
   Start(now);
   (displaced_.contains(client) ? displaced_ : leases_)[client] = now + rules_.lease;
-  unfinished_.insert(client);
+  absences_.try_emplace(client, Absence{client, "late"});
 }
 
 void Round::Release(const std::string& client, Time now) {
   if (closed_ || accepted_.contains(client)) return;
   leases_.erase(client);
   displaced_.erase(client);
-  unfinished_.erase(client);
+  if (Absence& absence = absences_[client]; absence.reason.empty()) absence = {client, "gave back"};
   resting_[client] = now + kRestAfterRelease;
 }
 
@@ -55,10 +58,23 @@ void Round::Accept(const std::string& client, uint64_t update_id, Time now) {
   storing_.erase(client);
   leases_.erase(client);
   displaced_.erase(client);
-  unfinished_.erase(client);
+  absences_.erase(client);
   accepted_.emplace(client, update_id);
   if (rules_.grace && accepted_.size() == rules_.min_clients) grace_ends_ = now + *rules_.grace;
   CloseIfDue(now);
+}
+
+void Round::NoteAbsence(Absence absence) {
+  if (accepted_.contains(absence.name)) return;
+  Absence& entry = absences_[absence.name];
+  entry = std::move(absence);
+}
+
+std::vector<Absence> Round::absences() const {
+  std::vector<Absence> list;
+  list.reserve(absences_.size());
+  for (const auto& [name, absence] : absences_) list.push_back(absence);
+  return list;
 }
 
 void Round::Tick(Time now) {

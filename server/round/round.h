@@ -25,6 +25,13 @@ struct RoundRules {
   Milliseconds lease = std::chrono::minutes(1);     // How long a silent client keeps its place.
 };
 
+// A client that had a task, and has no update in the round.
+struct Absence {
+  std::string name;
+  std::string outcome;  // "late", "gave back", "refused" or "damaged".
+  std::string reason;
+};
+
 // A round has clients_per_round places. A task holds one until it ends, its lease lapses or the
 // round's time runs out. A task that has lost its place may still deliver while the round is open.
 class Round {
@@ -71,8 +78,13 @@ class Round {
   std::optional<Time> started() const { return started_; }
   Milliseconds TimeLeft(Time now) const;
 
-  // Clients that got a task and have neither delivered nor given it back.
-  const std::set<std::string>& unfinished() const { return unfinished_; }
+  // Says what became of a client's update, unless one of its updates is accepted.
+  void NoteAbsence(Absence absence);
+
+  // In order of name. A task that is still out counts as late.
+  std::vector<Absence> absences() const;
+
+  bool overdue() const { return overdue_; }
 
   // In plain words, for example "2 more updates: 1 client is training, 1 place is free".
   std::string WaitingFor() const;
@@ -83,7 +95,7 @@ class Round {
 
   RoundRules rules_;
   std::map<std::string, Time> leases_;  // Those who hold a place, and until when.
-  std::set<std::string> unfinished_;
+  std::map<std::string, Absence> absences_;
   std::map<std::string, Time> displaced_;  // The same for those whose place the deadline freed.
   std::map<std::string, Time> resting_;
   std::set<std::string> storing_;

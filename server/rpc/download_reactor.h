@@ -14,7 +14,7 @@ namespace fedpress {
 
 // Streams a download. It writes raw messages, so that frames go from the shared encoded bytes to
 // the socket without a copy of their own.
-class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
+class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer>, Transfer {
  public:
   DownloadReactor(Call call, const grpc::ByteBuffer& request)
       : call_(std::move(call)), message_(request) {
@@ -25,25 +25,36 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer> 
 
   void OnWriteDone(bool ok) override {
     if (!ok) return Finish(grpc::Status::CANCELLED);
+    if (const Status admitted = call_.admitted(); !admitted.ok())
+      return Finish(call_.End(admitted));
     const std::vector<Mapping> pieces = download_.NextFrame();
     if (pieces.empty()) return Finish(grpc::Status::OK);
     message_ = FrameMessage(pieces);
     StartWrite(&message_);
   }
 
-  void OnDone() override { delete this; }
+  void OnCancel() override {
+    if (call_.transfers().LeaveIfWaiting(*this)) Finish(grpc::Status::CANCELLED);
+  }
+
+  void OnDone() override {
+    call_.transfers().Leave(*this);
+    delete this;
+  }
 
  private:
+  void OnAdmitted() override { StartWrite(&message_); }
+  void OnMoving() override { call_.coordinator().KeepPlace(caller_); }
   Status Begin() {
     v1::DownloadRequest request;
     if (!grpc::SerializationTraits<v1::DownloadRequest>::Deserialize(&message_, &request).ok()) {
       return InvalidArgument("the request is not a DownloadRequest");
     }
-    ASSIGN_OR_RETURN(const Caller caller, call_.CallerOf(request));
+    ASSIGN_OR_RETURN(caller_, call_.CallerOf(request));
     const DownloadWishes wishes{{request.frozen_tensors().begin(), request.frozen_tensors().end()},
                                 request.resume_stream_id(),
                                 request.resume_chunks()};
-    ASSIGN_OR_RETURN(download_, call_.coordinator().OpenDownload(caller, wishes));
+    ASSIGN_OR_RETURN(download_, call_.coordinator().OpenDownload(caller_, wishes));
 
     v1::DownloadResponse response;
     v1::DownloadHeader& header = *response.mutable_header();
@@ -61,7 +72,10 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer> 
     header.set_skipped_bytes(download_.total_bytes - download_.parcel.frames.bytes_left());
     const grpc::Slice bytes(response.SerializeAsString());
     message_ = grpc::ByteBuffer(&bytes, 1);
-    StartWrite(&message_);
+    // TLS makes the one copy of a frame.
+    call_.transfers().Enter(
+        *this, call_.peer(),
+        bytes.size() + std::min<uint64_t>(download_.parcel.frames.bytes_left(), kMaxFrameBytes));
     return {};
   }
 
@@ -86,6 +100,7 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer> 
   }
 
   Call call_;
+  Caller caller_;
   grpc::ByteBuffer message_;
   Download download_;
 };

@@ -17,7 +17,7 @@ class LongPoll final : public grpc::ServerUnaryReactor {
 
   const Call& call() const { return call_; }
   std::stop_token abandoned() const { return abandoned_.get_token(); }
-  void End(const Status& status) { Finish(call_.End(status)); }
+  void End(const Status& status) { Finish(call_.End(status.ok() ? call_.admitted() : status)); }
 
   void OnCancel() override { abandoned_.request_stop(); }
   void OnDone() override { delete this; }
@@ -35,13 +35,15 @@ using ServiceBase = Federation::WithCallbackMethod_CheckIn<Federation::WithCallb
 
 class FederationService final : public ServiceBase {
  public:
-  explicit FederationService(Coordinator& coordinator)
-      : coordinator_(coordinator), task_config_(ToProto(coordinator.config().task_config)) {}
+  explicit FederationService(Reception& reception)
+      : reception_(reception),
+        coordinator_(reception.coordinator()),
+        task_config_(ToProto(coordinator_.config().task_config)) {}
 
   grpc::ServerUnaryReactor* CheckIn(grpc::CallbackServerContext* context,
                                     const v1::CheckInRequest* request,
                                     v1::CheckInResponse* response) override {
-    auto* poll = new LongPoll(Call(coordinator_, *context, "a check-in"));
+    auto* poll = new LongPoll(Call(reception_, *context, "a check-in"));
     Result<Caller> caller = poll->call().CallerOf(*request);
     if (request->protocol_version() != kProtocolVersion) {
       poll->End(FailedPrecondition(
@@ -62,7 +64,7 @@ class FederationService final : public ServiceBase {
   grpc::ServerUnaryReactor* Watch(grpc::CallbackServerContext* context,
                                   const v1::WatchRequest* request,
                                   v1::WatchResponse* response) override {
-    auto* poll = new LongPoll(Call(coordinator_, *context, "a lease renewal"));
+    auto* poll = new LongPoll(Call(reception_, *context, "a lease renewal"));
     const Result<Caller> caller = poll->call().CallerOf(*request);
     if (!caller.ok()) {
       poll->End(caller.status());
@@ -82,7 +84,7 @@ class FederationService final : public ServiceBase {
   grpc::ServerUnaryReactor* Release(grpc::CallbackServerContext* context,
                                     const v1::ReleaseRequest* request,
                                     v1::ReleaseResponse* /*response*/) override {
-    const Call call(coordinator_, *context, "a returned task");
+    const Call call(reception_, *context, "a returned task");
     const Result<Caller> caller = call.CallerOf(*request);
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
     reactor->Finish(call.End(caller.ok() ? coordinator_.Release(*caller) : caller.status()));
@@ -91,12 +93,12 @@ class FederationService final : public ServiceBase {
 
   grpc::ServerWriteReactor<grpc::ByteBuffer>* Download(grpc::CallbackServerContext* context,
                                                        const grpc::ByteBuffer* request) override {
-    return new DownloadReactor(Call(coordinator_, *context, "a download"), *request);
+    return new DownloadReactor(Call(reception_, *context, "a download"), *request);
   }
 
   grpc::ServerBidiReactor<v1::UploadRequest, v1::UploadResponse>* Upload(
       grpc::CallbackServerContext* context) override {
-    return new UploadReactor(Call(coordinator_, *context, "an update"), *context);
+    return new UploadReactor(Call(reception_, *context, "an update"));
   }
 
  private:
@@ -131,14 +133,15 @@ class FederationService final : public ServiceBase {
     *task.mutable_config() = task_config_;
   }
 
+  Reception& reception_;
   Coordinator& coordinator_;
   const v1::Table task_config_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeFederationService(Coordinator& coordinator) {
-  return std::make_unique<FederationService>(coordinator);
+std::unique_ptr<grpc::Service> MakeFederationService(Reception& reception) {
+  return std::make_unique<FederationService>(reception);
 }
 
 }  // namespace fedpress

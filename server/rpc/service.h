@@ -6,7 +6,7 @@
 
 #include <memory>
 
-#include "server/coordinator.h"
+#include "server/rpc/reception.h"
 
 namespace grpc {
 class Service;
@@ -14,8 +14,9 @@ class Service;
 
 namespace fedpress {
 
-// `coordinator` must outlive the service.
-std::unique_ptr<grpc::Service> MakeFederationService(Coordinator& coordinator);
+// `reception` must outlive them.
+std::unique_ptr<grpc::Service> MakeFederationService(Reception& reception);
+std::unique_ptr<grpc::Service> MakeAdminService(Reception& reception);
 
 }  // namespace fedpress
 

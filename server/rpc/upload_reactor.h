@@ -1,6 +1,8 @@
 #ifndef FEDPRESS_SERVER_RPC_UPLOAD_REACTOR_H_
 #define FEDPRESS_SERVER_RPC_UPLOAD_REACTOR_H_
 
+#include <atomic>
+#include <mutex>
 #include <optional>
 
 #include <grpcpp/support/server_callback.h>
@@ -9,61 +11,122 @@
 
 namespace fedpress {
 
-// Receives an update. One thing happens at a time: a read, its handling on a worker, or a write.
-// So a slow disk slows the sender down, and does not fill memory.
-class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1::UploadResponse> {
+// Receives an update. A frame is read only when the last has been handled on a worker, so a slow
+// disk slows the sender down, and does not fill memory.
+class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1::UploadResponse>,
+                            Transfer {
  public:
-  UploadReactor(Call call, const grpc::CallbackServerContext& context)
-      : call_(std::move(call)), context_(context) {
-    StartRead(&request_);
+  explicit UploadReactor(Call call) : call_(std::move(call)) {
+    const Status admitted = call_.admitted();
+    admitted.ok() ? StartRead(&request_) : Finish(call_.End(admitted));
   }
 
   void OnReadDone(bool ok) override {
+    is_handling_ = true;
     call_.coordinator().workers().Post([this, ok] {
       const bool had_begun = upload_.has_value();
       const Upload::Step step = ok ? Handle() : WhyItEnded();
       if (!step.ok() || step->has_value()) return Conclude(step);
+      is_handling_ = false;
       if (had_begun) return StartRead(&request_);
-      response_.mutable_send_frames()->set_skip_chunks(upload_->chunks_held());
-      StartWrite(&response_);
+      call_.transfers().Enter(*this, call_.peer(), std::min(bytes_left_, kMostMemory));
     });
   }
 
-  // Only for the request to send frames. If that failed, so does the read.
-  void OnWriteDone(bool /*ok*/) override { StartRead(&request_); }
+  // If a write failed, so does the read.
+  void OnWriteDone(bool /*ok*/) override {
+    std::unique_lock lock(mutex_);
+    is_writing_ = false;
+    if (!outcome_) return;
+    lock.unlock();
+    SendOutcome();
+  }
 
-  void OnDone() override { delete this; }
+  void OnCancel() override {
+    if (call_.transfers().LeaveIfWaiting(*this)) Finish(grpc::Status::CANCELLED);
+  }
+
+  void OnDone() override {
+    call_.transfers().Leave(*this);
+    delete this;
+  }
 
  private:
-  Upload::Step Handle() {
-    if (upload_.has_value() && request_.has_frame()) return upload_->Add(AsBytes(request_.frame()));
-    if (upload_.has_value() || !request_.has_header()) {
-      return InvalidArgument("expected one header, and then frames");
+  using Clock = std::chrono::steady_clock;
+
+  // A frame, its copy, and what HTTP/2 reads ahead.
+  static constexpr uint64_t kMostMemory = 4 * kMaxFrameBytes;
+
+  void OnAdmitted() override {
+    {
+      const std::lock_guard lock(mutex_);
+      response_.mutable_send_frames()->set_skip_chunks(upload_->chunks_held());
+      Write();
     }
+    StartRead(&request_);
+  }
+
+  void OnMoving() override {
+    call_.coordinator().KeepPlace(caller_);
+    const std::lock_guard lock(mutex_);
+    if (is_writing_ || outcome_ || !written_at_ || Clock::now() - *written_at_ < kPingInterval / 3)
+      return;
+    response_.mutable_receiving();
+    Write();
+  }
+
+  bool IsWaitingForServer() const override { return is_handling_; }
+
+  void Write() {
+    is_writing_ = true;
+    written_at_ = Clock::now();
+    StartWrite(&response_);
+  }
+
+  Upload::Step Handle() {
+    RETURN_IF_ERROR(call_.admitted());
+    if (upload_.has_value() && request_.has_frame()) {
+      if (request_.frame().size() > bytes_left_)
+        return InvalidArgument("the update is larger than its header says");
+      bytes_left_ -= request_.frame().size();
+      return upload_->Add(AsBytes(request_.frame()));
+    }
+    if (upload_.has_value() || !request_.has_header())
+      return InvalidArgument("expected one header, and then frames");
     const v1::UploadHeader& header = request_.header();
-    ASSIGN_OR_RETURN(const Caller caller, call_.CallerOf(header));
-    Report report{header.examples(), {header.metrics().begin(), header.metrics().end()}};
-    ASSIGN_OR_RETURN(
-        upload_, call_.coordinator().OpenUpload(caller, header.manifest_id(), header.update_id(),
-                                                std::move(report)));
+    if (header.total_bytes() > 0) bytes_left_ = header.total_bytes();
+    ASSIGN_OR_RETURN(caller_, call_.CallerOf(header));
+    UploadWishes wishes{header.manifest_id(),
+                        header.update_id(),
+                        {header.examples(), {header.metrics().begin(), header.metrics().end()}}};
+    ASSIGN_OR_RETURN(upload_, call_.coordinator().OpenUpload(caller_, std::move(wishes)));
     return upload_->Begin();
   }
 
   Status WhyItEnded() {
-    if (context_.IsCancelled()) return Unavailable("the upload was broken off");
+    if (call_.cancelled()) return Unavailable("the upload was broken off");
     return !upload_ ? InvalidArgument("the upload has no header") : upload_->Incomplete();
   }
 
   void Conclude(const Upload::Step& step) {
     upload_.reset();
-    if (!step.ok()) return Finish(call_.End(step.status()));
+    std::unique_lock lock(mutex_);
+    outcome_ = step;
+    if (is_writing_) return;
+    lock.unlock();
+    SendOutcome();
+  }
+
+  void SendOutcome() {
+    if (!outcome_->ok()) return Finish(call_.End(outcome_->status()));
+    const Verdict verdict = outcome_->value().value();
     v1::Receipt& receipt = *response_.mutable_receipt();
-    if (*step == Verdict::kAccepted) {
+    if (verdict == Verdict::kAccepted) {
       receipt.set_outcome(v1::Receipt::ACCEPTED);
-    } else if (*step == Verdict::kDuplicate) {
+    } else if (verdict == Verdict::kDuplicate) {
       receipt.set_outcome(v1::Receipt::DUPLICATE);
       receipt.set_reason("the round already has an update from this client");
-    } else if (*step == Verdict::kOutdated) {
+    } else if (verdict == Verdict::kOutdated) {
       receipt.set_outcome(v1::Receipt::OUTDATED);
       receipt.set_reason("the job's codecs have changed since the task was fetched");
     } else {
@@ -74,10 +137,18 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
   }
 
   Call call_;
-  const grpc::CallbackServerContext& context_;
+  Caller caller_;
   v1::UploadRequest request_;
-  v1::UploadResponse response_;
   std::optional<UploadTurn> upload_;
+  uint64_t bytes_left_ = UINT64_MAX;
+  std::atomic<bool> is_handling_ = false;
+
+  // One write may be under way at a time.
+  std::mutex mutex_;
+  v1::UploadResponse response_;
+  bool is_writing_ = false;
+  std::optional<Clock::time_point> written_at_;
+  std::optional<Upload::Step> outcome_;
 };
 
 }  // namespace fedpress

@@ -23,7 +23,8 @@ uint64_t IdFrom(const Json& json) { return std::stoull(json.get<std::string>(), 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredFile, path, sha256)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, up, down, uncompressed_up, uncompressed_down)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LiveStatus, address, round, updates, waiting_clients,
-                                   waiting_for)
+                                   waiting_for, paused)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Absence, name, outcome, reason)
 
 void to_json(Json& json, const Pointer& pointer) {
   json = {{"format", pointer.format}, {"commit", pointer.commit}};
@@ -70,7 +71,8 @@ void to_json(Json& json, const Participant& participant) {
           {"update_id", IdText(participant.update_id)},
           {"examples", participant.report.examples},
           {"metrics", participant.report.metrics},
-          {"bytes", participant.bytes}};
+          {"bytes", participant.bytes},
+          {"certificate", participant.certificate}};
 }
 
 void from_json(const Json& json, Participant& participant) {
@@ -79,6 +81,7 @@ void from_json(const Json& json, Participant& participant) {
   json.at("examples").get_to(participant.report.examples);
   json.at("metrics").get_to(participant.report.metrics);
   json.at("bytes").get_to(participant.bytes);
+  json.at("certificate").get_to(participant.certificate);
 }
 
 void to_json(Json& json, const StoredPatch& patch) {
@@ -108,6 +111,7 @@ void to_json(Json& json, const Commit& commit) {
           {"base_version", IdText(record.base_version)},
           {"failure", record.failure},
           {"participants", record.participants},
+          {"absences", record.absences},
           {"traffic", record.traffic},
           {"seconds", record.seconds},
           {"closed_at", record.closed_at},
@@ -124,11 +128,13 @@ void from_json(const Json& json, Commit& commit) {
   record.base_version = IdFrom(json.at("base_version"));
   json.at("failure").get_to(record.failure);
   json.at("participants").get_to(record.participants);
+  json.at("absences").get_to(record.absences);
   json.at("traffic").get_to(record.traffic);
   json.at("seconds").get_to(record.seconds);
   json.at("closed_at").get_to(record.closed_at);
   json.at("job").get_to(commit.job);
   json.at("master").get_to(commit.master);
+  if (!(record.seconds >= 0 && record.seconds < 1e12)) throw std::out_of_range("seconds");
   if (json.contains("parent")) commit.parent = json.at("parent").get<StoredFile>();
   if (json.contains("chain")) commit.chain = json.at("chain").get<PatchChain>();
 }

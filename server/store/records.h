@@ -14,6 +14,7 @@
 #include "compression/manifest.h"
 #include "core/safetensors_format.h"
 #include "fedpress/report.h"
+#include "server/round/round.h"
 
 namespace fedpress {
 
@@ -46,6 +47,7 @@ struct Participant {
   uint64_t update_id = 0;
   Report report;
   uint64_t bytes = 0;
+  std::string certificate;  // Its SHA-256 fingerprint; empty without TLS.
 };
 
 // The bytes of frames, and what the same tensors would have taken as they are.
@@ -64,6 +66,7 @@ struct RoundRecord {
   uint64_t base_version = 0;
   std::string failure;  // If not empty, why the round left the model as it was.
   std::vector<Participant> participants;
+  std::vector<Absence> absences;
   Traffic traffic;
   double seconds = 0;
   std::string closed_at;  // RFC 3339, in UTC.
@@ -112,6 +115,7 @@ struct LiveStatus {
   size_t updates = 0;
   size_t waiting_clients = 0;
   std::string waiting_for;
+  bool paused = false;
 
   bool operator==(const LiveStatus&) const = default;
 };

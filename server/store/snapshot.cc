@@ -38,6 +38,12 @@ Result<std::optional<Snapshot>> Snapshot::Read(const Path& folder) {
   return snapshot;
 }
 
+Result<Snapshot> Snapshot::ReadStarted(const Path& folder) {
+  ASSIGN_OR_RETURN(std::optional<Snapshot> snapshot, Read(folder));
+  if (snapshot) return *std::move(snapshot);
+  return NotFound("{} holds no job yet; `fedpress serve` starts it", folder.string());
+}
+
 Result<std::string> Snapshot::ReadText(const StoredFile& file) const {
   ASSIGN_OR_RETURN(std::string text, ReadFile(folder / file.path, kMaxRecordBytes));
   RETURN_IF_ERROR(CheckHash(folder / file.path, Sha256(text), file));
@@ -71,16 +77,22 @@ Status Snapshot::WalkHistory(
   return {};
 }
 
-Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) const {
-  std::optional<StoredFile> master_file;
+Result<Commit> Snapshot::FindRound(uint32_t round) const {
+  std::optional<Commit> found;
   RETURN_IF_ERROR(WalkHistory([&](const StoredFile& /*file*/, const Commit& commit) {
-    if (commit.record.round == round) master_file = commit.master;
+    if (commit.record.round == round) found = commit;
     return commit.record.round > round;
   }));
-  if (!master_file) {
-    return NotFound("there is no round {}: the job has committed {}", round, head.record.round);
+  if (found) return *std::move(found);
+  return NotFound("there is no round {}: the job has committed {}", round, head.record.round);
+}
+
+Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) const {
+  ASSIGN_OR_RETURN(const Commit commit, FindRound(round));
+  if (round < head.record.round && !Exists(folder / commit.master.path)) {
+    return NotFound("the model of round {} is no longer kept; see server.keep_checkpoints", round);
   }
-  ASSIGN_OR_RETURN(const MappedModel master, ReadModel(*master_file));
+  ASSIGN_OR_RETURN(const MappedModel master, ReadModel(commit.master));
   ASSIGN_OR_RETURN(const MappedModel fixed, only_trained ? MappedModel() : ReadModel(job.fixed));
 
   std::map<std::string, TensorType> types;
@@ -108,6 +120,7 @@ Result<std::optional<LiveStatus>> ReadLiveStatus(const Path& folder) {
   ASSIGN_OR_RETURN(const bool running, lock.IsLockedByAnother());
   if (!running) return std::nullopt;
   Result<LiveStatus> status = ReadRecord<LiveStatus>(folder / kLiveStatusFile);
+  if (!status.ok()) status = ReadRecord<LiveStatus>(folder / kLiveStatusFile);  // It was mid-write.
   return status.ok() ? *std::move(status) : LiveStatus{.waiting_for = "the server to start"};
 }
 

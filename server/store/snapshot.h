@@ -14,12 +14,14 @@ namespace fedpress {
 
 inline constexpr const char* kPointerFile = "CURRENT";
 inline constexpr const char* kLockFile = "LOCK";
+inline constexpr const char* kPausedFile = "PAUSED";
 inline constexpr const char* kLiveStatusFile = "live.json";
 
 // The job as of one commit. Whatever is read is checked against its hash first.
 struct Snapshot {
   // Nothing, if no job has been started in the folder.
   static Result<std::optional<Snapshot>> Read(const Path& folder);
+  static Result<Snapshot> ReadStarted(const Path& folder);  // A failure instead.
 
   Status Verify(const StoredFile& file) const;
   Result<std::string> ReadText(const StoredFile& file) const;
@@ -28,6 +30,9 @@ struct Snapshot {
 
   // From the newest commit back to round 0, until `visit` returns false.
   Status WalkHistory(const std::function<bool(const StoredFile&, const Commit&)>& visit) const;
+
+  // The commit that ended `round`.
+  Result<Commit> FindRound(uint32_t round) const;
 
   // Writes the model after `round`, in its own dtypes and with its metadata; or only the
   // tensors that clients send back.

@@ -18,7 +18,7 @@ struct Footer {
 
 template <typename T>
 Status ReadValue(const File& file, uint64_t offset, T& value) {
-  return file.ReadAt(offset, std::as_writable_bytes(std::span(&value, 1)));
+  return file.ReadAt(offset, MutableBytesOf(value));
 }
 
 }  // namespace
@@ -47,7 +47,7 @@ Status SpoolWriter::Seal() {
   const uint64_t records = offsets_.size() - 1;
   const Footer footer{records, json.size(), Hash64(json, records)};
   const std::string trailer = std::string(AsText(std::as_bytes(std::span(offsets_)))) + json +
-                              std::string(AsText(std::as_bytes(std::span(&footer, 1))));
+                              std::string(AsText(BytesOf(footer)));
   RETURN_IF_ERROR(draft_.file().WriteAt(participant_.bytes, AsBytes(trailer)));
   return draft_.file().Sync();
 }
@@ -87,6 +87,20 @@ Result<ChunkRecord> SpooledUpdate::Read(uint64_t position, Buffer& memory) const
   RETURN_IF_ERROR(file_.ReadAt(extent[0], memory.Reset(extent[1] - extent[0])));
   ByteView bytes = memory.bytes();
   return Within(TakeRecord(bytes), "the spooled update {}", file_.path().native());
+}
+
+Status SpooledUpdate::Verify(const CodecRegistry& registry) const {
+  Buffer memory;
+  for (uint64_t position = 0; position < records_; ++position) {
+    const Result<ChunkRecord> record = Read(position, memory);
+    if (record.status().code() == StatusCode::kIoError) return record.status();
+    if (!record.ok()) return DataLoss("{}", record.status().message());
+    if (registry.Find(record->codec) == nullptr) {
+      return NotFound("the accepted update from {} needs codec {}, which the job no longer has",
+                      participant_.name, record->codec);
+    }
+  }
+  return {};
 }
 
 Result<std::vector<SpooledUpdate>> OpenSpooledUpdates(const std::vector<Path>& paths) {

@@ -44,6 +44,11 @@ class SpooledUpdate {
   static Result<SpooledUpdate> Open(const Path& path);
 
   const Participant& participant() const { return participant_; }
+  const Path& path() const { return file_.path(); }
+
+  // Reads all of it. Fails with kDataLoss if it is damaged, and with kNotFound for a codec that
+  // `registry` lacks.
+  Status Verify(const CodecRegistry& registry) const;
 
   // The update's record number `position`, checked against its checksum. It points into `memory`.
   Result<ChunkRecord> Read(uint64_t position, Buffer& memory) const;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <set>
 
 #include "core/errors.h"
 #include "core/hash.h"
@@ -12,23 +11,6 @@
 
 namespace fedpress {
 namespace {
-
-constexpr std::string_view kEpochPrefix = "epoch-";
-constexpr std::string_view kSpoolPrefix = "spool-";
-
-// The version is part of the name, so that a second attempt at a commit replaces no file.
-std::string RoundFileName(uint32_t round, uint64_t version, std::string_view extension) {
-  return fmt::format("round-{:06}-{}.{}", round, IdText(version), extension);
-}
-
-std::string SpoolName(uint64_t version) { return std::string(kSpoolPrefix) + IdText(version); }
-
-std::set<Path> ChainFiles(const Path& folder, const Commit& commit) {
-  if (!commit.chain) return {};
-  std::set<Path> files = {folder / commit.chain->reference.path};
-  for (const StoredPatch& patch : commit.chain->patches) files.insert(folder / patch.file.path);
-  return files;
-}
 
 // What differs between the stored job and the one now asked for, or "".
 std::string Difference(const JobRecord& job, const ModelView& model,
@@ -61,7 +43,8 @@ Status CheckHoldsNoProgress(const std::vector<Path>& epoch_folders) {
     ASSIGN_OR_RETURN(const std::vector<Path> entries, ListDirectory(epoch));
     for (const Path& entry : entries) {
       const std::string name = entry.filename().string();
-      if (name.starts_with("round-") && !name.starts_with("round-000000-")) {
+      const bool is_result = name.starts_with(kRoundPrefix) && !name.starts_with("round-000000-");
+      if (is_result || name.starts_with(kSpoolPrefix)) {
         return DataLoss("{} is missing, though the folder holds results such as {}",
                         (epoch.parent_path() / kPointerFile).string(), entry.string());
       }
@@ -73,21 +56,39 @@ Status CheckHoldsNoProgress(const std::vector<Path>& epoch_folders) {
 }  // namespace
 
 Result<std::unique_ptr<Store>> Store::Open(const Path& folder, const ModelView& model,
-                                           const std::vector<TensorSlot>& tensors) {
+                                           const std::vector<TensorSlot>& tensors,
+                                           size_t keep_checkpoints) {
   RETURN_IF_ERROR(MakeDirectories(folder));
   ASSIGN_OR_RETURN(File lock, File::OpenOrCreate(folder / kLockFile));
   ASSIGN_OR_RETURN(const bool locked, lock.TryLock());
   if (!locked) return FailedPrecondition("another server is using {}", folder.string());
   Discard(folder / kLiveStatusFile);
 
-  std::unique_ptr<Store> store(new Store(std::move(lock)));
+  std::unique_ptr<Store> store(new Store(std::move(lock), Pruner(folder, keep_checkpoints)));
   ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(folder));
   store->snapshot_ = snapshot.value_or(Snapshot{.folder = folder});
   RETURN_IF_ERROR(snapshot ? store->ResumeJob(model, tensors) : store->StartJob(model, tensors));
   ASSIGN_OR_RETURN(store->token_key_, store->snapshot_.ReadText(store->job().token_key));
   ASSIGN_OR_RETURN(store->fixed_, store->snapshot_.ReadModel(store->job().fixed));
-  store->DropLeftovers();
+  RETURN_IF_ERROR(store->SyncWhatEarlierRunsLeft());
+  std::vector<Path>& epochs = store->epoch_folders_;
+  DropLeftovers(folder, {epochs.begin(), epochs.end() - 1}, store->head());
+  store->pruner_.Prune();
+  std::erase_if(epochs, [](const Path& epoch) { return !Exists(epoch); });
   return store;
+}
+
+// A run that was killed may have renamed a file without syncing its folder. This one will act on
+// what it sees, so that must survive a power cut.
+Status Store::SyncWhatEarlierRunsLeft() const {
+  std::ignore = SyncDirectory(snapshot_.folder / "..");  // It need not be ours to read.
+  for (const Path& epoch : epoch_folders_) {
+    const Path spool = epoch / SpoolName(head().version);
+    if (!Exists(spool)) continue;
+    RETURN_IF_ERROR(SyncDirectory(spool));
+    RETURN_IF_ERROR(SyncDirectory(epoch));
+  }
+  return {};
 }
 
 Status Store::BeginEpoch() {
@@ -127,7 +128,8 @@ Status Store::StartJob(const ModelView& model, const std::vector<TensorSlot>& te
   ASSIGN_OR_RETURN(commit.job, Publish("job.json", ToJson(job)));
   ASSIGN_OR_RETURN(commit.master, Publish(master.draft()));
   ASSIGN_OR_RETURN(MappedModel mapped, MapModel(master.draft().destination()));
-  return MakeCurrent({std::move(commit), std::move(mapped)});
+  PreparedCommit first{std::move(commit), std::move(mapped)};
+  return MakeCurrent(first);
 }
 
 Status Store::ResumeJob(const ModelView& model, const std::vector<TensorSlot>& tensors) {
@@ -140,6 +142,7 @@ Status Store::ResumeJob(const ModelView& model, const std::vector<TensorSlot>& t
   ASSIGN_OR_RETURN(master_, snapshot_.ReadModel(head().master));
   RETURN_IF_ERROR(snapshot_.WalkHistory([this](const StoredFile& file, const Commit& commit) {
     commit_by_base_version_[commit.record.base_version] = file;
+    pruner_.AddEarlier(commit);
     return true;
   }));
   return BeginEpoch();
@@ -185,6 +188,13 @@ Result<Reservation> Store::Reserve(size_t clients) const {
   return Reservation{version, std::move(master), std::move(room)};
 }
 
+Status Store::TryDisk(uint64_t bytes) const {
+  ASSIGN_OR_RETURN(const File file, File::CreateUnnamed(epoch_folder_));
+  RETURN_IF_ERROR(file.Allocate(bytes + 1));
+  RETURN_IF_ERROR(file.WriteAt(bytes, AsBytes("x")));
+  return file.Sync();
+}
+
 Result<PreparedCommit> Store::Prepare(Reservation reservation, RoundRecord record) const {
   record.round = head().record.round + 1;
   record.base_version = head().version;
@@ -203,7 +213,7 @@ Path Store::PathFor(const Commit& commit, std::string_view extension) const {
   return epoch_folder_ / RoundFileName(commit.record.round, commit.version, extension);
 }
 
-Status Store::MakeCurrent(PreparedCommit prepared) {
+Status Store::MakeCurrent(PreparedCommit& prepared) {
   const Commit& commit = prepared.commit;
   prepared.room_for_records.reset();
   ASSIGN_OR_RETURN(const StoredFile file,
@@ -218,41 +228,24 @@ Status Store::MakeCurrent(PreparedCommit prepared) {
   master_ = std::move(prepared.master);
 
   for (const Path& epoch : epoch_folders_) Discard(epoch / SpoolName(old.version));
-  const std::set<Path> needed = ChainFiles(snapshot_.folder, commit);
-  for (const Path& path : ChainFiles(snapshot_.folder, old)) {
-    if (!needed.contains(path)) Discard(path);
-  }
+  pruner_.AddNewest(commit);
+  pruner_.Prune();
   return {};
 }
 
-// What a crash leaves: drafts, the spools of committed rounds, and patch files outside the chain.
-void Store::DropLeftovers() const {
-  const std::set<Path> chain = ChainFiles(snapshot_.folder, head());
-  std::vector<Path> folders = epoch_folders_;
-  folders.push_back(snapshot_.folder);
-  for (const Path& epoch : epoch_folders_) folders.push_back(epoch / SpoolName(head().version));
-  for (const Path& folder : folders) {
-    const Result<std::vector<Path>> entries = ListDirectory(folder);
-    if (!entries.ok()) continue;
-    for (const Path& entry : *entries) {
-      const std::string name = entry.filename().string();
-      const bool is_draft = name.starts_with('.') && name.ends_with(DraftFile::kExtension);
-      const bool is_old_spool = name.starts_with(kSpoolPrefix) && name != SpoolName(head().version);
-      const bool is_old_patch =
-          (name.ends_with(kPatchExtension) || name.ends_with(kReferenceExtension)) &&
-          !chain.contains(entry);
-      // The folder itself may be one that holds users' files too.
-      if (is_draft || (folder != snapshot_.folder && (is_old_spool || is_old_patch)))
-        Discard(entry);
-    }
-  }
+Status Store::SetPaused(bool paused) const {
+  if (paused) return WriteFile(snapshot_.folder / kPausedFile, "");
+  Discard(snapshot_.folder / kPausedFile);
+  return SyncDirectory(snapshot_.folder);
 }
 
 void Store::Announce(const LiveStatus& status) const {
-  Result<DraftFile> draft = DraftFile::Create(snapshot_.folder / kLiveStatusFile);
-  if (draft.ok() && draft->file().WriteAt(0, AsBytes(ToJson(status))).ok()) {
-    std::ignore = draft->Rename();
-  }
+  constexpr size_t kFileBytes = 4096;
+  std::string text = ToJson(status);
+  text.resize(std::max(text.size(), kFileBytes), ' ');
+  // In place and at one size, so that it can still say that the disk is full.
+  const Result<File> file = File::OpenOrCreate(snapshot_.folder / kLiveStatusFile);
+  if (file.ok()) std::ignore = file->WriteAt(0, AsBytes(text));
 }
 
 Result<ModelWriter> Store::CreateModelFile(const std::string& name, bool uploaded_tensors) const {
@@ -265,7 +258,10 @@ Result<ModelWriter> Store::CreateModelFile(const std::string& name, bool uploade
 
 Result<StoredFile> Store::Publish(DraftFile& draft) const {
   ASSIGN_OR_RETURN(std::string hash, Sha256(draft.file()));
-  RETURN_IF_ERROR(draft.Publish());
+  if (Status published = draft.Publish(); !published.ok()) {
+    Discard(draft.destination());
+    return published;
+  }
   return StoredFile{epoch_folder_.filename() / draft.destination().filename(), std::move(hash)};
 }
 

@@ -12,13 +12,12 @@
 #include <vector>
 
 #include "core/model_file.h"
+#include "server/store/housekeeping.h"
+#include "server/store/layout.h"
 #include "server/store/records.h"
 #include "server/store/snapshot.h"
 
 namespace fedpress {
-
-inline constexpr std::string_view kPatchExtension = "patch";
-inline constexpr std::string_view kReferenceExtension = "reference";
 
 // The disk for one commit, taken before the round's tasks go out so that a full spool cannot block
 // the commit that would free it.
@@ -41,7 +40,8 @@ class Store {
   // Locks the folder, and resumes the job in it or starts one from `model`. Refuses a model or
   // roles other than those that the job started with.
   static Result<std::unique_ptr<Store>> Open(const Path& folder, const ModelView& model,
-                                             const std::vector<TensorSlot>& tensors);
+                                             const std::vector<TensorSlot>& tensors,
+                                             size_t keep_checkpoints);
 
   // Thread-safe.
   const JobRecord& job() const { return snapshot_.job; }
@@ -55,6 +55,10 @@ class Store {
   // The id of the client's update in the committed round that began at `version`. Thread-safe.
   Result<std::optional<uint64_t>> FindUpdate(uint64_t version, const std::string& client) const;
 
+  // Thread-safe.
+  bool IsPaused() const { return Exists(snapshot_.folder / kPausedFile); }
+  Status SetPaused(bool paused) const;
+
   const Snapshot& snapshot() const { return snapshot_; }
   const Commit& head() const { return snapshot_.head; }
   const MappedModel& master() const { return master_; }
@@ -64,6 +68,9 @@ class Store {
 
   Result<Reservation> Reserve(size_t clients) const;
 
+  // Whether the disk takes and syncs that much now.
+  Status TryDisk(uint64_t bytes) const;
+
   // The round's commit, with the master that the caller has filled in or, if the record has a
   // failure, with the old one.
   Result<PreparedCommit> Prepare(Reservation reservation, RoundRecord record) const;
@@ -72,26 +79,28 @@ class Store {
   Path PathFor(const Commit& commit, std::string_view extension) const;
   Result<StoredFile> Publish(DraftFile& draft) const;
 
-  // Swaps the pointer, and then drops the spool and the patch files that are no longer needed.
-  Status MakeCurrent(PreparedCommit prepared);
+  // Swaps the pointer, and then drops the spool and the files that are no longer needed. After a
+  // failure the pointer may be either, so the only way on is to call this again.
+  Status MakeCurrent(PreparedCommit& prepared);
 
   // Failures are ignored, since nothing depends on it.
   void Announce(const LiveStatus& status) const;
 
  private:
-  explicit Store(File lock) : lock_(std::move(lock)) {}
+  Store(File lock, Pruner pruner) : lock_(std::move(lock)), pruner_(std::move(pruner)) {}
 
   Status BeginEpoch();
   Status StartJob(const ModelView& model, const std::vector<TensorSlot>& tensors);
   Status ResumeJob(const ModelView& model, const std::vector<TensorSlot>& tensors);
 
-  void DropLeftovers() const;
+  Status SyncWhatEarlierRunsLeft() const;
 
   Result<ModelWriter> CreateModelFile(const std::string& name, bool uploaded_tensors) const;
   Result<StoredFile> Publish(const std::string& name, std::string_view text,
                              Access access = Access::kShared) const;
 
   File lock_;
+  Pruner pruner_;
   Path epoch_folder_;
   std::vector<Path> epoch_folders_;  // This one too.
   Snapshot snapshot_;

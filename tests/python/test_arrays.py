@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from clients import join
 from safetensors.numpy import load_file
 
 import fedpress
@@ -22,10 +23,6 @@ FORMS = {
     "unaligned": np.frombuffer(b" " + VALUES.tobytes(), offset=1).reshape(4, 6),
     "list": VALUES.tolist(),
 }
-
-
-def join(server, **options):
-    return fedpress.Client(server=server.address, name="a", insecure=True, **options)
 
 
 def test_every_form_of_an_array_is_the_same_update(site):

@@ -7,21 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from clients import deliver, join
 from harness import PYTHON_ENVIRONMENT, wait_for
 
 import fedpress
 
 MODEL = {"w": np.ones(1_000_000, np.float32)}
 TWO = "clients_per_round = 2"
-
-
-def join(server, name="a", **options):
-    return fedpress.Client(server=server.address, name=name, insecure=True, **options)
-
-
-def deliver(client):
-    task = client.next_task()
-    return task.submit(task.weights, examples=1)
 
 
 def test_a_task_shows_the_offer_before_anything_is_fetched(site):

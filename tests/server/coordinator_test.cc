@@ -59,7 +59,7 @@ class CoordinatorTest : public testing::Test {
     ASSIGN_OR_RETURN(const Download download, coordinator_->OpenDownload(caller, {}));
     ASSIGN_OR_RETURN(
         UploadTurn upload,
-        coordinator_->OpenUpload(caller, download.terms->manifest_id, update_id, report));
+        coordinator_->OpenUpload(caller, {download.terms->manifest_id, update_id, report}));
     Upload::Step step = upload.Begin();
     for (const std::string& frame : std::span(frames).subspan(upload.chunks_held())) {
       if (step.ok() && !*step) step = upload.Add(AsBytes(frame));

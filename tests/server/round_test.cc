@@ -44,7 +44,7 @@ TEST(Round, ClosesAtTheTimeoutWithMinClients) {
   EXPECT_EQ(round.TimeLeft(kStart + 9min), 1min);
   round.Tick(kStart + 10min);
   EXPECT_TRUE(round.closed());
-  EXPECT_THAT(round.unfinished(), ElementsAre("c"));
+  EXPECT_THAT(round.absences(), ElementsAre(testing::FieldsAre("c", "late", "")));
 }
 
 TEST(Round, CountsItsTimeFromTheFirstTask) {
@@ -160,10 +160,13 @@ TEST_F(LobbyTest, WaitsToTellClientsOfEarlierRoundsThatTheJobIsFinished) {
 
 TEST(LatenessWatch, WarnsOnceAboutAClientThatIsAlwaysLate) {
   LatenessWatch watch;
-  EXPECT_TRUE(watch.Note({.round = 1}, {"slow", "unlucky"}).empty());
-  EXPECT_TRUE(watch.Note({.round = 2, .participants = {{"unlucky"}}}, {"slow"}).empty());
-  EXPECT_THAT(watch.Note({.round = 3}, {"slow", "unlucky"}), ElementsAre("slow"));
-  EXPECT_TRUE(watch.Note({.round = 4}, {"slow", "unlucky"}).empty());
+  const std::vector<Absence> both = {{"slow", "late"}, {"unlucky", "late"}, {"busy", "gave back"}};
+  EXPECT_TRUE(watch.Note({.round = 1, .absences = both}).empty());
+  EXPECT_TRUE(
+      watch.Note({.round = 2, .participants = {{"unlucky"}}, .absences = {both[0], both[2]}})
+          .empty());
+  EXPECT_THAT(watch.Note({.round = 3, .absences = both}), ElementsAre("slow"));
+  EXPECT_TRUE(watch.Note({.round = 4, .absences = both}).empty());
 }
 
 }  // namespace

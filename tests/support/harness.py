@@ -14,7 +14,8 @@ from safetensors.numpy import load_file, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FEDPRESS_BUILD_DIR", ROOT / "build"))
-PYTHON_ENVIRONMENT = os.environ | {"PYTHONPATH": str(BUILD / "python")}
+PYTHON_PACKAGE = ROOT / "build/python"  # A build with sanitizers has none of its own.
+PYTHON_ENVIRONMENT = os.environ | {"PYTHONPATH": str(PYTHON_PACKAGE)}
 
 
 def wait_for(condition):
@@ -63,9 +64,9 @@ class Site:
             f"[job]\nmodel = {json.dumps(model, ensure_ascii=False)}\n{job}\n"
         )
 
-    def serve(self, *flags):
+    def serve(self, *flags, env=None):
         """Starts the server, and returns it once it listens."""
-        server = self.start("serve", "job.toml", *flags)
+        server = self.start("serve", "job.toml", *flags, env=env)
 
         def listening():
             exited = server.poll() is not None
@@ -76,13 +77,28 @@ class Site:
         server.address = wait_for(listening)[1]
         return server
 
-    def serve_plainly(self, model, job=""):
+    def serve_plainly(self, model, job="", server="", env=None):
         """Starts a job without TLS, whose rounds have one client unless `job` says otherwise."""
         if model is not None:
             save_file(model, self.folder / "model.safetensors")
         clients = "" if "clients_per_round" in job else "clients_per_round = 1\n"
-        self.write_job(job=clients + job, server="insecure = true")
-        return self.serve()
+        self.write_job(job=clients + job, server=f"insecure = true\n{server}")
+        started = self.serve(env=env)
+        self.edit_job("127.0.0.1:0", started.address)  # So that a restart has the same port.
+        return started
+
+    def edit_job(self, old, new):
+        job = self.folder / "job.toml"
+        assert old in job.read_text()
+        job.write_text(job.read_text().replace(old, new))
+
+    def round(self, number):
+        """The round's record, once it is committed."""
+        wait_for(lambda: self.status()["round"] >= number)
+        return json.loads(self.run("status", "job.toml", "--json", "--round", number))
+
+    def waiting_for(self):
+        return self.status().get("server", {}).get("waiting_for", "")
 
     def model_after(self, number, *flags):
         wait_for(lambda: self.status()["round"] >= number)
@@ -120,3 +136,8 @@ def train_together(site, clients, env=None):
         assert process.wait(120) == 0, process.log()
     site.run("export", "job.toml", "-o", "out")
     assert load_file(site.folder / "out")["line"] == pytest.approx([2, 1], abs=1e-3)
+
+
+without_sanitizers = pytest.mark.skipif(
+    BUILD.name != "build", reason="sanitizers change memory use"
+)

@@ -104,4 +104,7 @@ def test_equal_first_values_do_not_hide_a_wrong_order():
             return self.get_parameters({}), 1, {}
 
     with pytest.raises(fedpress.Error, match="array 0"):
-        simulate(net.state_dict(), lambda c, _: fedpress.flower.run(Backwards().to_client(), c, module=net))
+        simulate(
+            net.state_dict(),
+            lambda c, _: fedpress.flower.run(Backwards().to_client(), c, module=net),
+        )

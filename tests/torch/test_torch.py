@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from clients import join
 from harness import PYTHON_ENVIRONMENT, ROOT, call
 from torch import nn
 
@@ -35,10 +36,6 @@ class Network(nn.Module):
 
 def tensors(module):
     return {k: v for k, v in module.state_dict().items() if isinstance(v, torch.Tensor)}
-
-
-def join(server):
-    return fedpress.Client(server=server.address, name="a", insecure=True)
 
 
 def test_a_module_goes_through_a_round_as_it_is(site):

@@ -36,11 +36,13 @@ class Client:
     continues its transfer.
 
     Args:
-        credentials: a file that `fedpress enroll` made. The next six arguments replace its values.
+        credentials: a file that `fedpress enroll` made. Arguments up to `proxy` override it.
         server: "host:port".
         name: needed without TLS; with it, the name is the certificate's.
         insecure: no TLS, for a server that runs that way.
         ca, certificate, key: PEM text.
+        server_name: the host name in the server's certificate, if not the one dialled.
+        proxy: "http://host:port", to tunnel through.
         kinds: the kinds of task to take, of "train" and "evaluate".
         codecs: the names of the codecs to offer; all by default.
         plugins: shared libraries with further codecs.
@@ -60,6 +62,8 @@ class Client:
         ca: str | None = None,
         certificate: str | None = None,
         key: str | None = None,
+        server_name: str | None = None,
+        proxy: str | None = None,
         kinds: Iterable[str] = ("train",),
         codecs: Iterable[str] | None = None,
         plugins: Iterable[FilePath] = (),
@@ -75,6 +79,7 @@ class Client:
         else:
             raise Error("expected a file that `fedpress enroll` made, or server=")
         stated = {"server": server, "name": name, "ca": ca, "certificate": certificate, "key": key}
+        stated |= {"server_name": server_name, "proxy": proxy}
         for option, value in stated.items():
             if not isinstance(value, str | None):
                 raise Error(f"{option}: expected a string, got {type(value).__name__}")

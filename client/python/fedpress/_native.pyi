@@ -21,6 +21,8 @@ def load(path: bytes, /) -> dict[str, Tensor]: ...
 
 class Options:
     server: str
+    server_name: str
+    proxy: str
     ca: str
     certificate: str
     key: str

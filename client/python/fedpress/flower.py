@@ -88,15 +88,19 @@ def _check_order(arrays: Sequence[Array], module: torch.nn.Module) -> None:
         raise Error(f"the client lists {len(arrays)} arrays, and the module has {len(state)}")
     for position, (array, (name, tensor)) in enumerate(zip(arrays, state.items(), strict=True)):
         if not np.array_equal(array, _arrays.as_array(name, tensor), equal_nan=True):
-            raise Error(f"array {position} of the client's list is not the module's {name!r}; "
-                "the client must list the state_dict of this very module")
+            raise Error(
+                f"array {position} of the client's list is not the module's {name!r}; "
+                "the client must list the state_dict of this very module"
+            )
 
 
 def _fetch(task: Task, names: list[str], module: torch.nn.Module | None) -> list[Array]:
     own = {} if module is None else module.state_dict()
     if strangers := set(names) ^ set(task.tensors):
-        raise Error(f"only one of the job and the module has tensor {min(strangers)!r}; "
-                    "a job from fedpress.flower.save needs no module=")
+        raise Error(
+            f"only one of the job and the module has tensor {min(strangers)!r}; "
+            "a job from fedpress.flower.save needs no module="
+        )
     local = {name for name, info in task.tensors.items() if info.role == "local"}
     if not local <= own.keys():
         raise Error(

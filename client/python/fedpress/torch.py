@@ -42,7 +42,10 @@ def save(module: torch.nn.Module, path: FilePath, *, freeze: bool = True) -> Non
 
 
 def load(
-    source: Task | Mapping[str, Any] | FilePath, module: torch.nn.Module, *, timeout: float | None = None
+    source: Task | Mapping[str, Any] | FilePath,
+    module: torch.nn.Module,
+    *,
+    timeout: float | None = None,
 ) -> None:
     """Loads a task's weights, a model file or a dict of arrays into the module.
 
@@ -54,7 +57,9 @@ def load(
     weights = source if isinstance(source, Mapping) else _storage.load(source)
     state = module.state_dict()
     extra_state = state.keys() - dict(_arrays.entries(state)).keys()
-    tensors = {name: _arrays.to_torch(_arrays.to_raw(name, value)) for name, value in weights.items()}
+    tensors = {
+        name: _arrays.to_torch(_arrays.to_raw(name, value)) for name, value in weights.items()
+    }
     module.load_state_dict(tensors | {name: state[name] for name in extra_state})
 
 

@@ -1,7 +1,10 @@
-#include "server/rpc/certificates.h"
+#include "server/identity/certificates.h"
 
+#include <algorithm>
+#include <array>
 #include <memory>
 
+#include <fmt/format.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/pem.h>
@@ -17,7 +20,9 @@
 namespace fedpress {
 namespace {
 
-constexpr size_t kMaxPemBytes = 1'000'000;
+constexpr std::string_view kAuthorityPrefix = "fedpress CA ";
+constexpr const char* kAdminUnit = "fedpress admin";
+constexpr int kWeakestKeyBits = 112;  // RSA-2048.
 constexpr int kAuthorityDays = 3650;
 constexpr int kCertificateDays = 1825;
 constexpr int kBackdatedDays = 1;  // Devices' clocks are often wrong.
@@ -28,6 +33,7 @@ struct Profile {
   std::string common_name;
   int days;
   std::vector<std::pair<int, std::string>> extensions;
+  bool admin = false;
 };
 
 Status OpenSslFailure(std::string_view action) {
@@ -44,14 +50,18 @@ std::string Contents(const Bio& memory) {
 }
 
 bool Describe(X509* subject, X509* issuer, EVP_PKEY* key, const Profile& profile) {
-  const auto* name = reinterpret_cast<const unsigned char*>(profile.common_name.c_str());
+  const auto name = [subject](int attribute, const char* value) {
+    return X509_NAME_add_entry_by_NID(X509_get_subject_name(subject), attribute, MBSTRING_UTF8,
+                                      reinterpret_cast<const unsigned char*>(value), -1, -1,
+                                      0) == 1;
+  };
   bool ok =
       X509_set_version(subject, X509_VERSION_3) == 1 &&
       ASN1_INTEGER_set_uint64(X509_get_serialNumber(subject), RandomId()) == 1 &&
       X509_time_adj_ex(X509_getm_notBefore(subject), -kBackdatedDays, 0, nullptr) != nullptr &&
       X509_time_adj_ex(X509_getm_notAfter(subject), profile.days, 0, nullptr) != nullptr &&
-      X509_NAME_add_entry_by_NID(X509_get_subject_name(subject), NID_commonName, MBSTRING_UTF8,
-                                 name, -1, -1, 0) == 1 &&
+      (!profile.admin || name(NID_organizationalUnitName, kAdminUnit)) &&
+      name(NID_commonName, profile.common_name.c_str()) &&
       X509_set_issuer_name(subject, X509_get_subject_name(issuer)) == 1 &&
       X509_set_pubkey(subject, key) == 1;
   X509V3_CTX context{};
@@ -63,9 +73,25 @@ bool Describe(X509* subject, X509* issuer, EVP_PKEY* key, const Profile& profile
   return ok;
 }
 
-// Self-signed without an authority.
-Result<Identity> Issue(const Profile& profile, const Identity* authority) {
-  const Key key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
+Result<Key> KeyOfRequest(const std::string& pem) {
+  const Bio reader(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
+  const std::unique_ptr<X509_REQ, OpenSslDeleter<X509_REQ_free>> request(
+      PEM_read_bio_X509_REQ(reader.get(), nullptr, nullptr, nullptr));
+  Key key(request ? X509_REQ_get_pubkey(request.get()) : nullptr);
+  if (!key) return InvalidArgument("expected a PEM certificate request, as `openssl req` writes");
+  if (X509_REQ_verify(request.get(), key.get()) != 1)
+    return InvalidArgument("the request's signature is wrong");
+  if (EVP_PKEY_get_security_bits(key.get()) < kWeakestKeyBits) {
+    return InvalidArgument(
+        "the request's key is too weak; use P-256, or RSA with 2048 bits or more");
+  }
+  return key;
+}
+
+// Self-signed without an authority, and for a new key without `key`.
+Result<Identity> Issue(const Profile& profile, const Identity* authority, Key key = nullptr) {
+  const bool is_new_key = key == nullptr;
+  if (is_new_key) key.reset(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
   const Certificate certificate(X509_new());
   const Certificate issuer =
       authority != nullptr ? ParseCertificate(authority->certificate) : nullptr;
@@ -77,8 +103,8 @@ Result<Identity> Issue(const Profile& profile, const Identity* authority) {
       Describe(certificate.get(), (issuer ? issuer : certificate).get(), key.get(), profile) &&
       X509_sign(certificate.get(), (issuer_key ? issuer_key : key).get(), EVP_sha256()) > 0 &&
       PEM_write_bio_X509(certificate_pem.get(), certificate.get()) == 1 &&
-      PEM_write_bio_PrivateKey(key_pem.get(), key.get(), nullptr, nullptr, 0, nullptr, nullptr) ==
-          1;
+      (!is_new_key || PEM_write_bio_PrivateKey(key_pem.get(), key.get(), nullptr, nullptr, 0,
+                                               nullptr, nullptr) == 1);
   if (!ok) return OpenSslFailure("make a certificate");
   return Identity{Contents(certificate_pem), Contents(key_pem)};
 }
@@ -95,10 +121,14 @@ Profile LeafProfile(std::string common_name, std::string purpose) {
 
 }  // namespace
 
-Result<std::string> ReadCertificate(const Path& path) {
-  ASSIGN_OR_RETURN(std::string pem, ReadFile(path, kMaxPemBytes));
-  if (!ParseCertificate(pem)) return InvalidArgument("{} is not a PEM certificate", path.string());
-  return pem;
+Result<std::string> ReadCertificates(const Path& path) {
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxPemBytes));
+  const std::vector<Certificate> certificates = ParseCertificates(text);
+  if (certificates.empty()) return InvalidArgument("{} is not a PEM certificate", path.string());
+  const Bio pem(BIO_new(BIO_s_mem()));
+  for (const Certificate& certificate : certificates)
+    PEM_write_bio_X509(pem.get(), certificate.get());
+  return Contents(pem);
 }
 
 Result<Identity> Identity::Read(const Path& certificate, const Path& key) {
@@ -110,8 +140,13 @@ Result<Identity> Identity::Read(const Path& certificate, const Path& key) {
   return identity;
 }
 
+Status Identity::Write(const Path& certificate_file, const Path& key_file) const {
+  RETURN_IF_ERROR(WriteFile(key_file, key, Access::kOwnerOnly));
+  return WriteFile(certificate_file, certificate);
+}
+
 Result<Identity> MakeAuthority() {
-  return Issue({fmt::format("fedpress CA {:016x}", RandomId()),
+  return Issue({fmt::format("{}{:016x}", kAuthorityPrefix, RandomId()),
                 kAuthorityDays,
                 {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
                  {NID_key_usage, "critical,keyCertSign,cRLSign"},
@@ -135,9 +170,47 @@ Result<Identity> IssueServerIdentity(const Identity& authority,
   return Issue(profile, &authority);
 }
 
-Result<Identity> IssueClientIdentity(const Identity& authority, const std::string& name) {
-  RETURN_IF_ERROR(CheckClientName(name));
-  return Issue(LeafProfile(name, "clientAuth"), &authority);
+Result<Identity> IssueClientIdentity(const Identity& authority, const Enrolment& enrolment) {
+  RETURN_IF_ERROR(CheckClientName(enrolment.name));
+  Profile profile = LeafProfile(enrolment.name, "clientAuth");
+  profile.days = enrolment.days;
+  profile.admin = enrolment.admin;
+  ASSIGN_OR_RETURN(Key key, enrolment.request ? KeyOfRequest(*enrolment.request) : Key());
+  return Issue(profile, &authority, std::move(key));
+}
+
+bool IsJobAuthority(const X509& certificate) {
+  const std::vector<std::string> names = ValuesOf(X509_get_subject_name(&certificate), "CN");
+  return names.size() == 1 && names[0].starts_with(kAuthorityPrefix);
+}
+
+bool IsMarkedAsAdmin(const X509& certificate) {
+  return ValuesOf(X509_get_subject_name(&certificate), "OU") ==
+         std::vector<std::string>{kAdminUnit};
+}
+
+std::time_t IssueTime(const X509& certificate) {
+  return SecondsOf(X509_get0_notBefore(&certificate)) + std::time_t{kBackdatedDays} * 24 * 60 * 60;
+}
+
+std::vector<std::string> ValuesOf(const X509_NAME* name, const std::string& attribute) {
+  const int id = OBJ_txt2nid(attribute.c_str());
+  std::vector<std::string> values;
+  for (int at = X509_NAME_get_index_by_NID(name, id, -1); at >= 0;
+       at = X509_NAME_get_index_by_NID(name, id, at)) {
+    unsigned char* text = nullptr;
+    const int size =
+        ASN1_STRING_to_UTF8(&text, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(name, at)));
+    values.emplace_back(text, text + std::max(size, 0));
+    OPENSSL_free(text);
+  }
+  return values;
+}
+
+std::string Fingerprint(const X509& certificate) {
+  std::array<unsigned char, 32> digest{};
+  X509_digest(&certificate, EVP_sha256(), digest.data(), nullptr);
+  return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
 bool CoversHost(const std::string& certificate, const std::string& host) {

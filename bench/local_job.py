@@ -1,0 +1,75 @@
+"""A job on loopback with TLS, in a folder of its own, for benchmarks."""
+
+import json
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, Self
+
+
+class LocalJob:
+    """Ends the processes that it started when it is left."""
+
+    def __init__(self, build: Path) -> None:
+        self._build = build.resolve()
+        self._home = tempfile.TemporaryDirectory()
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self.folder = Path(self._home.name)
+        self.address = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for process in self._processes:
+            process.kill()
+            process.wait()
+        self._home.cleanup()
+
+    def call(self, program: str, *arguments: object) -> str:
+        command = [str(self._build / program), *map(str, arguments)]
+        return subprocess.check_output(command, cwd=self.folder, text=True)
+
+    def start(self, program: str, *arguments: object, **options: Any) -> subprocess.Popen[bytes]:
+        command = [str(self._build / program), *map(str, arguments)]
+        self._processes.append(subprocess.Popen(command, cwd=self.folder, **options))
+        return self._processes[-1]
+
+    def serve(self, settings: str) -> subprocess.Popen[bytes]:
+        """Serves first.safetensors. `settings` continue the [job] table."""
+        self.call("fedpress", "init", ".", "--model", "first.safetensors")
+        (self.folder / "job.toml").write_text(
+            '[server]\nlisten = "127.0.0.1:0"\nmonitor = ""\nkeep_checkpoints = 0\n'
+            f'[job]\nmodel = "first.safetensors"\n{settings}\n'
+        )
+        log = self.folder / "server.log"
+        with log.open("w") as output:
+            server = self.start("fedpress", "serve", "job.toml", stderr=output)
+        while not (listening := re.search(r"listening on (\S+)", log.read_text())):
+            if server.poll() is not None:
+                raise RuntimeError(log.read_text())
+            time.sleep(0.02)
+        self.address = listening[1]
+        return server
+
+    def enroll(self, name: str) -> str:
+        """Returns the credentials' file."""
+        self.call("fedpress", "enroll", "job.toml", name, "-o", name, "--server", self.address)
+        return name
+
+    def history(self) -> list[dict[str, Any]]:
+        return list(json.loads(self.call("fedpress", "status", "job.toml", "--json"))["history"])
+
+    def export(self, number: int) -> str:
+        """Returns the file of the model after that round."""
+        self.call("fedpress", "export", "job.toml", "--round", number, "-o", "export.safetensors")
+        return "export.safetensors"
+
+
+def await_all(clients: list[subprocess.Popen[bytes]]) -> None:
+    while None in (codes := {client.poll() for client in clients}) and codes <= {None, 0}:
+        time.sleep(0.05)
+    if codes != {0}:
+        raise RuntimeError("a client has failed")

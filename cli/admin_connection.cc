@@ -1,0 +1,70 @@
+#include "cli/admin_connection.h"
+
+#include "client/channel.h"
+#include "client/tls_diagnosis.h"
+#include "core/errors.h"
+#include "core/toml_reader.h"
+#include "proto/wire.h"
+#include "server/identity/certificates.h"
+#include "server/job/job_config.h"
+#include "server/store/snapshot.h"
+#include "server/ticket.h"
+
+namespace fedpress::cli {
+namespace {
+
+struct Target {
+  ClientOptions options;
+  std::string secret;  // Without TLS.
+};
+
+Result<Target> LocalServer(const AdminArguments& arguments) {
+  ASSIGN_OR_RETURN(const JobConfig config, ReadJobFile(arguments.file));
+  ASSIGN_OR_RETURN(const std::optional<LiveStatus> live, ReadLiveStatus(config.state_dir));
+  if (!live) return NotFound("no server is running on {}", config.state_dir.string());
+  if (live->address.empty()) return Unavailable("the server is still starting; try again");
+  ASSIGN_OR_RETURN(Address address, Address::Parse(live->address));
+  if (address.IsWildcard()) address.host = "127.0.0.1";
+
+  Target target;
+  if (config.insecure) {
+    ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::ReadStarted(config.state_dir));
+    ASSIGN_OR_RETURN(const std::string key, snapshot.ReadText(snapshot.job.token_key));
+    target = {{.insecure = true, .name = "admin"}, AdminSecret(key)};
+  } else {
+    const Path beside = Path(arguments.file).parent_path() / "tls/admin.toml";
+    const Result<ClientOptions> options = ReadCredentials(arguments.credentials.value_or(beside));
+    if (!options.ok())
+      return PermissionDenied("this needs an admin's credentials: {}", options.status().message());
+    target.options = *options;
+    if (options->server_name.empty())
+      target.options.server_name = Address::Parse(options->server)->host;
+    target.options.proxy.clear();
+  }
+  target.options.server = address.ToString();
+  return target;
+}
+
+Result<Target> FindTarget(const AdminArguments& arguments) {
+  ASSIGN_OR_RETURN(const toml::table document, ParseTomlFile(arguments.file));
+  if (!document["server"].is_string()) return LocalServer(arguments);
+  ASSIGN_OR_RETURN(ClientOptions options, ReadCredentials(arguments.file));
+  return Target{std::move(options)};
+}
+
+}  // namespace
+
+Status CallAsAdmin(const AdminArguments& arguments, const AdminCall& call) {
+  ASSIGN_OR_RETURN(const Target target, FindTarget(arguments));
+  v1::Admin::Stub stub(internal::MakeChannel(target.options));
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(10));
+  if (!target.options.name.empty()) context.AddMetadata(kNameMetadataKey, target.options.name);
+  if (!target.secret.empty()) context.AddMetadata(kAdminMetadataKey, target.secret);
+  Status outcome = FromGrpc(call(stub, context));
+  if (outcome.code() == StatusCode::kUnavailable)
+    RETURN_IF_ERROR(internal::DiagnoseTls(target.options));
+  return outcome;
+}
+
+}  // namespace fedpress::cli

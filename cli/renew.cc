@@ -1,0 +1,33 @@
+// fedpress renew
+
+#include "cli/commands.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "server/identity/certificates.h"
+#include "server/job/job_config.h"
+
+namespace fedpress::cli {
+
+Status Run(const RenewArguments& arguments) {
+  ASSIGN_OR_RETURN(const JobConfig config, ReadJobFile(arguments.job_file));
+  const TlsConfig& tls = config.tls;
+  if (config.insecure || !tls.ca) return FailedPrecondition("the job has no authority of its own");
+  ASSIGN_OR_RETURN(const Identity authority, Identity::Read(*tls.ca, tls.ca_key));
+  ASSIGN_OR_RETURN(const std::string pem, ReadCertificates(tls.certificate));
+  const Certificate old = ParseCertificate(pem);
+  if (tls.server_ca != tls.ca) {
+    return FailedPrecondition("{} is from {}, which must renew it", tls.certificate.string(),
+                              NameText(X509_get_issuer_name(old.get())));
+  }
+  std::vector<std::string> hosts = HostsOf(*old);
+  for (const std::string& host : arguments.hosts) {
+    if (!CoversHost(pem, host)) hosts.push_back(host);
+  }
+  ASSIGN_OR_RETURN(const Identity renewed, Within(IssueServerIdentity(authority, hosts), "--host"));
+  RETURN_IF_ERROR(renewed.Write(tls.certificate, tls.key));
+  fmt::print("Wrote {} for {}. A running server uses it within two seconds.\n",
+             tls.certificate.string(), Joined(hosts));
+  return {};
+}
+
+}  // namespace fedpress::cli

@@ -1,0 +1,30 @@
+#ifndef FEDPRESS_CLI_STOP_SIGNALS_H_
+#define FEDPRESS_CLI_STOP_SIGNALS_H_
+
+#include <atomic>
+#include <memory>
+
+namespace fedpress::cli {
+
+// Turns SIGINT and SIGTERM into a request to stop, and ends the process with 0 if that takes too
+// long. The state folder is whole at every moment, so this loses nothing.
+class StopSignals {
+ public:
+  // Must come before the first other thread, since threads inherit the signal mask.
+  explicit StopSignals(bool also_on_eof);
+
+  // Until this is called, a signal ends the process at once.
+  void AllowDraining() { state_->may_drain = true; }
+  bool requested() const { return state_->requested; }
+
+ private:
+  struct State {
+    std::atomic<bool> may_drain = false;
+    std::atomic<bool> requested = false;
+  };
+  std::shared_ptr<State> state_ = std::make_shared<State>();
+};
+
+}  // namespace fedpress::cli
+
+#endif  // FEDPRESS_CLI_STOP_SIGNALS_H_

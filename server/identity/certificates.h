@@ -1,0 +1,61 @@
+// The job's certificate authority: P-256 keys and X.509 certificates, as PEM text.
+
+#ifndef FEDPRESS_SERVER_IDENTITY_CERTIFICATES_H_
+#define FEDPRESS_SERVER_IDENTITY_CERTIFICATES_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/file.h"
+#include "core/pem.h"
+
+namespace fedpress {
+
+struct Identity {
+  // Fails, naming the file, unless both parse and belong together.
+  static Result<Identity> Read(const Path& certificate, const Path& key);
+
+  // Only its owner can read the key.
+  Status Write(const Path& certificate_file, const Path& key_file) const;
+
+  std::string certificate;
+  std::string key;
+};
+
+// The certificates in a file, as plain PEM without whatever else it holds. Fails if there is none.
+Result<std::string> ReadCertificates(const Path& path);
+
+Result<Identity> MakeAuthority();
+
+// A server's certificate cannot be used as a client's, nor the other way round.
+Result<Identity> IssueServerIdentity(const Identity& authority,
+                                     const std::vector<std::string>& hosts);
+
+struct Enrolment {
+  std::string name;
+  bool admin = false;
+  int days = 1825;
+
+  // A PEM certificate request, of which only the key is used. The identity then has no key.
+  std::optional<std::string> request;
+};
+Result<Identity> IssueClientIdentity(const Identity& authority, const Enrolment& enrolment);
+
+// What the functions above wrote into a certificate.
+bool IsJobAuthority(const X509& certificate);
+bool IsMarkedAsAdmin(const X509& certificate);
+std::time_t IssueTime(const X509& certificate);
+
+// The values of an attribute such as "CN", in UTF-8.
+std::vector<std::string> ValuesOf(const X509_NAME* name, const std::string& attribute);
+
+// The SHA-256 of the DER form, in lower-case hex.
+std::string Fingerprint(const X509& certificate);
+
+// Whether clients that dial `host` will accept the server's certificate.
+bool CoversHost(const std::string& certificate, const std::string& host);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_IDENTITY_CERTIFICATES_H_

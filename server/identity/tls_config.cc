@@ -1,0 +1,68 @@
+#include "server/identity/tls_config.h"
+
+#include <openssl/objects.h>
+
+#include "core/errors.h"
+#include "core/report.h"
+#include "core/text.h"
+#include "core/toml_reader.h"
+
+namespace fedpress {
+namespace {
+
+NameAttributes ReadAttributes(TomlReader& table, const std::string& key) {
+  NameAttributes attributes = table.TextTable(key).value_or(NameAttributes());
+  for (const auto& [name, value] : attributes) {
+    if (OBJ_txt2nid(name.c_str()) != NID_undef) continue;
+    table.Fail(key, fmt::format("expected attributes such as CN, O and OU, got {}", Quoted(name)));
+  }
+  return attributes;
+}
+
+OutsideClient ReadOutsideClient(TomlReader& table, const Path& folder) {
+  const std::optional<std::string> ca = table.Text("ca");
+  OutsideClient client{.name = table.Text("name").value_or(""),
+                       .ca = folder / ca.value_or(""),
+                       .subject = ReadAttributes(table, "subject"),
+                       .issuer = ReadAttributes(table, "issuer"),
+                       .where = table.Where("ca")};
+  if (const Status plain = CheckClientName(client.name); !plain.ok())
+    table.Fail("name", plain.message());
+  if (!ca) table.Fail("ca", "required: the PEM file of the authority that must have signed");
+  if (client.subject.empty() && !client.IsPattern()) {
+    table.Fail("subject", R"(required, as in subject = { CN = "a" }, unless the name has {cn})");
+  }
+  return client;
+}
+
+}  // namespace
+
+TlsConfig TlsConfig::Read(TomlReader& table, const Path& folder) {
+  TlsConfig config;
+  const auto optional_path = [&](const std::string& key, const std::string& fallback) {
+    config.where[key] = table.Where(key);
+    const std::string path = table.Text(key).value_or(fallback);
+    return path.empty() ? std::nullopt : std::optional(folder / path);
+  };
+  const auto path = [&](const std::string& key, const std::string& fallback) {
+    const std::optional<Path> stated = optional_path(key, fallback);
+    if (!stated) table.Fail(key, "expected a path, got an empty string");
+    return stated.value_or(Path());
+  };
+  config.ca = optional_path("ca", "tls/ca.crt");
+  config.ca_key = path("ca_key", "tls/ca.key");
+  config.certificate = path("certificate", "tls/server.crt");
+  config.key = path("key", "tls/server.key");
+  config.server_ca = optional_path("server_ca", "");
+  if (!config.server_ca) config.server_ca = config.ca;
+  config.revoked = path("revoked", "tls/revoked.toml");
+  config.admins =
+      table.TextList("admins", /*may_be_empty=*/true).value_or(std::vector<std::string>());
+  for (TomlReader* client : table.Tables("client"))
+    config.clients.push_back(ReadOutsideClient(*client, folder));
+  if (!config.ca && config.clients.empty())
+    table.Fail("ca", "without it, [[tls.client]] must say who may connect");
+  return config;
+}
+
+}  // namespace fedpress

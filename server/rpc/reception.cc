@@ -1,0 +1,98 @@
+#include "server/rpc/reception.h"
+
+#include <grpc/grpc_security_constants.h>
+#include <spdlog/logger.h>
+
+#include "core/errors.h"
+#include "core/report.h"
+#include "core/text.h"
+#include "proto/wire.h"
+#include "server/store/crypto.h"
+
+namespace fedpress {
+namespace {
+
+constexpr size_t kLogLinesPerSecond = 20;
+
+std::string MetadataOf(const grpc::CallbackServerContext& context, const char* key) {
+  const auto found = context.client_metadata().find(key);
+  if (found == context.client_metadata().end()) return "";
+  return {found->second.begin(), found->second.end()};
+}
+
+std::string ChainOf(const grpc::CallbackServerContext& context) {
+  const auto peer = context.auth_context();
+  std::string chain;
+  for (const char* property :
+       {GRPC_X509_PEM_CERT_PROPERTY_NAME, GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME}) {
+    for (const grpc::string_ref& pem : peer->FindPropertyValues(property))
+      chain.append(pem.data(), pem.size());
+  }
+  return chain;
+}
+
+}  // namespace
+
+Reception::Reception(Coordinator& coordinator, Listener& listener, Gatekeeper* gatekeeper)
+    : coordinator_(coordinator),
+      listener_(listener),
+      gatekeeper_(gatekeeper),
+      requests_(coordinator.config().limits.requests_per_second),
+      log_lines_(kLogLinesPerSecond),
+      transfers_(listener, coordinator.config().limits.transfer_bytes,
+                 coordinator.config().limits.stall_timeout) {}
+
+// gRPC writes "ipv4:127.0.0.1:5000" or "ipv6:%5B::1%5D:5000", and a zone after a further "%".
+Address Reception::PeerOf(const grpc::CallbackServerContext& context) {
+  const std::string uri = context.peer();
+  const size_t colon = uri.rfind(':');
+  const size_t start = uri.find(':') + (uri.starts_with("ipv6:%5B") ? 4 : 1);
+  return {uri.substr(start, std::min(colon, uri.find('%', start)) - start),
+          static_cast<uint16_t>(std::strtoul(uri.c_str() + colon + 1, nullptr, 10))};
+}
+
+Result<Credential> Reception::Admit(const grpc::CallbackServerContext& context, Rights rights) {
+  ASSIGN_OR_RETURN(Credential credential, Identify(context));
+  if (rights == Rights::kAdmin && !credential.admin)
+    return PermissionDenied("{} is no admin of this job", credential.name);
+  if (rights == Rights::kAdmin) return credential;
+  if (credential.admin) return PermissionDenied("an admin's credential cannot act as a client");
+
+  Status within_limits;
+  if (listener_.IsSurplus(PeerOf(context))) {
+    within_limits =
+        Unavailable("the server has its limit of {} connections", listener_.max_connections());
+  } else if (!requests_.Allow(credential.name, std::chrono::steady_clock::now())) {
+    within_limits = Unavailable("a client may make {} requests a second",
+                                coordinator_.config().limits.requests_per_second);
+  }
+  if (within_limits.ok()) return credential;
+  NoteRefusal("a call", credential.name, within_limits);
+  return within_limits;
+}
+
+Result<Credential> Reception::Identify(const grpc::CallbackServerContext& context) const {
+  const std::string claimed = MetadataOf(context, kNameMetadataKey);
+  if (gatekeeper_ == nullptr) {
+    RETURN_IF_ERROR(CheckClientName(claimed));
+    return Credential{.name = claimed,
+                      .admin = EqualInConstantTime(MetadataOf(context, kAdminMetadataKey),
+                                                   coordinator_.admin_secret())};
+  }
+  ASSIGN_OR_RETURN(Credential credential, gatekeeper_->Identify(ChainOf(context)));
+  if (claimed.empty() || claimed == credential.name) return credential;
+  return PermissionDenied("the client calls itself {}, but its certificate is for {}",
+                          Quoted(claimed), Quoted(credential.name));
+}
+
+Status Reception::CheckStillAdmitted(const Credential& credential) const {
+  return gatekeeper_ != nullptr ? gatekeeper_->CheckStillValid(credential) : Status();
+}
+
+void Reception::NoteRefusal(std::string_view what, std::string_view who, const Status& why) {
+  if (log_lines_.Allow("", std::chrono::steady_clock::now())) {
+    coordinator_.log().warn("refused {} from {}: {}", what, who, why.message());
+  }
+}
+
+}  // namespace fedpress

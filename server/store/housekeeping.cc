@@ -1,0 +1,79 @@
+#include "server/store/housekeeping.h"
+
+#include <algorithm>
+
+#include "server/store/layout.h"
+
+namespace fedpress {
+namespace {
+
+std::set<Path> CheckpointFiles(const Path& folder, const Commit& commit) {
+  return {folder / commit.master.path};
+}
+
+std::set<Path> ChainFiles(const Path& folder, const Commit& commit) {
+  if (!commit.chain) return {};
+  std::set<Path> files = {folder / commit.chain->reference.path};
+  for (const StoredPatch& patch : commit.chain->patches) files.insert(folder / patch.file.path);
+  return files;
+}
+
+std::vector<Path> EntriesOf(const Path& folder) {
+  Result<std::vector<Path>> entries = ListDirectory(folder);
+  return entries.ok() ? *std::move(entries) : std::vector<Path>();
+}
+
+void DropDrafts(const Path& folder) {
+  for (const Path& entry : EntriesOf(folder)) {
+    const std::string name = entry.filename().string();
+    if (name.starts_with('.') && name.ends_with(DraftFile::kExtension)) Discard(entry);
+  }
+}
+
+}  // namespace
+
+void Pruner::AddEarlier(const Commit& commit) {
+  if (checkpoints_.empty()) chain_ = ChainFiles(folder_, commit);
+  if (commit.record.round == 0) first_ = CheckpointFiles(folder_, commit);
+  checkpoints_.push_front(CheckpointFiles(folder_, commit));
+}
+
+void Pruner::AddNewest(const Commit& commit) {
+  outdated_.merge(std::exchange(chain_, ChainFiles(folder_, commit)));
+  if (commit.record.round == 0) first_ = CheckpointFiles(folder_, commit);
+  if (keep_ > 0) checkpoints_.push_back(CheckpointFiles(folder_, commit));
+}
+
+void Pruner::Prune() {
+  for (; keep_ > 0 && checkpoints_.size() > keep_; checkpoints_.pop_front())
+    outdated_.merge(checkpoints_.front());
+  for (const Path& file : std::exchange(outdated_, {})) {
+    const auto has_it = [&](const std::set<Path>& files) { return files.contains(file); };
+    if (!has_it(first_) && !has_it(chain_) && std::ranges::none_of(checkpoints_, has_it))
+      Discard(file);
+  }
+}
+
+void DropLeftovers(const Path& folder, const std::vector<Path>& earlier_epochs,
+                   const Commit& head) {
+  const std::set<Path> chain = ChainFiles(folder, head);
+  DropDrafts(folder);  // And nothing else, since it may hold users' files too.
+  for (const Path& epoch : earlier_epochs) {
+    DropDrafts(epoch);
+    DropDrafts(epoch / SpoolName(head.version));
+    for (const Path& entry : EntriesOf(epoch)) {
+      const std::string name = entry.filename().string();
+      const bool is_spent_spool = name.starts_with(kSpoolPrefix) &&
+                                  (name != SpoolName(head.version) || EntriesOf(entry).empty());
+      const bool is_old_patch =
+          (name.ends_with(kPatchExtension) || name.ends_with(kReferenceExtension)) &&
+          !chain.contains(entry);
+      const bool is_orphan = name.starts_with(kRoundPrefix) &&
+                             !Exists(epoch / (name.substr(0, name.find('.')) + ".json"));
+      if (is_spent_spool || is_old_patch || is_orphan) Discard(entry);
+    }
+    if (const auto rest = ListDirectory(epoch); rest.ok() && rest->empty()) Discard(epoch);
+  }
+}
+
+}  // namespace fedpress

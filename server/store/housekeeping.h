@@ -1,0 +1,44 @@
+// Removing from the state folder what the job no longer needs.
+
+#ifndef FEDPRESS_SERVER_STORE_HOUSEKEEPING_H_
+#define FEDPRESS_SERVER_STORE_HOUSEKEEPING_H_
+
+#include <deque>
+#include <set>
+#include <vector>
+
+#include "core/file.h"
+#include "server/store/records.h"
+
+namespace fedpress {
+
+// Keeps the newest checkpoints and the first; and of the patch files, those in the newest chain.
+class Pruner {
+ public:
+  // With `keep` = 0, every checkpoint stays.
+  Pruner(Path folder, size_t keep) : folder_(std::move(folder)), keep_(keep) {}
+
+  // For the commits that were there at the start, newest first.
+  void AddEarlier(const Commit& commit);
+
+  // For a commit that has become current.
+  void AddNewest(const Commit& commit);
+
+  void Prune();
+
+ private:
+  Path folder_;
+  size_t keep_;
+  std::deque<std::set<Path>> checkpoints_;  // Oldest first. A failed round shares its parent's.
+  std::set<Path> first_;
+  std::set<Path> chain_;
+  std::set<Path> outdated_;
+};
+
+// Removes what a crash leaves: drafts, the spools of committed rounds, patch files outside the
+// chain, the files of a commit that was never written, and epoch folders that hold nothing else.
+void DropLeftovers(const Path& folder, const std::vector<Path>& earlier_epochs, const Commit& head);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_STORE_HOUSEKEEPING_H_

@@ -1,0 +1,34 @@
+// The names within a state folder. docs/formats.md describes it.
+
+#ifndef FEDPRESS_SERVER_STORE_LAYOUT_H_
+#define FEDPRESS_SERVER_STORE_LAYOUT_H_
+
+#include <set>
+#include <string>
+#include <string_view>
+
+#include <fmt/core.h>
+
+#include "core/file.h"
+#include "server/store/records.h"
+
+namespace fedpress {
+
+inline constexpr std::string_view kEpochPrefix = "epoch-";
+inline constexpr std::string_view kSpoolPrefix = "spool-";
+inline constexpr std::string_view kRoundPrefix = "round-";
+inline constexpr std::string_view kPatchExtension = "patch";
+inline constexpr std::string_view kReferenceExtension = "reference";
+
+// The version is part of the name, so that a second attempt at a commit replaces no file.
+inline std::string RoundFileName(uint32_t round, uint64_t version, std::string_view extension) {
+  return fmt::format("{}{:06}-{}.{}", kRoundPrefix, round, IdText(version), extension);
+}
+
+inline std::string SpoolName(uint64_t version) {
+  return std::string(kSpoolPrefix) + IdText(version);
+}
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_STORE_LAYOUT_H_

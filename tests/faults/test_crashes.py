@@ -1,0 +1,120 @@
+"""The server is killed at seeded random moments, and the job does not notice."""
+
+import os
+import random
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from clients import deliver, join
+from faulty_disk import FaultyDisk
+from harness import wait_for
+from proxy import UP, Proxy
+
+import fedpress
+
+KILLS = int(os.environ.get("FEDPRESS_KILLS", "30"))
+MODEL = {"w": np.linspace(-1, 1, 70_000, dtype=np.float32), "steps": np.array(0)}
+JOB = """rounds = 1000000
+clients_per_round = 3
+[compression]
+upload = "entropy:bits=1"
+patch = "entropy:bits=1"
+"""
+
+
+def train(client, index):
+    """Returns the rounds that it was acknowledged for. Each step depends on all earlier ones."""
+    acknowledged = []
+    try:
+        for task in client:
+            w = task.weights["w"]
+            trained = {"w": w + np.sin(w * (index + 2)) / 50, "steps": task.weights["steps"] + 1}
+            assert task.submit(trained, examples=index + 1).accepted
+            acknowledged.append(task.round)
+    except fedpress.Error as error:
+        if error.code != "cancelled":
+            raise
+    return acknowledged
+
+
+def run_job(site, server, meanwhile):
+    """Returns the record of the last round that `meanwhile` asks for."""
+    clients = [join(server, f"client-{index}") for index in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        results = [pool.submit(train, client, index) for index, client in enumerate(clients)]
+        try:
+            record = site.round(meanwhile())
+        finally:
+            for client in clients:
+                client.close()
+            acknowledged = [result.result() for result in results]
+    for rounds in acknowledged:
+        assert rounds == list(range(1, len(rounds) + 1))  # A lost update would be asked for again.
+    return record
+
+
+@pytest.mark.parametrize("power_cuts", [False, True])
+def test_kills_change_no_bit_of_the_model(site, power_cuts):
+    dice = random.Random(power_cuts)
+    disk = FaultyDisk(site)
+    keep = "keep_checkpoints = 3"
+    first = site.serve_plainly(MODEL, JOB, keep, env=disk.environment())
+
+    def kill_again_and_again():
+        first.kill()
+        first.wait()
+        for _ in range(KILLS):
+            if power_cuts and dice.random() < 0.7:
+                disk.cut_power(dice)
+            if dice.random() < 0.7:  # At a write, a sync or a rename; start-up has some too.
+                server = site.start("serve", "job.toml", env=disk.environment(dice.randint(1, 150)))
+            else:
+                server = site.serve(env=disk.environment())
+                time.sleep(dice.uniform(0, 0.4))
+                server.kill()
+            assert server.wait(60) == -signal.SIGKILL, server.log()
+            assert " error " not in server.log()
+        site.serve(env=disk.environment())
+        return site.status()["round"] + 2
+
+    broken = run_job(site, first, kill_again_and_again)
+    assert broken["round"] > KILLS / 5
+    site.processes[-1].kill()
+    (site.folder / "state").rename(site.folder / "broken state")
+    unbroken = run_job(site, site.serve_plainly(MODEL, JOB), lambda: broken["round"])
+    assert broken["model_sha256"] == unbroken["model_sha256"]
+    print(f"{KILLS} kills in {broken['round']} rounds")
+
+
+def test_sigterm_ends_the_server_in_ten_seconds_whatever_its_clients_do(site):
+    model = {"w": np.ones(8_000_000, np.float32)}
+    server = site.serve_plainly(model, "rounds = 1\nclients_per_round = 2")
+    with (
+        Proxy(server.address) as proxy,
+        ThreadPoolExecutor() as pool,
+        join(proxy) as stuck,
+        join(server, "b") as waiting,
+    ):
+        proxy.hold = lambda direction: direction == UP and proxy.moved[UP] > 2_000_000
+        receipt = pool.submit(deliver, stuck, 4)
+        deliver(waiting, 2)
+        finished = pool.submit(waiting.next_task)
+        wait_for(lambda: proxy.hold(UP))
+        server.terminate()
+        assert server.wait(10) == 0
+        proxy.hold = lambda direction: False
+        site.serve()
+        assert receipt.result().accepted
+        finished.result()
+    assert set(site.model_after(1)["w"]) == {4}
+
+
+def test_sigterm_does_not_wait_for_start_up(site):
+    os.mkfifo(site.folder / "job.toml")
+    server = site.start("serve", "job.toml")
+    with (site.folder / "job.toml").open("w"):  # It returns once the server is reading.
+        server.terminate()
+        assert server.wait(10) == 0

@@ -1,0 +1,141 @@
+import json
+import re
+import socket
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Barrier
+
+import grpc
+import numpy as np
+import pytest
+from clients import deliver, join
+from harness import wait_for, without_sanitizers
+
+import fedpress
+
+MODEL = {"w": np.ones(3)}
+
+
+def memory(server, field):
+    status = Path(f"/proc/{server.pid}/status").read_text()
+    return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
+
+
+@without_sanitizers
+def test_memory_does_not_grow_with_clients(site):
+    def peak_mib(clients):
+        job = f"clients_per_round = {clients}\n[compression]\ndownload = 'none'\nupload = 'none'"
+        model = {"w": np.ones(2_000_000, np.float32)}
+        server = site.serve_plainly(
+            model, job + "\n[limits]\ntransfer_mib = 16", f"state_dir = '{clients}'"
+        )
+        together = Barrier(clients)
+
+        def take_part(index):
+            with join(server, str(index), give_up_after=0) as client:  # So none is cut off.
+                task = client.next_task()
+                weights = task.weights
+                together.wait(60)
+                assert task.submit(weights, examples=1).accepted
+
+        with ThreadPoolExecutor(clients) as pool:
+            list(pool.map(take_part, range(clients)))
+        assert site.round(1)["clients"] == clients
+        return memory(server, "VmHWM")
+
+    few, many = peak_mib(4), peak_mib(64)
+    print(f"peak memory: {few:.0f} MiB with 4 clients, {many:.0f} MiB with 64")
+    assert many < few + 32  # The 60 further updates come to 458 MiB.
+
+
+@without_sanitizers
+def test_memory_descriptors_and_disk_level_off_over_500_rounds(site):
+    job = "rounds = 501\nclients_per_round = 2\n[compression]\npatch = 'quant'"
+    server = site.serve_plainly({"w": np.ones(100_000, np.float32)}, job)
+
+    def run_until(first, last):
+        for number in range(first, last + 1):
+            if number % 7 == 0:
+                join(server, f"fickle-{number}").next_task().give_back()
+            for name in "ab":
+                with join(server, f"{name}-{number}") as client:
+                    deliver(client, np.linspace(0, 1, 100_000))
+        site.round(last)
+        wait_for(lambda: "more updates" in site.waiting_for())
+        files = [path for path in (site.folder / "state").rglob("*.*") if path.suffix != ".json"]
+        descriptors = len(list(Path(f"/proc/{server.pid}/fd").iterdir()))
+        return memory(server, "RssAnon"), descriptors, sum(path.stat().st_size for path in files)
+
+    early, late = run_until(1, 100), run_until(101, 500)
+    print(f"MiB, descriptors and bytes of disk: {early} after 100 rounds, {late} after 500")
+    assert late[0] < early[0] + 8
+    assert late[1] <= early[1] + 4
+    assert late[2] <= early[2] * 1.05
+
+
+def test_a_connection_past_the_limit_is_told_why_and_gets_in_later(site):
+    server = site.serve_plainly(MODEL, "[limits]\nconnections = 2")
+    host, port = server.address.split(":")
+    with socket.create_connection((host, port)), socket.create_connection((host, port)):
+        with pytest.raises(fedpress.Error, match="its limit of 2 connections"):
+            join(server, give_up_after=0).next_task()
+        patient = join(server)
+        with pytest.raises(fedpress.Error, match="is up"):
+            patient.next_task(timeout=0.2)
+    assert deliver(patient).accepted
+
+
+def test_a_client_that_asks_too_often_is_slowed_and_others_are_not(site):
+    server = site.serve_plainly(MODEL, "clients_per_round = 2\n[limits]\nrequests_per_second = 5")
+    eager = join(server, give_up_after=0)
+    with pytest.raises(fedpress.Error, match="5 requests a second"):
+        list(eager.check_in() for _ in range(1000))
+    assert deliver(join(server, "b", give_up_after=0)).accepted
+
+
+@pytest.mark.parametrize("megabytes", [2, 50])
+def test_a_message_past_the_limit_is_refused_with_its_size(site, megabytes):
+    server = site.serve_plainly(MODEL)
+    with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        check_in = channel.unary_unary("/fedpress.v1.Federation/CheckIn")
+        with pytest.raises(grpc.RpcError, match=f"{megabytes}000000 vs. 1049600"):
+            check_in(bytes(megabytes * 10**6), timeout=20)
+    assert deliver(join(server)).accepted
+
+
+def empty(shape=(0,)):
+    return {"dtype": "F32", "shape": shape, "data_offsets": [0, 0]}
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        (lambda: {"w" * 4097: empty()}, "name may have 4096 bytes"),
+        (lambda: {"w": empty([0] * 33)}, "32"),
+        (lambda: {"w": empty([2**30, 2**30])}, "2^48"),
+        (lambda: {str(number): 0 for number in range(250_002)}, "may have 250000 tensors"),
+    ],
+)
+def test_a_model_past_a_limit_is_refused(site, header, cause):
+    text = json.dumps(header()).encode()
+    (site.folder / "large").write_bytes(struct.pack("<Q", len(text)) + text)
+    assert cause in site.run("init", "job", "--model", "large", code=1)
+
+
+def test_what_clients_say_stays_text(site):
+    server = site.serve_plainly(MODEL, "clients_per_round = 2")
+    for hostile in ["a\nb", "\x1b[2J", "\u202e", "\x9b"]:
+        with pytest.raises(fedpress.Error, match="client name"):
+            join(server, hostile)
+        with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
+            release = channel.unary_unary("/fedpress.v1.Federation/Release")
+            with pytest.raises(grpc.RpcError, match="client name"):
+                release(b"", metadata=[("fedpress-name-bin", hostile.encode())], timeout=20)
+    for name in ["{} %s ../é", "$(x) <b>"]:
+        deliver(join(server, name), metrics={"{0} %n": 1})
+    site.round(1)
+    shown = server.log() + site.run("status", "job.toml", "--round", 1)
+    assert all(line.isprintable() for line in shown.split("\n"))
+    assert "{} %s ../é: accepted, 1 examples, {0} %n 1;" in shown
+    assert all(re.match(r"\d{4}-", line) for line in server.log().splitlines())

@@ -1,0 +1,44 @@
+"""What each released format stored still opens, whole."""
+
+import shutil
+
+import numpy as np
+import pytest
+from clients import deliver, join
+from harness import ROOT
+from safetensors.numpy import load_file
+
+import fedpress
+
+pytestmark = pytest.mark.parametrize(
+    "sample", sorted(ROOT.glob("tests/samples/format-*")), ids=lambda path: path.name
+)
+
+
+def test_a_job_goes_on_from_its_state_and_a_clients(site, sample, caplog):
+    shutil.copytree(sample, site.folder, dirs_exist_ok=True)
+    assert [entry["clients"] for entry in site.status()["history"]] == [2, 2]
+    # The largest half of each step and its residual: 3 and 4, then twice 2 and 4.
+    assert site.model_after(2)["w"].tolist() == [0, 4, 3, 8] * 4
+    server = site.serve()
+    assert "1 updates are spooled" in server.log()
+    with join(server, "b", state_dir=site.folder / "client") as client:
+        assert client.next_task().round == 4  # It has delivered the update that it had kept.
+    model = site.model_after(3)
+    assert model["w"].tolist() == [0, 4, 9, 12] * 4
+    assert (model["count"], model["base"].tolist()) == (8, [1, 1])
+    assert deliver(join(server)).accepted
+    assert "damaged" not in caplog.text
+    assert "patches failed" not in server.log()
+
+
+def test_credentials_open(sample):
+    fedpress.Client(sample / "credentials.toml").close()
+
+
+def test_encoded_tensors_decode_to_the_same_bits(sample):
+    files = list(sample.glob("*.encoded"))
+    assert len(files) >= 9
+    for file in files:
+        expected = load_file(file.with_suffix(".decoded"))["w"]
+        assert np.array_equal(fedpress.decode(file.read_bytes()), expected)

@@ -1,0 +1,72 @@
+"""Writes a sample of everything that users store, as this build writes it.
+
+Usage: PYTHONPATH=build/python:tests/support python tests/samples/make.py FOLDER
+
+A sample is made once, when its format is new, and is never changed: every later release must open
+it. Its keys guard nothing.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from clients import deliver, join
+from harness import Site
+
+import fedpress
+
+JOB = """rounds = 4
+clients_per_round = 2
+[compression]
+min_elements = 1
+download = "none"
+upload = "topk:rate=0.5"
+patch = "fp16"
+[[layer]]
+match = "base"
+role = "frozen"
+"""
+STEP = np.array([1, 2, 3, 4] * 4, np.float32)
+
+site = Site(Path(sys.argv[1]).resolve())
+site.folder.mkdir()
+model = {"w": np.zeros(16, np.float32), "base": np.ones(2, np.float16), "count": np.array(7)}
+fedpress.save(model, site.folder / "model.safetensors")
+site.run("init", ".", "--model", "model.safetensors")
+site.run("enroll", "job.toml", "a", "-o", "credentials.toml")
+server = site.serve_plainly(None, JOB)
+first, second = join(server), join(server, "b", state_dir=site.folder / "client")
+for _ in range(2):
+    deliver(first, STEP)
+    deliver(second, STEP)
+deliver(first, STEP)
+task = second.next_task()
+trained = {"w": task.weights["w"] + STEP, "count": 8}
+server.terminate()
+server.wait()
+try:
+    task.submit(trained, examples=1, timeout=0.5)
+except fedpress.Error:
+    second.close()  # Its folder has the update.
+
+site.edit_job(server.address, "127.0.0.1:0")
+for codec in [
+    "none",
+    "quant",
+    "fp16",
+    "bf16",
+    "threshold",
+    "topk",
+    "diff_sparse_quant",
+    "entropy",
+    "zstd",
+]:
+    blob = fedpress.encode(np.sin(np.arange(200, dtype=np.float32)), codec)
+    (site.folder / f"{codec}.encoded").write_bytes(blob)
+    fedpress.save({"w": fedpress.decode(blob)}, site.folder / f"{codec}.decoded")
+for leftover in [
+    *site.folder.glob("*.log"),
+    *site.folder.rglob("LOCK"),
+    site.folder / "state/live.json",
+]:
+    leftover.unlink()

@@ -1,0 +1,74 @@
+"""Drives the file layer of faulty_disk.cc."""
+
+import contextlib
+import os
+import shutil
+
+from harness import BUILD
+
+
+class FaultyDisk:
+    def __init__(self, site):
+        self.state = site.folder / "state"
+        self.shadow = site.folder / "shadow"
+        self.state.mkdir()
+        self.shadow.mkdir()
+
+    def environment(self, kill_at=None):
+        return os.environ | {
+            "LD_PRELOAD": str(BUILD / "libfaulty_disk.so"),
+            "ASAN_OPTIONS": "verify_asan_link_order=0",
+            "FAULTY_DISK": str(self.shadow),
+            "FAULTY_DISK_KILL_AT": str(kill_at or -1),
+        }
+
+    @contextlib.contextmanager
+    def failing(self, how):
+        """`how` is "full" or "sync-fails"."""
+        (self.shadow / how).touch()
+        yield
+        (self.shadow / how).unlink()
+
+    def cut_power(self, random):
+        """Forgets all data that was not synced, and some or all of such changes to folders."""
+        tree = self._surviving(self.state, random, random.choice([0, 0, 0.5]))
+        for folder in (self.state, self.shadow):
+            shutil.rmtree(folder)
+        self.shadow.mkdir()
+        self._write(self.state, tree)
+
+    @staticmethod
+    def _id(path, is_folder):
+        return f"folder-{path.parent.name}-{path.name}" if is_folder else str(path.stat().st_ino)
+
+    def _read(self, name):
+        return (self.shadow / name).read_bytes() if (self.shadow / name).exists() else b""
+
+    def _surviving(self, folder, random, luck):
+        lines = self._read(f"list-{self._id(folder, True)}").decode().splitlines()
+        synced = {name: id_ for id_, name in (line.split("\t") for line in lines)}
+        now = {path.name: self._id(path, path.is_dir()) for path in folder.glob("*")}
+        tree = {}
+        for name in sorted(synced | now):
+            if id_ := (now if random.random() < luck else synced).get(name):
+                is_folder = id_.startswith("folder-")
+                tree[name] = (
+                    self._surviving(folder / name, random, luck)
+                    if is_folder
+                    else self._read(f"data-{id_}")
+                )
+        return tree
+
+    def _write(self, folder, tree):
+        folder.mkdir()
+        listing = ""
+        for name, contents in tree.items():
+            path = folder / name
+            if isinstance(contents, dict):
+                self._write(path, contents)
+            else:
+                path.write_bytes(contents)
+                (self.shadow / f"data-{self._id(path, False)}").write_bytes(contents)
+                os.link(path, self.shadow / f"pin-{self._id(path, False)}")
+            listing += f"{self._id(path, path.is_dir())}\t{name}\n"
+        (self.shadow / f"list-{self._id(folder, True)}").write_text(listing)
