@@ -95,7 +95,8 @@ def test_the_sdk_takes_at_most_three_times_the_model_plus_32_mib(site, upload):
     rise = int(site.run(site.serve().address, elements, "device", program="memory_probe"))
     print(f"{upload}: {rise / 2**20:.0f} MiB for a model of {4 * elements / 2**20:.0f} MiB")
     assert 4 * elements < rise <= 3 * 4 * elements + 32 * 2**20
-    shutil.rmtree(site.folder)
+    for large in ("state", "device"):
+        shutil.rmtree(site.folder / large)
 
 
 @slow
