@@ -72,6 +72,7 @@ Status Run(const StatusArguments& arguments);
 struct ExportArguments {
   std::string job_file;
   std::optional<uint32_t> round;
+  bool best = false;
   bool trainable = false;
   std::string output;
 };

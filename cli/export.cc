@@ -35,7 +35,12 @@ Status Run(const ExportArguments& arguments) {
   ASSIGN_OR_RETURN(const JobConfig config, ReadJobFile(arguments.job_file));
   RETURN_IF_ERROR(CheckMayReplace(arguments.output, config));
   ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::ReadStarted(config.state_dir));
-  const uint32_t round = arguments.round.value_or(snapshot.head.record.round);
+  const std::optional<BestModel>& best = snapshot.head.best;
+  if (arguments.best && !best)
+    return NotFound(
+        "there is no best model yet; it needs evaluation.best, and an evaluation with that metric");
+  const uint32_t round =
+      arguments.best ? best->round : arguments.round.value_or(snapshot.head.record.round);
   RETURN_IF_ERROR(snapshot.Export(round, arguments.output, arguments.trainable));
   fmt::print("Wrote the model after round {} to {}.\n", round, arguments.output);
   return {};

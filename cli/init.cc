@@ -41,7 +41,13 @@ round_timeout = "10m"
 learning_rate = 0.05
 
 [aggregation]
-strategy = "fedavg"
+strategy = "fedavg"             # or fedprox, fedavgm, fedadam, fedyogi, fedadagrad, fedbuff,
+                                # median, trimmed_mean, external
+
+# [evaluation]
+# every = 5                     # rounds; the final model is evaluated in any case
+# clients = 10                  # on clients that take evaluate tasks,
+# command = ["python3", "evaluate.py"]   # or here: it is given the model, and prints JSON metrics
 
 [compression]
 download = ["quant", "none"]    # each client gets the first codec that it has

@@ -72,7 +72,9 @@ class CommandLine {
 
     auto& model = Command<ExportArguments>("export", "Write the model as a safetensors file");
     JobFile(model.job_file);
-    command_->add_option("--round", model.round, "The model after this round, if not the newest");
+    CLI::Option* round = command_->add_option("--round", model.round,
+                                              "The model after this round, if not the newest");
+    command_->add_flag("--best", model.best, "The best model by evaluation.best")->excludes(round);
     command_->add_flag("--trainable", model.trainable, "Leave out frozen and local tensors");
     Required("-o,--output", model.output, "The file to write");
 

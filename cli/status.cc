@@ -8,6 +8,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "server/job/job_config.h"
+#include "server/job/job_plan.h"
 #include "server/round_log.h"
 #include "server/store/snapshot.h"
 
@@ -20,13 +21,16 @@ constexpr size_t kRoundsShown = 10;
 
 struct JobStatus {
   std::string_view State() const {
-    if (history.size() >= rounds) return "finished";
+    if (finished) return "finished";
     if (live) return live->paused ? "paused" : "running";
     return started ? "stopped" : "new";
   }
 
   uint32_t rounds = 0;
   bool started = false;
+  bool finished = false;
+  bool stopped_early = false;
+  std::optional<BestModel> best;
   std::optional<LiveStatus> live;
   std::vector<RoundRecord> history;
 };
@@ -37,6 +41,9 @@ Result<JobStatus> Read(const JobConfig& config) {
   ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(config.state_dir));
   if (!snapshot) return status;
   status.started = true;
+  status.finished = IsFinished(config, snapshot->head);
+  status.stopped_early = HasStoppedEarly(config, snapshot->head);
+  status.best = snapshot->head.best;
   RETURN_IF_ERROR(snapshot->WalkHistory([&](const StoredFile& /*file*/, const Commit& commit) {
     if (commit.record.round > 0) status.history.push_back(commit.record);
     return true;
@@ -49,16 +56,25 @@ Json Summary(const RoundRecord& record) {
   Json round = {
       {"round", record.round},
       {"clients", record.participants.size()},
-      {"examples", record.Examples()},
+      {"examples", TotalExamples(record.participants)},
       {"bytes_up", record.traffic.up},
       {"bytes_down", record.traffic.down},
       {"uncompressed_bytes_up", record.traffic.uncompressed_up},
       {"uncompressed_bytes_down", record.traffic.uncompressed_down},
-      {"metrics", record.Metrics()},
+      {"metrics", MeanMetrics(record.participants)},
       {"seconds", record.seconds},
       {"closed_at", record.closed_at},
   };
   if (!record.failure.empty()) round["failure"] = record.failure;
+  if (const std::optional<Evaluation>& evaluation = record.evaluation) {
+    round["evaluation"] = {{"metrics", evaluation->AllMetrics()},
+                           {"clients", evaluation->participants.size()},
+                           {"examples", TotalExamples(evaluation->participants)},
+                           {"client_metrics", MeanMetrics(evaluation->participants)},
+                           {"server_metrics", evaluation->server_metrics},
+                           {"bytes_down", evaluation->traffic.down}};
+    if (!evaluation->failure.empty()) round["evaluation"]["failure"] = evaluation->failure;
+  }
   return round;
 }
 
@@ -73,7 +89,9 @@ void PrintRoundJson(const Commit& commit) {
                        {"certificate", client.certificate},
                        {"examples", client.report.examples},
                        {"metrics", client.report.metrics},
-                       {"bytes", client.bytes}});
+                       {"bytes", client.bytes},
+                       {"staleness", commit.record.round - client.task_round}});
+    if (client.norm) clients.back()["norm"] = *client.norm;
   }
   for (const auto& [name, outcome, reason] : commit.record.absences) {
     clients.push_back({{"name", name}, {"outcome", outcome}, {"reason", reason}});
@@ -85,9 +103,13 @@ void PrintRoundText(const Commit& commit, uint32_t rounds) {
   const RoundRecord& record = commit.record;
   if (record.round > 0)
     fmt::print("{}\nclosed at {}\n", DescribeRound(record, rounds), record.closed_at);
+  if (record.evaluation) fmt::print("{}\n", DescribeEvaluation(record));
   fmt::print("model: SHA-256 {} of {}\n", commit.master.sha256, commit.master.path);
   for (const Participant& client : record.participants) {
     fmt::print("  {}: accepted, {} examples", client.name, client.report.examples);
+    if (client.task_round < record.round)
+      fmt::print(", staleness {}", record.round - client.task_round);
+    if (client.norm) fmt::print(", norm {:.4g}", *client.norm);
     for (const auto& [name, value] : client.report.metrics) fmt::print(", {} {:.4g}", name, value);
     fmt::print("; {}; certificate {}\n", HumanBytes(client.bytes),
                client.certificate.empty() ? "none" : client.certificate);
@@ -104,8 +126,14 @@ void PrintJson(const JobStatus& status) {
     json["server"] = {{"address", status.live->address},
                       {"updates", status.live->updates},
                       {"waiting_clients", status.live->waiting_clients},
-                      {"waiting_for", status.live->waiting_for}};
+                      {"waiting_for", status.live->waiting_for},
+                      {"evaluating", status.live->evaluating}};
   }
+  if (status.best)
+    json["best"] = {{"round", status.best->round},
+                    {"metric", status.best->metric},
+                    {"value", status.best->value}};
+  if (status.stopped_early) json["stopped_early"] = true;
   json["history"] = Json::array();
   for (const RoundRecord& record : status.history) json["history"].push_back(Summary(record));
   fmt::print("{}\n", json.dump(2));
@@ -118,7 +146,11 @@ void PrintText(const JobStatus& status) {
     fmt::print("the server listens on {}\n", status.live->address);
   }
   if (status.live && !status.live->waiting_for.empty()) {
-    fmt::print("round {} is waiting for {}\n", status.history.size() + 1, status.live->waiting_for);
+    fmt::print("{}\n", DescribeWait(*status.live));
+  }
+  if (status.best) {
+    fmt::print("best: round {}, {} {:.4g}{}\n", status.best->round, status.best->metric,
+               status.best->value, status.stopped_early ? "; stopped early" : "");
   }
   uint64_t moved = 0;
   uint64_t uncompressed = 0;
@@ -127,6 +159,7 @@ void PrintText(const JobStatus& status) {
     uncompressed += record.traffic.uncompressed_total();
     if (record.round + kRoundsShown > status.history.size()) {
       fmt::print("{}\n", DescribeRound(record, status.rounds));
+      if (record.evaluation) fmt::print("{}\n", DescribeEvaluation(record));
     }
   }
   if (moved == 0) return;

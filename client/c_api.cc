@@ -154,6 +154,18 @@ fedpress_code fedpress_options_set_server_name(fedpress_options* options, const 
   return Do({options, name}, [&] { options->server_name = name; });
 }
 
+fedpress_code fedpress_options_set_attribute(fedpress_options* options, const char* name,
+                                             const char* value) {
+  return Do({options, name, value}, [&] { options->attributes[name] = value; });
+}
+
+fedpress_code fedpress_options_take_kind(fedpress_options* options, fedpress_kind kind, bool take) {
+  return Do({options}, [&] {
+    std::erase(options->kinds, static_cast<fedpress::TaskKind>(kind));
+    if (take) options->kinds.push_back(static_cast<fedpress::TaskKind>(kind));
+  });
+}
+
 fedpress_code fedpress_options_set_proxy(fedpress_options* options, const char* url) {
   return Do({options, url}, [&] { options->proxy = url; });
 }
@@ -232,6 +244,9 @@ void fedpress_client_cancel(fedpress_client* client) {
   if (client != nullptr) client->client.Cancel();
 }
 
+fedpress_kind fedpress_task_kind(const fedpress_task* task) {
+  return static_cast<fedpress_kind>(task->task.kind());
+}
 uint32_t fedpress_task_round(const fedpress_task* task) { return task->task.round(); }
 uint32_t fedpress_task_rounds(const fedpress_task* task) { return task->task.rounds(); }
 uint64_t fedpress_task_download_bytes(const fedpress_task* task) {
@@ -298,10 +313,12 @@ fedpress_code fedpress_task_set_metric(fedpress_task* task, const char* name, do
 
 fedpress_code fedpress_task_submit(fedpress_task* task, const fedpress_model* weights,
                                    int64_t examples, int64_t timeout_ms, bool* accepted) {
-  return Guarded({task, weights, accepted}, [&]() -> Status {
+  return Guarded({task, accepted}, [&]() -> Status {
     task->report.examples = examples;
     ASSIGN_OR_RETURN(fedpress::Receipt receipt,
-                     task->task.Submit(*weights, task->report, ToTimeout(timeout_ms)));
+                     weights == nullptr
+                         ? task->task.Submit(task->report, ToTimeout(timeout_ms))
+                         : task->task.Submit(*weights, task->report, ToTimeout(timeout_ms)));
     *accepted = receipt.accepted;
     task->reason = std::move(receipt.reason);
     return {};

@@ -30,7 +30,8 @@ const Config& Task::config() const { return task_->config; }
 const std::vector<TensorInfo>& Task::tensors() const { return task_->tensors; }
 uint64_t Task::download_bytes() const { return task_->download_bytes; }
 bool Task::cancelled() const {
-  return task_->round_closed || task_->given_back || session_->stops().cancellation().stop_requested();
+  return task_->round_closed || task_->given_back ||
+         session_->stops().cancellation().stop_requested();
 }
 
 std::chrono::milliseconds Task::time_left() const {
@@ -59,6 +60,12 @@ Result<Receipt> Task::Submit(const Model& weights, const Report& report, Timeout
   return session_->stops().Run(timeout, [&](const std::stop_token& stop) {
     return session_->Submit(*task_, weights, report, stop);
   });
+}
+
+Result<Receipt> Task::Submit(const Report& report, Timeout timeout) {
+  if (kind() != TaskKind::kEvaluate)
+    return InvalidArgument("a train task needs its trained weights");
+  return Submit(Model(), report, timeout);
 }
 
 void Task::GiveBack() { session_->GiveBack(*task_); }

@@ -17,12 +17,15 @@
 
 namespace fedpress::internal {
 
+inline bool IsTraining(const v1::Task& task) {
+  return static_cast<TaskKind>(task.kind()) == TaskKind::kTrain;
+}
+
 struct OpenTask {
   // `model` has the offer's manifest.
   OpenTask(v1::Task task, const HeldModel& model);
 
-  bool IsOfLastRound() const { return offer.round() == offer.rounds(); }
-  bool EndedTheJob() const { return round_closed && IsOfLastRound(); }
+  bool EndedTheJob() const { return round_closed && offer.is_last(); }
 
   // One attempt to renew the lease, and to learn whether the round is open. Thread-safe.
   Status Renew(Connection& connection, bool at_once, const std::stop_token& stop);

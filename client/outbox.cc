@@ -1,5 +1,6 @@
 #include "client/outbox.h"
 
+#include "client/open_task.h"
 #include "core/errors.h"
 #include "core/hash.h"
 
@@ -24,6 +25,8 @@ bool Outbox::RestoreUpdate(const v1::Task& task) {
   v1::UploadHeader header;
   const bool loaded = folder_.Load(kUpdateFile, [&](StateReader& reader) -> Status {
     if (!header.ParseFromString(reader.Text())) return DataLoss("it holds no update");
+    encoder_.Clear();
+    if (!IsTraining(task)) return {};
     RETURN_IF_ERROR(encoder_.RestoreValues(model_.manifest(), reader));
     return encoder_.Encode(model_.manifest(), task.seed(), {});
   });
@@ -35,8 +38,11 @@ bool Outbox::RestoreUpdate(const v1::Task& task) {
 
 Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const Model& weights,
                    const Report& report, const std::stop_token& stop) {
-  RETURN_IF_ERROR(encoder_.Gather(model_, weights, stop));
-  RETURN_IF_ERROR(encoder_.Encode(model_.manifest(), task.seed(), stop));
+  encoder_.Clear();
+  if (IsTraining(task)) {
+    RETURN_IF_ERROR(encoder_.Gather(model_, weights, stop));
+    RETURN_IF_ERROR(encoder_.Encode(model_.manifest(), task.seed(), stop));
+  }
   v1::UploadHeader& header = header_.emplace();
   header.set_token(task.token());
   header.set_capabilities(capabilities);
@@ -47,7 +53,7 @@ Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const 
   header.mutable_metrics()->insert(report.metrics.begin(), report.metrics.end());
   folder_.Save(kUpdateFile, [&](StateWriter& writer) {
     writer.Text(header.SerializeAsString());
-    encoder_.SaveValues(model_.manifest(), writer);
+    if (IsTraining(task)) encoder_.SaveValues(model_.manifest(), writer);
   });
   return {};
 }

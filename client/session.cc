@@ -40,6 +40,7 @@ Result<Capabilities> CapabilitiesOf(const ClientOptions& options) {
 
 Result<std::shared_ptr<Session>> Session::Create(ClientOptions options) {
   RETURN_IF_ERROR(CheckConnectionOptions(options));
+  RETURN_IF_ERROR(CheckAttributes(options.attributes));
   ASSIGN_OR_RETURN(const Capabilities capabilities, CapabilitiesOf(options));
   ASSIGN_OR_RETURN(
       StateFolder folder,
@@ -130,6 +131,7 @@ Result<v1::CheckInResponse> Session::Poll(bool wait, const RetryPolicy& retry,
   request.set_capabilities(capabilities_);
   request.set_held_version(model_.VerifiedVersion());
   request.set_held_manifest_id(model_.manifest_id());
+  request.mutable_attributes()->insert(options_.attributes.begin(), options_.attributes.end());
   request.set_wait_ms(wait ? kPollMs : 0);
   v1::CheckInResponse response;
   RETURN_IF_ERROR(connection_.Retry(retry, stop, [&]() -> Status {
@@ -182,7 +184,7 @@ void Session::Leave(const OpenTask& task) {
 void Session::EndTask(std::optional<Receipt> receipt) {
   watcher_ = {};
   if (task_ != nullptr) {
-    last_round_is_behind_ = task_->IsOfLastRound() && (receipt || task_->round_closed);
+    last_round_is_behind_ = task_->offer.is_last() && (receipt || task_->round_closed);
     task_->receipt = std::move(receipt);
   }
   folder_.Drop(kTaskFile);
@@ -255,10 +257,11 @@ Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Repo
   RETURN_IF_ERROR(CheckUsable(task));
   if (!outbox_.has_update()) {
     if (!task.handed && !task.round_closed) {
-      return FailedPrecondition("an update is a change to the task's weights, so fetch them first");
+      return FailedPrecondition(
+          "what is submitted must come from the task's weights, so fetch them first");
     }
     RETURN_IF_ERROR(CheckReport(report));
-    RETURN_IF_ERROR(CheckFitsJob(weights, model_.manifest()));
+    if (IsTraining(task.offer)) RETURN_IF_ERROR(CheckFitsJob(weights, model_.manifest()));
     if (task.round_closed) {
       EndTask(Receipt{.reason = kTooLateReason});
       return task.receipt.value();

@@ -59,10 +59,14 @@ Status UpdateEncoder::GatherPart(const HeldModel& base, uint32_t position, const
   return {};
 }
 
-Status UpdateEncoder::Encode(const Manifest& manifest, uint64_t seed, const std::stop_token& stop) {
+void UpdateEncoder::Clear() {
   chunks_.clear();
   offsets_.resize(1);
   first_records_.clear();
+}
+
+Status UpdateEncoder::Encode(const Manifest& manifest, uint64_t seed, const std::stop_token& stop) {
+  Clear();
   first_records_.reserve(kMostRecordBytesKept);  // Growing would hold it twice for a moment.
   return ForEachUploaded(manifest, stop, [&](uint32_t position) {
     return EncodePart(position, manifest[position], Hash64(manifest[position].name, seed));

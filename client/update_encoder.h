@@ -30,7 +30,10 @@ class UpdateEncoder {
   // Encodes the gathered or restored values. Fails, naming the tensor, if its codec refuses them.
   Status Encode(const Manifest& manifest, uint64_t seed, const std::stop_token& stop);
 
-  // These need Encode.
+  // Makes the update one without frames.
+  void Clear();
+
+  // These need Encode or Clear.
   uint64_t bytes() const { return offsets_.back(); }
   Status ForEachFrame(uint64_t first_chunk, const FrameSink& sink) const;
 

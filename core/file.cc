@@ -177,6 +177,16 @@ Status DraftFile::Rename() {
   return {};
 }
 
+Result<ScratchFolder> ScratchFolder::Create(const Path& parent) {
+  Path path = DraftNameIn(parent);
+  if (::mkdir(path.c_str(), 0700) != 0) return SystemError("create a folder in", parent);
+  return ScratchFolder(std::move(path));
+}
+
+ScratchFolder::~ScratchFolder() {
+  if (!path_.empty()) Discard(path_);
+}
+
 Result<std::string> ReadFile(const Path& path, size_t max_bytes) {
   std::ifstream stream(path, std::ios::binary);
   if (!stream) return SystemError("open", path);

@@ -83,6 +83,9 @@ class DraftFile {
   // Replaces the destination, with no promise about a crash.
   Status Rename();
 
+  // Chooses another folder, on the same file system, for the destination.
+  void Redirect(const Path& folder) { destination_ = folder / destination_.filename(); }
+
  private:
   DraftFile(File file, Path destination)
       : file_(std::move(file)), destination_(std::move(destination)) {}
@@ -90,6 +93,23 @@ class DraftFile {
   File file_;
   Path destination_;
   bool is_draft_ = true;
+};
+
+// A new folder that goes, with all in it, when this does.
+class ScratchFolder {
+ public:
+  static Result<ScratchFolder> Create(const Path& parent);
+
+  ScratchFolder(ScratchFolder&& other) noexcept : path_(std::exchange(other.path_, {})) {}
+  ScratchFolder& operator=(ScratchFolder&&) = delete;
+  ~ScratchFolder();
+
+  const Path& path() const { return path_; }
+
+ private:
+  explicit ScratchFolder(Path path) : path_(std::move(path)) {}
+
+  Path path_;
 };
 
 // Reads to the end, from a pipe too. Refuses more than `max_bytes`.

@@ -19,6 +19,19 @@ Status CheckClientName(std::string_view name) {
   return CheckPlainName("client name", name, kMaxClientNameBytes);
 }
 
+Status CheckAttributes(const std::map<std::string, std::string>& attributes) {
+  constexpr size_t kMaxAttributes = 64;
+  constexpr size_t kMaxBytes = 128;
+  if (attributes.size() > kMaxAttributes)
+    return InvalidArgument("a client may have {} attributes, got {}", kMaxAttributes,
+                           attributes.size());
+  for (const auto& [name, value] : attributes) {
+    RETURN_IF_ERROR(CheckPlainName("attribute name", name, kMaxBytes));
+    RETURN_IF_ERROR(CheckPlainName("value of attribute " + name, value, kMaxBytes));
+  }
+  return {};
+}
+
 Status CheckReport(const Report& report) {
   if (report.examples < 0 || report.examples > kMaxExamples) {
     return InvalidArgument("the example count must be from 0 to 2^40, got {}", report.examples);

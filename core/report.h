@@ -12,6 +12,7 @@ namespace fedpress {
 
 Status CheckClientName(std::string_view name);
 Status CheckReport(const Report& report);
+Status CheckAttributes(const std::map<std::string, std::string>& attributes);
 
 }  // namespace fedpress
 

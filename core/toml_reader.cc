@@ -1,6 +1,8 @@
 #include "core/toml_reader.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <sstream>
 
 #include "core/errors.h"
@@ -81,6 +83,37 @@ std::optional<int64_t> TomlReader::Integer(const std::string& key, int64_t min, 
   }
   if (value && *value >= min && *value <= max) return value;
   return Mismatch(key, fmt::format("a whole number from {} to {}", min, max));
+}
+
+std::optional<double> TomlReader::Number(const std::string& key, std::string_view interval) {
+  const toml::node* node = Find(key);
+  if (node == nullptr) return std::nullopt;
+  double low = 0;
+  double high = 0;
+  const char* comma =
+      std::from_chars(interval.data() + 1, interval.data() + interval.size(), low).ptr;
+  std::from_chars(comma + 2, interval.data() + interval.size(), high);
+  const double value = node->is_number() ? node->value_or(NAN + 0.0) : NAN;
+  const bool is_within = (interval.front() == '[' ? value >= low : value > low) &&
+                         (interval.back() == ']' ? value <= high : value < high);
+  if (is_within) return value;
+  return Mismatch(key, fmt::format("a number in {}", interval));
+}
+
+std::optional<std::string> TomlReader::Choice(const std::string& key,
+                                              const std::vector<std::string>& words) {
+  const std::optional<std::string> text = Text(key);
+  if (!text) return std::nullopt;
+  if (std::string word = Lowercase(Trimmed(*text)); std::ranges::count(words, word) > 0)
+    return word;
+  Fail(key, fmt::format("unknown {} {}{}", key, Quoted(*text), Suggestion(*text, words)));
+  return std::nullopt;
+}
+
+void TomlReader::RefuseUnread(const std::string& key, std::string_view why) {
+  if (!Has(key) || std::ranges::count(known_keys_, key) > 0) return;
+  Find(key);
+  Fail(key, why);
 }
 
 std::optional<std::string> TomlReader::Text(const std::string& key) {

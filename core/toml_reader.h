@@ -33,6 +33,9 @@ class TomlReader {
 
   std::optional<bool> Boolean(const std::string& key);
   std::optional<int64_t> Integer(const std::string& key, int64_t min, int64_t max);  // 20.0 too.
+  // In mathematics' notation, such as "[0, 1)" or "(0, inf)".
+  std::optional<double> Number(const std::string& key, std::string_view interval);
+  std::optional<std::string> Choice(const std::string& key, const std::vector<std::string>& words);
   std::optional<std::string> Text(const std::string& key);
   // Takes one string too.
   std::optional<std::vector<std::string>> TextList(const std::string& key,
@@ -46,6 +49,13 @@ class TomlReader {
 
   // For example "job.toml:12: job.rounds".
   std::string Where(const std::string& key) const;
+
+  bool Has(const std::string& key) const { return table_ != nullptr && table_->contains(key); }
+
+  // Records a mistake if the key is there, though no getter has asked for it.
+  void RefuseUnread(const std::string& key, std::string_view why);
+
+  const std::vector<std::string>& keys_asked_for() const { return known_keys_; }
 
   // Records a mistake that the caller found in a key's value.
   void Fail(const std::string& key, std::string_view why);

@@ -1,13 +1,18 @@
 # Everything that needs no gRPC, so that ThreadSanitizer can check it.
 fedpress_library(fedpress_coordinator
-  SOURCES coordinator.cc disk_need.cc job_runner.cc negotiator.cc round_log.cc served_version.cc
-          ticket.cc upload.cc upload_desk.cc
+  SOURCES command.cc coordinator.cc disk_need.cc evaluation.cc job_runner.cc negotiator.cc
+          round_closer.cc round_log.cc round_opener.cc served_version.cc ticket.cc upload.cc
+          upload_desk.cc
           admission/listener.cc admission/transfer_queue.cc
-          aggregation/fold.cc
+          aggregation/cohort.cc aggregation/external_rule.cc aggregation/fold.cc
+          aggregation/strategies/built_in.cc aggregation/strategies/external.cc
+          aggregation/strategies/fedavg.cc aggregation/strategies/fedavgm.cc
+          aggregation/strategies/fedbuff.cc aggregation/strategies/fedopt.cc
+          aggregation/strategies/robust.cc
           download/encoded_model.cc download/frame_stream.cc download/patcher.cc
           identity/certificates.cc identity/gatekeeper.cc identity/revocations.cc
           identity/tls_config.cc
-          job/job_config.cc job/job_tensors.cc
+          job/job_config.cc job/job_tensors.cc job/requirements.cc job/task_config.cc
           round/lobby.cc round/round.cc
           store/crypto.cc store/housekeeping.cc store/records.cc store/snapshot.cc store/spool.cc
           store/store.cc

@@ -6,6 +6,7 @@
 
 #include "core/errors.h"
 #include "core/hash.h"
+#include "core/report.h"
 #include "core/text.h"
 #include "server/disk_need.h"
 
@@ -20,12 +21,28 @@ constexpr Milliseconds kShortestAbsence = std::chrono::seconds(1);
 // Workers spend much of their time waiting for a sync, so there are more of them than cores.
 size_t WorkersFor(size_t threads) { return std::max<size_t>(4, 2 * threads); }
 
+Status CheckCommands(const JobConfig& config) {
+  for (const auto& [key, command] : {std::pair{"aggregation.command", config.aggregation.external},
+                                     {"evaluation.command", config.evaluation.command}}) {
+    if (command) RETURN_IF_ERROR(Within(command->Check(), "{}", config.where.at(key)));
+  }
+  return {};
+}
+
+Status CheckSameStrategy(const JobConfig& config, const Commit& head) {
+  if (!head.state || head.state->strategy == config.aggregation.name) return {};
+  return FailedPrecondition(
+      "{} holds the state of strategy {}, which {} cannot use. Undo the change, or export the "
+      "model and start a job from it with a new server.state_dir",
+      config.state_dir.string(), head.state->strategy, config.aggregation.name);
+}
+
 }  // namespace
 
 std::vector<Mapping> Download::NextFrame() {
   const uint64_t before = parcel.frames.bytes_left();
   std::vector<Mapping> pieces = parcel.frames.NextFrame();
-  served->Count({.down = before - parcel.frames.bytes_left()});
+  traffic->Count({.down = before - parcel.frames.bytes_left()});
   return pieces;
 }
 
@@ -34,9 +51,11 @@ Result<std::unique_ptr<Coordinator>> Coordinator::Open(JobConfig config,
   ASSIGN_OR_RETURN(const MappedModel model,
                    Within(MapModel(config.model), "{}", config.where.at("job.model")));
   ASSIGN_OR_RETURN(JobTensors tensors, JobTensors::Resolve(config, model));
+  RETURN_IF_ERROR(CheckCommands(config));
   for (const std::string& warning : tensors.warnings) log->warn(warning);
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
                    Store::Open(config.state_dir, model, tensors.slots, config.keep_checkpoints));
+  RETURN_IF_ERROR(CheckSameStrategy(config, store->head()));
   log->info("the model has {} tensors, of which {} are averaged ({})", tensors.slots.size(),
             std::ranges::count_if(tensors.slots, &TensorSlot::IsUploaded),
             HumanBytes(UploadedBytes(tensors.slots)));
@@ -61,9 +80,11 @@ Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
                 [this](const std::string& warning) { log_->warn(warning); }},
       frozen_(store_->fixed(), config_.seed, workshop_),
       patcher_(*store_, codecs, number_crunchers_),
+      exact_negotiator_(store_->job(), EvaluationCodecs(store_->job().tensors, codecs), frozen_),
       negotiator_(store_->job(), std::move(codecs), frozen_),
-      lobby_(config_.round_rules, std::chrono::steady_clock::now),
-      runner_({config_, *store_, lobby_, patcher_, workshop_, *log_, [this] { uploads_.Clear(); }}),
+      lobby_(std::chrono::steady_clock::now),
+      runner_({config_, *store_, lobby_, traffic_, patcher_, workshop_, *log_,
+               [this](const auto& versions) { uploads_.KeepOnly(versions); }}),
       workers_(WorkersFor(config_.threads)) {}
 
 Coordinator::~Coordinator() { Dismiss(); }
@@ -72,24 +93,45 @@ void Coordinator::CheckIn(Caller caller, Milliseconds patience, std::stop_token 
                           Reply<CheckInAnswer> reply) {
   workers_.Post([this, caller = std::move(caller), patience, abandoned = std::move(abandoned),
                  reply = std::move(reply)] {
-    const auto terms = negotiator_.TermsFor(AsBytes(caller.capabilities));
-    if (!terms.ok()) return reply(terms.status());
-    lobby_.AwaitTask({caller.name, std::min(patience, kLongestPoll), abandoned,
-                      [this, caller, terms = *terms, reply](Lobby::Answer answer) {
-                        workers_.Post([=, this] { reply(Answer(caller, terms, answer)); });
-                      }});
+    const Result<Capabilities> able = CheckEligible(caller);
+    if (!able.ok()) return reply(able.status());
+    const auto answer_later = [this, caller, evaluates = able->evaluates,
+                               reply](Lobby::Answer answer) {
+      workers_.Post([=, this] { reply(Answer(caller, evaluates, answer)); });
+    };
+    lobby_.AwaitTask({caller.name, std::min(patience, kLongestPoll), abandoned, answer_later,
+                      able->trains, able->evaluates});
   });
 }
 
-Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, std::shared_ptr<const Terms> terms,
+Result<Capabilities> Coordinator::CheckEligible(const Caller& caller) {
+  ASSIGN_OR_RETURN(Capabilities able, Capabilities::Parse(AsBytes(caller.capabilities)));
+  if (!able.trains && !(able.evaluates && config_.evaluation.rules)) {
+    return FailedPrecondition("the job has only train tasks, and the client does not take them");
+  }
+  RETURN_IF_ERROR(CheckAttributes(caller.attributes));
+  RETURN_IF_ERROR(config_.requirements.Check(caller.attributes));
+  RETURN_IF_ERROR(TermsFor(caller, /*evaluation=*/!able.trains).status());
+  return able;
+}
+
+Result<std::shared_ptr<const Terms>> Coordinator::TermsFor(const Caller& caller, bool evaluation) {
+  Negotiator& negotiator =
+      evaluation && config_.evaluation.lossless ? exact_negotiator_ : negotiator_;
+  return negotiator.TermsFor(AsBytes(caller.capabilities));
+}
+
+Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, bool evaluates,
                                           Lobby::Answer answer) {
   if (answer.kind == Kind::kFinished) return JobFinished{};
   const std::shared_ptr<ServedVersion> served = runner_.served();
-  if (answer.kind != Kind::kTask || answer.version != served->id()) {
+  if (answer.kind == Kind::kTask && answer.version != served->id()) return NoTaskYet{};
+  if (answer.kind != Kind::kTask) {
     // The open round may well take as long as the last one did.
     return NoTaskYet{
         std::max(kShortestAbsence, std::min(served->last_round_time(), answer.time_left))};
   }
+  ASSIGN_OR_RETURN(auto terms, TermsFor(caller, served->is_evaluation()));
   const Result<Parcel> parcel = served->Pack(*terms, caller.held_version, {});
   if (!parcel.ok()) {
     lobby_.Release(served->id(), caller.name);
@@ -101,7 +143,10 @@ Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, std::shared_ptr<
                .round = served->round(),
                .download_bytes = parcel->frames.bytes_left(),
                .time_left = answer.time_left,
-               .seed = Hash64(caller.name, served->seed())};
+               .seed = Hash64(caller.name, served->seed()),
+               .is_evaluation = served->is_evaluation(),
+               .is_last = served->round() >= config_.rounds &&
+                          (served->is_evaluation() || !evaluates || !config_.evaluation.rules)};
 }
 
 void Coordinator::Watch(const Caller& caller, bool at_once, std::stop_token abandoned,
@@ -134,8 +179,8 @@ void Coordinator::KeepPlace(const Caller& caller) {
 Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadWishes& wishes) {
   ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
   if (version == 0) return FailedPrecondition("the server now runs another job");
-  Download download{.served = runner_.served()};
-  ASSIGN_OR_RETURN(download.terms, negotiator_.TermsFor(AsBytes(caller.capabilities)));
+  Download download{.served = runner_.served(), .traffic = &traffic_};
+  ASSIGN_OR_RETURN(download.terms, TermsFor(caller, download.served->is_evaluation()));
 
   download.cancelled = !lobby_.Renew(version, caller.name);
 
@@ -151,7 +196,7 @@ Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadW
     ASSIGN_OR_RETURN(parcel, download.served->Pack(*download.terms, 0, frozen));
     download.total_bytes = parcel.frames.bytes_left();
   }
-  download.served->Count({.uncompressed_down = parcel.uncompressed_bytes});
+  traffic_.Count({.uncompressed_down = parcel.uncompressed_bytes});
   return download;
 }
 
@@ -164,9 +209,13 @@ Status Coordinator::SetPaused(bool paused) {
 
 Result<UploadTurn> Coordinator::OpenUpload(const Caller& caller, UploadWishes wishes) {
   ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
-  ASSIGN_OR_RETURN(auto terms, negotiator_.TermsFor(AsBytes(caller.capabilities)));
+  const std::shared_ptr<ServedVersion> served = runner_.served();
+  const bool is_evaluation = served->is_evaluation() && served->id() == version;
+  ASSIGN_OR_RETURN(const Capabilities able, Capabilities::Parse(AsBytes(caller.capabilities)));
+  ASSIGN_OR_RETURN(auto terms, TermsFor(caller, is_evaluation || !able.trains));
   auto upload =
-      std::make_unique<Upload>(Upload::Context{*store_, lobby_, runner_.served(), std::move(terms)},
+      std::make_unique<Upload>(Upload::Context{*store_, lobby_, traffic_, std::move(terms),
+                                               is_evaluation, config_.round_rules.max_staleness},
                                version, wishes.manifest_id,
                                Participant{.name = caller.name,
                                            .update_id = wishes.update_id,

@@ -25,6 +25,7 @@ struct Caller {
   std::string capabilities;
   uint64_t held_version = 0;
   std::string certificate;  // Its fingerprint.
+  std::map<std::string, std::string> attributes;
 };
 
 struct Offer {
@@ -35,6 +36,8 @@ struct Offer {
   uint64_t download_bytes = 0;
   Milliseconds time_left{0};
   uint64_t seed = 0;
+  bool is_evaluation = false;
+  bool is_last = false;
 };
 struct NoTaskYet {
   Milliseconds come_back_after{0};  // For a client that does not wait in long polls.
@@ -69,6 +72,7 @@ struct Download {
   uint64_t skipped_chunks = 0;
   uint64_t total_bytes = 0;
   Parcel parcel;
+  TrafficMeter* traffic = nullptr;
 };
 
 class Coordinator {
@@ -114,8 +118,9 @@ class Coordinator {
   Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log, std::unique_ptr<Store> store,
               std::vector<CodecChoices> codecs);
 
-  Result<CheckInAnswer> Answer(const Caller& caller, std::shared_ptr<const Terms> terms,
-                               Lobby::Answer answer);
+  Result<Capabilities> CheckEligible(const Caller& caller);
+  Result<std::shared_ptr<const Terms>> TermsFor(const Caller& caller, bool evaluation);
+  Result<CheckInAnswer> Answer(const Caller& caller, bool evaluates, Lobby::Answer answer);
 
   const JobConfig config_;
   const std::shared_ptr<spdlog::logger> log_;
@@ -126,7 +131,9 @@ class Coordinator {
   const EncodedModel::Workshop workshop_;
   EncodedModel frozen_;
   Patcher patcher_;
+  Negotiator exact_negotiator_;  // For lossless evaluation.
   Negotiator negotiator_;
+  TrafficMeter traffic_;
   Lobby lobby_;
   UploadDesk uploads_;
   JobRunner runner_;

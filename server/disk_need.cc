@@ -38,9 +38,10 @@ void ReportDiskNeed(const JobConfig& config, const JobTensors& tensors, spdlog::
                           ? config.rounds
                           : std::min<size_t>(config.keep_checkpoints, config.rounds);
   // The first and the next checkpoint; two references and their chain; an encoded download.
+  const auto copies = static_cast<double>(1 + config.aggregation.strategy->StateArrays().size());
   const double checkpoints =
-      static_cast<double>(kept + 2) * master + fixed + 3 * patched + (master + fixed);
-  const double updates = clients * master;
+      static_cast<double>(kept + 2) * copies * master + fixed + 3 * patched + (master + fixed);
+  const double updates = (config.aggregation.external ? 2 * clients + 2 : clients) * master;
   const double history = config.rounds * (kRecordBytes + clients * kBytesPerParticipant);
 
   std::error_code error;

@@ -1,4 +1,5 @@
-// The loop of a job, on a thread of its own: open a round, wait for it to close, fold, commit.
+// The loop of a job, on a thread of its own: open a round, wait for it to close, fold, commit, and
+// now and then evaluate.
 
 #ifndef FEDPRESS_SERVER_JOB_RUNNER_H_
 #define FEDPRESS_SERVER_JOB_RUNNER_H_
@@ -6,38 +7,20 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <thread>
 
-#include "core/thread_pool.h"
-#include "server/job/job_config.h"
-#include "server/round/lobby.h"
+#include "server/job_parts.h"
 #include "server/round_log.h"
-#include "server/served_version.h"
-#include "server/store/store.h"
-
-namespace spdlog {
-class logger;
-}
+#include "server/round_opener.h"
 
 namespace fedpress {
 
 class JobRunner {
  public:
-  struct Parts {
-    const JobConfig& config;
-    Store& store;
-    Lobby& lobby;
-    const Patcher& patcher;
-    const EncodedModel::Workshop& workshop;
-    spdlog::logger& log;
-    std::function<void()> on_round_closed;
-  };
-
   // The parts must outlive the runner, whose destructor waits for a commit that is under way.
-  explicit JobRunner(Parts parts) : parts_(std::move(parts)) {}
+  explicit JobRunner(JobParts parts) : parts_(std::move(parts)) {}
 
   // Opens the next round with the updates that earlier runs accepted for it.
   Status Recover();
@@ -46,38 +29,34 @@ class JobRunner {
   void Start(std::string address);
 
   // Thread-safe.
-  std::shared_ptr<ServedVersion> served() const;
+  std::shared_ptr<ServedVersion> served() const { return opener_.served(); }
   bool finished() const { return finished_; }
 
  private:
-  struct Outcome {
-    PreparedCommit next;
-    Edition edition;
-  };
-
-  void Run(const std::stop_token& stop);
-  bool RunRound(const std::stop_token& stop);
-  void OpenNextRound(Edition edition, const std::vector<Participant>& accepted);
-  std::optional<Lobby::Progress> AwaitClose(const std::stop_token& stop);
-  Result<Outcome> Fold(Reservation reservation, const Lobby::Progress& closed, Time started);
-  Status ReopenRound(Edition edition);
+  // Those that return a bool or an optional give up when the server stops.
+  void Run();
+  bool RunRound();
+  bool RunEvaluation();
+  bool EvaluateOnClients(Evaluation& evaluation);
+  std::optional<Lobby::Progress> AwaitClose();
   void WatchDisk(const std::optional<Lobby::Trouble>& trouble);
-  Edition OrPlain(Result<Edition> edition, const Commit& commit, const MappedModel& master) const;
   void ReportRound();
 
-  // Repeats `step` until it succeeds, as a full disk may be freed. False if told to stop first.
-  bool Persevere(const std::stop_token& stop, const std::function<Status()>& step);
+  // Repeats `step` until it succeeds, as a full disk may be freed or a command mended.
+  bool Persevere(const std::function<Status()>& step);
+
+  // Keeps the lobby and the status alive while the runner waits for something else.
+  KeepWaiting WaitingFor(std::string what);
   void Announce(const Lobby::Progress& progress);
 
-  Parts parts_;
+  const JobParts parts_;
+  RoundOpener opener_{parts_};
   LatenessWatch lateness_;
   LiveStatus announced_;
   std::optional<Time> next_disk_try_;
   std::string address_;
   std::atomic<bool> finished_ = false;
-
-  mutable std::mutex served_mutex_;
-  std::shared_ptr<ServedVersion> served_;
+  std::stop_token stop_;
 
   std::jthread thread_;  // Last, so that it stops before the rest goes.
 };

@@ -6,6 +6,18 @@
 
 namespace fedpress {
 
+std::vector<CodecChoices> EvaluationCodecs(std::span<const TensorSlot> tensors,
+                                           std::vector<CodecChoices> codecs) {
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (!tensors[i].IsUploaded()) continue;
+    CodecList download = std::move(codecs[i].download);
+    std::erase_if(download, [](const CodecSpec& spec) { return !spec.info.lossless; });
+    download.push_back(NoCompression());
+    codecs[i] = {std::move(download), {NoCompression()}};
+  }
+  return codecs;
+}
+
 Negotiator::Negotiator(const JobRecord& job, std::vector<CodecChoices> codecs, EncodedModel& frozen)
     : job_(job), codecs_(std::move(codecs)), frozen_(frozen) {
   for (const CodecChoices& choices : codecs_) {
@@ -17,9 +29,7 @@ Negotiator::Negotiator(const JobRecord& job, std::vector<CodecChoices> codecs, E
 
 Result<std::shared_ptr<const Terms>> Negotiator::TermsFor(ByteView capability_list) {
   ASSIGN_OR_RETURN(Capabilities capabilities, Capabilities::Parse(capability_list));
-  if (!capabilities.trains) {
-    return FailedPrecondition("the job has only train tasks, and the client does not take them");
-  }
+  capabilities.trains = capabilities.evaluates = true;
   // What the job does not use is left out of the key, so clients cannot grow the cache at will.
   const auto is_unused = [this](CodecId id) { return !ids_in_use_.contains(id); };
   std::erase_if(capabilities.download, is_unused);

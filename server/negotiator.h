@@ -24,6 +24,10 @@ struct Terms {
   std::vector<Mapping> frozen_records;  // By position in the manifest.
 };
 
+// The codecs for a lossless evaluation. Frozen tensors stay as clients have them cached.
+std::vector<CodecChoices> EvaluationCodecs(std::span<const TensorSlot> tensors,
+                                           std::vector<CodecChoices> codecs);
+
 // Turns capability lists into terms, and remembers them. Thread-safe.
 class Negotiator {
  public:

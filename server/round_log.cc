@@ -6,15 +6,39 @@
 
 namespace fedpress {
 
-std::string DescribeRound(const RoundRecord& record, uint32_t rounds) {
-  constexpr size_t kMaxMetricsShown = 8;
-  const size_t clients = record.participants.size();
-  std::string line = fmt::format("round {}/{}: {} client{}, {} examples", record.round, rounds,
-                                 clients, clients == 1 ? "" : "s", record.Examples());
+namespace {
+
+std::string MetricsText(const Metrics& metrics) {
+  constexpr size_t kMostShown = 8;
+  std::string text;
   size_t shown = 0;
-  for (const auto& [name, value] : record.Metrics()) {
-    if (shown++ < kMaxMetricsShown) line += fmt::format(", {} {:.4g}", name, value);
+  for (const auto& [name, value] : metrics) {
+    if (shown++ < kMostShown) text += fmt::format(", {} {:.4g}", name, value);
   }
+  return text;
+}
+
+}  // namespace
+
+std::string DescribeEvaluation(const RoundRecord& record) {
+  const Evaluation& evaluation = record.evaluation.value();
+  const size_t clients = evaluation.participants.size();
+  return fmt::format("evaluation of round {}: {} client{}{}{}{}", record.round, clients,
+                     clients == 1 ? "" : "s", MetricsText(evaluation.AllMetrics()),
+                     evaluation.failure.empty() ? "" : "; ", evaluation.failure);
+}
+
+std::string DescribeWait(const LiveStatus& status) {
+  return fmt::format("{}round {} is waiting for {}", status.evaluating ? "the evaluation of " : "",
+                     status.round, status.waiting_for);
+}
+
+std::string DescribeRound(const RoundRecord& record, uint32_t rounds) {
+  const size_t clients = record.participants.size();
+  std::string line =
+      fmt::format("round {}/{}: {} client{}, {} examples", record.round, rounds, clients,
+                  clients == 1 ? "" : "s", TotalExamples(record.participants));
+  line += MetricsText(MeanMetrics(record.participants));
   const Traffic& traffic = record.traffic;
   line += fmt::format("; {} up, {} down", HumanBytes(traffic.up), HumanBytes(traffic.down));
   if (traffic.total() > 0) {

@@ -12,6 +12,12 @@ namespace fedpress {
 // "round 3/20: 10 clients, 60000 examples, loss 0.512; 1.6 MB up, ..."
 std::string DescribeRound(const RoundRecord& record, uint32_t rounds);
 
+// "evaluation of round 3: 10 clients, accuracy 0.85". The record must have one.
+std::string DescribeEvaluation(const RoundRecord& record);
+
+// "round 4 is waiting for ..."
+std::string DescribeWait(const LiveStatus& status);
+
 // Notices clients whose tasks keep being cancelled, since their data never reaches the model.
 class LatenessWatch {
  public:

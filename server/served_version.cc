@@ -27,11 +27,12 @@ Patches PatchesToSend(const Edition& edition, uint64_t held, const Manifest& man
 
 }  // namespace
 
-ServedVersion::ServedVersion(const Commit& commit, Edition edition, uint64_t job_seed,
-                             const EncodedModel::Workshop& workshop)
-    : id_(commit.version),
-      round_(commit.record.round + 1),
-      seed_(Hash64(round_, job_seed)),
+ServedVersion::ServedVersion(const Commit& commit, Edition edition, bool is_evaluation,
+                             uint64_t job_seed, const EncodedModel::Workshop& workshop)
+    : is_evaluation_(is_evaluation),
+      id_(is_evaluation ? EvaluationVersion(commit.version) : commit.version),
+      round_(commit.record.round + (is_evaluation ? 0 : 1)),
+      seed_(Hash64(commit.record.round + 1, job_seed)),
       last_round_time_(static_cast<int64_t>(commit.record.seconds * 1000)),
       edition_(std::move(edition)),
       model_(edition_.values, seed_, workshop) {}
@@ -58,19 +59,6 @@ Result<Parcel> ServedVersion::Pack(const Terms& terms, uint64_t held,
     parcel.uncompressed_bytes += entry.type.bytes();
   }
   return parcel;
-}
-
-void ServedVersion::Count(const Traffic& more) {
-  const std::lock_guard lock(mutex_);
-  traffic_.up += more.up;
-  traffic_.down += more.down;
-  traffic_.uncompressed_up += more.uncompressed_up;
-  traffic_.uncompressed_down += more.uncompressed_down;
-}
-
-Traffic ServedVersion::Counted() {
-  const std::lock_guard lock(mutex_);
-  return traffic_;
 }
 
 }  // namespace fedpress

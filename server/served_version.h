@@ -2,7 +2,6 @@
 #define FEDPRESS_SERVER_SERVED_VERSION_H_
 
 #include <chrono>
-#include <mutex>
 #include <set>
 
 #include "server/download/encoded_model.h"
@@ -21,16 +20,16 @@ struct Parcel {
   uint32_t patches = 0;    // If not zero, patched tensors come as this many patches each.
 };
 
-// A committed model as clients get it, and the traffic of the round that starts from it.
-// Thread-safe.
+// A committed model as clients get it, to train on or to evaluate. Thread-safe.
 class ServedVersion {
  public:
-  ServedVersion(const Commit& commit, Edition edition, uint64_t job_seed,
+  ServedVersion(const Commit& commit, Edition edition, bool is_evaluation, uint64_t job_seed,
                 const EncodedModel::Workshop& workshop);
 
   uint64_t id() const { return id_; }
-  uint32_t round() const { return round_; }  // The one that trains on it.
-  uint64_t seed() const { return seed_; }    // From the job's seed and the round, so reruns agree.
+  uint32_t round() const { return round_; }  // The one that trains on it, or that made it.
+  bool is_evaluation() const { return is_evaluation_; }
+  uint64_t seed() const { return seed_; }  // From the job's seed and the round, so reruns agree.
   std::chrono::milliseconds last_round_time() const { return last_round_time_; }
   const Edition& edition() const { return edition_; }
 
@@ -38,19 +37,14 @@ class ServedVersion {
   // whichever is smaller. The first use of a codec encodes the tensors.
   Result<Parcel> Pack(const Terms& terms, uint64_t held, const std::set<uint32_t>& frozen_tensors);
 
-  void Count(const Traffic& more);
-  Traffic Counted();
-
  private:
+  const bool is_evaluation_;
   const uint64_t id_;
   const uint32_t round_;
   const uint64_t seed_;
   const std::chrono::milliseconds last_round_time_;
   const Edition edition_;
   EncodedModel model_;
-
-  std::mutex mutex_;
-  Traffic traffic_;
 };
 
 }  // namespace fedpress

@@ -27,7 +27,8 @@ Upload::Upload(Context context, uint64_t version, uint64_t manifest_id, Particip
       version_(version),
       manifest_id_(manifest_id),
       participant_(std::move(participant)),
-      order_(ChunkOrder::OfUpload(context_.terms->manifest)) {}
+      order_(context_.is_evaluation ? ChunkOrder(context_.terms->manifest, {})
+                                    : ChunkOrder::OfUpload(context_.terms->manifest)) {}
 
 Upload::Step Upload::Begin() { return Noting(Open()); }
 Upload::Step Upload::Add(ByteView frame) { return Noting(Take(frame)); }
@@ -36,7 +37,7 @@ Upload::Step Upload::Add(ByteView frame) { return Noting(Take(frame)); }
 Upload::Step Upload::Noting(Step step) {
   const Status& status = step.status();
   if (status.code() == StatusCode::kIoError || status.code() == StatusCode::kNotFound) {
-    context_.lobby.Hold(version_, {status.message(), bytes_taken_});
+    context_.lobby.Hold(version_, {"the state folder: " + status.message(), bytes_taken_});
   } else if (!status.ok() && status.code() != StatusCode::kUnavailable) {
     context_.lobby.NoteAbsence(version_, {participant_.name, "refused", status.message()});
   }
@@ -44,24 +45,28 @@ Upload::Step Upload::Noting(Step step) {
 }
 
 Upload::Step Upload::Open() {
-  Step step = Judge(context_.lobby.StandingOf(version_, participant_.name, participant_.update_id));
-  if (!step.ok() || *step || spool_) return step;
-  if (manifest_id_ != context_.terms->manifest_id) return Verdict::kOutdated;
+  const auto prospect =
+      context_.lobby.Consider(version_, participant_.name, participant_.update_id);
+  if (Step step = Judge(prospect); !step.ok() || *step) return step;
+  if (spool_) return StoreIfWhole();
+  if (!context_.is_evaluation && manifest_id_ != context_.terms->manifest_id)
+    return Verdict::kOutdated;
+  participant_.task_round = prospect->task_round;
   RETURN_IF_ERROR(CheckReport(participant_.report));
   ASSIGN_OR_RETURN(SpoolWriter spool,
-                   SpoolWriter::Create(context_.store.SpoolFolder(version_), participant_));
+                   SpoolWriter::Create(context_.store.epoch_folder(), participant_));
   spool_.emplace(std::move(spool));
   return StoreIfWhole();
 }
 
 Upload::Step Upload::Take(ByteView frame) {
   if (!context_.lobby.Renew(version_, participant_.name)) {
-    return Judge(context_.lobby.StandingOf(version_, participant_.name, participant_.update_id));
+    return Judge(context_.lobby.Consider(version_, participant_.name, participant_.update_id));
   }
   if (frame.size() > kMaxFrameBytes) {
     return InvalidArgument("a frame may have {} bytes, got {}", kMaxFrameBytes, frame.size());
   }
-  context_.served->Count({.up = frame.size()});
+  context_.traffic.Count({.up = frame.size()});
   for (ByteView rest = frame; !rest.empty();) {
     ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(rest));
     RETURN_IF_ERROR(Verify(record));
@@ -71,14 +76,15 @@ Upload::Step Upload::Take(ByteView frame) {
   return StoreIfWhole();
 }
 
-Upload::Step Upload::Judge(std::optional<Round::Standing> standing) const {
-  if (!standing) {  // The round is history.
-    ASSIGN_OR_RETURN(const std::optional<uint64_t> update_id,
-                     context_.store.FindUpdate(version_, participant_.name));
+Upload::Step Upload::Judge(const std::optional<Lobby::Prospect>& prospect) const {
+  if (!prospect) {  // The round is history.
+    ASSIGN_OR_RETURN(
+        const std::optional<uint64_t> update_id,
+        context_.store.FindUpdate(version_, participant_.name, context_.max_staleness));
     if (!update_id) return Verdict::kTooLate;
     return *update_id == participant_.update_id ? Verdict::kAccepted : Verdict::kDuplicate;
   }
-  switch (*standing) {
+  switch (prospect->standing) {
     case Round::Standing::kWelcome:
       return std::nullopt;
     case Round::Standing::kAccepted:
@@ -91,8 +97,7 @@ Upload::Step Upload::Judge(std::optional<Round::Standing> standing) const {
       break;
   }
   const std::string trouble = context_.lobby.trouble();
-  return Unavailable("the server is waiting for its disk{}{}", trouble.empty() ? "" : ": ",
-                     trouble);
+  return Unavailable("the server is waiting for {}", trouble.empty() ? "its disk" : trouble);
 }
 
 Status Upload::Verify(const ChunkRecord& record) {
@@ -108,12 +113,12 @@ Upload::Step Upload::StoreIfWhole() {
   if (!order_.done()) return std::nullopt;
   RETURN_IF_ERROR(spool_.value().Seal());
   Lobby& lobby = context_.lobby;
-  const auto standing = lobby.BeginStoring(version_, participant_.name, participant_.update_id);
-  if (standing != Round::Standing::kWelcome) return Judge(standing);
+  const auto prospect = lobby.BeginStoring(version_, participant_.name, participant_.update_id);
+  if (!prospect || prospect->standing != Round::Standing::kWelcome) return Judge(prospect);
 
-  const Status stored = spool_.value().Publish();
-  if (stored.ok()) {
-    context_.served->Count({.uncompressed_up = UploadedBytes(context_.store.job().tensors)});
+  const Status stored = spool_.value().Publish(context_.store.SpoolFolder(prospect->open_version));
+  if (stored.ok() && !context_.is_evaluation) {
+    context_.traffic.Count({.uncompressed_up = UploadedBytes(context_.store.job().tensors)});
   }
   lobby.EndStoring(participant_.name, participant_.update_id, stored.ok());
   RETURN_IF_ERROR(stored);

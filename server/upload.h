@@ -8,9 +8,11 @@
 #include <string>
 
 #include "compression/chunk_order.h"
-#include "server/job_runner.h"
 #include "server/negotiator.h"
+#include "server/round/lobby.h"
 #include "server/store/spool.h"
+#include "server/store/store.h"
+#include "server/traffic_meter.h"
 
 namespace fedpress {
 
@@ -25,8 +27,10 @@ class Upload {
   struct Context {
     Store& store;
     Lobby& lobby;
-    std::shared_ptr<ServedVersion> served;
+    TrafficMeter& traffic;
     std::shared_ptr<const Terms> terms;
+    bool is_evaluation;  // It then has no frames.
+    uint32_t max_staleness;
   };
 
   Upload(Context context, uint64_t version, uint64_t manifest_id, Participant participant);
@@ -39,6 +43,7 @@ class Upload {
     return version_ == other.version_ && manifest_id_ == other.manifest_id_ &&
            participant_.update_id == other.participant_.update_id;
   }
+  uint64_t version() const { return version_; }
   uint64_t chunks_held() const { return order_.accepted(); }
 
   // For a stream that ended with no verdict: says what is missing.
@@ -48,7 +53,7 @@ class Upload {
   Step Open();
   Step Take(ByteView frame);
   Step Noting(Step step);
-  Step Judge(std::optional<Round::Standing> standing) const;
+  Step Judge(const std::optional<Lobby::Prospect>& prospect) const;
   Status Verify(const ChunkRecord& record);
   Step StoreIfWhole();
 

@@ -13,7 +13,7 @@ Upload::Step UploadTurn::Begin() {
   const std::lock_guard lock(shared_->mutex);
   std::unique_ptr<Upload>& kept = shared_->upload;
   if (kept == nullptr || !kept->IsSameUpdate(*fresh_)) {
-    // A repeat of an old update gets its verdict, and must not displace the one under way.
+    // A repeat of an earlier update gets its verdict, and must not displace the one under way.
     Upload::Step verdict = fresh_->Begin();
     if (!verdict.ok() || *verdict) return verdict;
     kept = std::move(fresh_);
@@ -38,21 +38,26 @@ Status UploadTurn::Incomplete() {
 }
 
 Upload::Step UploadTurn::DropIfOver(Upload::Step step) {
-  if (!step.ok() || *step) shared_->upload.reset();
+  const bool is_over =
+      step.ok() ? step->has_value() : step.status().code() != StatusCode::kUnavailable;
+  if (is_over) shared_->upload.reset();
   return step;
 }
 
 UploadTurn UploadDesk::TakeTurn(const std::string& client, std::unique_ptr<Upload> fresh) {
   const std::lock_guard lock(mutex_);
-  std::shared_ptr<UploadTurn::Shared>& shared = uploads_[client];
+  std::shared_ptr<UploadTurn::Shared>& shared = uploads_[{fresh->version(), client}];
   if (shared == nullptr) shared = std::make_shared<UploadTurn::Shared>();
   return {shared, std::move(fresh)};
 }
 
-void UploadDesk::Clear() {
+void UploadDesk::KeepOnly(const std::set<uint64_t>& versions) {
   decltype(uploads_) dropped;  // Their files go after the lock does.
   const std::lock_guard lock(mutex_);
   dropped.swap(uploads_);
+  for (const auto& [key, upload] : dropped) {
+    if (versions.contains(key.first)) uploads_.emplace(key, upload);
+  }
 }
 
 }  // namespace fedpress

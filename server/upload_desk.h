@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include "server/upload.h"
@@ -53,12 +54,13 @@ class UploadDesk {
   // `fresh` is used unless the desk has part of the same update.
   UploadTurn TakeTurn(const std::string& client, std::unique_ptr<Upload> fresh);
 
-  // Drops all that is kept, as when the round is over. Streams under way are not disturbed.
-  void Clear();
+  // Drops what is kept for other versions than these. Streams under way are not disturbed.
+  void KeepOnly(const std::set<uint64_t>& versions);
 
  private:
   std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<UploadTurn::Shared>> uploads_;
+  std::map<std::pair<uint64_t, std::string>, std::shared_ptr<UploadTurn::Shared>>
+      uploads_;  // By version and client.
 };
 
 }  // namespace fedpress

@@ -62,6 +62,7 @@ void BindOptions(py::module_& module) {
       .def_readwrite("server", &ClientOptions::server)
       .def_readwrite("server_name", &ClientOptions::server_name)
       .def_readwrite("proxy", &ClientOptions::proxy)
+      .def_readwrite("attributes", &ClientOptions::attributes)
       .def_readwrite("ca", &ClientOptions::ca)
       .def_readwrite("certificate", &ClientOptions::certificate)
       .def_readwrite("key", &ClientOptions::key)

@@ -40,6 +40,8 @@ typedef enum fedpress_role {
   FEDPRESS_LOCAL = 3
 } fedpress_role;
 
+typedef enum fedpress_kind { FEDPRESS_TRAIN = 0, FEDPRESS_EVALUATE = 1 } fedpress_kind;
+
 #define FEDPRESS_NO_TIMEOUT (-1)  // For any `timeout_ms`.
 
 typedef struct fedpress_options fedpress_options;
@@ -76,6 +78,11 @@ fedpress_code fedpress_options_load_codec(fedpress_options* options, const char*
 fedpress_code fedpress_options_set_state_dir(fedpress_options* options, const char* path);
 fedpress_code fedpress_options_set_server_name(fedpress_options* options, const char* name);
 fedpress_code fedpress_options_set_proxy(fedpress_options* options, const char* url);
+fedpress_code fedpress_options_set_attribute(fedpress_options* options, const char* name,
+                                             const char* value);
+
+// By default a client takes FEDPRESS_TRAIN alone.
+fedpress_code fedpress_options_take_kind(fedpress_options* options, fedpress_kind kind, bool take);
 fedpress_code fedpress_options_give_up_after(fedpress_options* options, int64_t timeout_ms);
 
 // Refuses, before any download, a job that does not fit these tensors' names and types.
@@ -110,6 +117,7 @@ void fedpress_client_interrupt(fedpress_client* client);
 
 // A task. Functions that return no code need a task that is not NULL.
 
+fedpress_kind fedpress_task_kind(const fedpress_task* task);
 uint32_t fedpress_task_round(const fedpress_task* task);
 uint32_t fedpress_task_rounds(const fedpress_task* task);
 uint64_t fedpress_task_download_bytes(const fedpress_task* task);
@@ -135,7 +143,8 @@ fedpress_code fedpress_task_fetch(fedpress_task* task, fedpress_model* weights, 
 // Sets a metric to go with the update.
 fedpress_code fedpress_task_set_metric(fedpress_task* task, const char* name, double value);
 
-// Being too late is no failure: `*accepted` is false, and fedpress_task_reason() says so.
+// Being too late is no failure: `*accepted` is false, and fedpress_task_reason() says so. For
+// FEDPRESS_EVALUATE, `weights` may be NULL.
 fedpress_code fedpress_task_submit(fedpress_task* task, const fedpress_model* weights,
                                    int64_t examples, int64_t timeout_ms, bool* accepted);
 const char* fedpress_task_reason(const fedpress_task* task);

@@ -93,6 +93,9 @@ struct ClientOptions {
 
   // "http://[user:password@]host:port", to tunnel through. The environment's is never used.
   std::string proxy;
+
+  // What this client says of itself, such as {"app_version", "2.1"}. A job may require some.
+  std::map<std::string, std::string> attributes;
 };
 
 // Reads a file that `fedpress enroll` made.
@@ -125,7 +128,7 @@ class Task {
   ~Task();
 
   TaskKind kind() const;
-  uint32_t round() const;  // From 1.
+  uint32_t round() const;  // From 1. For kEvaluate, the round whose result is to be evaluated.
   uint32_t rounds() const;
   const Config& config() const;
   const std::vector<TensorInfo>& tensors() const;  // In order of name.
@@ -152,6 +155,10 @@ class Task {
   // kUnavailable, kUnauthenticated or kDeadlineExceeded the SDK keeps any update that it has
   // encoded, and the next call of Submit, NextTask or CheckIn delivers that one.
   Result<Receipt> Submit(const Model& weights, const Report& report, Timeout timeout = {});
+
+  // For a task of kind kEvaluate, which sends only its report. The call above works too, and
+  // ignores its weights.
+  Result<Receipt> Submit(const Report& report, Timeout timeout = {});
 
   // Ends the task without an update, so that its place goes to another client at once.
   void GiveBack();

@@ -1,155 +1,165 @@
 #include "server/aggregation/fold.h"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
-#include "compression/chunking.h"
 #include "core/errors.h"
 #include "core/text.h"
 
 namespace fedpress {
 namespace {
 
-// One chunk of the model. Its place in the list of all pieces is also its place in each update.
-struct Piece {
-  const TensorSlot* slot;
-  uint32_t index;
-};
+std::string StateName(const Strategy::StateArray& array, const TensorSlot& slot) {
+  return array.name + "/" + slot.name;
+}
 
-// One client's part of a piece.
-struct Contribution {
-  const Codec& codec;
-  Chunk chunk;
-  ByteView payload;
-  double weight;
-};
+// Over all trainable tensors.
+Result<double> NormOf(const Member& member, const std::vector<Piece>& pieces) {
+  thread_local Buffer memory;
+  double squares = 0;
+  for (const Piece& piece : pieces) {
+    if (piece.slot().role != Role::kTrainable) continue;
+    const std::span<double> values = memory.ResetAs<double>(piece.chunk().count);
+    RETURN_IF_ERROR(piece.Read(member, DType::kF64, memory.bytes()));
+    for (const double value : values) squares += value * value;
+  }
+  return std::sqrt(std::min(squares, std::numeric_limits<double>::max()));
+}
 
-// Combines all clients' parts of one piece, and writes the result.
+// Makes one piece of the next master, and of the next state.
 class PieceFolder {
  public:
-  PieceFolder(const FoldInput& input, double total_weight, uint64_t position, Piece piece)
+  PieceFolder(const FoldInput& input, const Piece& piece, const ModelWriter& next_master,
+              const ModelWriter* next_state)
       : input_(input),
-        total_weight_(total_weight),
-        position_(position),
-        slot_(*piece.slot),
-        master_(input.master.tensors.at(slot_.name)),
-        index_(piece.index),
-        chunk_(ChunkAt(master_.type, index_)) {}
+        piece_(piece),
+        slot_(piece.slot()),
+        chunk_(piece.chunk()),
+        next_master_(next_master),
+        next_state_(next_state) {}
 
-  Status FoldInto(const ModelWriter& writer) const {
-    thread_local Buffer result;
-    if (!IsFloating(chunk_.dtype)) {
-      RETURN_IF_ERROR(Maximum(result.Reset(chunk_.decoded_bytes())));
-      return writer.Write(slot_.name, chunk_.first, chunk_.dtype, result.bytes());
+  Status Run() const {
+    if (!IsFloating(chunk_.dtype)) return WriteMaximum();
+    thread_local Buffer memory;
+    const std::span<double> values = memory.ResetAs<double>(chunk_.count);
+    if (slot_.role == Role::kBuffer) {
+      RETURN_IF_ERROR(input_.strategy.Combine(piece_, values));
+    } else if (input_.trainable != nullptr) {
+      Read(input_.trainable->tensors.at(slot_.name), values);
+    } else {
+      RETURN_IF_ERROR(TakeStep(values));
     }
-    const std::span<double> values = result.ResetAs<double>(chunk_.count);
-    RETURN_IF_ERROR(slot_.role == Role::kTrainable ? StepByMean(values) : Mean(values));
-    if (const Status fits = CheckFinite(DType::kF64, result.bytes(), slot_.type.dtype());
-        !fits.ok()) {
-      return FailedPrecondition("the mean would overflow tensor {}: {}", Quoted(slot_.name),
-                                fits.message());
-    }
-    return writer.Write(slot_.name, chunk_.first, DType::kF64, result.bytes());
+    return Write(values, slot_.type.dtype(), next_master_, slot_.name);
   }
 
  private:
-  // An update without examples has no say, in buffers either.
-  template <typename Visitor>
-  Status ForEachContribution(Visitor visit) const {
-    thread_local Buffer memory;
-    for (const SpooledUpdate& update : input_.updates) {
-      const Participant& from = update.participant();
-      if (from.report.examples == 0) continue;
-      ASSIGN_OR_RETURN(const ChunkRecord record, update.Read(position_, memory));
-      const auto codec = input_.registry.Find(record.codec);
-      const Status status =
-          codec == nullptr
-              ? NotFound("the job no longer has codec {}", record.codec)
-              : visit(Contribution{*codec, CodedChunkAt(master_.type, index_, codec->Info()),
-                                   record.payload, static_cast<double>(from.report.examples)});
-      if (!status.ok()) {
-        return DataLoss("the update from {}: tensor {}: {}", from.name, Quoted(slot_.name),
-                        status.message());
-      }
-    }
-    return {};
-  }
-
   // Trainable tensors arrive as differences, so download error never enters the master.
-  Status StepByMean(std::span<double> values) const {
+  Status TakeStep(std::span<double> weights) const {
+    const std::vector<Strategy::StateArray> arrays = input_.strategy.StateArrays();
     thread_local Buffer memory;
-    const std::span<double> sum = memory.ResetAs<double>(values.size());
-    std::ranges::fill(sum, 0.0);
-    RETURN_IF_ERROR(ForEachContribution([&](const Contribution& part) {
-      return part.codec.Accumulate(part.chunk, part.payload, part.weight, sum);
-    }));
-    Convert(chunk_.dtype, Slice(master_.bytes, chunk_.dtype, chunk_), DType::kF64,
-            std::as_writable_bytes(values));
-    // x - (0 - mean) is x + mean, except that it leaves x = -0 alone when the mean is zero.
-    for (size_t i = 0; i < values.size(); ++i) values[i] -= 0.0 - sum[i] / total_weight_;
-    return {};
-  }
-
-  // The mean is held between the smallest and largest input, which rounding alone would not do.
-  // So equal inputs give exactly that value, and a variance stays at or above zero.
-  Status Mean(std::span<double> mean) const {
-    std::vector<double> values(mean.size());
-    std::vector<double> lowest;
-    std::vector<double> highest;
-    std::ranges::fill(mean, -0.0);
-    RETURN_IF_ERROR(ForEachContribution([&](const Contribution& part) -> Status {
-      RETURN_IF_ERROR(DecodeChunk(part.codec, part.chunk, part.payload, DType::kF64,
-                                  std::as_writable_bytes(std::span(values))));
-      if (lowest.empty()) lowest = highest = values;
-      for (size_t i = 0; i < mean.size(); ++i) {
-        mean[i] += part.weight * values[i];
-        lowest[i] = std::min(lowest[i], values[i]);
-        highest[i] = std::max(highest[i], values[i]);
+    const std::span<double> scratch = memory.ResetAs<double>((1 + arrays.size()) * chunk_.count);
+    const std::span<double> step = scratch.first(chunk_.count);
+    std::vector<std::span<double>> state;
+    for (const Strategy::StateArray& array : arrays) {
+      state.push_back(scratch.subspan((1 + state.size()) * chunk_.count, chunk_.count));
+      if (input_.state.tensors.empty()) {
+        std::ranges::fill(state.back(), array.initial_value);
+      } else {
+        Read(input_.state.tensors.at(StateName(array, slot_)), state.back());
       }
-      return {};
-    }));
-    for (size_t i = 0; i < mean.size(); ++i) {
-      mean[i] = std::clamp(mean[i] / total_weight_, lowest[i], highest[i]);
     }
+    RETURN_IF_ERROR(input_.strategy.Combine(piece_, step));
+    input_.strategy.Step(step, state);
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      RETURN_IF_ERROR(Write(state[i], chunk_.dtype, *next_state_, StateName(arrays[i], slot_)));
+    }
+    Read(input_.master.tensors.at(slot_.name), weights);
+    // x - (0 - step) is x + step, except that it leaves x = -0 alone when the step is zero.
+    for (size_t i = 0; i < weights.size(); ++i) weights[i] -= 0.0 - step[i];
     return {};
   }
 
-  Status Maximum(MutableBytes maximum) const {
+  Status WriteMaximum() const {
+    Buffer maximum(chunk_.decoded_bytes());
     Buffer values(maximum.size());
-    bool first = true;
-    return ForEachContribution([&](const Contribution& part) -> Status {
-      if (std::exchange(first, false)) return part.codec.Decode(part.chunk, part.payload, maximum);
-      RETURN_IF_ERROR(part.codec.Decode(part.chunk, part.payload, values.bytes()));
-      KeepMaximum(chunk_.dtype, values.bytes(), maximum);
-      return {};
-    });
+    const std::vector<Member>& members = input_.cohort.members();
+    RETURN_IF_ERROR(piece_.Read(members[0], chunk_.dtype, maximum.bytes()));
+    for (const Member& member : std::span(members).subspan(1)) {
+      RETURN_IF_ERROR(piece_.Read(member, chunk_.dtype, values.bytes()));
+      KeepMaximum(chunk_.dtype, values.bytes(), maximum.bytes());
+    }
+    return next_master_.Write(slot_.name, chunk_.first, chunk_.dtype, maximum.bytes());
+  }
+
+  void Read(const TensorView& tensor, std::span<double> values) const {
+    const DType dtype = tensor.type.dtype();
+    Convert(dtype, Slice(tensor.bytes, dtype, chunk_), DType::kF64, std::as_writable_bytes(values));
+  }
+
+  Status Write(std::span<const double> values, DType range, const ModelWriter& writer,
+               const std::string& name) const {
+    if (const Status fits = CheckFinite(DType::kF64, std::as_bytes(values), range); !fits.ok()) {
+      return FailedPrecondition("the result would overflow tensor {}: {}", Quoted(name),
+                                fits.message());
+    }
+    return writer.Write(name, chunk_.first, DType::kF64, std::as_bytes(values));
   }
 
   const FoldInput& input_;
-  double total_weight_;
-  uint64_t position_;
+  const Piece& piece_;
   const TensorSlot& slot_;
-  const TensorView& master_;
-  uint32_t index_;
-  Chunk chunk_;
+  const Chunk chunk_;
+  const ModelWriter& next_master_;
+  const ModelWriter* next_state_;
 };
 
 }  // namespace
 
-Status Fold(const FoldInput& input, const ModelWriter& next_master, ThreadPool& pool) {
-  double total_weight = 0;
-  for (const SpooledUpdate& update : input.updates) {
-    total_weight += static_cast<double>(update.participant().report.examples);
+Result<Cohort> Weigh(std::span<const SpooledUpdate> updates, std::span<Participant> participants,
+                     std::span<const TensorSlot> tensors, const AggregationConfig& config,
+                     const CodecRegistry& registry, uint32_t round, ThreadPool& pool) {
+  std::vector<Member> members;
+  for (const SpooledUpdate& update : updates) {
+    const Participant& from = update.participant();
+    if (from.report.examples == 0) continue;
+    const int64_t weight =
+        config.by_examples ? std::min(from.report.examples, config.max_examples.value_or(INT64_MAX))
+                           : 1;
+    members.push_back(
+        {&update, static_cast<double>(weight), config.strategy->Discount(round - from.task_round)});
   }
-  if (total_weight == 0) return FailedPrecondition("every client reported zero examples");
+  if (members.empty()) return FailedPrecondition("every client reported zero examples");
+  if (!config.max_norm) return Cohort(std::move(members), registry);
 
-  std::vector<Piece> pieces;
-  for (const TensorSlot& slot : input.tensors) {
-    const uint32_t chunks = slot.IsUploaded() ? ChunkCount(slot.type) : 0;
-    for (uint32_t index = 0; index < chunks; ++index) pieces.push_back({&slot, index});
+  const Cohort unclipped(members, registry);
+  const std::vector<Piece> pieces = Piece::Split(unclipped, tensors);
+  RETURN_IF_ERROR(pool.ParallelFor(members.size(), [&](size_t i) -> Status {
+    ASSIGN_OR_RETURN(const double norm, NormOf(members[i], pieces));
+    participants[static_cast<size_t>(members[i].update - updates.data())].norm = norm;
+    // A norm that overflowed says too little to scale by.
+    if (norm > *config.max_norm) members[i].scale *= norm < 1e154 ? *config.max_norm / norm : 0;
+    return {};
+  }));
+  return Cohort(std::move(members), registry);
+}
+
+std::map<std::string, TensorType> StateTypes(const Strategy& strategy,
+                                             std::span<const TensorSlot> tensors) {
+  std::map<std::string, TensorType> types;
+  for (const Strategy::StateArray& array : strategy.StateArrays()) {
+    for (const TensorSlot& slot : tensors) {
+      if (slot.role == Role::kTrainable) types.emplace(StateName(array, slot), slot.MasterType());
+    }
   }
-  return pool.ParallelFor(pieces.size(), [&](size_t position) {
-    return PieceFolder(input, total_weight, position, pieces[position]).FoldInto(next_master);
+  return types;
+}
+
+Status Fold(const FoldInput& input, const ModelWriter& next_master, const ModelWriter* next_state,
+            ThreadPool& pool) {
+  const std::vector<Piece> pieces = Piece::Split(input.cohort, input.tensors);
+  return pool.ParallelFor(pieces.size(), [&](size_t i) {
+    return PieceFolder(input, pieces[i], next_master, next_state).Run();
   });
 }
 

@@ -1,33 +1,43 @@
 // From a round's spooled updates to the next master, in one pass.
 //
 // Workers take one chunk of the model at a time, and add every client's encoded piece of it into a
-// float64 sum that stays in cache. So memory does not grow with clients; and since the order of
-// addition is always that of the clients' names, neither arrival order nor thread count changes a
-// bit of the result.
+// float64 sum that stays in cache. So memory does not grow with clients.
 
 #ifndef FEDPRESS_SERVER_AGGREGATION_FOLD_H_
 #define FEDPRESS_SERVER_AGGREGATION_FOLD_H_
 
+#include <map>
 #include <span>
 
-#include "compression/manifest.h"
 #include "core/model_file.h"
 #include "core/thread_pool.h"
-#include "server/store/spool.h"
+#include "server/aggregation/strategy.h"
 
 namespace fedpress {
 
+// Gives each update its weight and scale, and leaves out those without examples. `participants`
+// are those of `updates`, and get their norms if the job caps them.
+Result<Cohort> Weigh(std::span<const SpooledUpdate> updates, std::span<Participant> participants,
+                     std::span<const TensorSlot> tensors, const AggregationConfig& config,
+                     const CodecRegistry& registry, uint32_t round, ThreadPool& pool);
+
+// The tensors of the file that holds the strategy's state; none if it has no state.
+std::map<std::string, TensorType> StateTypes(const Strategy& strategy,
+                                             std::span<const TensorSlot> tensors);
+
 struct FoldInput {
+  const Strategy& strategy;
+  const Cohort& cohort;
   std::span<const TensorSlot> tensors;
   const ModelView& master;
-  std::span<const SpooledUpdate> updates;  // In order of name.
-  const CodecRegistry& registry;
+  const ModelView& state;                // Empty before the strategy's first step.
+  const ModelView* trainable = nullptr;  // If given, the next values of the trainable tensors.
 };
 
-// Federated averaging (McMahan et al. 2017), weighted by examples. Fails with kFailedPrecondition
-// if the round has no usable result: no update has an example, or a value would leave its dtype's
-// range. Any other failure is the disk's.
-Status Fold(const FoldInput& input, const ModelWriter& next_master, ThreadPool& pool);
+// Fails with kFailedPrecondition if a value would leave its dtype's range. Any other failure is the
+// disk's.
+Status Fold(const FoldInput& input, const ModelWriter& next_master, const ModelWriter* next_state,
+            ThreadPool& pool);
 
 }  // namespace fedpress
 

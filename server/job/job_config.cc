@@ -1,13 +1,13 @@
 #include "server/job/job_config.h"
 
 #include <algorithm>
-#include <sstream>
 #include <thread>
 
 #include "core/errors.h"
 #include "core/tensor_type.h"
 #include "core/text.h"
 #include "core/toml_reader.h"
+#include "server/aggregation/strategies/built_in.h"
 
 namespace fedpress {
 namespace {
@@ -15,35 +15,8 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr int64_t kMaxCount = 1'000'000'000;
-constexpr int kMaxConfigDepth = 16;  // Well within what Protocol Buffers will parse.
 
 enum class Direction : uint8_t { kDownload, kUpload, kPatch };
-
-Result<ConfigValue> ToConfigValue(const toml::node& node, int depth) {
-  if (depth > kMaxConfigDepth) return InvalidArgument("values may nest {} deep", kMaxConfigDepth);
-  if (const auto* table = node.as_table()) {
-    Config config;
-    for (const auto& [key, item] : *table) {
-      ASSIGN_OR_RETURN(ConfigValue value, ToConfigValue(item, depth + 1));
-      config.entries.push_back({std::string(key.str()), std::move(value)});
-    }
-    return ConfigValue{std::move(config)};
-  }
-  if (const auto* list = node.as_array()) {
-    std::vector<ConfigValue> items;
-    for (const toml::node& item : *list) {
-      ASSIGN_OR_RETURN(items.emplace_back(), ToConfigValue(item, depth + 1));
-    }
-    return ConfigValue{std::move(items)};
-  }
-  if (node.is_boolean()) return ConfigValue{node.ref<bool>()};
-  if (node.is_integer()) return ConfigValue{node.ref<int64_t>()};
-  if (node.is_floating_point()) return ConfigValue{node.ref<double>()};
-  if (node.is_string()) return ConfigValue{node.ref<std::string>()};
-  std::ostringstream date;
-  date << toml::toml_formatter(node);
-  return ConfigValue{date.str()};
-}
 
 Result<CodecSpec> ParseJobCodec(const std::string& text, Direction direction,
                                 const CodecRegistry& registry) {
@@ -66,14 +39,18 @@ Result<CodecSpec> ParseJobCodec(const std::string& text, Direction direction,
 // Reads each table of the file into the config. Mistakes collect in the readers.
 class JobFileParser {
  public:
-  explicit JobFileParser(Path folder) : folder_(std::move(folder)) {}
+  explicit JobFileParser(Path folder) : folder_(std::move(folder)) { config_.folder = folder_; }
 
   JobConfig Parse(TomlReader& root) && {
     ReadServer(root.Table("server"));
     config_.tls = TlsConfig::Read(root.Table("tls"), folder_);
     ReadLimits(root.Table("limits"));
     ReadJob(root.Table("job"));
-    ReadAggregation(root.Table("aggregation"));
+    ReadSelection(root.Table("selection"));
+    ReadEvaluation(root.Table("evaluation"));
+    TomlReader& aggregation = root.Table("aggregation");
+    config_.where["aggregation.command"] = aggregation.Where("command");
+    ReadAggregation(aggregation, config_);
     ReadCompression(root.Table("compression"));
     for (TomlReader* layer : root.Tables("layer")) ReadLayer(*layer);
     return std::move(config_);
@@ -136,19 +113,46 @@ class JobFileParser {
                       .value_or(std::clamp(rules.timeout / 3, milliseconds(1000), rules.lease));
     rules.grace = table.Duration("grace");
 
-    if (const toml::table* free = table.FreeTable("config")) {
-      if (const auto value = table.Check("config", ToConfigValue(*free, 0))) {
-        config_.task_config = std::get<Config>(value->value);
-      }
-    }
+    config_.task_config = TaskConfig::Read(table);
   }
 
-  static void ReadAggregation(TomlReader& table) {
-    const std::vector<std::string> known = {"fedavg"};
-    const std::string strategy = table.Text("strategy").value_or(known[0]);
-    if (std::ranges::count(known, Lowercase(Trimmed(strategy))) == 0) {
-      table.Fail("strategy", "unknown strategy " + Quoted(strategy) + Suggestion(strategy, known));
+  void ReadSelection(TomlReader& table) {
+    RoundRules& rules = config_.round_rules;
+    rules.extra_places = table.Integer("extra_clients", 0, kMaxCount).value_or(0);
+    rules.min_waiting = table.Integer("min_waiting", 1, kMaxCount).value_or(0);
+    rules.wait = table.Duration("wait");
+    config_.requirements = Requirements::Read(table, "require");
+  }
+
+  void ReadEvaluation(TomlReader& table) {
+    EvaluationConfig& evaluation = config_.evaluation;
+    evaluation.command = ReadCommand(table, folder_);
+    config_.where["evaluation.command"] = table.Where("command");
+    if (const auto clients = table.Integer("clients", 1, kMaxCount)) {
+      evaluation.rules = {
+          .clients_per_round = static_cast<size_t>(*clients),
+          .min_clients = 0,
+          .timeout = ReadPeriod(table, "timeout").value_or(config_.round_rules.timeout),
+          .lease = config_.round_rules.lease};
+      evaluation.lossless = table.Boolean("lossless").value_or(true);
     }
+    if (evaluation.IsOn()) {
+      evaluation.every = static_cast<uint32_t>(table.Integer("every", 1, kMaxCount).value_or(0));
+      evaluation.best_metric = table.Text("best");
+    }
+    if (evaluation.best_metric) {
+      const std::optional<std::string> goal = table.Choice("goal", {"max", "min"});
+      if (!goal) table.Fail("goal", R"(required with best: "max" or "min")");
+      evaluation.higher_is_better = goal == "max";
+      evaluation.patience = table.Integer("patience", 1, kMaxCount);
+      if (evaluation.every == 0) table.Fail("best", "only the final model is evaluated; set every");
+    }
+    for (const char* key : {"timeout", "lossless"})
+      table.RefuseUnread(key, "it needs evaluation.clients");
+    for (const char* key : {"every", "best"})
+      table.RefuseUnread(key, "it needs evaluation.clients or evaluation.command");
+    for (const char* key : {"goal", "patience"})
+      table.RefuseUnread(key, "it needs evaluation.best");
   }
 
   void ReadCompression(TomlReader& table) {
@@ -240,6 +244,16 @@ class JobFileParser {
 };
 
 }  // namespace
+
+std::optional<Command> ReadCommand(TomlReader& table, const Path& folder) {
+  const std::optional<std::vector<std::string>> words = table.TextList("command");
+  const std::optional<milliseconds> timeout = table.Duration("command_timeout");
+  if (timeout && !words) table.Fail("command_timeout", "it needs a command");
+  if (!words) return std::nullopt;
+  Command command{*words, folder};
+  command.timeout = timeout.value_or(command.timeout);
+  return command;
+}
 
 Result<JobConfig> ReadJobFile(const Path& path) {
   ASSIGN_OR_RETURN(const toml::table document, ParseTomlFile(path));

@@ -11,9 +11,11 @@
 #include "compression/codec_spec.h"
 #include "core/address.h"
 #include "core/file.h"
-#include "fedpress/config.h"
 #include "fedpress/tensor.h"
+#include "server/aggregation/strategy.h"
 #include "server/identity/tls_config.h"
+#include "server/job/requirements.h"
+#include "server/job/task_config.h"
 #include "server/round/round.h"
 
 namespace fedpress {
@@ -38,7 +40,20 @@ struct Limits {
   Milliseconds stall_timeout = std::chrono::minutes(1);
 };
 
+struct EvaluationConfig {
+  bool IsOn() const { return rules || command; }
+
+  uint32_t every = 0;               // Rounds; the final model is evaluated in any case.
+  std::optional<RoundRules> rules;  // For evaluation on clients.
+  bool lossless = true;
+  std::optional<Command> command;
+  std::optional<std::string> best_metric;
+  bool higher_is_better = false;
+  std::optional<uint32_t> patience;
+};
+
 struct JobConfig {
+  Path folder;  // The job file's.
   // [server]
   Address listen;
   Address address;  // What clients dial.
@@ -56,7 +71,11 @@ struct JobConfig {
   uint32_t rounds = 0;
   RoundRules round_rules;
   uint64_t seed = 0;
-  Config task_config;
+  TaskConfig task_config;
+
+  Requirements requirements;
+  AggregationConfig aggregation;
+  EvaluationConfig evaluation;
 
   // [compression]
   CodecRegistry registry;
@@ -70,6 +89,9 @@ struct JobConfig {
   // File, line and key, by key, for the settings that can fail only when they are used.
   std::map<std::string, std::string> where;
 };
+
+// Reads the keys `command` and `command_timeout`.
+std::optional<Command> ReadCommand(TomlReader& table, const Path& folder);
 
 // A failure gives the line and the key. Paths come back joined to the file's folder.
 Result<JobConfig> ReadJobFile(const Path& path);

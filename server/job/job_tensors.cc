@@ -113,7 +113,8 @@ Status Tie(const std::string& alias, const LayerRule& rule, const ModelView& mod
   }
   if (rule.role.value_or(target->role) != target->role) {
     return InvalidArgument("{}: tensor {} cannot be {}, since the model ties it to {}, which is {}",
-                           rule.where, Quoted(alias), NameOf(*rule.role), Quoted(target->name), NameOf(target->role));
+                           rule.where, Quoted(alias), NameOf(*rule.role), Quoted(target->name),
+                           NameOf(target->role));
   }
   const TensorView& values = model.tensors.at(target->name);
   if (const auto own = model.tensors.find(alias);
@@ -173,6 +174,16 @@ Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView&
   }
   if (std::ranges::none_of(tensors.slots, &TensorSlot::IsUploaded)) {
     return InvalidArgument("{}: the model has no trainable tensor or buffer", where);
+  }
+  const auto is_sparse = [](const CodecChoices& choices) {
+    return choices.upload.front().traits.updates_only;
+  };
+  const bool is_robust =
+      config.aggregation.name == "median" || config.aggregation.name == "trimmed_mean";
+  if (is_robust && std::ranges::any_of(tensors.codecs, is_sparse)) {
+    tensors.warnings.push_back(
+        config.aggregation.name +
+        " drops what few clients send, so with a sparse upload codec it will learn slowly");
   }
   for (const LayerRule& rule : config.layers) {
     if (used.contains(&rule)) continue;

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
+#include "core/hash.h"
+
 namespace fedpress {
 namespace {
 
 using Kind = Lobby::Answer::Kind;
-
-// Between the end of one long poll and the next.
-constexpr Milliseconds kPlaceInLineKept = std::chrono::seconds(10);
+using Standing = Round::Standing;
 
 }  // namespace
 
@@ -17,84 +19,104 @@ void Lobby::AwaitTask(Poll poll) {
   const Time now = clock_();
   const Time until = now + poll.patience;
   Waiter waiter{std::move(poll), until};
-  Presence& presence = seen_[waiter.client];
-  if (!presence.in_line_since || now - presence.last_seen > kPlaceInLineKept)
-    presence.in_line_since = now;
-  presence.last_seen = now;
-  waiter.since = *presence.in_line_since;
+  last_seen_[waiter.client] = now;
   if (TryToAnswerSeeker(waiter, now)) return;
-  const auto is_ahead = [&](const Waiter& other) { return other.since <= waiter.since; };
-  seekers_.insert(std::find_if(seekers_.rbegin(), seekers_.rend(), is_ahead).base(),
-                  std::move(waiter));
+  const uint64_t lot = Hash64(waiter.client, seed_);
+  seekers_.emplace(lot, std::move(waiter));
 }
 
 void Lobby::AwaitCancellation(uint64_t version, Poll poll) {
   const std::lock_guard lock(mutex_);
-  if (!IsCurrent(version)) return poll.reply({.kind = Kind::kCancelled});
   const Time now = clock_();
   const Time until = now + poll.patience;
-  Waiter waiter{std::move(poll), until};
-  round_.Renew(waiter.client, now);
-  seen_[waiter.client].last_seen = now;
+  Waiter waiter{std::move(poll), until, version};
+  if (IsLive(version, waiter.client)) {
+    round_.Renew(waiter.client, now);
+    last_seen_[waiter.client] = now;
+  }
   if (!TryToAnswerWatcher(waiter, now)) watchers_.push_back(std::move(waiter));
+}
+
+bool Lobby::IsLive(uint64_t version, const std::string& client) const {
+  const auto tasks = tasks_.find(version);
+  return tasks != tasks_.end() && !tasks->second.delivered.contains(client) &&
+         (round_.rules().IsAsynchronous() || !round_.closed());
 }
 
 bool Lobby::Renew(uint64_t version, const std::string& client) {
   const std::lock_guard lock(mutex_);
-  if (!IsOpen(version)) return false;
+  if (!IsLive(version, client)) return false;
   round_.Renew(client, clock_());
   return true;
 }
 
 void Lobby::Release(uint64_t version, const std::string& client) {
   const std::lock_guard lock(mutex_);
-  if (!IsOpen(version)) return;
+  if (!IsLive(version, client)) return;
   round_.Release(client, clock_());
   AnswerAllThatCanBe();
 }
 
-std::optional<Round::Standing> Lobby::Standing(uint64_t version, const std::string& client,
-                                               uint64_t update_id) const {
-  if (!IsCurrent(version)) return std::nullopt;
-  const Round::Standing standing = round_.StandingOf(client, update_id);
-  return standing == Round::Standing::kWelcome && !admitting_ ? Round::Standing::kUndecided
-                                                              : standing;
+std::optional<Lobby::Prospect> Lobby::ProspectOf(uint64_t version, const std::string& client,
+                                                 uint64_t update_id) const {
+  const auto found = tasks_.find(version);
+  if (found == tasks_.end()) return std::nullopt;
+  const auto& [round, delivered] = found->second;
+  Standing standing = round_.StandingOf(client, update_id);
+  if (const auto earlier = delivered.find(client); earlier != delivered.end()) {
+    standing = earlier->second == update_id ? Standing::kAccepted : Standing::kDuplicate;
+  } else if ((standing == Standing::kWelcome && !admitted_at_) ||
+             (standing == Standing::kTooLate && round_.rules().IsAsynchronous())) {
+    standing = Standing::kUndecided;
+  }
+  return Prospect{standing, version_, round};
 }
 
-std::optional<Round::Standing> Lobby::StandingOf(uint64_t version, const std::string& client,
-                                                 uint64_t update_id) {
+std::optional<Lobby::Prospect> Lobby::Consider(uint64_t version, const std::string& client,
+                                               uint64_t update_id) {
   const std::lock_guard lock(mutex_);
-  const auto standing = Standing(version, client, update_id);
-  return standing == Round::Standing::kWelcome && trouble_ ? Round::Standing::kUndecided : standing;
+  std::optional<Prospect> prospect = ProspectOf(version, client, update_id);
+  if (!prospect) return prospect;
+  Standing& standing = prospect->standing;
+  if (standing == Standing::kUndecided && round_.rules().IsAsynchronous())
+    standing = Standing::kWelcome;
+  if (standing == Standing::kWelcome && trouble_) standing = Standing::kUndecided;
+  return prospect;
 }
 
-std::optional<Round::Standing> Lobby::BeginStoring(uint64_t version, const std::string& client,
+std::optional<Lobby::Prospect> Lobby::BeginStoring(uint64_t version, const std::string& client,
                                                    uint64_t update_id) {
-  const std::lock_guard lock(mutex_);
-  const auto standing = Standing(version, client, update_id);
-  if (standing == Round::Standing::kWelcome) round_.BeginStoring(client);
-  return standing;
+  constexpr std::chrono::seconds kPatience(2);
+  std::unique_lock lock(mutex_);
+  std::optional<Prospect> prospect;
+  changed_.wait_for(lock, kPatience, [&] {
+    prospect = ProspectOf(version, client, update_id);
+    return !prospect || prospect->standing != Standing::kUndecided || dismissed_ || trouble_;
+  });
+  if (prospect && prospect->standing == Standing::kWelcome) round_.BeginStoring(client);
+  return prospect;
 }
 
 void Lobby::EndStoring(const std::string& client, uint64_t update_id, bool stored) {
   const std::lock_guard lock(mutex_);
   if (stored) {
     round_.Accept(client, update_id, clock_());
-    seen_[client].last_seen = clock_();
+    last_seen_[client] = clock_();
   } else {
     round_.AbortStoring(client);
   }
-  if (round_.closed()) AnswerAllThatCanBe();
+  changed_.notify_all();
+  if (round_.closed() || round_.has_free_place()) AnswerAllThatCanBe();
 }
 
 void Lobby::NoteAbsence(uint64_t version, Absence absence) {
   const std::lock_guard lock(mutex_);
-  if (IsCurrent(version)) round_.NoteAbsence(std::move(absence));
+  if (tasks_.contains(version)) round_.NoteAbsence(std::move(absence));
 }
 
 void Lobby::Hold(uint64_t version, Trouble trouble) {
   const std::lock_guard lock(mutex_);
-  if (IsCurrent(version)) trouble_ = std::move(trouble);
+  if (tasks_.contains(version)) trouble_ = std::move(trouble);
 }
 
 std::string Lobby::trouble() {
@@ -108,38 +130,55 @@ void Lobby::SetPaused(bool paused) {
   AnswerAllThatCanBe();
 }
 
-void Lobby::Open(uint64_t version, const std::map<std::string, uint64_t>& accepted) {
+void Lobby::Open(Opening opening) {
   const std::lock_guard lock(mutex_);
-  version_ = version;
-  round_ = Round(rules_);
-  admitting_ = false;
   const Time now = clock_();
-  const Milliseconds remembered = std::max<Milliseconds>(rules_.timeout, std::chrono::minutes(2));
-  std::erase_if(seen_,
-                [&](const auto& entry) { return now - entry.second.last_seen > remembered; });
-  for (const auto& [client, update_id] : accepted) {
+  version_ = opening.version;
+  tasks_ = std::move(opening.earlier);
+  tasks_[version_].round = opening.round;
+  const Round previous = std::exchange(round_, Round(opening.rules));
+  if (opening.rules.IsAsynchronous()) round_.Continue(previous, now);
+  is_evaluation_ = opening.is_evaluation;
+  seed_ = opening.seed;
+  admitted_at_.reset();
+  is_drawing_ = finished_ = false;
+
+  const Milliseconds remembered =
+      std::max<Milliseconds>(opening.rules.timeout, std::chrono::minutes(2));
+  std::erase_if(last_seen_, [&](const auto& entry) { return now - entry.second > remembered; });
+  for (const auto& [client, update_id] : opening.accepted) {
     round_.Accept(client, update_id, now);
-    seen_[client].last_seen = now;
+    last_seen_[client] = now;
+  }
+  for (auto old_lots = std::exchange(seekers_, {}); !old_lots.empty();) {
+    auto seeker = old_lots.extract(old_lots.begin());
+    seeker.key() = Hash64(seeker.mapped().client, seed_);
+    seekers_.insert(std::move(seeker));
   }
 }
 
 void Lobby::Admit() {
   const std::lock_guard lock(mutex_);
-  admitting_ = true;
+  if (!admitted_at_) admitted_at_ = clock_();
   trouble_.reset();
+  changed_.notify_all();
   AnswerAllThatCanBe();
 }
 
 Lobby::Progress Lobby::Tick(Milliseconds patience) {
   std::unique_lock lock(mutex_);
-  foldable_.wait_for(lock, patience, [this] { return round_.ready_to_fold() || dismissed_; });
+  changed_.wait_for(lock, patience, [this] { return round_.ready_to_fold() || dismissed_; });
   const Time now = clock_();
   round_.Tick(now);
   AnswerAllThatCanBe();
+  const bool is_gathering = admitted_at_ && !is_drawing_ && !round_.closed();
   return {.ready_to_fold = round_.ready_to_fold(),
           .updates = round_.updates(),
+          .tasks_out = round_.tasks_out(),
           .waiting_clients = seekers_.size(),
-          .waiting_for = round_.WaitingFor(),
+          .waiting_for = is_gathering ? fmt::format("clients to gather for the draw: {} so far",
+                                                    seekers_.size())
+                                      : round_.WaitingFor(),
           .age = std::chrono::round<Milliseconds>(now - round_.started().value_or(now)),
           .overdue = round_.overdue(),
           .trouble = trouble_,
@@ -150,14 +189,15 @@ Lobby::Progress Lobby::Tick(Milliseconds patience) {
 void Lobby::Finish() {
   const std::lock_guard lock(mutex_);
   finished_ = true;
-  version_ = 0;
-
+  tasks_.clear();
+  trouble_.reset();
+  changed_.notify_all();
   AnswerAllThatCanBe();
 }
 
 bool Lobby::EveryoneKnowsOfFinish() {
   const std::lock_guard lock(mutex_);
-  return finished_ && seen_.empty();
+  return finished_ && last_seen_.empty();
 }
 
 void Lobby::Dismiss() {
@@ -166,15 +206,29 @@ void Lobby::Dismiss() {
   AnswerAllThatCanBe();
 }
 
+void Lobby::DrawIfDue(Time now) {
+  if (!admitted_at_ || is_drawing_) return;
+  const RoundRules& rules = round_.rules();
+  const auto wanted = [this] {
+    return static_cast<size_t>(std::ranges::count_if(seekers_, [this](const auto& entry) {
+      return IsWanted(entry.second) && !entry.second.abandoned.stop_requested();
+    }));
+  };
+  is_drawing_ = (rules.min_waiting == 0 && !rules.wait) || round_.started() ||
+                (rules.wait && now >= *admitted_at_ + *rules.wait) ||
+                (rules.min_waiting > 0 && wanted() >= rules.min_waiting);
+}
+
 bool Lobby::TryToAnswerSeeker(const Waiter& waiter, Time now) {
   if (finished_) {
-    seen_.erase(waiter.client);
+    last_seen_.erase(waiter.client);
     waiter.reply({.kind = Kind::kFinished});
     return true;
   }
-  if (admitting_ && !trouble_ && !paused_ && !dismissed_ && !waiter.abandoned.stop_requested() &&
+  const bool is_handing_out = is_drawing_ && !trouble_ && !paused_ && !dismissed_;
+  if (is_handing_out && IsWanted(waiter) && !waiter.abandoned.stop_requested() &&
       round_.Offer(waiter.client, now)) {
-    seen_[waiter.client] = {.last_seen = now};
+    last_seen_[waiter.client] = now;
     waiter.reply({Kind::kTask, version_, round_.TimeLeft(now)});
     return true;
   }
@@ -182,23 +236,26 @@ bool Lobby::TryToAnswerSeeker(const Waiter& waiter, Time now) {
 }
 
 bool Lobby::TryToAnswerWatcher(const Waiter& waiter, Time now) {
-  if (!round_.closed()) return TryToSendAway(waiter, now);
+  if (IsLive(waiter.version, waiter.client)) return TryToSendAway(waiter, now);
   waiter.reply({.kind = Kind::kCancelled});
   return true;
 }
 
 bool Lobby::TryToSendAway(const Waiter& waiter, Time now) {
   if (now < waiter.until && !dismissed_ && !waiter.abandoned.stop_requested()) return false;
-  seen_[waiter.client].last_seen = now;
+  last_seen_[waiter.client] = now;
   waiter.reply({Kind::kAskAgain, version_, round_.TimeLeft(now)});
   return true;
 }
 
 void Lobby::AnswerAllThatCanBe() {
   const Time now = clock_();
+  DrawIfDue(now);
+  // An evaluation ends at its timeout even if no client takes such tasks.
+  if (is_evaluation_ && is_drawing_ && !paused_) round_.Start(now);
   watchers_.remove_if([&](const Waiter& waiter) { return TryToAnswerWatcher(waiter, now); });
-  seekers_.remove_if([&](const Waiter& waiter) { return TryToAnswerSeeker(waiter, now); });
-  if (round_.ready_to_fold() || dismissed_) foldable_.notify_all();
+  std::erase_if(seekers_, [&](const auto& entry) { return TryToAnswerSeeker(entry.second, now); });
+  if (round_.ready_to_fold() || dismissed_) changed_.notify_all();
 }
 
 }  // namespace fedpress

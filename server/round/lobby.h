@@ -1,5 +1,5 @@
 // Where clients wait: the open Round, shared between threads, with the long polls that hang on it.
-// A waiting client costs a list entry and no thread.
+// A waiting client costs a map entry and no thread.
 
 #ifndef FEDPRESS_SERVER_ROUND_LOBBY_H_
 #define FEDPRESS_SERVER_ROUND_LOBBY_H_
@@ -17,8 +17,8 @@
 
 namespace fedpress {
 
-// A round is known by the model version that it starts from. Calls about any other version than
-// the open round's find nothing and change nothing. Thread-safe.
+// A task is known by the model version that it starts from. Calls about a version whose tasks are
+// over find nothing and change nothing. Thread-safe.
 class Lobby {
  public:
   struct Answer {
@@ -36,17 +36,45 @@ class Lobby {
     Milliseconds patience;
     std::stop_token abandoned;
     Reply reply;
+    bool trains = true;
+    bool evaluates = false;
   };
 
-  // Why the disk took no update.
+  using UpdateIds = std::map<std::string, uint64_t>;  // By client.
+
+  // The tasks on one version.
+  struct Tasks {
+    uint32_t round = 0;   // In which they went out.
+    UpdateIds delivered;  // In rounds that are committed.
+  };
+
+  struct Opening {
+    uint64_t version = 0;
+    uint32_t round = 0;
+    RoundRules rules;
+    bool is_evaluation = false;
+    uint64_t seed = 0;                  // For the draw among waiting clients.
+    UpdateIds accepted;                 // What the round's spool holds already.
+    std::map<uint64_t, Tasks> earlier;  // By version: those that may still deliver.
+  };
+
+  // What would become of an update, and where it would go.
+  struct Prospect {
+    Round::Standing standing = Round::Standing::kWelcome;
+    uint64_t open_version = 0;
+    uint32_t task_round = 0;
+  };
+
+  // What keeps the round from going on.
   struct Trouble {
     std::string reason;
-    uint64_t bytes_needed = 0;
+    uint64_t bytes_needed = 0;  // If it is the disk.
   };
 
   struct Progress {
     bool ready_to_fold = false;
     size_t updates = 0;
+    size_t tasks_out = 0;
     size_t waiting_clients = 0;
     std::string waiting_for;
     Milliseconds age{0};  // Since the first task.
@@ -56,8 +84,7 @@ class Lobby {
     std::vector<Absence> absences;  // Filled once the round is ready to fold.
   };
 
-  Lobby(RoundRules rules, std::function<Time()> clock)
-      : rules_(rules), clock_(std::move(clock)), round_(rules) {}
+  explicit Lobby(std::function<Time()> clock) : clock_(std::move(clock)) {}
 
   // For clients.
 
@@ -66,12 +93,13 @@ class Lobby {
   bool Renew(uint64_t version, const std::string& client);  // False if the task is cancelled.
   void Release(uint64_t version, const std::string& client);
 
-  std::optional<Round::Standing> StandingOf(uint64_t version, const std::string& client,
-                                            uint64_t update_id);
+  // Before an upload begins.
+  std::optional<Prospect> Consider(uint64_t version, const std::string& client, uint64_t update_id);
 
-  // The same; but after kWelcome the caller must store the update and call EndStoring.
-  std::optional<Round::Standing> BeginStoring(uint64_t version, const std::string& client,
-                                              uint64_t update_id);
+  // Once it is whole. After kWelcome the caller must store the update and call EndStoring. This may
+  // wait a moment for the next round.
+  std::optional<Prospect> BeginStoring(uint64_t version, const std::string& client,
+                                       uint64_t update_id);
   void EndStoring(const std::string& client, uint64_t update_id, bool stored);
   void NoteAbsence(uint64_t version, Absence absence);
 
@@ -84,9 +112,8 @@ class Lobby {
 
   // For the thread that runs the job.
 
-  // Starts a round with the updates that an earlier process accepted. It hands out no task and
-  // takes no update until Admit().
-  void Open(uint64_t version, const std::map<std::string, uint64_t>& accepted);
+  // The round hands out no task and takes no update until Admit().
+  void Open(Opening opening);
   void Admit();
 
   // Applies deadlines, after waiting up to `patience` for the round to be ready to fold.
@@ -104,38 +131,37 @@ class Lobby {
  private:
   struct Waiter : Poll {
     Time until;
-    Time since;
+    uint64_t version = 0;  // Of a watcher's task.
   };
 
-  struct Presence {
-    Time last_seen;
-    std::optional<Time> in_line_since;  // Kept from one poll to the next.
-  };
-
-  bool IsCurrent(uint64_t version) const { return version != 0 && version == version_; }
-  bool IsOpen(uint64_t version) const { return IsCurrent(version) && !round_.closed(); }
-  std::optional<Round::Standing> Standing(uint64_t version, const std::string& client,
-                                          uint64_t update_id) const;
+  bool IsLive(uint64_t version, const std::string& client) const;
+  bool IsWanted(const Poll& poll) const { return is_evaluation_ ? poll.evaluates : poll.trains; }
+  std::optional<Prospect> ProspectOf(uint64_t version, const std::string& client,
+                                     uint64_t update_id) const;
+  void DrawIfDue(Time now);
   bool TryToAnswerSeeker(const Waiter& waiter, Time now);
   bool TryToAnswerWatcher(const Waiter& waiter, Time now);
   bool TryToSendAway(const Waiter& waiter, Time now);
   void AnswerAllThatCanBe();
 
-  const RoundRules rules_;
   const std::function<Time()> clock_;
 
   std::mutex mutex_;
-  std::condition_variable foldable_;
+  std::condition_variable changed_;
   uint64_t version_ = 0;
-  Round round_;
-  bool admitting_ = false;
+  std::map<uint64_t, Tasks> tasks_;  // By version, the open round's too.
+  Round round_{RoundRules()};
+  bool is_evaluation_ = false;
+  uint64_t seed_ = 0;
+  std::optional<Time> admitted_at_;
+  bool is_drawing_ = false;
   std::optional<Trouble> trouble_;
   bool paused_ = false;
   bool finished_ = false;
   bool dismissed_ = false;
-  std::list<Waiter> seekers_;  // In order of arrival.
+  std::multimap<uint64_t, Waiter> seekers_;  // By their lot in this round.
   std::list<Waiter> watchers_;
-  std::map<std::string, Presence> seen_;
+  std::map<std::string, Time> last_seen_;
 };
 
 }  // namespace fedpress

@@ -13,6 +13,19 @@ std::string Count(size_t count, std::string_view one, std::string_view many) {
 
 }  // namespace
 
+void Round::Continue(const Round& previous, Time now) {
+  leases_ = previous.leases_;
+  displaced_ = previous.displaced_;
+  if (tasks_out() > 0) Start(now);
+}
+
+size_t Round::free_places() const {
+  const size_t places =
+      rules_.IsAsynchronous() ? rules_.concurrency : rules_.clients_per_round + rules_.extra_places;
+  return places -
+         std::min(places, leases_.size() + (rules_.IsAsynchronous() ? 0 : accepted_.size()));
+}
+
 bool Round::Offer(const std::string& client, Time now) {
   if (closed_ || accepted_.contains(client) || storing_.contains(client)) return false;
   if (const auto rest = resting_.find(client); rest != resting_.end() && now < rest->second) {
@@ -29,14 +42,14 @@ bool Round::Offer(const std::string& client, Time now) {
 }
 
 void Round::Renew(const std::string& client, Time now) {
-  if (closed_ || accepted_.contains(client) || resting_.contains(client)) return;
+  if (EndsItsTasks() || accepted_.contains(client) || resting_.contains(client)) return;
   Start(now);
   (displaced_.contains(client) ? displaced_ : leases_)[client] = now + rules_.lease;
-  absences_.try_emplace(client, Absence{client, "late"});
+  if (!rules_.IsAsynchronous()) absences_.try_emplace(client, Absence{client, "late"});
 }
 
 void Round::Release(const std::string& client, Time now) {
-  if (closed_ || accepted_.contains(client)) return;
+  if (EndsItsTasks() || accepted_.contains(client)) return;
   leases_.erase(client);
   displaced_.erase(client);
   if (Absence& absence = absences_[client]; absence.reason.empty()) absence = {client, "gave back"};
@@ -91,8 +104,8 @@ void Round::Tick(Time now) {
 }
 
 Milliseconds Round::TimeLeft(Time now) const {
-  if (closed_) return Milliseconds(0);
-  if (!started_) return rules_.timeout;
+  if (EndsItsTasks()) return Milliseconds(0);
+  if (!started_ || rules_.IsAsynchronous()) return rules_.timeout;
   const Time end = std::max(now, std::min(deadline_, grace_ends_));
   return std::chrono::ceil<Milliseconds>(end - now);
 }
@@ -100,12 +113,11 @@ Milliseconds Round::TimeLeft(Time now) const {
 std::string Round::WaitingFor() const {
   if (closed_) return "the updates to be averaged and stored";
   const size_t goal = overdue_ ? rules_.min_clients : rules_.clients_per_round;
-  const size_t taken = std::min(rules_.clients_per_round, accepted_.size() + leases_.size());
   return fmt::format("{}{}: {} training, {} free",
                      Count(goal - accepted_.size(), "more update", "more updates"),
                      overdue_ ? " to reach min_clients, past round_timeout" : "",
-                     Count(leases_.size() + displaced_.size(), "client is", "clients are"),
-                     Count(rules_.clients_per_round - taken, "place is", "places are"));
+                     Count(tasks_out(), "client is", "clients are"),
+                     Count(free_places(), "place is", "places are"));
 }
 
 void Round::Start(Time now) {

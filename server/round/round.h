@@ -23,6 +23,17 @@ struct RoundRules {
   Milliseconds timeout = std::chrono::minutes(10);  // Counted from the first task.
   std::optional<Milliseconds> grace;                // Counted from reaching min_clients.
   Milliseconds lease = std::chrono::minutes(1);     // How long a silent client keeps its place.
+  size_t extra_places = 0;  // Tasks beyond clients_per_round, against stragglers.
+
+  // The draw waits for this many clients or this long, whichever is set and comes first.
+  size_t min_waiting = 0;
+  std::optional<Milliseconds> wait;
+
+  // If not 0, tasks last this many further rounds, and `concurrency` of them are out at a time.
+  uint32_t max_staleness = 0;
+  size_t concurrency = 0;
+
+  bool IsAsynchronous() const { return max_staleness > 0; }
 };
 
 // A client that had a task, and has no update in the round.
@@ -51,6 +62,14 @@ class Round {
 
   explicit Round(RoundRules rules) : rules_(rules) {}
 
+  const RoundRules& rules() const { return rules_; }
+
+  // Takes over the tasks that are out, for asynchronous rounds.
+  void Continue(const Round& previous, Time now);
+
+  // Starts the round's time, if no task has yet.
+  void Start(Time now);
+
   // Gives the client a task if it holds a place or one is free.
   bool Offer(const std::string& client, Time now);
 
@@ -69,12 +88,11 @@ class Round {
   // Applies the deadlines that have passed.
   void Tick(Time now);
 
-  bool has_free_place() const {
-    return !closed_ && accepted_.size() + leases_.size() < rules_.clients_per_round;
-  }
+  bool has_free_place() const { return !closed_ && free_places() > 0; }
   bool closed() const { return closed_; }
   bool ready_to_fold() const { return closed_ && storing_.empty(); }
   size_t updates() const { return accepted_.size(); }
+  size_t tasks_out() const { return leases_.size() + displaced_.size(); }
   std::optional<Time> started() const { return started_; }
   Milliseconds TimeLeft(Time now) const;
 
@@ -90,7 +108,8 @@ class Round {
   std::string WaitingFor() const;
 
  private:
-  void Start(Time now);
+  size_t free_places() const;
+  bool EndsItsTasks() const { return closed_ && !rules_.IsAsynchronous(); }
   void CloseIfDue(Time now);
 
   RoundRules rules_;

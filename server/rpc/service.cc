@@ -36,9 +36,7 @@ using ServiceBase = Federation::WithCallbackMethod_CheckIn<Federation::WithCallb
 class FederationService final : public ServiceBase {
  public:
   explicit FederationService(Reception& reception)
-      : reception_(reception),
-        coordinator_(reception.coordinator()),
-        task_config_(ToProto(coordinator_.config().task_config)) {}
+      : reception_(reception), coordinator_(reception.coordinator()) {}
 
   grpc::ServerUnaryReactor* CheckIn(grpc::CallbackServerContext* context,
                                     const v1::CheckInRequest* request,
@@ -52,6 +50,7 @@ class FederationService final : public ServiceBase {
     } else if (!caller.ok()) {
       poll->End(caller.status());
     } else {
+      caller->attributes.insert(request->attributes().begin(), request->attributes().end());
       coordinator_.CheckIn(*std::move(caller), Milliseconds(request->wait_ms()), poll->abandoned(),
                            [=, this](const Result<CheckInAnswer>& answer) {
                              if (answer.ok()) Write(*answer, *request, *response);
@@ -130,12 +129,13 @@ class FederationService final : public ServiceBase {
     task.set_download_bytes(offer->download_bytes);
     task.set_time_left_ms(static_cast<uint64_t>(offer->time_left.count()));
     task.set_seed(offer->seed);
-    *task.mutable_config() = task_config_;
+    task.set_kind(offer->is_evaluation ? 1 : 0);
+    task.set_is_last(offer->is_last);
+    *task.mutable_config() = ToProto(coordinator_.config().task_config.At(offer->round));
   }
 
   Reception& reception_;
   Coordinator& coordinator_;
-  const v1::Table task_config_;
 };
 
 }  // namespace

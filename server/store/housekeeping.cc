@@ -8,12 +8,16 @@ namespace fedpress {
 namespace {
 
 std::set<Path> CheckpointFiles(const Path& folder, const Commit& commit) {
-  return {folder / commit.master.path};
+  if (!commit.state) return {folder / commit.master.path};
+  return {folder / commit.master.path, folder / commit.state->file.path};
 }
 
-std::set<Path> ChainFiles(const Path& folder, const Commit& commit) {
-  if (!commit.chain) return {};
-  std::set<Path> files = {folder / commit.chain->reference.path};
+// What the newest commit needs besides its checkpoint.
+std::set<Path> PinnedFiles(const Path& folder, const Commit& commit) {
+  std::set<Path> files;
+  if (commit.best) files.insert(folder / commit.best->master.path);
+  if (!commit.chain) return files;
+  files.insert(folder / commit.chain->reference.path);
   for (const StoredPatch& patch : commit.chain->patches) files.insert(folder / patch.file.path);
   return files;
 }
@@ -21,6 +25,11 @@ std::set<Path> ChainFiles(const Path& folder, const Commit& commit) {
 std::vector<Path> EntriesOf(const Path& folder) {
   Result<std::vector<Path>> entries = ListDirectory(folder);
   return entries.ok() ? *std::move(entries) : std::vector<Path>();
+}
+
+bool IsOpenSpool(const std::string& name, const Commit& head) {
+  return name == SpoolName(head.version) ||
+         (!head.record.evaluation && name == SpoolName(EvaluationVersion(head.version)));
 }
 
 void DropDrafts(const Path& folder) {
@@ -33,15 +42,15 @@ void DropDrafts(const Path& folder) {
 }  // namespace
 
 void Pruner::AddEarlier(const Commit& commit) {
-  if (checkpoints_.empty()) chain_ = ChainFiles(folder_, commit);
+  if (checkpoints_.empty()) pinned_ = PinnedFiles(folder_, commit);
   if (commit.record.round == 0) first_ = CheckpointFiles(folder_, commit);
   checkpoints_.push_front(CheckpointFiles(folder_, commit));
 }
 
 void Pruner::AddNewest(const Commit& commit) {
-  outdated_.merge(std::exchange(chain_, ChainFiles(folder_, commit)));
+  outdated_.merge(std::exchange(pinned_, PinnedFiles(folder_, commit)));
   if (commit.record.round == 0) first_ = CheckpointFiles(folder_, commit);
-  if (keep_ > 0) checkpoints_.push_back(CheckpointFiles(folder_, commit));
+  if (!commit.record.evaluation) checkpoints_.push_back(CheckpointFiles(folder_, commit));
 }
 
 void Pruner::Prune() {
@@ -49,26 +58,25 @@ void Pruner::Prune() {
     outdated_.merge(checkpoints_.front());
   for (const Path& file : std::exchange(outdated_, {})) {
     const auto has_it = [&](const std::set<Path>& files) { return files.contains(file); };
-    if (!has_it(first_) && !has_it(chain_) && std::ranges::none_of(checkpoints_, has_it))
+    if (!has_it(first_) && !has_it(pinned_) && std::ranges::none_of(checkpoints_, has_it))
       Discard(file);
   }
 }
 
 void DropLeftovers(const Path& folder, const std::vector<Path>& earlier_epochs,
                    const Commit& head) {
-  const std::set<Path> chain = ChainFiles(folder, head);
+  const std::set<Path> chain = PinnedFiles(folder, head);
   DropDrafts(folder);  // And nothing else, since it may hold users' files too.
   for (const Path& epoch : earlier_epochs) {
     DropDrafts(epoch);
-    DropDrafts(epoch / SpoolName(head.version));
     for (const Path& entry : EntriesOf(epoch)) {
       const std::string name = entry.filename().string();
-      const bool is_spent_spool = name.starts_with(kSpoolPrefix) &&
-                                  (name != SpoolName(head.version) || EntriesOf(entry).empty());
+      const bool is_spent_spool =
+          name.starts_with(kSpoolPrefix) && (!IsOpenSpool(name, head) || EntriesOf(entry).empty());
       const bool is_old_patch =
           (name.ends_with(kPatchExtension) || name.ends_with(kReferenceExtension)) &&
           !chain.contains(entry);
-      const bool is_orphan = name.starts_with(kRoundPrefix) &&
+      const bool is_orphan = name.starts_with(kRoundPrefix) && !name.ends_with(".json") &&
                              !Exists(epoch / (name.substr(0, name.find('.')) + ".json"));
       if (is_spent_spool || is_old_patch || is_orphan) Discard(entry);
     }

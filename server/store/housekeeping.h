@@ -12,7 +12,7 @@
 
 namespace fedpress {
 
-// Keeps the newest checkpoints and the first; and of the patch files, those in the newest chain.
+// Keeps the newest checkpoints, the first and the best; and the patch files of the newest chain.
 class Pruner {
  public:
   // With `keep` = 0, every checkpoint stays.
@@ -21,7 +21,7 @@ class Pruner {
   // For the commits that were there at the start, newest first.
   void AddEarlier(const Commit& commit);
 
-  // For a commit that has become current.
+  // For a commit that has become current; again once it has its evaluation.
   void AddNewest(const Commit& commit);
 
   void Prune();
@@ -31,7 +31,7 @@ class Pruner {
   size_t keep_;
   std::deque<std::set<Path>> checkpoints_;  // Oldest first. A failed round shares its parent's.
   std::set<Path> first_;
-  std::set<Path> chain_;
+  std::set<Path> pinned_;
   std::set<Path> outdated_;
 };
 

@@ -19,6 +19,7 @@ inline constexpr std::string_view kSpoolPrefix = "spool-";
 inline constexpr std::string_view kRoundPrefix = "round-";
 inline constexpr std::string_view kPatchExtension = "patch";
 inline constexpr std::string_view kReferenceExtension = "reference";
+inline constexpr std::string_view kStateExtension = "strategy";
 
 // The version is part of the name, so that a second attempt at a commit replaces no file.
 inline std::string RoundFileName(uint32_t round, uint64_t version, std::string_view extension) {

@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/errors.h"
+#include "core/hash.h"
+#include "core/report.h"
 #include "core/text.h"
 
 namespace fedpress {
@@ -15,6 +17,16 @@ using Json = nlohmann::json;
 // Ids are text, since many JSON readers would round a 64-bit number.
 uint64_t IdFrom(const Json& json) { return std::stoull(json.get<std::string>(), nullptr, 16); }
 
+template <typename T>
+void PutIfSet(Json& json, const char* key, const std::optional<T>& value) {
+  if (value) json[key] = *value;
+}
+
+template <typename T>
+void GetIfThere(const Json& json, const char* key, std::optional<T>& value) {
+  if (json.contains(key)) value = json.at(key).get<T>();
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage): the library finds these
@@ -23,7 +35,10 @@ uint64_t IdFrom(const Json& json) { return std::stoull(json.get<std::string>(), 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredFile, path, sha256)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, up, down, uncompressed_up, uncompressed_down)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LiveStatus, address, round, updates, waiting_clients,
-                                   waiting_for, paused)
+                                   waiting_for, paused, evaluating)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StrategyState, strategy, file)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BestModel, metric, higher_is_better, value, round, master,
+                                   evaluations_since)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Absence, name, outcome, reason)
 
 void to_json(Json& json, const Pointer& pointer) {
@@ -72,7 +87,9 @@ void to_json(Json& json, const Participant& participant) {
           {"examples", participant.report.examples},
           {"metrics", participant.report.metrics},
           {"bytes", participant.bytes},
-          {"certificate", participant.certificate}};
+          {"certificate", participant.certificate},
+          {"task_round", participant.task_round}};
+  PutIfSet(json, "norm", participant.norm);
 }
 
 void from_json(const Json& json, Participant& participant) {
@@ -80,9 +97,15 @@ void from_json(const Json& json, Participant& participant) {
   participant.update_id = IdFrom(json.at("update_id"));
   json.at("examples").get_to(participant.report.examples);
   json.at("metrics").get_to(participant.report.metrics);
+  if (const Status valid = CheckReport(participant.report); !valid.ok())
+    throw std::invalid_argument(valid.message());
   json.at("bytes").get_to(participant.bytes);
   json.at("certificate").get_to(participant.certificate);
+  json.at("task_round").get_to(participant.task_round);
+  GetIfThere(json, "norm", participant.norm);
 }
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Evaluation, participants, traffic, server_metrics, failure)
 
 void to_json(Json& json, const StoredPatch& patch) {
   json = {{"base", IdText(patch.base)}, {"bytes", patch.bytes}, {"file", patch.file}};
@@ -117,8 +140,11 @@ void to_json(Json& json, const Commit& commit) {
           {"closed_at", record.closed_at},
           {"job", commit.job},
           {"master", commit.master}};
-  if (commit.parent) json["parent"] = *commit.parent;
-  if (commit.chain) json["chain"] = *commit.chain;
+  PutIfSet(json, "parent", commit.parent);
+  PutIfSet(json, "chain", commit.chain);
+  PutIfSet(json, "state", commit.state);
+  PutIfSet(json, "best", commit.best);
+  PutIfSet(json, "evaluation", record.evaluation);
 }
 
 void from_json(const Json& json, Commit& commit) {
@@ -135,8 +161,11 @@ void from_json(const Json& json, Commit& commit) {
   json.at("job").get_to(commit.job);
   json.at("master").get_to(commit.master);
   if (!(record.seconds >= 0 && record.seconds < 1e12)) throw std::out_of_range("seconds");
-  if (json.contains("parent")) commit.parent = json.at("parent").get<StoredFile>();
-  if (json.contains("chain")) commit.chain = json.at("chain").get<PatchChain>();
+  GetIfThere(json, "parent", commit.parent);
+  GetIfThere(json, "chain", commit.chain);
+  GetIfThere(json, "state", commit.state);
+  GetIfThere(json, "best", commit.best);
+  GetIfThere(json, "evaluation", record.evaluation);
 }
 
 // NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
@@ -171,13 +200,21 @@ template Result<LiveStatus> FromJson(std::string_view);
 
 std::string IdText(uint64_t id) { return fmt::format("{:016x}", id); }
 
-int64_t RoundRecord::Examples() const {
+uint64_t EvaluationVersion(uint64_t version) { return Hash64("evaluation", version); }
+
+Metrics Evaluation::AllMetrics() const {
+  Metrics all = server_metrics;
+  all.merge(MeanMetrics(participants));
+  return all;
+}
+
+int64_t TotalExamples(const std::vector<Participant>& participants) {
   int64_t total = 0;
   for (const Participant& participant : participants) total += participant.report.examples;
   return total;
 }
 
-std::map<std::string, double> RoundRecord::Metrics() const {
+Metrics MeanMetrics(const std::vector<Participant>& participants) {
   struct Sum {
     long double weighted = 0;  // Wide enough that no finite metric overflows it.
     long double weight = 0;

@@ -47,7 +47,9 @@ struct Participant {
   uint64_t update_id = 0;
   Report report;
   uint64_t bytes = 0;
-  std::string certificate;  // Its SHA-256 fingerprint; empty without TLS.
+  std::string certificate;     // Its SHA-256 fingerprint; empty without TLS.
+  uint32_t task_round = 0;     // Earlier than the round that has the update, if it is stale.
+  std::optional<double> norm;  // Before clipping, if the job caps it.
 };
 
 // The bytes of frames, and what the same tensors would have taken as they are.
@@ -61,6 +63,24 @@ struct Traffic {
   uint64_t uncompressed_total() const { return uncompressed_up + uncompressed_down; }
 };
 
+using Metrics = std::map<std::string, double>;
+
+int64_t TotalExamples(const std::vector<Participant>& participants);
+
+// Each is a mean over the clients that reported it, weighted by their examples.
+Metrics MeanMetrics(const std::vector<Participant>& participants);
+
+// Of the model after a round.
+struct Evaluation {
+  std::vector<Participant> participants;
+  Traffic traffic;
+  Metrics server_metrics;
+  std::string failure;  // Of the server's command.
+
+  // The clients' means, and the server's, which take precedence.
+  Metrics AllMetrics() const;
+};
+
 struct RoundRecord {
   uint32_t round = 0;  // 0 stands for the job's first model.
   uint64_t base_version = 0;
@@ -71,10 +91,21 @@ struct RoundRecord {
   double seconds = 0;
   std::string closed_at;  // RFC 3339, in UTC.
 
-  int64_t Examples() const;
+  std::optional<Evaluation> evaluation;
+};
 
-  // Each is a mean over the clients that reported it, weighted by their examples.
-  std::map<std::string, double> Metrics() const;
+struct StrategyState {
+  std::string strategy;
+  StoredFile file;
+};
+
+struct BestModel {
+  std::string metric;
+  bool higher_is_better = false;
+  double value = 0;
+  uint32_t round = 0;
+  StoredFile master;
+  uint32_t evaluations_since = 0;
 };
 
 // A run of chunk records: the step from the edition `base` to the next.
@@ -100,7 +131,12 @@ struct Commit {
   StoredFile master;  // The trainable tensors in master precision, and the buffers.
   std::optional<StoredFile> parent;
   std::optional<PatchChain> chain;
+  std::optional<StrategyState> state;
+  std::optional<BestModel> best;
 };
+
+// What stands for a version in the tasks that evaluate it.
+uint64_t EvaluationVersion(uint64_t version);
 
 // The one file that is ever replaced.
 struct Pointer {
@@ -116,6 +152,7 @@ struct LiveStatus {
   size_t waiting_clients = 0;
   std::string waiting_for;
   bool paused = false;
+  bool evaluating = false;
 
   bool operator==(const LiveStatus&) const = default;
 };

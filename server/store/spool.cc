@@ -52,7 +52,8 @@ Status SpoolWriter::Seal() {
   return draft_.file().Sync();
 }
 
-Status SpoolWriter::Publish() {
+Status SpoolWriter::Publish(const Path& spool_folder) {
+  draft_.Redirect(spool_folder);
   RETURN_IF_ERROR(draft_.Rename());
   Status synced = SyncDirectory(draft_.destination().parent_path());
   if (!synced.ok()) Discard(draft_.destination());
@@ -113,6 +114,13 @@ Result<std::vector<SpooledUpdate>> OpenSpooledUpdates(const std::vector<Path>& p
     return update.participant().name;
   });
   return updates;
+}
+
+std::vector<Participant> ParticipantsOf(const std::vector<SpooledUpdate>& updates) {
+  std::vector<Participant> participants;
+  participants.reserve(updates.size());
+  for (const SpooledUpdate& update : updates) participants.push_back(update.participant());
+  return participants;
 }
 
 }  // namespace fedpress

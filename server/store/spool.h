@@ -18,6 +18,7 @@ inline constexpr std::string_view kSpoolExtension = ".update";
 // Leaves no trace unless it is published.
 class SpoolWriter {
  public:
+  // The draft goes in `folder`, since an upload may outlast the round that it began in.
   static Result<SpoolWriter> Create(const Path& folder, Participant participant);
 
   // `frame` is whole records that have been verified.
@@ -27,7 +28,7 @@ class SpoolWriter {
   Status Seal();
 
   // The quick part, after which the update survives a crash.
-  Status Publish();
+  Status Publish(const Path& spool_folder);
 
  private:
   SpoolWriter(DraftFile draft, Participant participant)
@@ -64,6 +65,7 @@ class SpooledUpdate {
 
 // In order of client name, which is the order of the fold.
 Result<std::vector<SpooledUpdate>> OpenSpooledUpdates(const std::vector<Path>& paths);
+std::vector<Participant> ParticipantsOf(const std::vector<SpooledUpdate>& updates);
 
 }  // namespace fedpress
 

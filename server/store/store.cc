@@ -83,10 +83,12 @@ Result<std::unique_ptr<Store>> Store::Open(const Path& folder, const ModelView& 
 Status Store::SyncWhatEarlierRunsLeft() const {
   std::ignore = SyncDirectory(snapshot_.folder / "..");  // It need not be ours to read.
   for (const Path& epoch : epoch_folders_) {
-    const Path spool = epoch / SpoolName(head().version);
-    if (!Exists(spool)) continue;
-    RETURN_IF_ERROR(SyncDirectory(spool));
-    RETURN_IF_ERROR(SyncDirectory(epoch));
+    for (const uint64_t version : {head().version, EvaluationVersion(head().version)}) {
+      const Path spool = epoch / SpoolName(version);
+      if (!Exists(spool)) continue;
+      RETURN_IF_ERROR(SyncDirectory(spool));
+      RETURN_IF_ERROR(SyncDirectory(epoch));
+    }
   }
   return {};
 }
@@ -140,8 +142,11 @@ Status Store::ResumeJob(const ModelView& model, const std::vector<TensorSlot>& t
         snapshot_.folder.string(), difference);
   }
   ASSIGN_OR_RETURN(master_, snapshot_.ReadModel(head().master));
+  if (head().state) {
+    ASSIGN_OR_RETURN(state_, snapshot_.ReadModel(head().state->file));
+  }
   RETURN_IF_ERROR(snapshot_.WalkHistory([this](const StoredFile& file, const Commit& commit) {
-    commit_by_base_version_[commit.record.base_version] = file;
+    Index(file, commit);
     pruner_.AddEarlier(commit);
     return true;
   }));
@@ -150,10 +155,10 @@ Status Store::ResumeJob(const ModelView& model, const std::vector<TensorSlot>& t
 
 Path Store::SpoolFolder(uint64_t version) const { return epoch_folder_ / SpoolName(version); }
 
-Result<std::vector<Path>> Store::SpooledFiles() const {
+Result<std::vector<Path>> Store::SpooledFiles(uint64_t version) const {
   std::vector<Path> files;
   for (const Path& epoch : epoch_folders_) {
-    ASSIGN_OR_RETURN(const auto entries, ListDirectory(epoch / SpoolName(head().version)));
+    ASSIGN_OR_RETURN(const auto entries, ListDirectory(epoch / SpoolName(version)));
     for (const Path& entry : entries) {
       if (entry.extension() == kSpoolExtension) files.push_back(entry);
     }
@@ -161,21 +166,43 @@ Result<std::vector<Path>> Store::SpooledFiles() const {
   return files;
 }
 
-Result<std::optional<uint64_t>> Store::FindUpdate(uint64_t version,
-                                                  const std::string& client) const {
-  std::unique_lock lock(history_mutex_);
-  const auto found = commit_by_base_version_.find(version);
-  if (found == commit_by_base_version_.end()) return std::nullopt;
-  const StoredFile file = found->second;
-  lock.unlock();
-  ASSIGN_OR_RETURN(const Commit commit, snapshot_.ReadCommit(file));
-  for (const Participant& participant : commit.record.participants) {
-    if (participant.name == client) return participant.update_id;
+void Store::Index(const StoredFile& file, const Commit& commit) {
+  const std::lock_guard lock(history_mutex_);
+  commit_by_task_version_[commit.record.base_version] = file;
+  if (commit.record.evaluation) commit_by_task_version_[EvaluationVersion(commit.version)] = file;
+}
+
+Result<std::optional<uint64_t>> Store::FindUpdate(uint64_t version, const std::string& client,
+                                                  uint32_t max_staleness) const {
+  for (uint32_t staleness = 0; staleness <= max_staleness; ++staleness) {
+    std::unique_lock lock(history_mutex_);
+    const auto found = commit_by_task_version_.find(version);
+    if (found == commit_by_task_version_.end()) break;
+    const StoredFile file = found->second;
+    lock.unlock();
+    ASSIGN_OR_RETURN(const Commit commit, snapshot_.ReadCommit(file));
+    const RoundRecord& record = commit.record;
+    const bool is_training = version == record.base_version;
+    for (const Participant& participant :
+         is_training ? record.participants : record.evaluation.value().participants) {
+      if (participant.name == client && participant.task_round + staleness == record.round)
+        return participant.update_id;
+    }
+    if (!is_training) break;
+    version = commit.version;
   }
   return std::nullopt;
 }
 
-Result<Reservation> Store::Reserve(size_t clients) const {
+Result<ModelWriter> Store::CreateStateFile(uint64_t version,
+                                           std::map<std::string, TensorType> types) const {
+  return ModelWriter::Create(
+      epoch_folder_ / RoundFileName(head().record.round + 1, version, kStateExtension),
+      std::move(types));
+}
+
+Result<Reservation> Store::Reserve(size_t clients,
+                                   std::map<std::string, TensorType> state_types) const {
   constexpr uint64_t kRecordBytes = 1 << 20;
   constexpr uint64_t kBytesPerParticipant = 2048;
   const uint64_t version = RandomId();
@@ -185,7 +212,11 @@ Result<Reservation> Store::Reserve(size_t clients) const {
   ASSIGN_OR_RETURN(File room, File::CreateUnnamed(epoch_folder_));
   RETURN_IF_ERROR(room.Allocate(kRecordBytes + clients * kBytesPerParticipant));
   RETURN_IF_ERROR(MakeDirectories(SpoolFolder(head().version)));
-  return Reservation{version, std::move(master), std::move(room)};
+  Reservation reservation{version, std::move(master), std::nullopt, std::move(room)};
+  if (state_types.empty()) return reservation;
+  ASSIGN_OR_RETURN(ModelWriter state, CreateStateFile(version, std::move(state_types)));
+  reservation.state.emplace(std::move(state));
+  return reservation;
 }
 
 Status Store::TryDisk(uint64_t bytes) const {
@@ -195,17 +226,37 @@ Status Store::TryDisk(uint64_t bytes) const {
   return file.Sync();
 }
 
-Result<PreparedCommit> Store::Prepare(Reservation reservation, RoundRecord record) const {
+Result<PreparedCommit> Store::Prepare(Reservation reservation, RoundRecord record,
+                                      const std::string& strategy) const {
   record.round = head().record.round + 1;
   record.base_version = head().version;
-  PreparedCommit prepared{
-      {reservation.version, std::move(record), head().job, head().master, snapshot_.head_file},
-      master_};
-  if (prepared.commit.record.failure.empty()) {
-    ASSIGN_OR_RETURN(prepared.commit.master, Publish(reservation.master.draft()));
-    ASSIGN_OR_RETURN(prepared.master, MapModel(reservation.master.draft().destination()));
-  }
-  prepared.room_for_records = std::move(reservation.room_for_records);
+  PreparedCommit prepared{{.version = reservation.version,
+                           .record = std::move(record),
+                           .job = head().job,
+                           .master = head().master,
+                           .parent = snapshot_.head_file,
+                           .state = head().state,
+                           .best = head().best},
+                          master_,
+                          state_,
+                          std::move(reservation.room_for_records)};
+  if (!prepared.commit.record.failure.empty()) return prepared;
+  DraftFile& master = reservation.master.draft();
+  ASSIGN_OR_RETURN(prepared.commit.master, Publish(master));
+  ASSIGN_OR_RETURN(prepared.master, MapModel(master.destination()));
+  if (!reservation.state) return prepared;
+  const Result<StoredFile> state = Publish(reservation.state->draft());
+  if (!state.ok()) Discard(master.destination());
+  RETURN_IF_ERROR(state.status());
+  prepared.commit.state = {strategy, *state};
+  ASSIGN_OR_RETURN(prepared.state, MapModel(reservation.state->draft().destination()));
+  return prepared;
+}
+
+PreparedCommit Store::PrepareEvaluated(Evaluation evaluation, std::optional<BestModel> best) const {
+  PreparedCommit prepared{head(), master_, state_};
+  prepared.commit.record.evaluation = std::move(evaluation);
+  prepared.commit.best = std::move(best);
   return prepared;
 }
 
@@ -216,18 +267,20 @@ Path Store::PathFor(const Commit& commit, std::string_view extension) const {
 Status Store::MakeCurrent(PreparedCommit& prepared) {
   const Commit& commit = prepared.commit;
   prepared.room_for_records.reset();
-  ASSIGN_OR_RETURN(const StoredFile file,
-                   Publish(PathFor(commit, "json").filename(), ToJson(commit)));
+  ASSIGN_OR_RETURN(
+      const StoredFile file,
+      Publish(PathFor(commit, commit.record.evaluation ? "evaluated.json" : "json").filename(),
+              ToJson(commit)));
   RETURN_IF_ERROR(WriteFile(snapshot_.folder / kPointerFile, ToJson(Pointer{.commit = file})));
-  {
-    const std::lock_guard lock(history_mutex_);
-    commit_by_base_version_[commit.record.base_version] = file;
-  }
-  const Commit old = std::exchange(snapshot_.head, commit);
+  Index(file, commit);
+  snapshot_.head = commit;
   snapshot_.head_file = file;
   master_ = std::move(prepared.master);
+  state_ = std::move(prepared.state);
 
-  for (const Path& epoch : epoch_folders_) Discard(epoch / SpoolName(old.version));
+  const uint64_t spent =
+      commit.record.evaluation ? EvaluationVersion(commit.version) : commit.record.base_version;
+  for (const Path& epoch : epoch_folders_) Discard(epoch / SpoolName(spent));
   pruner_.AddNewest(commit);
   pruner_.Prune();
   return {};

@@ -24,6 +24,7 @@ namespace fedpress {
 struct Reservation {
   uint64_t version;
   ModelWriter master;
+  std::optional<ModelWriter> state;  // The strategy's.
   std::optional<File> room_for_records;
 };
 
@@ -31,6 +32,7 @@ struct Reservation {
 struct PreparedCommit {
   Commit commit;
   MappedModel master;
+  MappedModel state;
   std::optional<File> room_for_records;
 };
 
@@ -52,8 +54,10 @@ class Store {
   // Where this run spools the updates to a version. Thread-safe.
   Path SpoolFolder(uint64_t version) const;
 
-  // The id of the client's update in the committed round that began at `version`. Thread-safe.
-  Result<std::optional<uint64_t>> FindUpdate(uint64_t version, const std::string& client) const;
+  // The id of the client's update to its task on `version`, if that round or one of the
+  // `max_staleness` after it has one. Thread-safe.
+  Result<std::optional<uint64_t>> FindUpdate(uint64_t version, const std::string& client,
+                                             uint32_t max_staleness) const;
 
   // Thread-safe.
   bool IsPaused() const { return Exists(snapshot_.folder / kPausedFile); }
@@ -63,17 +67,25 @@ class Store {
   const Commit& head() const { return snapshot_.head; }
   const MappedModel& master() const { return master_; }
 
-  // The updates to the head version that this run and earlier ones have accepted.
-  Result<std::vector<Path>> SpooledFiles() const;
+  const MappedModel& state() const { return state_; }  // The strategy's; empty if there is none.
 
-  Result<Reservation> Reserve(size_t clients) const;
+  // The updates in a version's spool, from this run and earlier ones.
+  Result<std::vector<Path>> SpooledFiles(uint64_t version) const;
+
+  Result<Reservation> Reserve(size_t clients, std::map<std::string, TensorType> state_types) const;
+  Result<ModelWriter> CreateStateFile(uint64_t version,
+                                      std::map<std::string, TensorType> types) const;
 
   // Whether the disk takes and syncs that much now.
   Status TryDisk(uint64_t bytes) const;
 
-  // The round's commit, with the master that the caller has filled in or, if the record has a
-  // failure, with the old one.
-  Result<PreparedCommit> Prepare(Reservation reservation, RoundRecord record) const;
+  // The round's commit, with the files that the caller has filled in or, if the record has a
+  // failure, with the old ones.
+  Result<PreparedCommit> Prepare(Reservation reservation, RoundRecord record,
+                                 const std::string& strategy) const;
+
+  // The head again, to take its place.
+  PreparedCommit PrepareEvaluated(Evaluation evaluation, std::optional<BestModel> best) const;
 
   // For further files of a prepared commit: where one goes, and its entry once it is written.
   Path PathFor(const Commit& commit, std::string_view extension) const;
@@ -94,6 +106,7 @@ class Store {
   Status ResumeJob(const ModelView& model, const std::vector<TensorSlot>& tensors);
 
   Status SyncWhatEarlierRunsLeft() const;
+  void Index(const StoredFile& file, const Commit& commit);
 
   Result<ModelWriter> CreateModelFile(const std::string& name, bool uploaded_tensors) const;
   Result<StoredFile> Publish(const std::string& name, std::string_view text,
@@ -107,9 +120,10 @@ class Store {
   std::string token_key_;
   MappedModel fixed_;
   MappedModel master_;
+  MappedModel state_;
 
   mutable std::mutex history_mutex_;
-  std::map<uint64_t, StoredFile> commit_by_base_version_;
+  std::map<uint64_t, StoredFile> commit_by_task_version_;
 };
 
 }  // namespace fedpress

@@ -79,7 +79,7 @@ TEST(Averaging, MixedClientsGetDifferentCodecsInOneRound) {
   const RoundRecord record = job.AwaitRound(1).head.record;
   EXPECT_EQ(record.traffic.down, small.download_bytes() + large.download_bytes());
   EXPECT_EQ(record.traffic.uncompressed_total(), 4 * 4 * kSize);
-  EXPECT_EQ(record.Metrics().at("loss"), 1.5);
+  EXPECT_EQ(MeanMetrics(record.participants).at("loss"), 1.5);
 }
 
 TEST(Averaging, GivesTheSameBitsForAnyArrivalOrderAndThreadCount) {

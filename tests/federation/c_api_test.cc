@@ -77,7 +77,7 @@ TEST(CApi, TrainsAModelThatItLearnsFromTheTask) {
   EXPECT_EQ(fedpress_task_submit(task, weights, 7, FEDPRESS_NO_TIMEOUT, &accepted), FEDPRESS_OK);
   EXPECT_TRUE(accepted);
   EXPECT_THAT(AsDoubles(job.ModelAfter(1).tensors.at("w")), testing::ElementsAre(1, 5));
-  EXPECT_EQ(job.AwaitRound(1).head.record.Metrics().at("loss"), 0.5);
+  EXPECT_EQ(MeanMetrics(job.AwaitRound(1).head.record.participants).at("loss"), 0.5);
   EXPECT_EQ(job.AwaitRound(1).head.record.traffic.up, uploaded);
 
   fedpress_task* none = nullptr;

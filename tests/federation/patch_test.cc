@@ -97,8 +97,9 @@ TEST(Patches, LoseNothingOnceTrainingStops) {
   const Federation job(First(), Patched("'none'"));
   Client client = job.Join("a");
   Train(client, 1);
+  const Model trained = job.ModelAfter(1);
   for (int round = 0; round < 60; ++round) Train(client, 0);
-  EXPECT_LT(Distance(Train(client, 0).weights, job.ModelAfter(1)), 1e-4);
+  EXPECT_LT(Distance(Train(client, 0).weights, trained), 1e-4);
 }
 
 TEST(Patches, AClientGetsTheWholeModelWhenThatIsSmallerOrItLacksTheCodec) {

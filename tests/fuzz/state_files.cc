@@ -36,8 +36,8 @@ void Fuzz(ByteView input) {
     ReadAndWriteAgain<Commit>(text);
     ReadAndWriteAgain<LiveStatus>(text);
     if (const Result<Commit> commit = FromJson<Commit>(text); commit.ok()) {
-      commit->record.Examples();
-      commit->record.Metrics();
+      TotalExamples(commit->record.participants);
+      MeanMetrics(commit->record.participants);
     }
   }
   const Path path = InMemoryFile(input);

@@ -121,31 +121,27 @@ class LobbyTest : public testing::Test {
                       }});
   }
 
-  void Wait(Milliseconds time) {
-    now_ += time;
-    lobby_.Tick(0ms);
-  }
-
   void Open(uint64_t version) {
-    lobby_.Open(version, {});
+    lobby_.Open(
+        {.version = version, .rules = {.clients_per_round = 1, .lease = 1h}, .seed = version});
     lobby_.Admit();
   }
 
   Time now_ = kStart;
-  Lobby lobby_{{.clients_per_round = 1, .lease = 1h}, [this] { return now_; }};
+  Lobby lobby_{[this] { return now_; }};
   std::vector<std::string> given_;
 };
 
-TEST_F(LobbyTest, KeepsAClientsPlaceInLineFromOnePollToTheNext) {
-  Open(1);
-  CheckIn("a");
-  CheckIn("b");
-  Wait(20s);
-  CheckIn("c");
-  Wait(30s);
-  CheckIn("b");
-  Open(2);
-  EXPECT_THAT(given_, ElementsAre("a", "b"));
+TEST_F(LobbyTest, DrawsUniformlyAmongThoseWhoWait) {
+  const std::vector<std::string> clients = {"first", "second", "third", "last"};
+  for (const std::string& client : clients) CheckIn(client);
+  for (uint64_t version = 1; version <= 4000; ++version) {
+    Open(version);
+    lobby_.EndStoring(given_.back(), version, /*stored=*/true);
+    CheckIn(given_.back());
+  }
+  for (const std::string& client : clients)
+    EXPECT_NEAR(static_cast<double>(std::ranges::count(given_, client)), 1000, 100);
 }
 
 TEST_F(LobbyTest, WaitsToTellClientsOfEarlierRoundsThatTheJobIsFinished) {

@@ -44,6 +44,7 @@ class Client:
         server_name: the host name in the server's certificate, if not the one dialled.
         proxy: "http://host:port", to tunnel through.
         kinds: the kinds of task to take, of "train" and "evaluate".
+        attributes: what the client says of itself, such as its app's version, for selection.
         codecs: the names of the codecs to offer; all by default.
         plugins: shared libraries with further codecs.
         expect: the app's tensors. A job that they do not fit is refused before any download.
@@ -65,6 +66,7 @@ class Client:
         server_name: str | None = None,
         proxy: str | None = None,
         kinds: Iterable[str] = ("train",),
+        attributes: Mapping[str, object] | None = None,
         codecs: Iterable[str] | None = None,
         plugins: Iterable[FilePath] = (),
         expect: Mapping[str, Any] | None = None,
@@ -88,6 +90,10 @@ class Client:
         if insecure is not None:
             options.insecure = insecure
         options.take_kinds([_kind_number(kind) for kind in _words(kinds)])
+        options.attributes = {
+            str(attribute): str(value).lower() if isinstance(value, bool) else str(value)
+            for attribute, value in (attributes or {}).items()
+        }
         options.codecs = [] if codecs is None else [*_words(codecs), "none"]
         options.load_codecs(paths(plugins))
         options.give_up_after = to_duration("give_up_after", give_up_after)

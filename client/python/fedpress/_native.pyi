@@ -23,6 +23,7 @@ class Options:
     server: str
     server_name: str
     proxy: str
+    attributes: dict[str, str]
     ca: str
     certificate: str
     key: str

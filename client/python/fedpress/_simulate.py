@@ -164,7 +164,7 @@ class _EndWatch:
             return True
         server = status["server"]
         busy = running - server["waiting_clients"]
-        if busy > 0 or server["updates"] >= self._needed:
+        if busy > 0 or server["updates"] >= self._needed or server["evaluating"]:
             self._hopeless_since = None
         elif self._hopeless_since is None:
             self._hopeless_since = time.monotonic()

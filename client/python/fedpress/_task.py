@@ -123,21 +123,24 @@ class Task:
 
     def submit(
         self,
-        weights: Mapping[str, Any],
+        weights: Mapping[str, Any] | None = None,
         *,
         examples: Any,
         metrics: Mapping[str, Any] | None = None,
         timeout: float | None = None,
     ) -> Receipt:
-        """Sends the trained weights, and waits for the receipt.
+        """Sends the trained weights, or an evaluation's metrics alone, and waits for the receipt.
 
         A refused update raises `Error`, and the task stays open. Frozen and local tensors are
         ignored, and may be left out. If an earlier call was cut short after it had encoded its
         update, this one delivers that update instead.
         """
+        if weights is None and self.kind == "train":
+            raise Error("a train task needs its trained weights")
+        sent = {} if weights is None or self.kind != "train" else weights
         tensors = [
             _arrays.to_raw(name, value, self._dtype_of(name))
-            for name, value in self._without(weights, "frozen", "local").items()
+            for name, value in self._without(sent, "frozen", "local").items()
         ]
         accepted, reason = self._client.submit(
             self._serial,

@@ -33,6 +33,10 @@ class _NumPyClient(Protocol):
         self, parameters: list[Array], config: dict[str, Any]
     ) -> tuple[list[Array], int, dict[str, Any]]: ...
 
+    def evaluate(
+        self, parameters: list[Array], config: dict[str, Any]
+    ) -> tuple[float, int, dict[str, Any]]: ...
+
 
 def save(parameters: Sequence[Any], path: FilePath) -> None:
     """Writes a Flower client's list as a job's first model, with positions as names."""
@@ -57,6 +61,13 @@ def run(
     for task in client:
         names = _positional_names(task.tensors) if module is None else list(module.state_dict())
         config = {"server_round": task.round, **task.config}
+        if "mu" in config:
+            config.setdefault("proximal_mu", config["mu"])  # Flower's name for it.
+        if task.kind == "evaluate":
+            parameters = _fetch(task, names, module)
+            loss, examples, metrics = numpy_client.evaluate(parameters, config)
+            task.submit(examples=examples, metrics={"loss": loss, **_numeric(metrics)})
+            continue
         trained, examples, metrics = numpy_client.fit(_fetch(task, names, module), config)
         if module is not None:  # Every time, since equal values, such as zeros, hide an order.
             _check_order(numpy_client.get_parameters({}) or trained, module)

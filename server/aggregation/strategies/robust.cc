@@ -1,0 +1,64 @@
+// The median and the trimmed mean of each coordinate (Yin et al. 2018).
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "server/aggregation/strategies/built_in.h"
+
+namespace fedpress {
+namespace {
+
+// Drops that many of the lowest values and of the highest, and averages the rest.
+double MeanOfMiddle(std::span<double> values, size_t dropped) {
+  std::ranges::sort(values);
+  const std::span<double> middle = values.subspan(dropped, values.size() - 2 * dropped);
+  double mean = 0;
+  for (const double value : middle) mean += value / static_cast<double>(middle.size());
+  return std::clamp(mean, middle.front(), middle.back());
+}
+
+// The share may be 0.29, of which a hundred are 28.999...
+size_t ShareOf(size_t count, double share) {
+  return std::min(static_cast<size_t>(share * static_cast<double>(count) + 1e-9), (count - 1) / 2);
+}
+
+class TrimmedMean final : public Strategy {
+ public:
+  explicit TrimmedMean(double trim) : trim_(trim) {}
+
+  Status Combine(const Piece& piece, std::span<double> combined) const override {
+    const size_t dropped = ShareOf(piece.cohort().members().size(), trim_);
+    return piece.ReduceColumns(
+        [dropped](std::span<double> values) { return MeanOfMiddle(values, dropped); }, combined);
+  }
+
+ private:
+  double trim_;
+};
+
+std::unique_ptr<Strategy> MakeRobust(TomlReader& table, JobConfig& job, double trim) {
+  if (table.Has("weighting") && job.aggregation.by_examples) {
+    table.Fail("weighting", "a robust rule weighs equally, since a client can claim any count");
+  }
+  job.aggregation.by_examples = false;
+  if (const size_t fewest = job.round_rules.min_clients; ShareOf(fewest, trim) == 0) {
+    table.Fail(
+        "strategy",
+        fmt::format("of job.min_clients = {} updates it would drop none, and be a plain mean",
+                    fewest));
+  }
+  return std::make_unique<TrimmedMean>(trim);
+}
+
+}  // namespace
+
+std::unique_ptr<Strategy> MakeMedian(TomlReader& table, JobConfig& job) {
+  return MakeRobust(table, job, 0.5);
+}
+
+std::unique_ptr<Strategy> MakeTrimmedMean(TomlReader& table, JobConfig& job) {
+  return MakeRobust(table, job, table.Number("trim", "(0, 0.5)").value_or(0.2));
+}
+
+}  // namespace fedpress

@@ -1,0 +1,31 @@
+// Running a user's program.
+
+#ifndef FEDPRESS_SERVER_COMMAND_H_
+#define FEDPRESS_SERVER_COMMAND_H_
+
+#include <chrono>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/file.h"
+
+namespace fedpress {
+
+struct Command {
+  // Fails unless the program exists and may be run.
+  Status Check() const;
+
+  // Runs it with one more argument, without a shell, and returns its standard output.
+  // `keep_waiting` is called every few milliseconds; when that returns false or the time is up, the
+  // program is killed with all that it has started. A failure quotes the end of its standard error.
+  Result<std::string> Run(const Path& argument, const std::function<bool()>& keep_waiting) const;
+
+  std::vector<std::string> words;
+  Path folder;  // Where it runs.
+  std::chrono::milliseconds timeout = std::chrono::minutes(10);
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_COMMAND_H_

@@ -1,0 +1,57 @@
+#include "server/evaluation.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/errors.h"
+#include "core/report.h"
+#include "core/text.h"
+
+namespace fedpress {
+namespace {
+
+// Programs log before they print their result, so this takes the last object that starts a line.
+Result<Metrics> ParseMetrics(std::string_view output) {
+  const size_t line = output.rfind("\n{");
+  const std::string_view text = line == std::string_view::npos ? output : output.substr(line + 1);
+  Report report;
+  try {
+    nlohmann::json::parse(text).get_to(report.metrics);
+  } catch (const nlohmann::json::exception&) {
+    return InvalidArgument(
+        R"(expected its output to end with finite numbers in JSON, as in {{"loss": 0.5}}, got {})",
+        Quoted(Trimmed(text)));
+  }
+  RETURN_IF_ERROR(CheckReport(report));
+  return report.metrics;
+}
+
+}  // namespace
+
+Result<Metrics> EvaluateOnServer(const JobParts& parts, const KeepWaiting& keep_waiting) {
+  ASSIGN_OR_RETURN(const ScratchFolder folder, ScratchFolder::Create(parts.store.epoch_folder()));
+  const Path model = folder.path() / "model.safetensors";
+  RETURN_IF_ERROR(parts.store.snapshot().Export(parts.store.head().record.round, model));
+  ASSIGN_OR_RETURN(const std::string output,
+                   parts.config.evaluation.command.value().Run(model, keep_waiting));
+  return ParseMetrics(output);
+}
+
+Result<std::optional<BestModel>> ChooseBest(const EvaluationConfig& config, const Commit& head,
+                                            const Metrics& metrics) {
+  std::optional<BestModel> best = head.best;
+  if (!config.best_metric) return best;
+  const auto found = metrics.find(*config.best_metric);
+  if (found == metrics.end())
+    return NotFound("it has no metric {}, which evaluation.best names",
+                    Quoted(*config.best_metric));
+  const auto& [metric, value] = *found;
+  const bool is_comparable =
+      best && best->metric == metric && best->higher_is_better == config.higher_is_better;
+  if (!is_comparable || (config.higher_is_better ? value > best->value : value < best->value)) {
+    return BestModel{metric, config.higher_is_better, value, head.record.round, head.master};
+  }
+  ++best->evaluations_since;
+  return best;
+}
+
+}  // namespace fedpress

@@ -1,0 +1,37 @@
+// What comes next for a job, by its file and its newest commit.
+
+#ifndef FEDPRESS_SERVER_JOB_JOB_PLAN_H_
+#define FEDPRESS_SERVER_JOB_JOB_PLAN_H_
+
+#include "server/job/job_config.h"
+#include "server/store/records.h"
+
+namespace fedpress {
+
+// The best model has not been beaten for evaluation.patience evaluations.
+inline bool HasStoppedEarly(const JobConfig& config, const Commit& head) {
+  const EvaluationConfig& evaluation = config.evaluation;
+  return evaluation.patience && head.best && head.best->metric == evaluation.best_metric &&
+         head.best->higher_is_better == evaluation.higher_is_better &&
+         head.best->evaluations_since >= *evaluation.patience;
+}
+
+inline bool NeedsTraining(const JobConfig& config, const Commit& head) {
+  return head.record.round < config.rounds && !HasStoppedEarly(config, head);
+}
+
+inline bool NeedsEvaluation(const JobConfig& config, const Commit& head) {
+  const EvaluationConfig& evaluation = config.evaluation;
+  const uint32_t round = head.record.round;
+  const bool is_due =
+      round >= config.rounds || (evaluation.every > 0 && round % evaluation.every == 0);
+  return evaluation.IsOn() && round > 0 && is_due && !head.record.evaluation;
+}
+
+inline bool IsFinished(const JobConfig& config, const Commit& head) {
+  return !NeedsTraining(config, head) && !NeedsEvaluation(config, head);
+}
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_JOB_JOB_PLAN_H_

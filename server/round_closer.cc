@@ -1,0 +1,68 @@
+#include "server/round_closer.h"
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "server/aggregation/external_rule.h"
+#include "server/aggregation/fold.h"
+
+namespace fedpress {
+namespace {
+
+Status Aggregate(const JobParts& parts, const std::vector<SpooledUpdate>& updates,
+                 RoundRecord& record, Reservation& reservation, const KeepWaiting& keep_waiting) {
+  const Store& store = parts.store;
+  const AggregationConfig& config = parts.config.aggregation;
+  ThreadPool& pool = parts.workshop.pool;
+  ASSIGN_OR_RETURN(const Cohort cohort, Weigh(updates, record.participants, store.job().tensors,
+                                              config, parts.config.registry, record.round, pool));
+  FoldInput input{*config.strategy, cohort, store.job().tensors, store.master(), store.state()};
+  if (!config.external)
+    return Fold(input, reservation.master, reservation.state ? &*reservation.state : nullptr, pool);
+
+  ASSIGN_OR_RETURN(const ExternalResult result,
+                   RunExternalRule(*config.external, input, record.round, store.epoch_folder(),
+                                   pool, keep_waiting));
+  if (!result.state.tensors.empty() || store.head().state) {
+    std::map<std::string, TensorType> types;
+    for (const auto& [name, file] : result.state.tensors) types.emplace(name, file.type);
+    ASSIGN_OR_RETURN(ModelWriter state,
+                     store.CreateStateFile(reservation.version, std::move(types)));
+    for (const auto& [name, file] : result.state.tensors) RETURN_IF_ERROR(state.Write(name, file));
+    reservation.state.emplace(std::move(state));
+  }
+  input.trainable = &result.trainable;
+  return Fold(input, reservation.master, nullptr, pool);
+}
+
+}  // namespace
+
+Result<Reservation> ReserveCommit(const JobParts& parts) {
+  return parts.store.Reserve(
+      parts.config.round_rules.clients_per_round,
+      StateTypes(*parts.config.aggregation.strategy, parts.store.job().tensors));
+}
+
+Result<PreparedCommit> CloseRound(const JobParts& parts, Reservation reservation,
+                                  const Lobby::Progress& closed, const KeepWaiting& keep_waiting) {
+  const Time began = std::chrono::steady_clock::now() - closed.age;
+  const Store& store = parts.store;
+  ASSIGN_OR_RETURN(const std::vector<Path> files, store.SpooledFiles(store.head().version));
+  ASSIGN_OR_RETURN(const std::vector<SpooledUpdate> updates, OpenSpooledUpdates(files));
+  if (updates.size() < closed.updates)
+    return DataLoss("an accepted update has gone from the spool");
+  RoundRecord record{.round = store.head().record.round + 1,
+                     .participants = ParticipantsOf(updates),
+                     .absences = closed.absences,
+                     .traffic = parts.traffic.Read()};
+  const Status combined = Aggregate(parts, updates, record, reservation, keep_waiting);
+  if (combined.code() == StatusCode::kFailedPrecondition) {
+    record.failure = combined.message();
+  } else {
+    RETURN_IF_ERROR(combined);
+  }
+  record.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  record.closed_at = UtcText(std::time(nullptr));
+  return store.Prepare(std::move(reservation), std::move(record), parts.config.aggregation.name);
+}
+
+}  // namespace fedpress

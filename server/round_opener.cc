@@ -1,0 +1,130 @@
+#include "server/round_opener.h"
+
+#include <spdlog/logger.h>
+
+#include "core/errors.h"
+#include "core/hash.h"
+#include "server/job/job_plan.h"
+#include "server/store/spool.h"
+
+namespace fedpress {
+
+Status RoundOpener::Recover() {
+  const Store& store = parts_.store;
+  edition_ = OrPlain(parts_.patcher.Load(), store.head(), store.master());
+  past_.clear();
+  RETURN_IF_ERROR(
+      store.snapshot().WalkHistory([this](const StoredFile& /*file*/, const Commit& commit) {
+        const RoundRecord& record = commit.record;
+        if (record.round == 0 || past_.size() == parts_.config.round_rules.max_staleness)
+          return false;
+        past_.push_front({record.round, record.base_version, record.participants});
+        return true;
+      }));
+  return OpenNext();
+}
+
+Edition RoundOpener::Patch(PreparedCommit& next) const {
+  Result<Edition> patched = parts_.patcher.Advance(edition_, next, served()->seed());
+  return OrPlain(std::move(patched), next.commit, next.master);
+}
+
+Edition RoundOpener::OrPlain(Result<Edition> edition, const Commit& commit,
+                             const MappedModel& master) const {
+  if (edition.ok()) return *std::move(edition);
+  parts_.log.warn("every client will get a full download, since patches failed: {}",
+                  edition.status().message());
+  return Edition::Plain(commit, master);
+}
+
+void RoundOpener::Advance(Edition edition) {
+  edition_ = std::move(edition);
+  const RoundRecord& record = parts_.store.head().record;
+  past_.push_back({record.round, record.base_version, record.participants});
+  if (past_.size() > parts_.config.round_rules.max_staleness) past_.pop_front();
+}
+
+std::shared_ptr<ServedVersion> RoundOpener::served() const {
+  const std::lock_guard lock(served_mutex_);
+  return served_;
+}
+
+void RoundOpener::Serve(bool evaluation) {
+  const Commit& head = parts_.store.head();
+  if (served_ && served_->id() == (evaluation ? EvaluationVersion(head.version) : head.version))
+    return;
+  const bool is_exact = evaluation && parts_.config.evaluation.lossless;
+  auto version = std::make_shared<ServedVersion>(
+      head, is_exact ? Edition{EvaluationVersion(head.version), parts_.store.master()} : edition_,
+      evaluation, parts_.config.seed, parts_.workshop);
+  const std::lock_guard lock(served_mutex_);
+  served_.swap(version);
+}
+
+Status RoundOpener::OpenNext() {
+  const JobConfig& config = parts_.config;
+  const Commit& head = parts_.store.head();
+  // Evaluation may have been turned on in the middle of a round, which must not be disturbed.
+  ASSIGN_OR_RETURN(const std::vector<Path> training_spool, parts_.store.SpooledFiles(head.version));
+  evaluation_is_due_ =
+      NeedsEvaluation(config, head) && (training_spool.empty() || !NeedsTraining(config, head));
+  const bool on_clients = evaluation_is_due_ && config.evaluation.rules;
+  Serve(on_clients);
+  if (IsFinished(config, head)) {
+    parts_.lobby.Finish();
+    parts_.keep_only_uploads_to({});
+    return {};
+  }
+
+  Lobby::Opening opening{.version = served_->id(),
+                         .round = served_->round(),
+                         .rules = on_clients ? *config.evaluation.rules : config.round_rules,
+                         .is_evaluation = on_clients,
+                         .seed = Hash64(on_clients ? "evaluation" : "training", served_->seed())};
+  if (!on_clients) opening.earlier = EarlierTasks();
+  std::vector<Absence> lost;
+  ASSIGN_OR_RETURN(const std::vector<Participant> accepted, CheckSpool(opening.version, lost));
+  for (const Participant& participant : accepted)
+    opening.accepted.emplace(participant.name, participant.update_id);
+
+  std::set<uint64_t> versions = {opening.version};
+  for (const auto& [version, tasks] : opening.earlier) versions.insert(version);
+  parts_.lobby.Open(std::move(opening));
+  parts_.keep_only_uploads_to(versions);
+  for (Absence& absence : lost) parts_.lobby.NoteAbsence(served_->id(), std::move(absence));
+  return {};
+}
+
+Result<std::vector<Participant>> RoundOpener::CheckSpool(uint64_t version,
+                                                         std::vector<Absence>& lost) const {
+  ASSIGN_OR_RETURN(const std::vector<Path> files, parts_.store.SpooledFiles(version));
+  std::vector<Participant> accepted;
+  for (const Path& file : files) {
+    const Result<SpooledUpdate> update = SpooledUpdate::Open(file);
+    const Status whole = update.ok() ? update->Verify(parts_.config.registry) : update.status();
+    if (whole.ok()) {
+      accepted.push_back(update->participant());
+      continue;
+    }
+    if (whole.code() != StatusCode::kDataLoss) return whole;
+    parts_.log.error("dropped an accepted update, whose place goes out again: {}", whole.message());
+    if (update.ok()) lost.push_back({update->participant().name, "damaged", whole.message()});
+    Discard(file);
+  }
+  return accepted;
+}
+
+std::map<uint64_t, Lobby::Tasks> RoundOpener::EarlierTasks() const {
+  std::map<uint64_t, Lobby::Tasks> tasks;
+  for (const PastRound& past : past_) {
+    tasks[past.base_version].round = past.round;
+    for (const Participant& participant : past.participants) {
+      if (participant.task_round < past_.front().round) continue;
+      const PastRound& origin = past_.at(participant.task_round - past_.front().round);
+      tasks[origin.base_version].delivered.emplace(participant.name, participant.update_id);
+    }
+  }
+  return tasks;
+}
+
+}  // namespace fedpress
