@@ -25,6 +25,7 @@ Status Run(const RenewArguments& arguments) {
   }
   ASSIGN_OR_RETURN(const Identity renewed, Within(IssueServerIdentity(authority, hosts), "--host"));
   RETURN_IF_ERROR(renewed.Write(tls.certificate, tls.key));
+  for (const Path& file : {tls.certificate, tls.key}) MatchOwner(file, config.state_dir);
   fmt::print("Wrote {} for {}. A running server uses it within two seconds.\n",
              tls.certificate.string(), Joined(hosts));
   return {};

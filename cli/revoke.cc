@@ -1,14 +1,37 @@
 // fedpress revoke
 
 #include <chrono>
+#include <set>
 #include <thread>
 
 #include "cli/commands.h"
 #include "core/errors.h"
+#include "core/text.h"
 #include "server/identity/revocations.h"
 #include "server/job/job_config.h"
+#include "server/store/snapshot.h"
 
 namespace fedpress::cli {
+namespace {
+
+// A misspelt name would lock nobody out. The server has no list of clients, but it has a history.
+void WarnOfStrangers(const std::vector<std::string>& names, const Path& state_dir) {
+  std::set<std::string> seen;
+  if (const Result<Snapshot> snapshot = Snapshot::ReadStarted(state_dir); snapshot.ok()) {
+    std::ignore = snapshot->WalkHistory([&](const StoredFile& /*file*/, const Commit& commit) {
+      for (const Participant& client : commit.record.participants) seen.insert(client.name);
+      for (const Absence& client : commit.record.absences) seen.insert(client.name);
+      return true;
+    });
+  }
+  for (const std::string& name : names) {
+    if (seen.contains(name)) continue;
+    fmt::print(stderr, "fedpress: warning: no round has had a client {}{}\n", Quoted(name),
+               Suggestion(name, std::vector(seen.begin(), seen.end())));
+  }
+}
+
+}  // namespace
 
 Status Run(const RevokeArguments& arguments) {
   ASSIGN_OR_RETURN(const JobConfig config, ReadJobFile(arguments.job_file));
@@ -18,6 +41,8 @@ Status Run(const RevokeArguments& arguments) {
     return FailedPrecondition("the job runs without TLS, so anyone may use any name");
   RETURN_IF_ERROR(Revocations::Add(config.tls.revoked, arguments.names, arguments.fingerprints,
                                    std::time(nullptr)));
+  MatchOwner(config.tls.revoked, config.state_dir);
+  WarnOfStrangers(arguments.names, config.state_dir);
   // By then a running server has read the file, and a new certificate counts as issued later.
   std::this_thread::sleep_for(std::chrono::milliseconds(1100));
   fmt::print("Revoked, in {}. Updates that were accepted before stay in the model.\n",

@@ -41,6 +41,7 @@ Result<JobStatus> Read(const JobConfig& config) {
   ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(config.state_dir));
   if (!snapshot) return status;
   status.started = true;
+  status.rounds = std::max(config.rounds, snapshot->head.record.round);
   status.finished = IsFinished(config, snapshot->head);
   status.stopped_early = HasStoppedEarly(config, snapshot->head);
   status.best = snapshot->head.best;

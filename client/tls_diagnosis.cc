@@ -48,8 +48,12 @@ class Probe {
           options_.server);
     }
     if (!server_certificate_) return {};
-    return verdict_ != X509_V_OK ? BlameServer() : BlameClient();
+    was_hung_up_on_ = verdict_ == X509_V_OK;
+    return was_hung_up_on_ ? BlameClient() : BlameServer();
   }
+
+  // The server proved who it is, and then did not let the client in.
+  bool was_hung_up_on() const { return was_hung_up_on_; }
 
  private:
   Bio Connect() const {
@@ -147,18 +151,25 @@ class Probe {
   std::unique_ptr<SSL, OpenSslDeleter<SSL_free>> session_;
   Certificate server_certificate_;
   int verdict_ = X509_V_OK;
+  bool was_hung_up_on_ = false;
 };
 
 }  // namespace
 
 // On a thread of its own, so that neither SIGPIPE nor OpenSSL's error queue reaches the app.
 Status DiagnoseTls(const ClientOptions& options) {
-  const auto probe = [&] {
+  const auto probe = [&]() -> Status {
     sigset_t broken_pipe;
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
-    return Probe(options).Run();
+    for (int attempt = 0; attempt < 3; ++attempt) {  // No server dies there thrice in a row.
+      Probe handshake(options);
+      RETURN_IF_ERROR(handshake.Run());
+      if (!handshake.was_hung_up_on()) return {};
+    }
+    return Unauthenticated(
+        "the server hangs up on the client's certificate; has its authority been replaced?");
   };
   return std::async(std::launch::async, probe).get();
 }

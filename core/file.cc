@@ -245,6 +245,12 @@ bool Exists(const Path& path) {
   return exists(path, ignored);
 }
 
+void MatchOwner(const Path& path, const Path& other) {
+  struct stat facts{};
+  if (::stat(other.c_str(), &facts) == 0)
+    std::ignore = ::lchown(path.c_str(), facts.st_uid, facts.st_gid);
+}
+
 void Discard(const Path& path) {
   std::error_code ignored;
   remove_all(path, ignored);

@@ -127,6 +127,10 @@ Result<std::vector<Path>> ListDirectory(const Path& path);
 
 bool Exists(const Path& path);
 
+// Gives the file to the owner of `other`, if this process may. For an operator's commands, so that
+// a server that runs as another user can read what they write.
+void MatchOwner(const Path& path, const Path& other);
+
 // Removes a file or tree that nothing needs. Failing to do so costs only disk, so it is ignored.
 void Discard(const Path& path);
 

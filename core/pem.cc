@@ -3,6 +3,7 @@
 #include <array>
 
 #include <arpa/inet.h>
+#include <openssl/ec.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
@@ -98,12 +99,24 @@ Status CheckPeriod(const X509& certificate, std::string_view whose) {
                          UtcText(from), UtcText(now));
 }
 
+Status CheckKeyKind(const Key& key) {
+  constexpr int kWeakestBits = 112;
+  std::array<char, 64> name{};
+  const bool has_curve = EVP_PKEY_is_a(key.get(), "EC") == 1 &&
+                         EVP_PKEY_get_group_name(key.get(), name.data(), name.size(), nullptr) == 1;
+  const bool is_usual = !has_curve || EC_curve_nid2nist(OBJ_txt2nid(name.data())) != nullptr;
+  if (is_usual && EVP_PKEY_get_security_bits(key.get()) >= kWeakestBits) return {};
+  return InvalidArgument(
+      "the key is too weak or too rare for TLS; use P-256, or RSA with 2048 bits or more");
+}
+
 Status CheckKeyPair(NamedPem certificate, NamedPem key) {
   const ErrorQueueGuard guard;
   const Certificate parsed_certificate = ParseCertificate(certificate.text);
   if (!parsed_certificate) return InvalidArgument("{} is not a PEM certificate", certificate.name);
   const Key parsed_key = ParseKey(key.text);
   if (!parsed_key) return InvalidArgument("{} is not a PEM key without a passphrase", key.name);
+  RETURN_IF_ERROR(Within(CheckKeyKind(parsed_key), "{}", key.name));
   if (X509_check_private_key(parsed_certificate.get(), parsed_key.get()) == 1) return {};
   return InvalidArgument("{} does not belong to {}", key.name, certificate.name);
 }

@@ -52,6 +52,9 @@ struct NamedPem {
   std::string_view name;  // For messages.
 };
 
+// Fails for a key that TLS would not take.
+Status CheckKeyKind(const Key& key);
+
 // Fails unless both parse and belong together.
 Status CheckKeyPair(NamedPem certificate, NamedPem key);
 

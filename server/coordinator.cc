@@ -135,6 +135,10 @@ Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, bool evaluates,
   const Result<Parcel> parcel = served->Pack(*terms, caller.held_version, {});
   if (!parcel.ok()) {
     lobby_.Release(served->id(), caller.name);
+    if (parcel.status().code() == StatusCode::kIoError) {
+      lobby_.Hold(served->id(), {"the state folder: " + parcel.status().message(),
+                                 UploadedBytes(store_->job().tensors)});
+    }
     return parcel.status();
   }
   return Offer{.token = tickets_.Issue(caller.name, served->id()),

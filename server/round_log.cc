@@ -1,5 +1,7 @@
 #include "server/round_log.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "core/text.h"
@@ -35,9 +37,9 @@ std::string DescribeWait(const LiveStatus& status) {
 
 std::string DescribeRound(const RoundRecord& record, uint32_t rounds) {
   const size_t clients = record.participants.size();
-  std::string line =
-      fmt::format("round {}/{}: {} client{}, {} examples", record.round, rounds, clients,
-                  clients == 1 ? "" : "s", TotalExamples(record.participants));
+  std::string line = fmt::format("round {}/{}: {} client{}, {} examples", record.round,
+                                 std::max(rounds, record.round), clients, clients == 1 ? "" : "s",
+                                 TotalExamples(record.participants));
   line += MetricsText(MeanMetrics(record.participants));
   const Traffic& traffic = record.traffic;
   line += fmt::format("; {} up, {} down", HumanBytes(traffic.up), HumanBytes(traffic.down));

@@ -108,7 +108,8 @@ Result<std::vector<Participant>> RoundOpener::CheckSpool(uint64_t version,
     }
     if (whole.code() != StatusCode::kDataLoss) return whole;
     parts_.log.error("dropped an accepted update, whose place goes out again: {}", whole.message());
-    if (update.ok()) lost.push_back({update->participant().name, "damaged", whole.message()});
+    lost.push_back({update.ok() ? update->participant().name : file.filename().string(), "damaged",
+                    whole.message()});
     Discard(file);
   }
   return accepted;

@@ -69,6 +69,7 @@ struct Server::Parts {
   std::vector<std::unique_ptr<grpc::Service>> services;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
   std::unique_ptr<grpc::Server> rpc;
+  std::string last_trouble;
   std::jthread patrol;
 };
 
@@ -85,6 +86,7 @@ Status Server::Parts::Bind() {
 Status Server::Parts::LoadCertificates() {
   if (config.insecure) return {};
   gatekeeper = std::make_unique<Gatekeeper>(config.tls);
+  RETURN_IF_ERROR(gatekeeper->ReloadRevocations().status());
   ASSIGN_OR_RETURN(const std::optional<Gatekeeper::Material> material, gatekeeper->Reload());
   ASSIGN_OR_RETURN(tls, LiveCredentials::Create(material.value()));
   return {};
@@ -111,16 +113,21 @@ void Server::Parts::StartRpc() {
 void Server::Parts::Patrol() {
   spdlog::logger& log = coordinator->log();
   for (const Address& peer : reception->transfers().Patrol()) {
-    log.warn("cut the connection from {}, whose transfer had stalled", peer.ToString());
+    log.warn("cut the connection from {}, whose transfer had stalled or been revoked",
+             peer.ToString());
   }
   if (!gatekeeper) return;
-  const Result<std::optional<Gatekeeper::Material>> changed = gatekeeper->Reload();
-  if (changed.ok() && !changed->has_value()) return;
-  if (const Status taken = changed.ok() ? tls->Replace(**changed) : changed.status(); taken.ok()) {
-    log.info("read the TLS files again");
-  } else {
-    log.error("the earlier TLS files stay in force: {}", taken.message());
-  }
+  const auto revocations = gatekeeper->ReloadRevocations();
+  if (revocations.ok() && *revocations)
+    log.warn("{} now has {} revocations", config.tls.revoked.string(), **revocations);
+  const auto material = gatekeeper->Reload();
+  const Status taken = material.ok() && *material ? tls->Replace(**material) : material.status();
+  if (taken.ok() && *material) log.info("read the TLS files again");
+  const std::string trouble =
+      fmt::format("{}{}{}", revocations.status().message(),
+                  revocations.ok() || taken.ok() ? "" : "; ", taken.message());
+  if (std::exchange(last_trouble, trouble) != trouble && !trouble.empty())
+    log.error("the earlier TLS files stay in force: {}", trouble);
 }
 
 Server::Server() : parts_(std::make_unique<Parts>()) {}

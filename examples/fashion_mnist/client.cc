@@ -29,7 +29,9 @@ int main(int argc, char** argv) try {
   while (std::optional<fedpress::Task> task = *client.NextTask()) {
     fedpress::Model weights = *task->Fetch();
     const auto rate = static_cast<float>(*task->config().Number("learning_rate"));
-    const double loss = fashion::TrainEpoch(weights, data, rate, task->round());
+    const fedpress::Result<double> mu = task->config().Number("mu");  // Under fedprox.
+    const double loss = fashion::TrainEpoch(weights, data, rate, task->round(),
+                                            mu.ok() ? static_cast<float>(*mu) : 0);
     const fedpress::Receipt receipt =
         *task->Submit(weights, {.examples = std::ssize(data.labels), .metrics = {{"loss", loss}}});
     if (!receipt.accepted) std::cerr << "round " << task->round() << ": " << receipt.reason << '\n';

@@ -54,6 +54,14 @@ Matrix Images(const Dataset& data, std::span<const size_t> examples) {
   return images;
 }
 
+void PullTowards(const fedpress::Model& anchor, float share, fedpress::Model& model) {
+  for (const auto& [name, tensor] : anchor.tensors) {
+    const std::span<const float> target = tensor.values<float>();
+    const std::span<float> values = model.tensors.at(name).values<float>();
+    for (size_t i = 0; i < values.size(); ++i) values[i] += share * (target[i] - values[i]);
+  }
+}
+
 std::vector<size_t> AllOf(const Dataset& data) {
   std::vector<size_t> examples(data.labels.size());
   std::iota(examples.begin(), examples.end(), 0);
@@ -78,7 +86,9 @@ fedpress::Model RandomModel(uint64_t seed) {
   return model;
 }
 
-double TrainEpoch(fedpress::Model& model, const Dataset& data, float learning_rate, uint64_t seed) {
+double TrainEpoch(fedpress::Model& model, const Dataset& data, float learning_rate, uint64_t seed,
+                  float mu) {
+  const fedpress::Model start = mu > 0 ? model : fedpress::Model();
   Layer hidden(model, "hidden", kHidden, kPixels);
   Layer output(model, "output", kClasses, kHidden);
   std::vector<size_t> order = AllOf(data);
@@ -103,6 +113,7 @@ double TrainEpoch(fedpress::Model& model, const Dataset& data, float learning_ra
     step *= learning_rate / kBatch;  // So a short last batch takes a short step.
 
     const Matrix hidden_step = (features.array() > 0).select(step * output.weight, 0);
+    PullTowards(start, learning_rate * mu, model);
     output.Descend(features, step);
     hidden.Descend(images, hidden_step);
   }

@@ -33,10 +33,12 @@ def train(client: fedpress.Client, index: int) -> None:
     for task in client:
         fedpress.torch.load(task, model)
         optimizer = torch.optim.SGD(model.parameters(), task.config["learning_rate"])
+        pairs = [(now, now.detach().clone()) for now in model.parameters()]
         for batch in torch.randperm(len(x)).split(32):
             optimizer.zero_grad()
             loss = nn.functional.cross_entropy(model(x[batch]), y[batch])
-            loss.backward()
+            drift = sum((now - start).square().sum() for now, start in pairs)
+            (loss + task.config.get("mu", 0) / 2 * drift).backward()  # fedprox gives mu.
             optimizer.step()
         task.submit(model.state_dict(), examples=len(x), metrics={"loss": loss})
 

@@ -2,9 +2,9 @@
 
 namespace fedpress {
 
-void TransferQueue::Enter(Transfer& transfer, Address peer, uint64_t memory) {
+void TransferQueue::Enter(Transfer& transfer, std::string client, Address peer, uint64_t memory) {
   std::unique_lock lock(mutex_);
-  waiting_.push_back({&transfer, std::move(peer), memory});
+  waiting_.push_back({&transfer, std::move(client), std::move(peer), memory});
   AdmitNext(std::move(lock));
 }
 
@@ -18,18 +18,27 @@ bool TransferQueue::LeaveIfWaiting(Transfer& transfer) {
 
 void TransferQueue::Leave(Transfer& transfer) {
   std::unique_lock lock(mutex_);
-  if (const auto entry = running_.extract(&transfer)) used_ -= entry.mapped().memory;
+  if (const auto entry = running_.extract(&transfer)) {
+    used_ -= entry.mapped().memory;
+    if (--running_by_client_[entry.mapped().client] == 0)
+      running_by_client_.erase(entry.mapped().client);
+  }
   AdmitNext(std::move(lock));
 }
 
 void TransferQueue::AdmitNext(std::unique_lock<std::mutex> lock) {
   std::vector<Transfer*> admitted;
-  while (!waiting_.empty() && (running_.empty() || used_ + waiting_.front().memory <= budget_)) {
-    Entry& entry = waiting_.front();
-    used_ += entry.memory;
-    admitted.push_back(entry.transfer);
-    running_.emplace(admitted.back(), std::move(entry));
-    waiting_.pop_front();
+  for (auto next = waiting_.begin();
+       next != waiting_.end() && (running_.empty() || used_ + next->memory <= budget_);) {
+    if (int& running = running_by_client_[next->client]; running < kMostRunningPerClient) {
+      ++running;
+      used_ += next->memory;
+      admitted.push_back(next->transfer);
+      running_.emplace(admitted.back(), std::move(*next));
+      next = waiting_.erase(next);
+    } else {
+      ++next;
+    }
   }
   lock.unlock();
   for (Transfer* transfer : admitted) transfer->OnAdmitted();
@@ -42,8 +51,10 @@ std::vector<Address> TransferQueue::Patrol() {
   for (auto& [transfer, entry] : running_) {
     const std::optional<uint64_t> bytes = listener_.BytesMoved(entry.peer);
     if (!bytes) continue;
-    if (!entry.bytes_moved || *bytes >= *entry.bytes_moved + kBytesThatCountAsMoving ||
-        transfer->IsWaitingForServer()) {
+    const bool moves = !entry.bytes_moved ||
+                       *bytes >= *entry.bytes_moved + kBytesThatCountAsMoving ||
+                       transfer->IsWaitingForServer();
+    if (moves && !transfer->IsRevoked()) {
       entry.bytes_moved = bytes;
       entry.moved_at = now;
       transfer->OnMoving();

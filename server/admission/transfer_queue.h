@@ -24,6 +24,8 @@ class Transfer {
 
   // Time that the server takes is no stall of the client's.
   virtual bool IsWaitingForServer() const { return false; }
+
+  virtual bool IsRevoked() const = 0;
 };
 
 // Keeps the transfers under way within a budget of memory; the others wait, in order. It cuts the
@@ -35,11 +37,14 @@ class TransferQueue {
   // More than pings and lease renewals come to.
   static constexpr uint64_t kBytesThatCountAsMoving = 4096;
 
+  // So that no client can take the whole budget. One may be on a connection that has died.
+  static constexpr int kMostRunningPerClient = 2;
+
   TransferQueue(Listener& listener, uint64_t budget, Clock::duration stall_timeout)
       : listener_(listener), budget_(budget), stall_timeout_(stall_timeout) {}
 
   // Calls OnAdmitted now or later. One transfer may always run, whatever its `memory`.
-  void Enter(Transfer& transfer, Address peer, uint64_t memory);
+  void Enter(Transfer& transfer, std::string client, Address peer, uint64_t memory);
 
   // True if it was waiting; OnAdmitted will then never be called.
   bool LeaveIfWaiting(Transfer& transfer);
@@ -53,6 +58,7 @@ class TransferQueue {
  private:
   struct Entry {
     Transfer* transfer;
+    std::string client;
     Address peer;
     uint64_t memory;
     std::optional<uint64_t> bytes_moved;
@@ -68,6 +74,7 @@ class TransferQueue {
   std::mutex mutex_;
   std::list<Entry> waiting_;
   std::unordered_map<Transfer*, Entry> running_;
+  std::unordered_map<std::string, int> running_by_client_;
   uint64_t used_ = 0;
 };
 

@@ -22,7 +22,7 @@ namespace {
 
 constexpr std::string_view kAuthorityPrefix = "fedpress CA ";
 constexpr const char* kAdminUnit = "fedpress admin";
-constexpr int kWeakestKeyBits = 112;  // RSA-2048.
+
 constexpr int kAuthorityDays = 3650;
 constexpr int kCertificateDays = 1825;
 constexpr int kBackdatedDays = 1;  // Devices' clocks are often wrong.
@@ -81,10 +81,7 @@ Result<Key> KeyOfRequest(const std::string& pem) {
   if (!key) return InvalidArgument("expected a PEM certificate request, as `openssl req` writes");
   if (X509_REQ_verify(request.get(), key.get()) != 1)
     return InvalidArgument("the request's signature is wrong");
-  if (EVP_PKEY_get_security_bits(key.get()) < kWeakestKeyBits) {
-    return InvalidArgument(
-        "the request's key is too weak; use P-256, or RSA with 2048 bits or more");
-  }
+  RETURN_IF_ERROR(Within(CheckKeyKind(key), "the request"));
   return key;
 }
 

@@ -74,6 +74,24 @@ Result<std::string> ReadOutsideAuthority(const Path& path) {
       "{} has no root certificate; add it, and name the intermediate in `issuer`", path.string());
 }
 
+// Calls `read` if a file has changed since `signature`, or the system failed the last time.
+template <typename T>
+Result<std::optional<T>> IfChanged(const std::vector<Path>& paths, std::string& signature,
+                                   const auto& read) {
+  std::string now;
+  for (const Path& path : paths) {
+    struct stat facts{};
+    ::stat(path.c_str(), &facts);
+    now += fmt::format("{} {} {}.{};", facts.st_ino, facts.st_size, facts.st_ctim.tv_sec,
+                       facts.st_ctim.tv_nsec);
+  }
+  if (now == signature) return std::nullopt;
+  Result<T> contents = read();
+  if (contents.status().code() != StatusCode::kIoError) signature = now;
+  RETURN_IF_ERROR(contents.status());
+  return *std::move(contents);
+}
+
 }  // namespace
 
 struct Gatekeeper::Trust {
@@ -81,30 +99,22 @@ struct Gatekeeper::Trust {
   std::map<Path, CertificateStore> outside;
 };
 
-std::string Gatekeeper::Signature() const {
-  std::vector<Path> paths = {config_.ca.value_or(Path()), config_.certificate, config_.key,
-                             config_.revoked};
-  for (const OutsideClient& client : config_.clients) paths.push_back(client.ca);
-  std::string signature;
-  for (const Path& path : paths) {
-    struct stat facts{};
-    ::stat(path.c_str(), &facts);
-    signature += fmt::format("{} {} {}.{};", facts.st_ino, facts.st_size, facts.st_ctim.tv_sec,
-                             facts.st_ctim.tv_nsec);
-  }
-  return signature;
+Result<std::optional<size_t>> Gatekeeper::ReloadRevocations() {
+  return IfChanged<size_t>({config_.revoked}, revocations_signature_, [this]() -> Result<size_t> {
+    ASSIGN_OR_RETURN(Revocations revocations, Revocations::Read(config_.revoked));
+    const std::lock_guard lock(mutex_);
+    revocations_ = std::move(revocations);
+    return revocations_.size();
+  });
 }
 
 Result<std::optional<Gatekeeper::Material>> Gatekeeper::Reload() {
-  const std::string signature = Signature();
-  if (std::exchange(signature_, signature) == signature) return std::nullopt;
-  // First, so that a mistake in another file cannot hold a revocation up.
-  const Result<Revocations> revocations = Revocations::Read(config_.revoked);
-  if (revocations.ok()) {
-    const std::lock_guard lock(mutex_);
-    revocations_ = *revocations;
-  }
+  std::vector<Path> paths = {config_.ca.value_or(Path()), config_.certificate, config_.key};
+  for (const OutsideClient& client : config_.clients) paths.push_back(client.ca);
+  return IfChanged<Material>(paths, signature_, [this] { return ReadMaterial(); });
+}
 
+Result<Gatekeeper::Material> Gatekeeper::ReadMaterial() {
   RETURN_IF_ERROR(CheckExists(config_.certificate, config_.where.at("certificate")));
   RETURN_IF_ERROR(CheckExists(config_.key, config_.where.at("key")));
   Material material;
@@ -127,8 +137,6 @@ Result<std::optional<Gatekeeper::Material>> Gatekeeper::Reload() {
     trust->outside.emplace(client.ca, StoreOf(pem));
     material.authorities += pem;
   }
-  RETURN_IF_ERROR(revocations.status());
-
   const std::lock_guard lock(mutex_);
   trust_ = std::move(trust);
   known_.clear();

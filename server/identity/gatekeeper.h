@@ -32,13 +32,16 @@ class Gatekeeper {
     std::string authorities;
   };
 
-  // `config` must outlive this. Nobody is let in until Reload has succeeded.
+  // `config` must outlive this. Both reloads must succeed before anything else is called.
   explicit Gatekeeper(const TlsConfig& config) : config_(config) {}
 
   // Reads the files again if one has changed, and then returns the material. After a failure, as
   // while only one of a key and its certificate is replaced, the earlier contents stay in force.
   // For one thread.
   Result<std::optional<Material>> Reload();
+
+  // The same for the revocations, which no mistake in another file holds up. Returns their number.
+  Result<std::optional<size_t>> ReloadRevocations();
 
   // For the chain of a caller that has proved to hold its key. Fails with kUnauthenticated.
   Result<Credential> Identify(const std::string& chain);
@@ -49,11 +52,12 @@ class Gatekeeper {
  private:
   struct Trust;
 
-  std::string Signature() const;
+  Result<Material> ReadMaterial();
   Result<Credential> Examine(const std::string& chain, const Trust& trust) const;
 
   const TlsConfig& config_;
-  std::string signature_;
+  std::string signature_;  // Of the files as they were last read.
+  std::string revocations_signature_;
 
   mutable std::mutex mutex_;
   std::shared_ptr<const Trust> trust_;

@@ -44,6 +44,8 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
 
  private:
   void OnAdmitted() override { StartWrite(&message_); }
+  bool IsRevoked() const override { return !call_.admitted().ok(); }
+
   void OnMoving() override { call_.coordinator().KeepPlace(caller_); }
   Status Begin() {
     v1::DownloadRequest request;
@@ -74,7 +76,7 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
     message_ = grpc::ByteBuffer(&bytes, 1);
     // TLS makes the one copy of a frame.
     call_.transfers().Enter(
-        *this, call_.peer(),
+        *this, caller_.name, call_.peer(),
         bytes.size() + std::min<uint64_t>(download_.parcel.frames.bytes_left(), kMaxFrameBytes));
     return {};
   }

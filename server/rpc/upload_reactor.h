@@ -29,7 +29,8 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
       if (!step.ok() || step->has_value()) return Conclude(step);
       is_handling_ = false;
       if (had_begun) return StartRead(&request_);
-      call_.transfers().Enter(*this, call_.peer(), std::min(bytes_left_, kMostMemory));
+      call_.transfers().Enter(*this, caller_.name, call_.peer(),
+                              std::min(bytes_left_, kMostMemory));
     });
   }
 
@@ -65,6 +66,8 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
     }
     StartRead(&request_);
   }
+
+  bool IsRevoked() const override { return !call_.admitted().ok(); }
 
   void OnMoving() override {
     call_.coordinator().KeepPlace(caller_);

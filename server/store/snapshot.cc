@@ -89,7 +89,7 @@ Result<Commit> Snapshot::FindRound(uint32_t round) const {
 
 Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) const {
   ASSIGN_OR_RETURN(const Commit commit, FindRound(round));
-  if (round < head.record.round && !Exists(folder / commit.master.path)) {
+  if (round > 0 && round < head.record.round && !Exists(folder / commit.master.path)) {
     return NotFound("the model of round {} is no longer kept; see server.keep_checkpoints", round);
   }
   ASSIGN_OR_RETURN(const MappedModel master, ReadModel(commit.master));

@@ -53,6 +53,7 @@ Status SpoolWriter::Seal() {
 }
 
 Status SpoolWriter::Publish(const Path& spool_folder) {
+  RETURN_IF_ERROR(MakeDirectories(spool_folder));  // A cleaner of empty folders may have come by.
   draft_.Redirect(spool_folder);
   RETURN_IF_ERROR(draft_.Rename());
   Status synced = SyncDirectory(draft_.destination().parent_path());

@@ -137,3 +137,15 @@ def test_a_second_server_and_another_job_are_refused(site):
     stop(server)
     site.edit_job("[job]", "[[layer]]\nmatch = 'v'\nrole = 'frozen'\n[job]")
     assert '"v" was trainable F64[2] and is now frozen' in site.run("serve", "job.toml", code=1)
+
+
+def test_a_full_disk_holds_tasks_back_when_a_download_cannot_be_made(site):
+    disk = FaultyDisk(site)
+    server = site.serve_plainly(MODEL, env=disk.environment())
+    wait_for(lambda: list(disk.state.rglob("spool-*")))
+    with ThreadPoolExecutor() as pool, join(server, codecs=[]) as client:
+        with disk.failing("full"):
+            receipt = pool.submit(deliver, client)
+            wait_for(lambda: CAUSES["full"] in site.waiting_for())
+        next(disk.state.rglob("spool-*")).rmdir()
+        assert receipt.result().accepted

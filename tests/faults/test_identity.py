@@ -97,6 +97,8 @@ def test_what_can_never_work_fails_fast_with_the_cause(site, job):
     )
     assert_refused(job.client(Party.read(site.folder / "tls/server")), "not meant for clients")
     assert_refused(join(server), "wants TLS")
+    namesake = Party(ours.x509.subject.rfc4514_string())
+    assert_refused(job.client(Party("CN=a", namesake)), "hangs up on the client's certificate")
     assert deliver(job.client(good)).accepted
     assert good.key.splitlines()[1] not in server.log()
 
@@ -352,3 +354,12 @@ def test_without_tls_an_admin_is_who_can_read_the_state_folder(site):
         assert client.check_in().task is None
         site.run("resume", "job.toml")
         assert deliver(client).accepted
+
+
+def test_revoking_a_name_that_never_took_part_is_warned_of(site, job):
+    job.serve()
+    deliver(fedpress.Client(job.enroll("site-a")))
+    site.round(1)
+    revoke = site.start("revoke", "job.toml", "Site-A")
+    assert revoke.wait(60) == 0
+    assert 'did you mean "site-a"' in revoke.log()

@@ -23,7 +23,7 @@ const std::vector<CodecSpec>& AllCodecs() {
     for (const CodecInfo& info : CodecRegistry().List())
       all.push_back(*ParseCodecSpec(info.name, {}));
     for (const char* text :
-         {"quant:bits=3,axis=1", "quant:block=7", "threshold:form=bitmap", "entropy:bits=4"}) {
+         {"quant:bits=3,axis=1", "quant:block=9", "threshold:form=bitmap", "entropy:bits=4"}) {
       all.push_back(*ParseCodecSpec(text, {}));
     }
     return all;

@@ -108,3 +108,21 @@ def test_equal_first_values_do_not_hide_a_wrong_order():
             net.state_dict(),
             lambda c, _: fedpress.flower.run(Backwards().to_client(), c, module=net),
         )
+
+
+def test_evaluate_tasks_go_to_the_clients_evaluate(tmp_path):
+    class Judge(Stepper):
+        def evaluate(self, parameters, config):
+            return float(parameters[11][0]), 1, {"accuracy": 1}
+
+    fedpress.flower.save(Judge(0).get_parameters({}), tmp_path / "first")
+    result = fedpress.simulate(
+        tmp_path / "first",
+        lambda client, _: fedpress.flower.run(Judge(0), client),
+        clients=1,
+        rounds=1,
+        config={"rate": 1},
+        settings={"evaluation": {"clients": 1}},
+        client_options={"kinds": ["train", "evaluate"]},
+    )
+    assert result.history[0]["evaluation"]["metrics"] == {"loss": 11, "accuracy": 1}
