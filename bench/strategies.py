@@ -125,7 +125,7 @@ def main() -> None:
 
     print(f"\n| Rounds | Seconds to {TARGET:.0%} | Versions |\n|---|---|---|")
     buffered = {"job": {"clients_per_round": 3}, "aggregation": {"strategy": "fedbuff"}}
-    for name, settings, rounds in [
+    cases: list[tuple[str, dict[str, Any], int]] = [
         ("synchronous, all ten", {}, 12),
         (
             "synchronous, the first nine",
@@ -133,7 +133,8 @@ def main() -> None:
             12,
         ),
         ("`fedbuff`, three at a time", buffered, 50),
-    ]:
+    ]
+    for name, settings, rounds in cases:
         seconds, versions = time_to_target(settings, rounds, options.pace)
         print(f"| {name} | {seconds:.1f} | {versions} |", flush=True)
 

@@ -24,6 +24,16 @@ Status JobRunner::Recover() {
   const Store& store = parts_.store;
   parts_.lobby.SetPaused(store.IsPaused());
   RETURN_IF_ERROR(opener_.Recover());
+  const EvaluationConfig& evaluation = parts_.config.evaluation;
+  if (const auto& best = store.head().best;
+      best && evaluation.best_metric &&
+      (best->metric != evaluation.best_metric ||
+       best->higher_is_better != evaluation.higher_is_better)) {
+    parts_.log.warn(
+        "evaluation.best or its goal has changed, so the search for the best model starts over at "
+        "the next evaluation; until then it is round {}",
+        best->round);
+  }
   ASSIGN_OR_RETURN(const std::vector<Path> files, store.SpooledFiles(store.head().version));
   ASSIGN_OR_RETURN(const std::vector<SpooledUpdate> updates, OpenSpooledUpdates(files));
   for (const SpooledUpdate& update : updates) {
@@ -112,9 +122,12 @@ bool JobRunner::RunEvaluation() {
   if (config.command && !Persevere(run_command)) return false;
   if (config.rules && !EvaluateOnClients(evaluation)) return false;
 
-  const auto best = ChooseBest(config, head, evaluation.AllMetrics());
-  PreparedCommit evaluated =
-      parts_.store.PrepareEvaluated(evaluation, best.ok() ? *best : head.best);
+  // After the command has failed, the clients' metric of the same name must not stand in for its.
+  const auto best =
+      ChooseBest(config, head, evaluation.failure.empty() ? evaluation.AllMetrics() : Metrics());
+  std::optional<BestModel> kept = best.ok() ? *best : head.best;
+  if (!best.ok() && kept) ++kept->evaluations_since;
+  PreparedCommit evaluated = parts_.store.PrepareEvaluated(evaluation, kept);
   if (!Persevere([&] { return parts_.store.MakeCurrent(evaluated); })) return false;
   parts_.traffic.Deduct(evaluation.traffic);
   const bool is_whole = best.ok() && evaluation.failure.empty() &&
@@ -126,6 +139,8 @@ bool JobRunner::RunEvaluation() {
 
 bool JobRunner::EvaluateOnClients(Evaluation& evaluation) {
   const uint64_t version = served()->id();
+  // Afresh, since reports from before a restart have started its time, and the command has used it.
+  if (!Persevere([this] { return opener_.OpenNext(); })) return false;
   if (!Persevere([&] { return MakeDirectories(parts_.store.SpoolFolder(version)); }) ||
       !AwaitClose())
     return false;

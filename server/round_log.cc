@@ -25,9 +25,14 @@ std::string MetricsText(const Metrics& metrics) {
 std::string DescribeEvaluation(const RoundRecord& record) {
   const Evaluation& evaluation = record.evaluation.value();
   const size_t clients = evaluation.participants.size();
-  return fmt::format("evaluation of round {}: {} client{}{}{}{}", record.round, clients,
-                     clients == 1 ? "" : "s", MetricsText(evaluation.AllMetrics()),
-                     evaluation.failure.empty() ? "" : "; ", evaluation.failure);
+  const bool by_command_alone =
+      clients == 0 && !(evaluation.server_metrics.empty() && evaluation.failure.empty());
+  return fmt::format("evaluation of round {}: {}{}{}{}", record.round,
+                     by_command_alone
+                         ? "on the server"
+                         : fmt::format("{} client{}", clients, clients == 1 ? "" : "s"),
+                     MetricsText(evaluation.AllMetrics()), evaluation.failure.empty() ? "" : "; ",
+                     evaluation.failure);
 }
 
 std::string DescribeWait(const LiveStatus& status) {

@@ -121,6 +121,10 @@ Result<ExternalResult> RunExternalRule(const Command& command, const FoldInput& 
                        next.status().message());
   const Result<MappedModel> state = ReadState(folder.path() / "state");
   if (!state.ok()) return Unavailable("aggregation.command's state: {}", state.status().message());
+  for (const auto& [name, file] : state->tensors) {
+    if (SafetensorsLayout::Of({{name, file.type}}, {}).ok()) continue;
+    return Unavailable("aggregation.command's state cannot have a file named {}", Quoted(name));
+  }
   return ExternalResult{*next, *state};
 }
 

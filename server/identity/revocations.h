@@ -24,12 +24,9 @@ class Revocations {
 
   // `issued` is known only for the job's own authority. An outside one renews certificates without
   // asking, so there a revoked name stays revoked.
-  bool Covers(
-      const std::string& name, const std::string& fingerprint,
+  bool Covers(const std::string& name, const std::string& fingerprint,
 
-      size_t size()
-          const { return names_.size() + fingerprints_.size(); } std::optional<std::time_t>
-              issued) const;
+              std::optional<std::time_t> issued) const;
 
   size_t size() const { return names_.size() + fingerprints_.size(); }
 

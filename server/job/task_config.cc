@@ -37,6 +37,33 @@ Result<ConfigValue> ToConfigValue(const toml::node& node, int depth) {
   return ConfigValue{date.str()};
 }
 
+// Tables are merged key by key, so that changing one key leaves its siblings.
+void Merge(const ConfigValue& change, ConfigValue& target) {
+  const auto* changes = std::get_if<Config>(&change.value);
+  auto* table = std::get_if<Config>(&target.value);
+  if (changes == nullptr || table == nullptr) {
+    target = change;
+    return;
+  }
+  for (auto& [key, value] : table->entries) {
+    if (const ConfigValue* inner = changes->Find(key)) Merge(*inner, value);
+  }
+}
+
+// The first key of `changes` that `base` lacks, or "".
+std::string UnknownKey(const Config& changes, const Config& base) {
+  for (const auto& [key, value] : changes.entries) {
+    const ConfigValue* known = base.Find(key);
+    if (known == nullptr) return key;
+    const auto* inner = std::get_if<Config>(&value.value);
+    const auto* table = std::get_if<Config>(&known->value);
+    if (inner == nullptr || table == nullptr) continue;
+    if (const std::string deeper = UnknownKey(*inner, *table); !deeper.empty())
+      return fmt::format("{}.{}", key, deeper);
+  }
+  return "";
+}
+
 Config ReadEntries(TomlReader& table) {
   const toml::table* entries = table.FreeTable("config");
   const auto value =
@@ -58,9 +85,8 @@ TaskConfig TaskConfig::Read(TomlReader& job_table) {
     const Config entries = ReadEntries(*change);
     if (entries.entries.empty())
       change->Fail("config", "required, as in config.learning_rate = 0.01");
-    for (const auto& [key, value] : entries.entries) {
-      if (!config.changes_.at(1).contains(key))
-        change->Fail("config", "job.config has no " + Quoted(key) + " to change");
+    if (const std::string key = UnknownKey(entries, config.At(1)); !key.empty()) {
+      change->Fail("config", "job.config has no " + Quoted(key) + " to change");
     }
     config.Change(round, entries);
   }
@@ -73,12 +99,12 @@ void TaskConfig::Change(uint32_t round, const Config& entries) {
 }
 
 Config TaskConfig::At(uint32_t round) const {
-  std::map<std::string, const ConfigValue*> latest;
+  std::map<std::string, ConfigValue> latest;
   for (auto change = changes_.begin(); change != changes_.upper_bound(round); ++change) {
-    for (const auto& [key, value] : change->second) latest[key] = &value;
+    for (const auto& [key, value] : change->second) Merge(value, latest[key]);
   }
   Config config;
-  for (const auto& [key, value] : latest) config.entries.push_back({key, *value});
+  for (const auto& [key, value] : latest) config.entries.push_back({key, value});
   return config;
 }
 

@@ -215,7 +215,7 @@ void Lobby::DrawIfDue(Time now) {
     }));
   };
   is_drawing_ = (rules.min_waiting == 0 && !rules.wait) || round_.started() ||
-                (rules.wait && now >= *admitted_at_ + *rules.wait) ||
+                now >= *admitted_at_ + rules.wait.value_or(rules.timeout) ||
                 (rules.min_waiting > 0 && wanted() >= rules.min_waiting);
 }
 

@@ -130,3 +130,19 @@ def test_a_stop_during_the_command_ends_it_and_the_next_run_repeats_it(site):
     (site.folder / "go").touch()
     assert site.serve("--exit-when-done").wait(60) == 0
     assert site.round(1)["evaluation"]["metrics"] == {"a": 1}
+
+
+def test_a_diverged_model_is_no_better_whatever_the_clients_say():
+    script = """
+import sys, safetensors.numpy
+print('{"score": %s}' % ("0.5" if safetensors.numpy.load_file(sys.argv[1])["w"] == 1 else "NaN"))
+"""
+
+    def run(client, index):
+        for task in client:
+            task.submit({"w": task.weights["w"] + 1}, examples=1, metrics={"score": task.round})
+
+    evaluation = {"every": 1, "clients": 1, "command": [sys.executable, "-c", script]}
+    settings = {"evaluation": evaluation | {"best": "score", "goal": "max", "patience": 2}}
+    options = {"settings": settings, "client_options": {"kinds": BOTH}}
+    assert len(fedpress.simulate({"w": np.zeros(1)}, run, clients=1, **options).history) == 3

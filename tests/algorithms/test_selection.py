@@ -79,3 +79,12 @@ def test_the_config_follows_its_schedule_and_has_fedproxs_mu(site):
         seen.append(tuple(task.config[key] for key in ("rate", "epochs", "mu")))
         task.submit(task.weights, examples=1)
     assert seen == [(0.1, 1, 0.5), (0.05, 2, 0.5), (0.05, 2, 0.5), (0.01, 2, 0.5)]
+
+
+def test_a_schedule_for_a_nested_key_leaves_its_siblings(site):
+    job = "config.sgd = { rate = 0.1, momentum = 0.9 }\n[[job.schedule]]\nfrom_round = 2\n"
+    client = join(site.serve_plainly(MODEL, job + "config.sgd.rate = 0.01"))
+    deliver(client)
+    assert client.next_task().config == {"sgd": {"rate": 0.01, "momentum": 0.9}}
+    site.edit_job("sgd.rate", "sgd.rat")
+    assert 'no "sgd.rat"' in site.run("serve", "job.toml", code=1)

@@ -243,3 +243,12 @@ def test_settings_that_make_no_sense_are_refused_with_the_reason(site, settings,
     site.write_job(job=settings, server="insecure = true")
     assert cause in site.run("serve", "job.toml", code=1)
     assert not (site.folder / "state").exists()
+
+
+def test_an_empty_update_cannot_turn_a_robust_rule_into_a_mean(site):
+    job = "clients_per_round = 5\n[aggregation]\nstrategy = 'trimmed_mean'"
+    server = site.serve_plainly({"w": np.zeros(1)}, job)
+    for index, (step, examples) in enumerate([(1, 1), (1, 1), (1, 1), (1, 0), (1000, 1)]):
+        deliver(join(server, str(index)), step, examples=examples)
+    assert "would drop none" in site.round(1)["failure"]
+    assert site.model_after(1)["w"] == 0

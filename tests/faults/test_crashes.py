@@ -46,7 +46,9 @@ def run_job(site, server, meanwhile):
     with ThreadPoolExecutor(3) as pool:
         results = [pool.submit(train, client, index) for index, client in enumerate(clients)]
         try:
-            record = site.round(meanwhile())
+            last = meanwhile()
+            for number in [*range(100, last, 100), last]:  # Each wait has a limit.
+                record = site.round(number)
         finally:
             for client in clients:
                 client.close()

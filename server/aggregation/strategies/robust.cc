@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "core/errors.h"
 #include "server/aggregation/strategies/built_in.h"
 
 namespace fedpress {
@@ -29,6 +30,10 @@ class TrimmedMean final : public Strategy {
 
   Status Combine(const Piece& piece, std::span<double> combined) const override {
     const size_t dropped = ShareOf(piece.cohort().members().size(), trim_);
+    if (dropped == 0) {
+      return FailedPrecondition("only {} updates have examples, of which the rule would drop none",
+                                piece.cohort().members().size());
+    }
     return piece.ReduceColumns(
         [dropped](std::span<double> values) { return MeanOfMiddle(values, dropped); }, combined);
   }
