@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -121,7 +122,11 @@ Status File::WriteAt(uint64_t offset, ByteView bytes) const {
 }
 
 Status File::Allocate(uint64_t size) const {
-  const int error = ::posix_fallocate(descriptor_, 0, static_cast<off_t>(size));
+  // A request that fails would first fill the disk, for everyone who uses it.
+  struct statvfs disk{};
+  const bool may_fit = ::fstatvfs(descriptor_, &disk) != 0 || disk.f_blocks == 0 ||
+                       size / disk.f_frsize <= disk.f_bavail;
+  const int error = may_fit ? ::posix_fallocate(descriptor_, 0, static_cast<off_t>(size)) : ENOSPC;
   if (error == 0) return {};
   return SystemError(fmt::format("reserve {} in", HumanBytes(size)), ParentOf(path_), error);
 }

@@ -31,7 +31,7 @@ py::bytes Encode(const RawTensor& raw, const std::string& spec, uint64_t seed,
   const EncodeOptions options{RegistryWith(plugins), seed};
   const EncodedTensor encoded = TakeWithoutGil(
       [&] { return EncodedTensor::Encode(model.tensors.begin()->second, spec, options); });
-  return {AsText(encoded.bytes()).data(), encoded.bytes().size()};
+  return AsText(encoded.bytes());
 }
 
 Tensor Decode(const py::bytes& blob, const std::vector<std::string>& plugins) {

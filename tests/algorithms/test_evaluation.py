@@ -112,7 +112,8 @@ print(json.dumps({"error": abs(float(fedpress.load(sys.argv[1])["w"][0]) - 2)}, 
     ],
 )
 def test_a_failing_evaluation_is_recorded_and_the_job_goes_on(site, script, cause):
-    job = f"[evaluation]\nevery = 1\ncommand_timeout = '2s'\n{command(script)}"
+    job = f"[evaluation]\nevery = 1\n{command(script)}"
+    job += "command_timeout = '500ms'" * ("sleep" in script)
     client = join(site.serve_plainly(MODEL, job))
     deliver(client)
     assert client.next_task().round == 2

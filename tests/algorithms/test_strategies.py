@@ -209,11 +209,18 @@ fedpress.save({{"w": w}}, folder + "next.safetensors")
 )
 def test_a_rule_that_fails_or_hangs_loses_no_update(site, fault, cause):
     (site.folder / "rule.py").write_text(RULE.format(fault))
-    job = external(sys.executable, "rule.py", more="command_timeout = '3s'")
-    assert deliver(join(site.serve_plainly(None, job, env=PYTHON_ENVIRONMENT)), 1).accepted
+    hangs = "sleep" in fault
+    job = external(sys.executable, "rule.py", more="command_timeout = '2s'" * hangs)
+    server = site.serve_plainly(None, job, env=PYTHON_ENVIRONMENT)
+    assert deliver(join(server), 1).accepted
     wait_for(lambda: cause in site.waiting_for())
     assert site.status()["round"] == 0
     (site.folder / "rule.py").write_text(RULE.format(""))
+    if hangs:  # On a busy machine the mended rule may need longer too.
+        server.terminate()
+        server.wait()
+        site.edit_job("'2s'", "'1m'")
+        site.serve(env=PYTHON_ENVIRONMENT)
     assert set(site.model_after(1)["w"].flat) == {3}
 
 

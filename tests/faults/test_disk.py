@@ -30,7 +30,10 @@ def test_start_up_states_the_disk_that_the_job_needs(site):
 
 
 def test_a_job_that_cannot_fit_is_warned_of(site):
-    assert "warning the job needs" in site.serve_plainly(MODEL, "clients_per_round = 1e9").log()
+    assert (
+        "warning the job needs"
+        in site.serve_plainly(MODEL, "rounds = 1e9", "keep_checkpoints = 0").log()
+    )
 
 
 @pytest.mark.parametrize("how", CAUSES)
