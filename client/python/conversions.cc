@@ -1,15 +1,24 @@
 #include "client/python/conversions.h"
 
-#include <variant>
 #include <array>
+#include <variant>
 
 namespace fedpress::python {
 namespace {
 
 // By StatusCode.
-constexpr std::array kCodeNames = {"ok", "invalid_argument", "not_found", "failed_precondition",
-    "permission_denied", "data_loss", "io_error", "unavailable", "cancelled", "internal",
-    "deadline_exceeded", "unauthenticated"};
+constexpr std::array kCodeNames = {"ok",
+                                   "invalid_argument",
+                                   "not_found",
+                                   "failed_precondition",
+                                   "permission_denied",
+                                   "data_loss",
+                                   "io_error",
+                                   "unavailable",
+                                   "cancelled",
+                                   "internal",
+                                   "deadline_exceeded",
+                                   "unauthenticated"};
 
 struct ToObject {
   py::object operator()(const auto& scalar) const { return py::cast(scalar); }
@@ -26,7 +35,8 @@ struct ToObject {
 void Check(const Status& status) {
   if (status.ok()) return;
   const py::object type = py::module_::import("fedpress._errors").attr("Error");
-  const py::object error = type(Text(status.message()), kCodeNames.at(static_cast<size_t>(status.code())));
+  const py::object error =
+      type(Text(status.message()), kCodeNames.at(static_cast<size_t>(status.code())));
   PyErr_SetObject(type.ptr(), error.ptr());
   throw py::error_already_set();
 }

@@ -65,10 +65,13 @@ void PythonClient::CallBack(const py::function& callback, const Arguments&... ar
   const py::gil_scoped_acquire gil;
   if (raised_) return;
   in_callback_ = std::this_thread::get_id();
- try { callback(arguments...); } catch (const py::error_already_set&) {
+  try {
+    callback(arguments...);
+  } catch (const py::error_already_set&) {
     raised_ = std::current_exception();
-    if (client_) client_->Interrupt(); }
- in_callback_.reset();
+    if (client_) client_->Interrupt();
+  }
+  in_callback_.reset();
 }
 
 PythonClient::PythonClient(ClientOptions options, py::function log,
@@ -119,7 +122,7 @@ py::tuple PythonClient::Ask(bool wait, Timeout timeout) {
   });
   Check(answer.status());
   task_ = std::move(answer->task);
- unseen_receipt_.reset();
+  unseen_receipt_.reset();
   const py::object task =
       task_ ? py::object(py::make_tuple(++serial_, FactsOf(*task_))) : py::none();
   return py::make_tuple(task, answer->finished, answer->come_back_after.count());
@@ -150,7 +153,7 @@ py::tuple PythonClient::Submit(uint64_t serial, const std::vector<RawTensor>& we
   });
   Check(submitted);
   const std::optional<Receipt> receipt = std::exchange(unseen_receipt_, std::nullopt);
-return py::make_tuple(receipt->accepted, Text(receipt->reason));
+  return py::make_tuple(receipt->accepted, Text(receipt->reason));
 }
 
 void PythonClient::GiveBack(uint64_t serial) {

@@ -4,8 +4,8 @@
 #include <exception>
 #include <memory>
 #include <optional>
-#include <vector>
 #include <thread>
+#include <vector>
 
 #include "client/python/conversions.h"
 

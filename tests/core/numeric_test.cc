@@ -20,7 +20,8 @@ using CompilersHalf = _Float16;
 
 TEST(Float16, AgreesWithTheCompilersOwnType) {
   for (uint32_t bits = 0; bits < 0x10000; ++bits) {
-    const auto expected = static_cast<float>(std::bit_cast<CompilersHalf>(static_cast<uint16_t>(bits)));
+    const auto expected =
+        static_cast<float>(std::bit_cast<CompilersHalf>(static_cast<uint16_t>(bits)));
     const float actual = Float16{static_cast<uint16_t>(bits)}.ToFloat();
     ASSERT_TRUE(std::isnan(expected) ? std::isnan(actual) : SameBits<float>({actual}, {expected}));
   }
