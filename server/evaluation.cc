@@ -5,6 +5,7 @@
 #include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"
+#include "server/job/job_plan.h"
 
 namespace fedpress {
 namespace {
@@ -45,9 +46,8 @@ Result<std::optional<BestModel>> ChooseBest(const EvaluationConfig& config, cons
     return NotFound("it has no metric {}, which evaluation.best names",
                     Quoted(*config.best_metric));
   const auto& [metric, value] = *found;
-  const bool is_comparable =
-      best && best->metric == metric && best->higher_is_better == config.higher_is_better;
-  if (!is_comparable || (config.higher_is_better ? value > best->value : value < best->value)) {
+  if (!HasComparableBest(config, head) ||
+      (config.higher_is_better ? value > best->value : value < best->value)) {
     return BestModel{metric, config.higher_is_better, value, head.record.round, head.master};
   }
   ++best->evaluations_since;

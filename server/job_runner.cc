@@ -26,9 +26,7 @@ Status JobRunner::Recover() {
   RETURN_IF_ERROR(opener_.Recover());
   const EvaluationConfig& evaluation = parts_.config.evaluation;
   if (const auto& best = store.head().best;
-      best && evaluation.best_metric &&
-      (best->metric != evaluation.best_metric ||
-       best->higher_is_better != evaluation.higher_is_better)) {
+      best && evaluation.best_metric && !HasComparableBest(evaluation, store.head())) {
     parts_.log.warn(
         "evaluation.best or its goal has changed, so the search for the best model starts over at "
         "the next evaluation; until then it is round {}",

@@ -8,11 +8,16 @@
 
 namespace fedpress {
 
+// The head has a best model, and it was chosen by the metric and the goal that the job has now.
+inline bool HasComparableBest(const EvaluationConfig& config, const Commit& head) {
+  return head.best && head.best->metric == config.best_metric &&
+         head.best->higher_is_better == config.higher_is_better;
+}
+
 // The best model has not been beaten for evaluation.patience evaluations.
 inline bool HasStoppedEarly(const JobConfig& config, const Commit& head) {
   const EvaluationConfig& evaluation = config.evaluation;
-  return evaluation.patience && head.best && head.best->metric == evaluation.best_metric &&
-         head.best->higher_is_better == evaluation.higher_is_better &&
+  return evaluation.patience && HasComparableBest(evaluation, head) &&
          head.best->evaluations_since >= *evaluation.patience;
 }
 
