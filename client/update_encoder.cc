@@ -133,11 +133,8 @@ Status UpdateEncoder::Commit() {
     if (index + 1 < part->encoder->chunk_count()) continue;
     part->encoder.reset();
     part->state = part->next_state;
-    if (part->spec.NeedsErrorFeedback()) {
-      std::swap(part->residual, part->values);
-    } else {
-      part->residual = Buffer();
-    }
+    // The old residual goes now, so that training and the next download have its memory.
+    part->residual = part->spec.NeedsErrorFeedback() ? std::exchange(part->values, {}) : Buffer();
   }
   chunks_.clear();
   return {};

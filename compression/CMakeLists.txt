@@ -6,3 +6,6 @@ fedpress_library(fedpress_compression
           kernels/bit_packing.cc kernels/kernels.cc kernels/magnitudes.cc kernels/rans.cc
   LINKS fedpress_core flatbuffers::flatbuffers hwy::hwy zstd::libzstd_shared ${CMAKE_DL_LIBS})
 add_dependencies(fedpress_compression fedpress_schema)
+# Codecs share the names of their private parts, and Highway includes its file several times.
+file(GLOB codecs CONFIGURE_DEPENDS codecs/*.cc)
+set_source_files_properties(${codecs} kernels/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

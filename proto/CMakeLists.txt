@@ -15,3 +15,4 @@ add_custom_command(
 fedpress_library(fedpress_proto
   SOURCES ${generated} wire.cc
   LINKS fedpress_core gRPC::grpc++ protobuf::libprotobuf)
+set_target_properties(fedpress_proto PROPERTIES UNITY_BUILD OFF)

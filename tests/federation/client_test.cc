@@ -14,14 +14,14 @@ using namespace std::chrono_literals;
 using testing::Each;
 using testing::HasSubstr;
 
-Model Zeros() { return ModelOf({{"w", MakeTensor({2, 1000}, std::vector<float>(2000))}}); }
+Model ZeroMatrix() { return ModelOf({{"w", MakeTensor({2, 1000}, std::vector<float>(2000))}}); }
 
 std::vector<double> WeightsAfter(const Federation& job, uint32_t round) {
   return AsDoubles(job.ModelAfter(round).tensors.at("w"));
 }
 
 TEST(Client, GetsTheJobsConfigAndLearnsOfItsEnd) {
-  const Federation job(Zeros(), R"(
+  const Federation job(ZeroMatrix(), R"(
     rounds = 1
     clients_per_round = 1
     [job.config]
@@ -50,14 +50,14 @@ TEST(Client, GetsTheJobsConfigAndLearnsOfItsEnd) {
 
   EXPECT_TRUE(task.Submit(*task.Fetch(), {1})->accepted);
   EXPECT_FALSE(client.NextTask()->has_value());
-  EXPECT_FAILS(task.Submit(Zeros(), {1}), "has ended");
+  EXPECT_FAILS(task.Submit(ZeroMatrix(), {1}), "has ended");
 }
 
 TEST(Client, RefusesABadUpdateWithTheCauseAndKeepsTheTaskOpen) {
-  const Federation job(Zeros(), "clients_per_round = 1");
+  const Federation job(ZeroMatrix(), "clients_per_round = 1");
   Client client = job.Join("a");
   Task task = NextTask(client);
-  EXPECT_FAILS(task.Submit(Zeros(), {1}), "fetch them first");
+  EXPECT_FAILS(task.Submit(ZeroMatrix(), {1}), "fetch them first");
   Model weights = *task.Fetch();
   const Tensor good = weights.tensors.at("w");
   EXPECT_FAILS(task.Submit({}, {1}), "\"w\" is missing");
@@ -74,14 +74,14 @@ TEST(Client, RefusesABadUpdateWithTheCauseAndKeepsTheTaskOpen) {
     weights.tensors.at("w").values<float>().back() = bad;
     EXPECT_FAILS(task.Submit(weights, {1}), "\"w\"", "finite");
   }
-  weights = Zeros();
+  weights = ZeroMatrix();
   Add({2})(weights);
   EXPECT_TRUE(task.Submit(weights, {1})->accepted);
   EXPECT_THAT(WeightsAfter(job, 1), Each(2));
 }
 
 TEST(Client, IsToldWhichCodecsAStrictJobWants) {
-  const Federation job(Zeros(), "[compression]\nupload = 'quant'");
+  const Federation job(ZeroMatrix(), "[compression]\nupload = 'quant'");
   EXPECT_FAILS(job.Join("old", {"none"}).NextTask(), "uploading tensor \"w\"", "wants: quant");
   EXPECT_THAT(job.Log(), HasSubstr("refused a check-in from old"));
 }
@@ -96,7 +96,7 @@ TEST(Client, RefusesOptionsThatCouldNeverWork) {
 }
 
 TEST(Client, TooLateIsNoErrorAndLeavesNoResidual) {
-  const Federation job(Zeros(), "clients_per_round = 3\nmin_clients = 1\ngrace = '0s'");
+  const Federation job(ZeroMatrix(), "clients_per_round = 3\nmin_clients = 1\ngrace = '0s'");
   Client slow = job.Join("slow");
   Client slower = job.Join("slower");
   Client fast = job.Join("fast");
@@ -118,7 +118,7 @@ TEST(Client, TooLateIsNoErrorAndLeavesNoResidual) {
 }
 
 TEST(Client, GivesAnAbandonedTaskToAnother) {
-  const Federation job(Zeros(), "clients_per_round = 1\ntask_lease = '1h'");
+  const Federation job(ZeroMatrix(), "clients_per_round = 1\ntask_lease = '1h'");
   Client a = job.Join("a");
   Client b = job.Join("b");
   NextTask(a);
@@ -127,7 +127,7 @@ TEST(Client, GivesAnAbandonedTaskToAnother) {
 }
 
 TEST(Client, KeepsItsPlaceWhileItTrainsForManyLeases) {
-  const Federation job(Zeros(), "clients_per_round = 1\ntask_lease = '1s'");
+  const Federation job(ZeroMatrix(), "clients_per_round = 1\ntask_lease = '1s'");
   Client a = job.Join("a");
   Client b = job.Join("b");
   Task task = NextTask(a);
@@ -138,7 +138,7 @@ TEST(Client, KeepsItsPlaceWhileItTrainsForManyLeases) {
 }
 
 TEST(Client, DeliversWhatItTrainedWhileTheServerRestarted) {
-  Federation job(Zeros(), "clients_per_round = 1");
+  Federation job(ZeroMatrix(), "clients_per_round = 1");
   std::atomic<bool> warned = false;
   ClientOptions options = job.Options("a");
   options.log = [&](LogLevel level, std::string_view) {
@@ -157,7 +157,7 @@ TEST(Client, DeliversWhatItTrainedWhileTheServerRestarted) {
 }
 
 TEST(Client, KeepsAnUndeliveredUpdateAndSettlesItFirst) {
-  Federation job(Zeros(), "clients_per_round = 1");
+  Federation job(ZeroMatrix(), "clients_per_round = 1");
   ClientOptions options = job.Options("a");
   options.give_up_after = 100ms;
   Client client = *Client::Create(options);
@@ -188,7 +188,7 @@ TEST(Client, TakesTheUpdateAgainstTheCopyThatWasTrained) {
 }
 
 TEST(Client, GetsUncompressedWhatItsCodecCannotCarry) {
-  Model first = Zeros();
+  Model first = ZeroMatrix();
   Add({1e6, 1})(first);
   const Federation job(first, "[compression]\ndownload = 'fp16'");
   Client client = job.Join("a");
@@ -197,7 +197,7 @@ TEST(Client, GetsUncompressedWhatItsCodecCannotCarry) {
 }
 
 TEST(Client, GetsANewTaskWhenTheServerReturnsWithOtherCodecs) {
-  Federation job(Zeros(), "rounds = 1\nclients_per_round = 1");
+  Federation job(ZeroMatrix(), "rounds = 1\nclients_per_round = 1");
   Client client = job.Join("a");
   Task task = NextTask(client);
   const Model weights = *task.Fetch();
@@ -209,7 +209,7 @@ TEST(Client, GetsANewTaskWhenTheServerReturnsWithOtherCodecs) {
 }
 
 TEST(Client, EndsCleanlyWhenTheServerHasLeftAfterTheLastRound) {
-  Federation job(Zeros(), "rounds = 2\nclients_per_round = 2\nmin_clients = 1\ngrace = '0s'");
+  Federation job(ZeroMatrix(), "rounds = 2\nclients_per_round = 2\nmin_clients = 1\ngrace = '0s'");
   Client slow = job.Join("slow");
   Client fast = job.Join("fast");
   TakePart(slow, Add({1}));
@@ -222,7 +222,7 @@ TEST(Client, EndsCleanlyWhenTheServerHasLeftAfterTheLastRound) {
 }
 
 TEST(Client, CanBeCancelledFromAnotherThread) {
-  Federation job(Zeros(), "clients_per_round = 1");
+  Federation job(ZeroMatrix(), "clients_per_round = 1");
   Client holder = job.Join("holder");
   Task task = NextTask(holder);
   const auto expect_cancellable = [&] {
@@ -242,7 +242,7 @@ TEST(Client, CanBeCancelledFromAnotherThread) {
 
 TEST(Client, FetchesFrozenTensorsOnceAndLocalOnesNever) {
   const Tensor base = MakeTensor({50'000}, Gaussian(50'000, 1));
-  Model first = Zeros();
+  Model first = ZeroMatrix();
   first.tensors.emplace("base", base);
   first.tensors.emplace("mine", base);
   const Federation job(first, R"(

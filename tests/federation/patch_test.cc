@@ -11,11 +11,11 @@
 namespace fedpress {
 namespace {
 
-constexpr int64_t kSize = 70'000;
+constexpr int64_t kElements = 70'000;
 
 Model First() {
   return ModelOf({{"bias", MakeTensor({10}, Gaussian(10, 0))},
-                  {"w", MakeTensor({kSize}, Gaussian(kSize, 0))}});
+                  {"w", MakeTensor({kElements}, Gaussian(kElements, 0))}});
 }
 
 std::string Patched(const std::string& download, const std::string& patch = "entropy:bits=0.5") {
@@ -41,7 +41,7 @@ Visit Train(Client& client, float deviation = 0.01F) {
   Task task = NextTask(client);
   Visit visit{*task.Fetch(), task.download_bytes()};
   Model trained = visit.weights;
-  Add(Gaussian(kSize, task.round(), deviation))(trained);
+  Add(Gaussian(kElements, task.round(), deviation))(trained);
   EXPECT_TRUE(task.Submit(trained, {1})->accepted);
   return visit;
 }
@@ -79,10 +79,10 @@ TEST(Patches, ErrorStaysThatOfTheFirstDownloadAndTheChainStaysShort) {
   const Federation job(First(), Patched("['quant', 'none']", "entropy:bits=0.25"));
   Client client = job.Join("a");
   const Visit first = Train(client);
-  EXPECT_NEAR(first.bytes, kSize, 300);
+  EXPECT_NEAR(first.bytes, kElements, 300);
   for (uint32_t round = 2; round < 150; ++round) {
     const Visit visit = Train(client);
-    EXPECT_NEAR(visit.bytes, kSize / 32.0, 250);
+    EXPECT_NEAR(visit.bytes, kElements / 32.0, 250);
     // A random walk of these steps would be at 0.5 by the end.
     EXPECT_LT(Distance(visit.weights, job.ModelAfter(round - 1)), 0.1);
   }
@@ -109,10 +109,10 @@ TEST(Patches, AClientGetsTheWholeModelWhenThatIsSmallerOrItLacksTheCodec) {
   Client old = job.Join("old", {"quant"});
   Train(rare);
   Train(regular);
-  EXPECT_NEAR(Train(rare).bytes, 2 * kSize * 3 / 8.0, 1000);
+  EXPECT_NEAR(Train(rare).bytes, 2 * kElements * 3 / 8.0, 1000);
   Train(old);
-  EXPECT_NEAR(Train(old).bytes, kSize, 300);
-  EXPECT_NEAR(Train(rare).bytes, kSize, 300);
+  EXPECT_NEAR(Train(old).bytes, kElements, 300);
+  EXPECT_NEAR(Train(rare).bytes, kElements, 300);
 }
 
 TEST(Patches, TheChainSurvivesARestartAndGivesTheSameBits) {
@@ -127,7 +127,7 @@ TEST(Patches, TheChainSurvivesARestartAndGivesTheSameBits) {
       if (restart) job.Start();
     }
     Visit visit = Train(rare);
-    EXPECT_LT(visit.bytes, kSize);
+    EXPECT_LT(visit.bytes, kElements);
     return std::move(visit.weights);
   };
   EXPECT_TRUE(SameTensors(run(true), run(false)));
@@ -149,7 +149,7 @@ TEST(Patches, ADamagedChainOrANewCodecMeansOneFullDownload) {
     }
     job.Start();
     EXPECT_TRUE(SameTensors(Train(client).weights, job.ModelAfter(1))) << change;
-    EXPECT_LT(Train(client).bytes, kSize / 8);
+    EXPECT_LT(Train(client).bytes, kElements / 8);
     EXPECT_EQ(job.Log().find("is damaged") == std::string::npos, change == "codec");
   }
 }
