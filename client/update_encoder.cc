@@ -1,5 +1,7 @@
 #include "client/update_encoder.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "client/app_weights.h"
@@ -11,6 +13,14 @@ namespace fedpress::internal {
 namespace {
 
 constexpr size_t kMostRecordBytesKept = 4 << 20;
+
+// gRPC reads far ahead in a fast download, and glibc keeps that memory. It has to go before a third
+// copy of a large model comes.
+void ReturnFreeMemory() {
+#ifdef __GLIBC__
+  ::malloc_trim(0);
+#endif
+}
 
 // Calls step(position) for each tensor that has something to upload.
 template <typename Step>
@@ -30,6 +40,9 @@ Status ForEachUploaded(const Manifest& manifest, const std::stop_token& stop, St
 
 Status UpdateEncoder::Gather(const HeldModel& base, const Model& trained,
                              const std::stop_token& stop) {
+  size_t residual_bytes = 0;
+  for (const auto& [name, part] : parts_) residual_bytes += part.residual.size();
+  if (residual_bytes > kMostRecordBytesKept) ReturnFreeMemory();
   return ForEachUploaded(base.manifest(), stop, [&](uint32_t position) {
     return GatherPart(base, position, trained, parts_[base.manifest()[position].name]);
   });
