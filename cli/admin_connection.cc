@@ -19,7 +19,7 @@ struct Target {
 };
 
 Result<Target> LocalServer(const AdminArguments& arguments) {
-  ASSIGN_OR_RETURN(const JobConfig config, ReadJobFile(arguments.file));
+  ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
   ASSIGN_OR_RETURN(const std::optional<LiveStatus> live, ReadLiveStatus(config.state_dir));
   if (!live) return NotFound("no server is running on {}", config.state_dir.string());
   if (live->address.empty()) return Unavailable("the server is still starting; try again");
@@ -32,7 +32,7 @@ Result<Target> LocalServer(const AdminArguments& arguments) {
     ASSIGN_OR_RETURN(const std::string key, snapshot.ReadText(snapshot.job.token_key));
     target = {{.insecure = true, .name = "admin"}, AdminSecret(key)};
   } else {
-    const Path beside = Path(arguments.file).parent_path() / "tls/admin.toml";
+    const Path beside = Path(arguments.job_file).parent_path() / "tls/admin.toml";
     const Result<ClientOptions> options = ReadCredentials(arguments.credentials.value_or(beside));
     if (!options.ok())
       return PermissionDenied("this needs an admin's credentials: {}", options.status().message());
@@ -46,9 +46,9 @@ Result<Target> LocalServer(const AdminArguments& arguments) {
 }
 
 Result<Target> FindTarget(const AdminArguments& arguments) {
-  ASSIGN_OR_RETURN(const toml::table document, ParseTomlFile(arguments.file));
+  ASSIGN_OR_RETURN(const toml::table document, ParseTomlFile(arguments.job_file));
   if (!document["server"].is_string()) return LocalServer(arguments);
-  ASSIGN_OR_RETURN(ClientOptions options, ReadCredentials(arguments.file));
+  ASSIGN_OR_RETURN(ClientOptions options, ReadCredentials(arguments.job_file));
   return Target{std::move(options)};
 }
 

@@ -10,7 +10,19 @@
 
 #include "fedpress/status.h"
 
+namespace fedpress {
+struct JobConfig;
+}
+
 namespace fedpress::cli {
+
+struct JobArguments {
+  // The job file, under the environment's overrides, and then the command line's.
+  Result<JobConfig> ReadJob() const;
+
+  std::string job_file;
+  std::vector<std::string> settings;  // "key=value"
+};
 
 struct InitArguments {
   std::string directory;
@@ -19,8 +31,7 @@ struct InitArguments {
 };
 Status Run(const InitArguments& arguments);
 
-struct EnrollArguments {
-  std::string job_file;
+struct EnrollArguments : JobArguments {
   std::vector<std::string> names;
   std::optional<std::string> names_file;
   std::string output;
@@ -32,21 +43,19 @@ struct EnrollArguments {
 };
 Status Run(const EnrollArguments& arguments);
 
-struct RevokeArguments {
-  std::string job_file;
+struct RevokeArguments : JobArguments {
   std::vector<std::string> names;
   std::vector<std::string> fingerprints;
 };
 Status Run(const RevokeArguments& arguments);
 
-struct RenewArguments {
-  std::string job_file;
+struct RenewArguments : JobArguments {
   std::vector<std::string> hosts;
 };
 Status Run(const RenewArguments& arguments);
 
-struct AdminArguments {
-  std::string file;  // A job file, or an admin's credentials.
+// `job_file` may be an admin's credentials instead.
+struct AdminArguments : JobArguments {
   std::optional<std::string> credentials;
 };
 
@@ -55,24 +64,36 @@ struct PauseArguments : AdminArguments {
 };
 Status Run(const PauseArguments& arguments);
 
-struct ServeArguments {
-  std::string job_file;
+struct RollbackArguments : AdminArguments {
+  uint32_t round = 0;
+};
+Status Run(const RollbackArguments& arguments);
+
+struct HealthArguments {
+  std::string monitor = "127.0.0.1:7879";
+  bool ready = false;
+};
+Status Run(const HealthArguments& arguments);
+
+struct ServeArguments : JobArguments {
   bool exit_when_done = false;
   bool stop_on_eof = false;
+  bool check = false;
 };
 Status Run(const ServeArguments& arguments);
 
-struct StatusArguments {
-  std::string job_file;
+struct StatusArguments : JobArguments {
   std::optional<uint32_t> round;
   bool json = false;
+  bool csv = false;
+  bool watch = false;
 };
 Status Run(const StatusArguments& arguments);
 
-struct ExportArguments {
-  std::string job_file;
+struct ExportArguments : JobArguments {
   std::optional<uint32_t> round;
   bool best = false;
+  std::optional<uint32_t> before_rollback;
   bool trainable = false;
   std::string output;
 };

@@ -112,7 +112,7 @@ Result<ClientOptions> CommonOptions(const EnrollArguments& arguments, const JobC
 }  // namespace
 
 Status Run(const EnrollArguments& arguments) {
-  ASSIGN_OR_RETURN(const JobConfig config, ReadJobFile(arguments.job_file));
+  ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
   ASSIGN_OR_RETURN(const auto files, PlanFiles(arguments, config));
   ASSIGN_OR_RETURN(ClientOptions options, CommonOptions(arguments, config));
   ASSIGN_OR_RETURN(
@@ -136,7 +136,7 @@ Status Run(const EnrollArguments& arguments) {
     RETURN_IF_ERROR(WriteFile(file, FormatCredentials(options, key_file), Access::kOwnerOnly));
   }
   if (is_fleet) {
-    fmt::print("Wrote {} files to {}, with which clients connect to {}.\n", files.size(),
+    fmt::print("Wrote {} to {}, with which clients connect to {}.\n", Counted(files.size(), "file"),
                arguments.output, options.server);
   } else {
     fmt::print("Wrote {}, with which {} connects to {}.\n", arguments.output, options.name,

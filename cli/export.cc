@@ -32,9 +32,12 @@ Status CheckMayReplace(const Path& output, const JobConfig& config) {
 }  // namespace
 
 Status Run(const ExportArguments& arguments) {
-  ASSIGN_OR_RETURN(const JobConfig config, ReadJobFile(arguments.job_file));
+  ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
   RETURN_IF_ERROR(CheckMayReplace(arguments.output, config));
-  ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::ReadStarted(config.state_dir));
+  ASSIGN_OR_RETURN(Snapshot snapshot, Snapshot::ReadStarted(config.state_dir));
+  if (arguments.before_rollback) {
+    ASSIGN_OR_RETURN(snapshot, snapshot.BeforeRollback(*arguments.before_rollback));
+  }
   const std::optional<BestModel>& best = snapshot.head.best;
   if (arguments.best && !best)
     return NotFound(

@@ -22,13 +22,13 @@ constexpr std::string_view kJobFile =
 
 [server]
 listen = "{listen}"
-{address}monitor = "127.0.0.1:7879"      # HTTP, for probes; "" turns it off
+{address}monitor = "127.0.0.1:7879"      # HTTP: dashboard, /metrics, probes; "" turns it off
 state_dir = "state"             # checkpoints and history; a restart resumes from here
 insecure = false                # true: no TLS, and clients name themselves
 keep_checkpoints = 20           # the newest models that stay on disk; 0 keeps all
 
 [tls]
-admins = ["admin"]              # who may pause the job; tls/admin.toml is that credential
+admins = ["admin"]              # who may pause and roll back; tls/admin.toml is that credential
 
 [job]
 model = {model}

@@ -27,7 +27,7 @@ class CommandLine {
         ->allow_extra_args(false);
 
     auto& enroll = Command<EnrollArguments>("enroll", "Write the file that a client connects with");
-    JobFile(enroll.job_file);
+    JobFile(enroll);
     command_->add_option("NAME", enroll.names, "The client's name, or several");
     command_->add_option("--names", enroll.names_file, "A file with one name on each line");
     Required("-o,--output", enroll.output, "The file to write; for several clients, the folder");
@@ -42,7 +42,7 @@ class CommandLine {
     command_->add_flag("--admin", enroll.admin, "For a name in tls.admins, and not for training");
 
     auto& revoke = Command<RevokeArguments>("revoke", "Lock clients out, without a restart");
-    JobFile(revoke.job_file);
+    JobFile(revoke);
     command_->add_option("NAME", revoke.names,
                          "Revoke every certificate that this name has so far");
     command_->add_option("--certificate", revoke.fingerprints, "Revoke one, by its SHA-256")
@@ -50,31 +50,51 @@ class CommandLine {
 
     auto& renew =
         Command<RenewArguments>("renew", "Replace the server's certificate, without a restart");
-    JobFile(renew.job_file);
+    JobFile(renew);
     command_
         ->add_option("--host", renew.hosts, "A further name or IP address that clients will dial")
         ->allow_extra_args(false);
 
     auto& serve = Command<ServeArguments>("serve", "Run the job, or resume it");
-    JobFile(serve.job_file);
+    JobFile(serve);
     command_->add_flag("--exit-when-done", serve.exit_when_done, "Exit after the last round");
     command_->add_flag("--stop-on-eof", serve.stop_on_eof, "Stop when standard input closes");
+
+    command_->add_flag("--check", serve.check,
+                       "Only check the job, its files and its state folder");
+
+    auto& health = Command<HealthArguments>("health", "Exit with 0 if a server is alive");
+    command_->add_option("MONITOR", health.monitor, "The server's monitor port")
+        ->envname("FEDPRESS_SERVER__MONITOR")
+        ->capture_default_str();
+    command_->add_flag("--ready", health.ready, "And only if it takes clients");
 
     AdminFiles(Command<PauseArguments>("pause", "Stop handing out tasks"));
     auto& resume = Command<PauseArguments>("resume", "Hand out tasks again");
     resume.paused = false;
     AdminFiles(resume);
 
+    auto& rollback = Command<RollbackArguments>("rollback", "Go on from an earlier round's model");
+    AdminFiles(rollback);
+    Required("--round", rollback.round, "The round that becomes the newest");
+
     auto& status = Command<StatusArguments>("status", "Show the job's state and history");
-    JobFile(status.job_file);
-    command_->add_option("--round", status.round, "Show who took part in this round");
-    command_->add_flag("--json", status.json, "Print JSON, with every round");
+    JobFile(status);
+    CLI::Option* one =
+        command_->add_option("--round", status.round, "Show who took part in this round");
+    CLI::Option* json = command_->add_flag("--json", status.json, "Print JSON, with every round");
+    CLI::Option* csv =
+        command_->add_flag("--csv", status.csv, "Print the history as CSV")->excludes(one, json);
+    command_->add_flag("--watch", status.watch, "Follow the job until it is finished")
+        ->excludes(one, json, csv);
 
     auto& model = Command<ExportArguments>("export", "Write the model as a safetensors file");
-    JobFile(model.job_file);
+    JobFile(model);
     CLI::Option* round = command_->add_option("--round", model.round,
                                               "The model after this round, if not the newest");
     command_->add_flag("--best", model.best, "The best model by evaluation.best")->excludes(round);
+    command_->add_option("--before-rollback", model.before_rollback,
+                         "From what this rollback, counted from 1, has replaced");
     command_->add_flag("--trainable", model.trainable, "Leave out frozen and local tensors");
     Required("-o,--output", model.output, "The file to write");
 
@@ -105,7 +125,8 @@ class CommandLine {
       return kBadUsage;
     }
     if (outcome_.ok()) return 0;
-    fmt::print(stderr, "fedpress: {}\n", outcome_.message());
+    // A failure without a message has been logged.
+    if (!outcome_.message().empty()) fmt::print(stderr, "fedpress: {}\n", outcome_.message());
     return kFailed;
   }
 
@@ -124,10 +145,15 @@ class CommandLine {
     return command_->add_option(name, target, description)->required();
   }
 
-  void JobFile(std::string& target) { Required("JOB", target, "The job file, job.toml"); }
+  void JobFile(JobArguments& target, const std::string& description = "The job file, job.toml") {
+    Required("JOB", target.job_file, description);
+    command_->add_option("--set", target.settings, "Override a key of the job file: job.rounds=50")
+        ->allow_extra_args(false)
+        ->type_name("KEY=VALUE");
+  }
 
   void AdminFiles(AdminArguments& target) {
-    Required("JOB", target.file, "The job file; or, from elsewhere, an admin's credentials");
+    JobFile(target, "The job file; or, from elsewhere, an admin's credentials");
     command_->add_option("--credentials", target.credentials,
                          "If not tls/admin.toml beside the job file");
   }

@@ -9,7 +9,7 @@
 namespace fedpress::cli {
 
 Status Run(const RenewArguments& arguments) {
-  ASSIGN_OR_RETURN(const JobConfig config, ReadJobFile(arguments.job_file));
+  ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
   const TlsConfig& tls = config.tls;
   if (config.insecure || !tls.ca) return FailedPrecondition("the job has no authority of its own");
   ASSIGN_OR_RETURN(const Identity authority, Identity::Read(*tls.ca, tls.ca_key));

@@ -34,7 +34,7 @@ void WarnOfStrangers(const std::vector<std::string>& names, const Path& state_di
 }  // namespace
 
 Status Run(const RevokeArguments& arguments) {
-  ASSIGN_OR_RETURN(const JobConfig config, ReadJobFile(arguments.job_file));
+  ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
   if (arguments.names.empty() && arguments.fingerprints.empty())
     return InvalidArgument("expected a client's name, or --certificate");
   if (config.insecure)

@@ -7,9 +7,9 @@
 #include <thread>
 
 #include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_color_sinks.h>
 
 #include "cli/commands.h"
+#include "cli/log.h"
 #include "cli/stop_signals.h"
 #include "core/errors.h"
 #include "server/server.h"
@@ -30,17 +30,9 @@ void RaiseOpenFileLimit() {
   ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-}  // namespace
-
-Status Run(const ServeArguments& arguments) {
-  StopSignals stop(arguments.stop_on_eof);
-  std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away must not end the job.
+Status Serve(JobConfig config, const ServeArguments& arguments,
+             const std::shared_ptr<spdlog::logger>& log, StopSignals& stop) {
   RaiseOpenFileLimit();
-  ASSIGN_OR_RETURN(JobConfig config, ReadJobFile(arguments.job_file));
-
-  const auto log = std::make_shared<spdlog::logger>(
-      "fedpress", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
-  log->set_pattern("%Y-%m-%d %H:%M:%S %^%l%$ %v");
   Server::AdoptProcess(log);
   ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(std::move(config), log));
 
@@ -55,6 +47,21 @@ Status Run(const ServeArguments& arguments) {
   }
   log->info("stopping");
   return {};
+}
+
+}  // namespace
+
+Status Run(const ServeArguments& arguments) {
+  StopSignals stop(arguments.stop_on_eof);
+  std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away must not end the job.
+  ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
+  const std::shared_ptr<spdlog::logger> log = MakeLog(config.logs_json);
+  Status outcome =
+      arguments.check ? Server::Check(config, *log) : Serve(config, arguments, log, stop);
+  if (outcome.ok() && arguments.check) fmt::print("{} is ready to serve.\n", arguments.job_file);
+  if (outcome.ok() || !config.logs_json) return outcome;
+  log->error(outcome.message());
+  return {outcome.code(), ""};
 }
 
 }  // namespace fedpress::cli

@@ -20,20 +20,17 @@ constexpr milliseconds kPatienceOfOneCheckIn(6000);  // Enough for gRPC to try a
 constexpr const char* kTaskFile = "task";
 
 Result<Capabilities> CapabilitiesOf(const ClientOptions& options) {
-  std::set<CodecId> ids;
+  Capabilities able = Capabilities::Full(options.registry);
+  if (!options.codecs.empty()) able.download.clear();
   for (const std::string& name : options.codecs) {
     ASSIGN_OR_RETURN(const auto codec, Within(FindCodec(name, options.registry), "codecs"));
-    ids.insert(codec->Info().id);
+    able.download.insert(codec->Info().id);
   }
-  if (options.codecs.empty()) {
-    for (const CodecInfo& info : options.registry.List()) ids.insert(info.id);
-  }
+  able.upload = able.download;
   if (options.kinds.empty()) return InvalidArgument("kinds: expected at least one kind of task");
-  return Capabilities{.download = ids,
-                      .upload = ids,
-                      .trains = std::ranges::count(options.kinds, TaskKind::kTrain) > 0,
-                      .evaluates = std::ranges::count(options.kinds, TaskKind::kEvaluate) > 0,
-                      .features = {kPatchesFeature}};
+  able.trains = std::ranges::count(options.kinds, TaskKind::kTrain) > 0;
+  able.evaluates = std::ranges::count(options.kinds, TaskKind::kEvaluate) > 0;
+  return able;
 }
 
 }  // namespace

@@ -21,6 +21,7 @@ install(DIRECTORY include/fedpress TYPE INCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
 if(TARGET fedpress)
   install(TARGETS fedpress)
+  install(FILES cmake/fedpress@.service DESTINATION lib/systemd/system)
 endif()
 
 # Every later release serves a program written for an earlier one.

@@ -31,18 +31,24 @@ ByteView SerializeRecord(const ChunkRecord& record) {
   return FinishedBytes(builder);
 }
 
+ChunkRecord TakeTrustedRecord(ByteView& records) {
+  const auto* chunk = flatbuffers::GetSizePrefixedRoot<schema::EncodedChunk>(records.data());
+  records = records.subspan(RecordSizeAt(records, 0));
+  return {.tensor = chunk->tensor(),
+          .index = chunk->index(),
+          .codec = static_cast<CodecId>(chunk->codec()),
+          .payload = std::as_bytes(std::span(chunk->payload()->data(), chunk->payload()->size()))};
+}
+
 Result<ChunkRecord> TakeRecord(ByteView& frame) {
   const size_t size = frame.size() < sizeof(uint32_t) ? 0 : RecordSizeAt(frame, 0);
   if (size == 0 || size > frame.size()) return DataLoss("a frame ends in the middle of a chunk");
   const auto* chunk = VerifiedRoot<schema::EncodedChunk>(frame.first(size), /*size_prefixed=*/true);
   if (chunk == nullptr || size % 8 != 0) return DataLoss("a chunk is not a valid FlatBuffer");
-  const ChunkRecord record{
-      .tensor = chunk->tensor(),
-      .index = chunk->index(),
-      .codec = static_cast<CodecId>(chunk->codec()),
-      .payload = std::as_bytes(std::span(chunk->payload()->data(), chunk->payload()->size()))};
+  ByteView rest = frame;
+  const ChunkRecord record = TakeTrustedRecord(rest);
   if (Checksum(record) != chunk->checksum()) return DataLoss("a chunk fails its checksum");
-  frame = frame.subspan(size);
+  frame = rest;
   return record;
 }
 

@@ -26,6 +26,9 @@ ByteView SerializeRecord(const ChunkRecord& record);
 // checksum. The payload points into the frame.
 Result<ChunkRecord> TakeRecord(ByteView& frame);
 
+// The same without any check, for bytes that SerializeRecord made or TakeRecord has passed.
+ChunkRecord TakeTrustedRecord(ByteView& records);
+
 // The longest start of `records` that is whole records and at most `limit` bytes. For bytes that
 // SerializeRecord made; nothing is verified.
 ByteView WholeRecordsWithin(ByteView records, size_t limit);

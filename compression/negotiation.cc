@@ -31,6 +31,13 @@ std::vector<schema::CompressType> ToList(const std::set<CodecId>& ids) {
 
 }  // namespace
 
+Capabilities Capabilities::Full(const CodecRegistry& registry) {
+  Capabilities all{.features = {kPatchesFeature}};
+  for (const CodecInfo& info : registry.List()) all.download.insert(info.id);
+  all.upload = all.download;
+  return all;
+}
+
 Result<Capabilities> Capabilities::Parse(ByteView bytes) {
   if (bytes.empty()) return Capabilities{};
   if (bytes.size() > kMaxCapabilityBytes) {

@@ -16,6 +16,9 @@ inline constexpr const char* kPatchesFeature = "patches";
 
 // schema/capabilities.fbs, parsed.
 struct Capabilities {
+  // Every codec of the registry, and every feature.
+  static Capabilities Full(const CodecRegistry& registry);
+
   // Empty bytes declare nothing beyond the defaults.
   static Result<Capabilities> Parse(ByteView bytes);
   std::string Serialize() const;

@@ -1,13 +1,6 @@
 #include "core/address.h"
 
-#include <netdb.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <charconv>
-#include <memory>
-#include <system_error>
 
 #include <arpa/inet.h>
 
@@ -15,20 +8,6 @@
 #include "core/text.h"
 
 namespace fedpress {
-namespace {
-
-// 0, or the errno.
-int TryToBind(const addrinfo& target) {
-  const int socket = ::socket(target.ai_family, target.ai_socktype | SOCK_CLOEXEC, 0);
-  if (socket < 0) return errno;
-  const int on = 1;
-  ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
-  const int error = ::bind(socket, target.ai_addr, target.ai_addrlen) == 0 ? 0 : errno;
-  ::close(socket);
-  return error;
-}
-
-}  // namespace
 
 bool IsIpAddress(const std::string& host) {
   in6_addr parsed{};
@@ -65,28 +44,6 @@ Result<Address> Address::Parse(std::string_view text) {
 std::string Address::ToString() const {
   return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
                                              : fmt::format("[{}]:{}", host, port);
-}
-
-Status CheckCanListen(const Address& address) {
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  const int lookup =
-      ::getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found);
-  if (lookup != 0) {
-    return InvalidArgument("cannot listen on {}: {}", address.ToString(), ::gai_strerror(lookup));
-  }
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(found, ::freeaddrinfo);
-
-  // One usable address is enough, since a machine may lack IPv6; but none may be taken.
-  int error = EADDRNOTAVAIL;
-  for (const addrinfo* target = found; target != nullptr; target = target->ai_next) {
-    const int outcome = TryToBind(*target);
-    if (error != EADDRINUSE && (error != 0 || outcome == EADDRINUSE)) error = outcome;
-  }
-  if (error == 0) return {};
-  return FailedPrecondition("cannot listen on {}: {}", address.ToString(),
-                            std::generic_category().message(error));
 }
 
 }  // namespace fedpress

@@ -25,9 +25,6 @@ bool IsIpAddress(const std::string& host);
 // Fails unless `host` is a DNS name or an IP address.
 Status CheckHost(const std::string& host);
 
-// Fails with the system's reason if the address cannot be listened on.
-Status CheckCanListen(const Address& address);
-
 }  // namespace fedpress
 
 #endif  // FEDPRESS_CORE_ADDRESS_H_

@@ -115,6 +115,10 @@ std::string Suggestion(std::string_view word, std::span<const std::string> candi
 
 std::string UtcText(std::time_t time) { return fmt::format("{:%FT%TZ}", fmt::gmtime(time)); }
 
+std::string Counted(uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string HumanBytes(uint64_t bytes) {
   if (bytes < 1000) return fmt::format("{} B", bytes);
   auto value = static_cast<double>(bytes) / 1000;

@@ -30,8 +30,9 @@ std::string Joined(std::span<const std::string> items);  // "a, b, c"
 // "; expected one of a, b, c" if the list is short, or nothing.
 std::string Suggestion(std::string_view word, std::span<const std::string> candidates);
 
-std::string HumanBytes(uint64_t bytes);  // "1.27 MB", in powers of 1000
-std::string UtcText(std::time_t time);   // "2030-01-31T12:00:00Z"
+std::string Counted(uint64_t count, std::string_view noun);  // "1 file", "2 files"
+std::string HumanBytes(uint64_t bytes);                      // "1.27 MB", in powers of 1000
+std::string UtcText(std::time_t time);                       // "2030-01-31T12:00:00Z"
 
 // Reads "90s", "10 m", "1.5h" or "1h30m". Units are ms, s, m, h and d, or those words in full.
 Result<std::chrono::milliseconds> ParseDuration(std::string_view text);

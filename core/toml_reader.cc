@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <iterator>
 #include <sstream>
 
 #include "core/errors.h"
@@ -19,6 +20,11 @@ std::string Describe(const toml::node& node) {
   std::ostringstream stream;
   stream << toml::toml_formatter(node);
   return stream.str();
+}
+
+// "job.toml:12", or the origin of an override.
+std::string PlaceOf(const toml::source_region& source, const std::string& file) {
+  return source.path ? *source.path : fmt::format("{}:{}", file, source.begin.line);
 }
 
 // The key that a line sets, for errors found before there is a table to ask.
@@ -193,11 +199,20 @@ std::string TomlReader::FullName(const std::string& key) const {
 std::string TomlReader::Where(const std::string& key) const {
   const toml::node* node = table_ != nullptr && table_->contains(key) ? table_->get(key) : table_;
   if (node == nullptr || (node == table_ && name_.empty())) return file_ + ": " + FullName(key);
-  return fmt::format("{}:{}: {}", file_, node->source().begin.line, FullName(key));
+  return PlaceOf(node->source(), file_) + ": " + FullName(key);
 }
 
 void TomlReader::Fail(const std::string& key, std::string_view why) {
   if (failure_.ok()) failure_ = InvalidArgument("{}: {}", Where(key), why);
+}
+
+std::vector<std::string> TomlReader::KnownKeys() const {
+  std::vector<std::string> keys;
+  keys.reserve(known_keys_.size());
+  for (const std::string& key : known_keys_) keys.push_back(FullName(key));
+  for (const TomlReader& child : children_)
+    std::ranges::move(child.KnownKeys(), std::back_inserter(keys));
+  return keys;
 }
 
 Status TomlReader::Finish() const {
@@ -225,7 +240,7 @@ Status TomlReader::FindUnknownKey(const TomlReader& root) const {
     if (std::ranges::count(known_keys_, key) > 0) continue;
     const TomlReader* home = root.HomeOf(key);
     return InvalidArgument(
-        "{}:{}: unknown key {}{}{}", file_, name.source().begin.line, Quoted(key),
+        "{}: unknown key {}{}{}", PlaceOf(name.source(), file_), Quoted(key),
         name_.empty() ? "" : " in [" + name_ + "]",
         home != nullptr ? "; it belongs in [" + home->name_ + "]" : Suggestion(key, known_keys_));
   }

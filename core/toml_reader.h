@@ -55,7 +55,8 @@ class TomlReader {
   // Records a mistake if the key is there, though no getter has asked for it.
   void RefuseUnread(const std::string& key, std::string_view why);
 
-  const std::vector<std::string>& keys_asked_for() const { return known_keys_; }
+  // The full names of all that getters have asked for, here and in the tables below.
+  std::vector<std::string> KnownKeys() const;
 
   // Records a mistake that the caller found in a key's value.
   void Fail(const std::string& key, std::string_view why);

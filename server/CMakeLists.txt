@@ -13,12 +13,25 @@ fedpress_library(fedpress_coordinator
           identity/certificates.cc identity/gatekeeper.cc identity/revocations.cc
           identity/tls_config.cc
           job/job_config.cc job/job_tensors.cc job/requirements.cc job/task_config.cc
+          monitor/activity.cc monitor/dashboard.cc monitor/instruments.cc monitor/job_status.cc
+          monitor/layer_report.cc
           round/lobby.cc round/round.cc
           store/crypto.cc store/housekeeping.cc store/records.cc store/snapshot.cc store/spool.cc
           store/store.cc
-  LINKS fedpress_compression fedpress_settings OpenSSL::Crypto spdlog::spdlog)
+  LINKS fedpress_compression fedpress_settings OpenSSL::Crypto PkgConfig::prometheus spdlog::spdlog)
 
 if(FEDPRESS_WITH_GRPC)
+  # The dashboard's files go into the program.
+  find_file(FEDPRESS_CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED
+            NO_CMAKE_FIND_ROOT_PATH DOC "Chart.js 3 or 4, as one script")
+  set(web_names page style script chart)
+  set(web_paths monitor/web/index.html monitor/web/style.css monitor/web/page.js ${FEDPRESS_CHART_JS})
+  foreach(name path IN ZIP_LISTS web_names web_paths)
+    file(READ ${path} ${name})
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${web_paths})
+  configure_file(monitor/web_files.h.in ${FEDPRESS_GENERATED_DIR}/monitor/web_files.h @ONLY)
+
   fedpress_library(fedpress_server
     SOURCES server.cc monitor/monitor.cc
             rpc/admin_service.cc rpc/live_credentials.cc rpc/reception.cc rpc/service.cc

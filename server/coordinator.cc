@@ -29,6 +29,21 @@ Status CheckCommands(const JobConfig& config) {
   return {};
 }
 
+Result<MappedModel> MapJobModel(const JobConfig& config) {
+  return Within(MapModel(config.model), "{}", config.where.at("job.model"));
+}
+
+Result<JobTensors> Examine(const JobConfig& config, const MappedModel& model, spdlog::logger& log) {
+  ASSIGN_OR_RETURN(JobTensors tensors, JobTensors::Resolve(config, model));
+  RETURN_IF_ERROR(CheckCommands(config));
+  for (const std::string& warning : tensors.warnings) log.warn(warning);
+  log.info("the model has {}, of which clients send back {} ({})",
+           Counted(tensors.slots.size(), "tensor"),
+           std::ranges::count_if(tensors.slots, &TensorSlot::IsUploaded),
+           HumanBytes(UploadedBytes(tensors.slots)));
+  return tensors;
+}
+
 Status CheckSameStrategy(const JobConfig& config, const Commit& head) {
   if (!head.state || head.state->strategy == config.aggregation.name) return {};
   return FailedPrecondition(
@@ -43,23 +58,27 @@ std::vector<Mapping> Download::NextFrame() {
   const uint64_t before = parcel.frames.bytes_left();
   std::vector<Mapping> pieces = parcel.frames.NextFrame();
   traffic->Count({.down = before - parcel.frames.bytes_left()});
+  for (const Mapping& piece : pieces) instruments->CountRecords(Flow::kDown, piece.bytes);
   return pieces;
+}
+
+Status Coordinator::Check(const JobConfig& config, spdlog::logger& log) {
+  ASSIGN_OR_RETURN(const MappedModel model, MapJobModel(config));
+  ASSIGN_OR_RETURN(const JobTensors tensors, Examine(config, model, log));
+  ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(config.state_dir));
+  if (!snapshot) return {};
+  RETURN_IF_ERROR(snapshot->CheckSameModel(model, tensors.slots));
+  RETURN_IF_ERROR(snapshot->Verify(snapshot->head.master));
+  return CheckSameStrategy(config, snapshot->head);
 }
 
 Result<std::unique_ptr<Coordinator>> Coordinator::Open(JobConfig config,
                                                        std::shared_ptr<spdlog::logger> log) {
-  ASSIGN_OR_RETURN(const MappedModel model,
-                   Within(MapModel(config.model), "{}", config.where.at("job.model")));
-  ASSIGN_OR_RETURN(JobTensors tensors, JobTensors::Resolve(config, model));
-  RETURN_IF_ERROR(CheckCommands(config));
-  for (const std::string& warning : tensors.warnings) log->warn(warning);
+  ASSIGN_OR_RETURN(const MappedModel model, MapJobModel(config));
+  ASSIGN_OR_RETURN(JobTensors tensors, Examine(config, model, *log));
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
                    Store::Open(config.state_dir, model, tensors.slots, config.keep_checkpoints));
   RETURN_IF_ERROR(CheckSameStrategy(config, store->head()));
-  log->info("the model has {} tensors, of which {} are averaged ({})", tensors.slots.size(),
-            std::ranges::count_if(tensors.slots, &TensorSlot::IsUploaded),
-            HumanBytes(UploadedBytes(tensors.slots)));
-
   ReportDiskNeed(config, tensors, *log);
 
   std::unique_ptr<Coordinator> coordinator(new Coordinator(
@@ -82,9 +101,10 @@ Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
       patcher_(*store_, codecs, number_crunchers_),
       exact_negotiator_(store_->job(), EvaluationCodecs(store_->job().tensors, codecs), frozen_),
       negotiator_(store_->job(), std::move(codecs), frozen_),
+      activity_(config_.registry),
       lobby_(std::chrono::steady_clock::now),
-      runner_({config_, *store_, lobby_, traffic_, patcher_, workshop_, *log_,
-               [this](const auto& versions) { uploads_.KeepOnly(versions); }}),
+      runner_({config_, *store_, lobby_, traffic_, activity_.instruments(), patcher_, workshop_,
+               *log_, [this](const auto& versions) { uploads_.KeepOnly(versions); }}),
       workers_(WorkersFor(config_.threads)) {}
 
 Coordinator::~Coordinator() { Dismiss(); }
@@ -136,11 +156,12 @@ Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, bool evaluates,
   if (!parcel.ok()) {
     lobby_.Release(served->id(), caller.name);
     if (parcel.status().code() == StatusCode::kIoError) {
-      lobby_.Hold(served->id(), {"the state folder: " + parcel.status().message(),
-                                 UploadedBytes(store_->job().tensors)});
+      lobby_.Hold(served->id(),
+                  Lobby::Trouble::WithDisk(parcel.status(), UploadedBytes(store_->job().tensors)));
     }
     return parcel.status();
   }
+  if (!served->is_evaluation()) activity_.NoteTask(terms);
   return Offer{.token = tickets_.Issue(caller.name, served->id()),
                .terms = std::move(terms),
                .version = served->edition().id,
@@ -183,7 +204,8 @@ void Coordinator::KeepPlace(const Caller& caller) {
 Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadWishes& wishes) {
   ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
   if (version == 0) return FailedPrecondition("the server now runs another job");
-  Download download{.served = runner_.served(), .traffic = &traffic_};
+  Download download{
+      .served = runner_.served(), .traffic = &traffic_, .instruments = &activity_.instruments()};
   ASSIGN_OR_RETURN(download.terms, TermsFor(caller, download.served->is_evaluation()));
 
   download.cancelled = !lobby_.Renew(version, caller.name);
@@ -211,20 +233,44 @@ Status Coordinator::SetPaused(bool paused) {
   return {};
 }
 
+Result<Rollback> Coordinator::RollBack(uint32_t round) {
+  ASSIGN_OR_RETURN(Rollback done, runner_.RollBack(round));
+  log_->warn("an admin has rolled the job back from round {} to round {}", done.from_round, round);
+  return done;
+}
+
+Readings Coordinator::Read() {
+  Readings readings{runner_.status(), lobby_.Present()};
+  const Result<std::vector<Path>> files = store_->SpooledFiles(served()->id());
+  for (const Path& file : files.ok() ? *files : std::vector<Path>()) {
+    std::error_code gone;
+    if (const uint64_t bytes = file_size(file, gone); !gone) readings.spool_bytes += bytes;
+  }
+  return readings;
+}
+
+Result<Activity::Usage> Coordinator::MainUsage() {
+  Activity::Usage usage = activity_.MostUsed();
+  if (usage.terms != nullptr) return usage;
+  ASSIGN_OR_RETURN(usage.terms,
+                   negotiator_.TermsFor(AsBytes(Capabilities::Full(config_.registry).Serialize())));
+  return usage;
+}
+
 Result<UploadTurn> Coordinator::OpenUpload(const Caller& caller, UploadWishes wishes) {
   ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
   const std::shared_ptr<ServedVersion> served = runner_.served();
   const bool is_evaluation = served->is_evaluation() && served->id() == version;
   ASSIGN_OR_RETURN(const Capabilities able, Capabilities::Parse(AsBytes(caller.capabilities)));
   ASSIGN_OR_RETURN(auto terms, TermsFor(caller, is_evaluation || !able.trains));
-  auto upload =
-      std::make_unique<Upload>(Upload::Context{*store_, lobby_, traffic_, std::move(terms),
-                                               is_evaluation, config_.round_rules.max_staleness},
-                               version, wishes.manifest_id,
-                               Participant{.name = caller.name,
-                                           .update_id = wishes.update_id,
-                                           .report = std::move(wishes.report),
-                                           .certificate = caller.certificate});
+  auto upload = std::make_unique<Upload>(
+      Upload::Context{*store_, lobby_, traffic_, activity_, std::move(terms), is_evaluation,
+                      config_.round_rules.max_staleness},
+      version, wishes.manifest_id,
+      Participant{.name = caller.name,
+                  .update_id = wishes.update_id,
+                  .report = std::move(wishes.report),
+                  .certificate = caller.certificate});
   return uploads_.TakeTurn(caller.name, std::move(upload));
 }
 

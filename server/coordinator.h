@@ -73,6 +73,7 @@ struct Download {
   uint64_t total_bytes = 0;
   Parcel parcel;
   TrafficMeter* traffic = nullptr;
+  Instruments* instruments = nullptr;
 };
 
 class Coordinator {
@@ -83,6 +84,10 @@ class Coordinator {
   // Checks the model against the job file, and opens or starts the state folder.
   static Result<std::unique_ptr<Coordinator>> Open(JobConfig config,
                                                    std::shared_ptr<spdlog::logger> log);
+
+  // Finds the same mistakes, but changes nothing, so a server may be running on the folder.
+  static Status Check(const JobConfig& config, spdlog::logger& log);
+
   ~Coordinator();
 
   // Starts to hand out tasks. `address` is for `fedpress status` to show.
@@ -105,13 +110,22 @@ class Coordinator {
   Result<Download> OpenDownload(const Caller& caller, const DownloadWishes& wishes);
   Result<UploadTurn> OpenUpload(const Caller& caller, UploadWishes wishes);
   Status SetPaused(bool paused);
+  Result<Rollback> RollBack(uint32_t round);
+
+  // For the monitor.
+  Readings Read();
+  // The terms that most tasks have had or, before the first, those of a client with every codec.
+  Result<Activity::Usage> MainUsage();
+  Activity& activity() { return activity_; }
+  std::shared_ptr<ServedVersion> served() const { return runner_.served(); }
+  const ModelView& fixed_tensors() const { return store_->fixed(); }
 
   ThreadPool& workers() { return workers_; }
   const JobConfig& config() const { return config_; }
   spdlog::logger& log() { return *log_; }
   uint64_t job_id() const { return store_->job().id; }
   const std::string& admin_secret() const { return admin_secret_; }
-  bool finished() const { return runner_.finished(); }
+  bool finished() const { return runner_.status().finished; }
   bool EveryoneKnowsOfFinish() { return lobby_.EveryoneKnowsOfFinish(); }
 
  private:
@@ -134,6 +148,7 @@ class Coordinator {
   Negotiator exact_negotiator_;  // For lossless evaluation.
   Negotiator negotiator_;
   TrafficMeter traffic_;
+  Activity activity_;
   Lobby lobby_;
   UploadDesk uploads_;
   JobRunner runner_;

@@ -37,20 +37,23 @@ Result<Metrics> EvaluateOnServer(const JobParts& parts, const KeepWaiting& keep_
   return ParseMetrics(output);
 }
 
-Result<std::optional<BestModel>> ChooseBest(const EvaluationConfig& config, const Commit& head,
-                                            const Metrics& metrics) {
+Status CheckHasBestMetric(const EvaluationConfig& config, const Metrics& metrics) {
+  if (!config.best_metric || metrics.contains(*config.best_metric)) return {};
+  return NotFound("it has no metric {}, which evaluation.best names", Quoted(*config.best_metric));
+}
+
+std::optional<BestModel> ChooseBest(const EvaluationConfig& config, const Commit& head,
+                                    const Metrics& metrics) {
   std::optional<BestModel> best = head.best;
   if (!config.best_metric) return best;
-  const auto found = metrics.find(*config.best_metric);
-  if (found == metrics.end())
-    return NotFound("it has no metric {}, which evaluation.best names",
-                    Quoted(*config.best_metric));
-  const auto& [metric, value] = *found;
-  if (!HasComparableBest(config, head) ||
-      (config.higher_is_better ? value > best->value : value < best->value)) {
-    return BestModel{metric, config.higher_is_better, value, head.record.round, head.master};
+  if (const auto found = metrics.find(*config.best_metric); found != metrics.end()) {
+    const auto& [metric, value] = *found;
+    if (!HasComparableBest(config, head) ||
+        (config.higher_is_better ? value > best->value : value < best->value)) {
+      return BestModel{metric, config.higher_is_better, value, head.record.round, head.master};
+    }
   }
-  ++best->evaluations_since;
+  if (best) ++best->evaluations_since;
   return best;
 }
 

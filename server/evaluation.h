@@ -12,9 +12,12 @@ namespace fedpress {
 // Gives the head's model to evaluation.command, and returns the metrics that it prints.
 Result<Metrics> EvaluateOnServer(const JobParts& parts, const KeepWaiting& keep_waiting);
 
-// The best model once the head has these metrics. Fails if they lack the one that decides.
-Result<std::optional<BestModel>> ChooseBest(const EvaluationConfig& config, const Commit& head,
-                                            const Metrics& metrics);
+// Fails if `metrics` lack the one by which the best model is chosen.
+Status CheckHasBestMetric(const EvaluationConfig& config, const Metrics& metrics);
+
+// The best model once the head has these metrics.
+std::optional<BestModel> ChooseBest(const EvaluationConfig& config, const Commit& head,
+                                    const Metrics& metrics);
 
 }  // namespace fedpress
 

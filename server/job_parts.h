@@ -7,6 +7,7 @@
 #include "server/download/encoded_model.h"
 #include "server/download/patcher.h"
 #include "server/job/job_config.h"
+#include "server/monitor/instruments.h"
 #include "server/round/lobby.h"
 #include "server/store/store.h"
 #include "server/traffic_meter.h"
@@ -23,6 +24,7 @@ struct JobParts {
   Store& store;
   Lobby& lobby;
   TrafficMeter& traffic;
+  Instruments& instruments;
   const Patcher& patcher;
   const EncodedModel::Workshop& workshop;
   spdlog::logger& log;

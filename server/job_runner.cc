@@ -4,6 +4,7 @@
 
 #include "core/errors.h"
 #include "core/pause.h"
+#include "core/text.h"
 #include "server/evaluation.h"
 #include "server/job/job_plan.h"
 #include "server/round_closer.h"
@@ -39,14 +40,40 @@ Status JobRunner::Recover() {
         {.up = update.participant().bytes, .uncompressed_up = UploadedBytes(store.job().tensors)});
   }
   if (const uint32_t done = store.head().record.round; done > 0 || !updates.empty()) {
-    parts_.log.info("resuming: {} of {} rounds are committed, and {} updates are spooled", done,
-                    parts_.config.rounds, updates.size());
+    parts_.log.info("resuming: {} of {} rounds are committed, and the spool has {}", done,
+                    parts_.config.rounds, Counted(updates.size(), "update"));
   }
   return {};
 }
 
 void JobRunner::Start(std::string address) {
+  const std::lock_guard lock(launch_mutex_);
   address_ = std::move(address);
+  Launch();
+}
+
+LiveStatus JobRunner::status() const {
+  const std::lock_guard lock(announced_mutex_);
+  return announced_;
+}
+
+Result<Rollback> JobRunner::RollBack(uint32_t round) {
+  const std::lock_guard lock(launch_mutex_);
+  // From the disk, so that a mistake disturbs no round.
+  ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::ReadStarted(parts_.config.state_dir));
+  RETURN_IF_ERROR(snapshot.FindRollbackTarget(round).status());
+
+  thread_ = {};
+  parts_.lobby.Abandon();
+  Result<Rollback> done = parts_.store.RollBack(round);
+  if (done.ok()) parts_.traffic.Deduct(parts_.traffic.Read());
+  lateness_ = {};
+  needs_recovery_ = !opener_.Recover().ok();
+  Launch();
+  return done;
+}
+
+void JobRunner::Launch() {
   Announce(parts_.lobby.Tick(Milliseconds(0)));
   thread_ = std::jthread([this](std::stop_token stop) {
     stop_ = std::move(stop);
@@ -55,6 +82,7 @@ void JobRunner::Start(std::string address) {
 }
 
 void JobRunner::Run() {
+  if (needs_recovery_ && !Persevere([this] { return opener_.Recover(); })) return;
   while (!IsFinished(parts_.config, parts_.store.head())) {
     if (!(opener_.evaluation_is_due() ? RunEvaluation() : RunRound())) return;
     if (!Persevere([this] { return opener_.OpenNext(); })) return;
@@ -65,8 +93,7 @@ void JobRunner::Run() {
                     head.best->round);
   }
   parts_.log.info("the job is finished");
-  Announce({});
-  finished_ = true;
+  Announce({}, /*finished=*/true);
 }
 
 bool JobRunner::RunRound() {
@@ -78,8 +105,10 @@ bool JobRunner::RunRound() {
     return {};
   };
   if (!Persevere(reserve)) return false;
+  const Time opened_at = Clock::now();
   const std::optional<Lobby::Progress> closed = AwaitClose();
   if (!closed) return false;
+  const Time closed_at = Clock::now();
   if (!parts_.config.round_rules.IsAsynchronous()) parts_.keep_only_uploads_to({});
 
   std::optional<PreparedCommit> next;
@@ -97,10 +126,15 @@ bool JobRunner::RunRound() {
   };
   if (!Persevere(close)) return false;
   if (!next) return RunRound();  // It is open again, without the damaged update.
+  const Time folded_at = Clock::now();
   Edition edition = opener_.Patch(*next);
   if (!Persevere([&] { return parts_.store.MakeCurrent(*next); })) return false;
   parts_.traffic.Deduct(next->commit.record.traffic);
   opener_.Advance(std::move(edition));
+  parts_.instruments.CountPhase(Phase::kWaiting, closed_at - opened_at - closed->age);
+  parts_.instruments.CountPhase(Phase::kTraining, closed->age);
+  parts_.instruments.CountPhase(Phase::kAggregating, folded_at - closed_at);
+  parts_.instruments.CountPhase(Phase::kCommitting, Clock::now() - folded_at);
   ReportRound();
   return true;
 }
@@ -108,6 +142,7 @@ bool JobRunner::RunRound() {
 bool JobRunner::RunEvaluation() {
   const EvaluationConfig& config = parts_.config.evaluation;
   const Commit& head = parts_.store.head();
+  const Time began = Clock::now();
   Evaluation evaluation;
   const auto run_command = [&]() -> Status {
     const Result<Metrics> metrics = EvaluateOnServer(parts_, WaitingFor("evaluation.command"));
@@ -121,17 +156,18 @@ bool JobRunner::RunEvaluation() {
   if (config.rules && !EvaluateOnClients(evaluation)) return false;
 
   // After the command has failed, the clients' metric of the same name must not stand in for its.
-  const auto best =
-      ChooseBest(config, head, evaluation.failure.empty() ? evaluation.AllMetrics() : Metrics());
-  std::optional<BestModel> kept = best.ok() ? *best : head.best;
-  if (!best.ok() && kept) ++kept->evaluations_since;
-  PreparedCommit evaluated = parts_.store.PrepareEvaluated(evaluation, kept);
+  const Metrics metrics = evaluation.failure.empty() ? evaluation.AllMetrics() : Metrics();
+  const Status has_metric = CheckHasBestMetric(config, metrics);
+  PreparedCommit evaluated =
+      parts_.store.PrepareEvaluated(evaluation, ChooseBest(config, head, metrics));
   if (!Persevere([&] { return parts_.store.MakeCurrent(evaluated); })) return false;
   parts_.traffic.Deduct(evaluation.traffic);
-  const bool is_whole = best.ok() && evaluation.failure.empty() &&
+  parts_.instruments.CountPhase(Phase::kEvaluating, Clock::now() - began);
+  const bool is_whole = has_metric.ok() && evaluation.failure.empty() &&
                         (!config.rules || !evaluation.participants.empty());
   parts_.log.log(is_whole ? spdlog::level::info : spdlog::level::warn, "{}{}{}",
-                 DescribeEvaluation(head.record), best.ok() ? "" : "; ", best.status().message());
+                 DescribeEvaluation(RoundSummary::Of(head.record)), has_metric.ok() ? "" : "; ",
+                 has_metric.message());
   return true;
 }
 
@@ -190,7 +226,8 @@ void JobRunner::WatchDisk(const std::optional<Lobby::Trouble>& trouble) {
 void JobRunner::ReportRound() {
   const RoundRecord& record = parts_.store.head().record;
   parts_.log.log(record.failure.empty() ? spdlog::level::info : spdlog::level::warn,
-                 DescribeRound(record, parts_.config.rounds));
+                 DescribeRound(RoundSummary::Of(record), parts_.config.rounds));
+  parts_.instruments.CountRound(record);
   if (parts_.config.round_rules.extra_places > 0) return;  // Then some are late by design.
   for (const std::string& client : lateness_.Note(record)) {
     parts_.log.warn(
@@ -213,8 +250,8 @@ bool JobRunner::Persevere(const std::function<Status()>& step) {
       next_reminder = Clock::now() + kReminderPeriod;
     }
     const bool is_command = status.code() == StatusCode::kUnavailable;
-    parts_.lobby.Hold(served()->id(),
-                      {(is_command ? "" : "the state folder: ") + status.message()});
+    parts_.lobby.Hold(served()->id(), is_command ? Lobby::Trouble{status.message()}
+                                                 : Lobby::Trouble::WithDisk(status));
     for (const Time until = Clock::now() + pause; Clock::now() < until && Pause(kTick, stop_);) {
       Announce(parts_.lobby.Tick(Milliseconds(0)));
     }
@@ -235,19 +272,22 @@ KeepWaiting JobRunner::WaitingFor(std::string what) {
   };
 }
 
-void JobRunner::Announce(const Lobby::Progress& progress) {
-  const bool evaluating = opener_.evaluation_is_due();
-  LiveStatus status{address_,
-                    parts_.store.head().record.round + (evaluating ? 0 : 1),
-                    progress.updates,
-                    progress.waiting_clients,
-                    progress.waiting_for,
-                    progress.paused,
-                    evaluating};
+void JobRunner::Announce(const Lobby::Progress& progress, bool finished) {
+  LiveStatus status{.address = address_,
+                    .committed = parts_.store.head().record.round,
+                    .rounds = parts_.config.rounds,
+                    .updates = progress.updates,
+                    .updates_wanted = progress.updates_wanted,
+                    .waiting_clients = progress.waiting_clients,
+                    .waiting_for = progress.waiting_for,
+                    .paused = progress.paused,
+                    .evaluating = opener_.evaluation_is_due(),
+                    .finished = finished};
   if (progress.paused) status.waiting_for = "`fedpress resume`";
   if (progress.trouble) status.waiting_for = progress.trouble->reason;
   if (status == announced_) return;
   parts_.store.Announce(status);
+  const std::lock_guard lock(announced_mutex_);
   announced_ = status;
 }
 

@@ -4,9 +4,9 @@
 #ifndef FEDPRESS_SERVER_JOB_RUNNER_H_
 #define FEDPRESS_SERVER_JOB_RUNNER_H_
 
-#include <atomic>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <thread>
@@ -30,9 +30,14 @@ class JobRunner {
 
   // Thread-safe.
   std::shared_ptr<ServedVersion> served() const { return opener_.served(); }
-  bool finished() const { return finished_; }
+  LiveStatus status() const;
+
+  // Halts the loop, and starts it again from an earlier round. Thread-safe.
+  Result<Rollback> RollBack(uint32_t round);
 
  private:
+  void Launch();
+
   // Those that return a bool or an optional give up when the server stops.
   void Run();
   bool RunRound();
@@ -47,15 +52,17 @@ class JobRunner {
 
   // Keeps the lobby and the status alive while the runner waits for something else.
   KeepWaiting WaitingFor(std::string what);
-  void Announce(const Lobby::Progress& progress);
+  void Announce(const Lobby::Progress& progress, bool finished = false);
 
   const JobParts parts_;
   RoundOpener opener_{parts_};
   LatenessWatch lateness_;
+  mutable std::mutex announced_mutex_;
   LiveStatus announced_;
   std::optional<Time> next_disk_try_;
   std::string address_;
-  std::atomic<bool> finished_ = false;
+  bool needs_recovery_ = false;
+  std::mutex launch_mutex_;
   std::stop_token stop_;
 
   std::jthread thread_;  // Last, so that it stops before the rest goes.

@@ -22,38 +22,39 @@ std::string MetricsText(const Metrics& metrics) {
 
 }  // namespace
 
-std::string DescribeEvaluation(const RoundRecord& record) {
-  const Evaluation& evaluation = record.evaluation.value();
-  const size_t clients = evaluation.participants.size();
+std::string DescribeEvaluation(const RoundSummary& round) {
+  const RoundSummary::Evaluated& evaluation = round.evaluation.value();
   const bool by_command_alone =
-      clients == 0 && !(evaluation.server_metrics.empty() && evaluation.failure.empty());
-  return fmt::format("evaluation of round {}: {}{}{}{}", record.round,
-                     by_command_alone
-                         ? "on the server"
-                         : fmt::format("{} client{}", clients, clients == 1 ? "" : "s"),
-                     MetricsText(evaluation.AllMetrics()), evaluation.failure.empty() ? "" : "; ",
+      evaluation.clients == 0 && !(evaluation.server_metrics.empty() && evaluation.failure.empty());
+  return fmt::format("evaluation of round {}: {}{}{}{}", round.round,
+                     by_command_alone ? "on the server" : Counted(evaluation.clients, "client"),
+                     MetricsText(evaluation.metrics), evaluation.failure.empty() ? "" : "; ",
                      evaluation.failure);
 }
 
-std::string DescribeWait(const LiveStatus& status) {
-  return fmt::format("{}round {} is waiting for {}", status.evaluating ? "the evaluation of " : "",
-                     status.round, status.waiting_for);
+std::string DescribeRollback(const Rollback& rollback) {
+  return fmt::format("rollback {}, at {}: from round {} to round {}", rollback.number, rollback.at,
+                     rollback.from_round, rollback.to_round);
 }
 
-std::string DescribeRound(const RoundRecord& record, uint32_t rounds) {
-  const size_t clients = record.participants.size();
-  std::string line = fmt::format("round {}/{}: {} client{}, {} examples", record.round,
-                                 std::max(rounds, record.round), clients, clients == 1 ? "" : "s",
-                                 TotalExamples(record.participants));
-  line += MetricsText(MeanMetrics(record.participants));
-  const Traffic& traffic = record.traffic;
-  line += fmt::format("; {} up, {} down", HumanBytes(traffic.up), HumanBytes(traffic.down));
+std::string DescribeWait(const LiveStatus& status) {
+  if (status.rounds == 0) return "waiting for " + status.waiting_for;
+  return fmt::format("{}round {} is waiting for {}", status.evaluating ? "the evaluation of " : "",
+                     status.committed + (status.evaluating ? 0 : 1), status.waiting_for);
+}
+
+std::string DescribeRound(const RoundSummary& round, uint32_t rounds) {
+  const Traffic& traffic = round.traffic;
+  std::string line = fmt::format("round {}/{}: {}, {}{}; {} up, {} down", round.round,
+                                 std::max(rounds, round.round), Counted(round.clients, "client"),
+                                 Counted(round.examples, "example"), MetricsText(round.metrics),
+                                 HumanBytes(traffic.up), HumanBytes(traffic.down));
   if (traffic.total() > 0) {
     line += fmt::format(", compression {:.2f}x", static_cast<double>(traffic.uncompressed_total()) /
                                                      static_cast<double>(traffic.total()));
   }
-  line += fmt::format("; {:.2f} s", record.seconds);
-  if (!record.failure.empty()) line += "; failed, so the model is unchanged: " + record.failure;
+  line += fmt::format("; {:.2f} s", round.seconds);
+  if (!round.failure.empty()) line += "; failed, so the model is unchanged: " + round.failure;
   return line;
 }
 

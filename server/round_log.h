@@ -5,18 +5,22 @@
 #include <string>
 #include <vector>
 
+#include "server/monitor/job_status.h"
 #include "server/store/records.h"
 
 namespace fedpress {
 
 // "round 3/20: 10 clients, 60000 examples, loss 0.512; 1.6 MB up, ..."
-std::string DescribeRound(const RoundRecord& record, uint32_t rounds);
+std::string DescribeRound(const RoundSummary& round, uint32_t rounds);
 
-// "evaluation of round 3: 10 clients, accuracy 0.85". The record must have one.
-std::string DescribeEvaluation(const RoundRecord& record);
+// "evaluation of round 3: 10 clients, accuracy 0.85". The round must have one.
+std::string DescribeEvaluation(const RoundSummary& round);
 
 // "round 4 is waiting for ..."
 std::string DescribeWait(const LiveStatus& status);
+
+// "rollback 1, at ...: from round 7 to round 4"
+std::string DescribeRollback(const Rollback& rollback);
 
 // Notices clients whose tasks keep being cancelled, since their data never reaches the model.
 class LatenessWatch {

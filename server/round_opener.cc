@@ -55,7 +55,8 @@ void RoundOpener::Serve(bool evaluation) {
     return;
   const bool is_exact = evaluation && parts_.config.evaluation.lossless;
   auto version = std::make_shared<ServedVersion>(
-      head, is_exact ? Edition{EvaluationVersion(head.version), parts_.store.master()} : edition_,
+      head, parts_.store.master(),
+      is_exact ? Edition{EvaluationVersion(head.version), parts_.store.master()} : edition_,
       evaluation, parts_.config.seed, parts_.workshop);
   const std::lock_guard lock(served_mutex_);
   served_.swap(version);

@@ -27,19 +27,21 @@ Patches PatchesToSend(const Edition& edition, uint64_t held, const Manifest& man
 
 }  // namespace
 
-ServedVersion::ServedVersion(const Commit& commit, Edition edition, bool is_evaluation,
-                             uint64_t job_seed, const EncodedModel::Workshop& workshop)
+ServedVersion::ServedVersion(const Commit& commit, MappedModel master, Edition edition,
+                             bool is_evaluation, uint64_t job_seed,
+                             const EncodedModel::Workshop& workshop)
     : is_evaluation_(is_evaluation),
       id_(is_evaluation ? EvaluationVersion(commit.version) : commit.version),
       round_(commit.record.round + (is_evaluation ? 0 : 1)),
       seed_(Hash64(commit.record.round + 1, job_seed)),
       last_round_time_(static_cast<int64_t>(commit.record.seconds * 1000)),
+      master_(std::move(master)),
       edition_(std::move(edition)),
       model_(edition_.values, seed_, workshop) {}
 
 Result<Parcel> ServedVersion::Pack(const Terms& terms, uint64_t held,
                                    const std::set<uint32_t>& frozen_tensors) {
-  ASSIGN_OR_RETURN(const std::vector<Mapping> whole, model_.Records(terms.manifest));
+  ASSIGN_OR_RETURN(const std::vector<Mapping> whole, WholeTensors(terms));
   const Patches patches = PatchesToSend(edition_, held, terms.manifest, whole);
   Parcel parcel{.id = Hash64(patches.size(), Hash64(edition_.id, terms.manifest_id)),
                 .unchanged = held == edition_.id,

@@ -23,8 +23,8 @@ struct Parcel {
 // A committed model as clients get it, to train on or to evaluate. Thread-safe.
 class ServedVersion {
  public:
-  ServedVersion(const Commit& commit, Edition edition, bool is_evaluation, uint64_t job_seed,
-                const EncodedModel::Workshop& workshop);
+  ServedVersion(const Commit& commit, MappedModel master, Edition edition, bool is_evaluation,
+                uint64_t job_seed, const EncodedModel::Workshop& workshop);
 
   uint64_t id() const { return id_; }
   uint32_t round() const { return round_; }  // The one that trains on it, or that made it.
@@ -32,6 +32,12 @@ class ServedVersion {
   uint64_t seed() const { return seed_; }  // From the job's seed and the round, so reruns agree.
   std::chrono::milliseconds last_round_time() const { return last_round_time_; }
   const Edition& edition() const { return edition_; }
+  const MappedModel& master() const { return master_; }
+
+  // By position in the manifest; empty for those that are frozen or local.
+  Result<std::vector<Mapping>> WholeTensors(const Terms& terms) {
+    return model_.Records(terms.manifest);
+  }
 
   // For a client that holds the edition `held`: the patches that it missed or the whole tensors,
   // whichever is smaller. The first use of a codec encodes the tensors.
@@ -43,6 +49,7 @@ class ServedVersion {
   const uint32_t round_;
   const uint64_t seed_;
   const std::chrono::milliseconds last_round_time_;
+  const MappedModel master_;
   const Edition edition_;
   EncodedModel model_;
 };

@@ -19,6 +19,7 @@
 #include "core/text.h"
 #include "proto/wire.h"
 #include "server/coordinator.h"
+#include "server/monitor/dashboard.h"
 #include "server/monitor/monitor.h"
 #include "server/rpc/live_credentials.h"
 #include "server/rpc/service.h"
@@ -61,7 +62,7 @@ struct Server::Parts {
 
   JobConfig config;
   std::unique_ptr<Listener> listener;
-  std::unique_ptr<Monitor> monitor;
+
   std::unique_ptr<Gatekeeper> gatekeeper;
   std::unique_ptr<LiveCredentials> tls;
   std::unique_ptr<Coordinator> coordinator;
@@ -69,6 +70,8 @@ struct Server::Parts {
   std::vector<std::unique_ptr<grpc::Service>> services;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
   std::unique_ptr<grpc::Server> rpc;
+  std::unique_ptr<Dashboard> dashboard;
+  std::unique_ptr<Monitor> monitor;
   std::string last_trouble;
   std::jthread patrol;
 };
@@ -77,9 +80,8 @@ Status Server::Parts::Bind() {
   ASSIGN_OR_RETURN(listener, Within(Listener::Bind(config.listen, config.limits.connections), "{}",
                                     config.where.at("server.listen")));
   if (!config.monitor) return {};
-  const std::string& key = config.where.at("server.monitor");
-  RETURN_IF_ERROR(Within(CheckCanListen(*config.monitor), "{}", key));
-  ASSIGN_OR_RETURN(monitor, Within(Monitor::Start(*config.monitor), "{}", key));
+  ASSIGN_OR_RETURN(
+      monitor, Within(Monitor::Start(*config.monitor), "{}", config.where.at("server.monitor")));
   return {};
 }
 
@@ -132,6 +134,12 @@ void Server::Parts::Patrol() {
 
 Server::Server() : parts_(std::make_unique<Parts>()) {}
 
+Status Server::Check(const JobConfig& config, spdlog::logger& log) {
+  Parts parts{config};
+  RETURN_IF_ERROR(parts.LoadCertificates());
+  return Coordinator::Check(config, log);
+}
+
 Result<std::unique_ptr<Server>> Server::Start(JobConfig config,
                                               std::shared_ptr<spdlog::logger> log) {
   std::unique_ptr<Server> server(new Server());
@@ -158,7 +166,13 @@ Result<std::unique_ptr<Server>> Server::Start(JobConfig config,
       most < parts.config.limits.connections) {
     out.info("the limit on open files allows {} connections", most);
   }
-  if (parts.monitor) out.info("monitor on http://{}/healthz", parts.monitor->address().ToString());
+  if (parts.monitor) {
+    parts.dashboard = std::make_unique<Dashboard>(*parts.coordinator);
+    parts.monitor->SetReady(
+        {[&job = *parts.coordinator] { return job.activity().instruments().Expose(job.Read()); },
+         [&parts] { return parts.dashboard->Data(); }});
+    out.info("the dashboard is at http://{}/", parts.monitor->address().ToString());
+  }
   std::vector<std::string> addresses;
   for (const Address& address : parts.listener->addresses())
     addresses.push_back(address.ToString());
@@ -170,6 +184,7 @@ Result<std::unique_ptr<Server>> Server::Start(JobConfig config,
 
 Server::~Server() {
   if (parts_->rpc == nullptr) return;
+  if (parts_->monitor) parts_->monitor->SetNotReady("stopping");
   parts_->listener->Stop();
   parts_->coordinator->Dismiss();
   parts_->rpc->Shutdown(std::chrono::system_clock::now() + kDrainTime);

@@ -17,6 +17,10 @@ class Server {
   // Returns once it listens. Every mistake in the job's set-up is found here.
   static Result<std::unique_ptr<Server>> Start(JobConfig config,
                                                std::shared_ptr<spdlog::logger> log);
+
+  // Finds those mistakes too, but takes no port and changes no file.
+  static Status Check(const JobConfig& config, spdlog::logger& log);
+
   ~Server();
 
   // For a program that is the server: sends gRPC's own messages to `log`, and turns off a lock

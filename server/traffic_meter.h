@@ -10,10 +10,15 @@ namespace fedpress {
 // The traffic since the last commit. Thread-safe.
 class TrafficMeter {
  public:
-  void Count(const Traffic& more) { Add(more, 1); }
+  void Count(const Traffic& more) {
+    const std::lock_guard lock(mutex_);
+    traffic_ += more;
+  }
 
   // For what Read gave, once it is in a commit.
-  void Deduct(const Traffic& recorded) { Add(recorded, static_cast<uint64_t>(-1)); }
+  void Deduct(const Traffic& recorded) {
+    Count({-recorded.up, -recorded.down, -recorded.uncompressed_up, -recorded.uncompressed_down});
+  }
 
   Traffic Read() {
     const std::lock_guard lock(mutex_);
@@ -21,14 +26,6 @@ class TrafficMeter {
   }
 
  private:
-  void Add(const Traffic& more, uint64_t sign) {
-    const std::lock_guard lock(mutex_);
-    traffic_.up += sign * more.up;
-    traffic_.down += sign * more.down;
-    traffic_.uncompressed_up += sign * more.uncompressed_up;
-    traffic_.uncompressed_down += sign * more.uncompressed_down;
-  }
-
   std::mutex mutex_;
   Traffic traffic_;
 };

@@ -28,7 +28,8 @@ Upload::Upload(Context context, uint64_t version, uint64_t manifest_id, Particip
       manifest_id_(manifest_id),
       participant_(std::move(participant)),
       order_(context_.is_evaluation ? ChunkOrder(context_.terms->manifest, {})
-                                    : ChunkOrder::OfUpload(context_.terms->manifest)) {}
+                                    : ChunkOrder::OfUpload(context_.terms->manifest)),
+      bytes_by_tensor_(context_.terms->manifest.size()) {}
 
 Upload::Step Upload::Begin() { return Noting(Open()); }
 Upload::Step Upload::Add(ByteView frame) { return Noting(Take(frame)); }
@@ -37,7 +38,7 @@ Upload::Step Upload::Add(ByteView frame) { return Noting(Take(frame)); }
 Upload::Step Upload::Noting(Step step) {
   const Status& status = step.status();
   if (status.code() == StatusCode::kIoError || status.code() == StatusCode::kNotFound) {
-    context_.lobby.Hold(version_, {"the state folder: " + status.message(), bytes_taken_});
+    context_.lobby.Hold(version_, Lobby::Trouble::WithDisk(status, bytes_taken_));
   } else if (!status.ok() && status.code() != StatusCode::kUnavailable) {
     context_.lobby.NoteAbsence(version_, {participant_.name, "refused", status.message()});
   }
@@ -68,9 +69,12 @@ Upload::Step Upload::Take(ByteView frame) {
   }
   context_.traffic.Count({.up = frame.size()});
   for (ByteView rest = frame; !rest.empty();) {
+    const size_t before = rest.size();
     ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(rest));
     RETURN_IF_ERROR(Verify(record));
+    bytes_by_tensor_[record.tensor] += before - rest.size();
   }
+  context_.activity.instruments().CountRecords(Flow::kUp, frame);
   bytes_taken_ += frame.size();
   RETURN_IF_ERROR(spool_.value().Append(frame));
   return StoreIfWhole();
@@ -119,6 +123,7 @@ Upload::Step Upload::StoreIfWhole() {
   const Status stored = spool_.value().Publish(context_.store.SpoolFolder(prospect->open_version));
   if (stored.ok() && !context_.is_evaluation) {
     context_.traffic.Count({.uncompressed_up = UploadedBytes(context_.store.job().tensors)});
+    context_.activity.NoteUpload(context_.terms, bytes_by_tensor_);
   }
   lobby.EndStoring(participant_.name, participant_.update_id, stored.ok());
   RETURN_IF_ERROR(stored);

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "compression/chunk_order.h"
+#include "server/monitor/activity.h"
 #include "server/negotiator.h"
 #include "server/round/lobby.h"
 #include "server/store/spool.h"
@@ -28,6 +29,7 @@ class Upload {
     Store& store;
     Lobby& lobby;
     TrafficMeter& traffic;
+    Activity& activity;
     std::shared_ptr<const Terms> terms;
     bool is_evaluation;  // It then has no frames.
     uint32_t max_staleness;
@@ -63,6 +65,7 @@ class Upload {
   Participant participant_;
   ChunkOrder order_;
   uint64_t bytes_taken_ = 0;
+  std::vector<uint64_t> bytes_by_tensor_;
   std::optional<SpoolWriter> spool_;
 };
 

@@ -28,6 +28,7 @@ function(fedpress_test target)
   add_dependencies(${target} sign_codec name_clash_plugin other_version_plugin)
   target_compile_definitions(${target} PRIVATE
     SIGN_CODEC_LIBRARY="$<TARGET_FILE:sign_codec>"
+    SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
     NAME_CLASH_LIBRARY="$<TARGET_FILE:name_clash_plugin>"
     OTHER_VERSION_LIBRARY="$<TARGET_FILE:other_version_plugin>")
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS ${target})

@@ -23,11 +23,18 @@ int main(int argc, char** argv) try {
 
   fedpress::ClientOptions options = *fedpress::ReadCredentials(arguments[0]);
   options.codecs.assign(arguments.begin() + 4, arguments.end());
+  options.kinds = {fedpress::TaskKind::kTrain, fedpress::TaskKind::kEvaluate};
   options.log = [](fedpress::LogLevel, std::string_view message) { std::cerr << message << '\n'; };
   fedpress::Client client = *fedpress::Client::Create(options);
 
   while (std::optional<fedpress::Task> task = *client.NextTask()) {
     fedpress::Model weights = *task->Fetch();
+    if (task->kind() == fedpress::TaskKind::kEvaluate) {
+      static const fashion::Dataset test_set = fashion::LoadTestSet();
+      const double accuracy = fashion::Accuracy(weights, test_set);
+      *task->Submit({.examples = std::ssize(test_set.labels), .metrics = {{"accuracy", accuracy}}});
+      continue;
+    }
     const auto rate = static_cast<float>(*task->config().Number("learning_rate"));
     const fedpress::Result<double> mu = task->config().Number("mu");  // Under fedprox.
     const double loss = fashion::TrainEpoch(weights, data, rate, task->round(),

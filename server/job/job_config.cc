@@ -72,6 +72,7 @@ class JobFileParser {
 
     config_.state_dir = ReadPath(table, "state_dir", "state");
     config_.insecure = table.Boolean("insecure").value_or(false);
+    config_.logs_json = table.Choice("log_format", {"text", "json"}) == "json";
     config_.keep_checkpoints =
         table.Integer("keep_checkpoints", 0, kMaxCount).value_or(config_.keep_checkpoints);
     config_.threads =
@@ -255,11 +256,13 @@ std::optional<Command> ReadCommand(TomlReader& table, const Path& folder) {
   return command;
 }
 
-Result<JobConfig> ReadJobFile(const Path& path) {
-  ASSIGN_OR_RETURN(const toml::table document, ParseTomlFile(path));
+Result<JobConfig> ReadJobFile(const Path& path, const std::vector<Override>& overrides) {
+  ASSIGN_OR_RETURN(toml::table document, ParseTomlFile(path));
+  for (const Override& change : overrides) RETURN_IF_ERROR(Apply(change, document));
   TomlReader root(&document, path.string());
   JobConfig config = JobFileParser(path.parent_path()).Parse(root);
   RETURN_IF_ERROR(root.Finish());
+  for (const std::string& key : root.KnownKeys()) config.keys.insert(key);
   return config;
 }
 

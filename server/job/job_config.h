@@ -5,12 +5,14 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "compression/codec_spec.h"
 #include "core/address.h"
 #include "core/file.h"
+#include "core/toml_overrides.h"
 #include "fedpress/tensor.h"
 #include "server/aggregation/strategy.h"
 #include "server/identity/tls_config.h"
@@ -60,6 +62,7 @@ struct JobConfig {
   std::optional<Address> monitor;
   Path state_dir;
   bool insecure = false;
+  bool logs_json = false;
   size_t threads = 1;
   size_t keep_checkpoints = 20;  // 0 keeps all.
 
@@ -88,13 +91,14 @@ struct JobConfig {
 
   // File, line and key, by key, for the settings that can fail only when they are used.
   std::map<std::string, std::string> where;
+  std::set<std::string> keys;  // All that the parser knows, in the tables that the file has.
 };
 
 // Reads the keys `command` and `command_timeout`.
 std::optional<Command> ReadCommand(TomlReader& table, const Path& folder);
 
 // A failure gives the line and the key. Paths come back joined to the file's folder.
-Result<JobConfig> ReadJobFile(const Path& path);
+Result<JobConfig> ReadJobFile(const Path& path, const std::vector<Override>& overrides = {});
 
 }  // namespace fedpress
 

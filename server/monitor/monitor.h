@@ -1,7 +1,10 @@
 #ifndef FEDPRESS_SERVER_MONITOR_MONITOR_H_
 #define FEDPRESS_SERVER_MONITOR_MONITOR_H_
 
+#include <functional>
 #include <memory>
+#include <mutex>
+#include <string>
 #include <thread>
 
 #include "core/address.h"
@@ -12,19 +15,38 @@ class Server;
 
 namespace fedpress {
 
-// The HTTP port, for probes: GET /healthz.
+// The HTTP port: probes, metrics and the dashboard, all read-only. Thread-safe.
 class Monitor {
  public:
+  struct Sources {
+    std::function<std::string()> metrics;
+    std::function<Result<std::string>()> dashboard;  // If there is one.
+  };
+
+  // It is alive from now on, and not yet ready.
   static Result<std::unique_ptr<Monitor>> Start(Address address);
   ~Monitor();
 
+  // Fails unless the monitor at `address` says that it is alive, or ready.
+  static Status Probe(Address address, bool ready);
+
   const Address& address() const { return address_; }
+
+  // What `sources` use must outlive this.
+  void SetReady(Sources sources);
+  void SetNotReady(std::string why);
 
  private:
   Monitor();
 
+  void Route();
+  Sources sources();
+
   std::unique_ptr<httplib::Server> http_;
   Address address_;
+  std::mutex mutex_;
+  Sources sources_;
+  std::string why_not_ready_ = "starting";
   std::thread thread_;
 };
 

@@ -1,6 +1,7 @@
 #include "server/round/lobby.h"
 
 #include <algorithm>
+#include <set>
 
 #include <fmt/core.h>
 
@@ -130,6 +131,23 @@ void Lobby::SetPaused(bool paused) {
   AnswerAllThatCanBe();
 }
 
+std::vector<Lobby::Presence> Lobby::Present() {
+  using State = Presence::State;
+  const std::lock_guard lock(mutex_);
+  const Time now = clock_();
+  std::set<std::string_view> waiting;
+  for (const auto& [lot, seeker] : seekers_) waiting.insert(seeker.client);
+  std::vector<Presence> present;
+  present.reserve(last_seen_.size());
+  for (const auto& [client, seen] : last_seen_) {
+    State state = waiting.contains(client) ? State::kWaiting : State::kAway;
+    if (!finished_ && round_.HasUpdateOf(client)) state = State::kDelivered;
+    if (round_.HasTask(client) && IsLive(version_, client)) state = State::kTraining;
+    present.push_back({client, state, std::chrono::round<Milliseconds>(now - seen)});
+  }
+  return present;
+}
+
 void Lobby::Open(Opening opening) {
   const std::lock_guard lock(mutex_);
   const Time now = clock_();
@@ -174,7 +192,7 @@ Lobby::Progress Lobby::Tick(Milliseconds patience) {
   const bool is_gathering = admitted_at_ && !is_drawing_ && !round_.closed();
   return {.ready_to_fold = round_.ready_to_fold(),
           .updates = round_.updates(),
-          .tasks_out = round_.tasks_out(),
+          .updates_wanted = round_.rules().clients_per_round,
           .waiting_clients = seekers_.size(),
           .waiting_for = is_gathering ? fmt::format("clients to gather for the draw: {} so far",
                                                     seekers_.size())
@@ -184,6 +202,17 @@ Lobby::Progress Lobby::Tick(Milliseconds patience) {
           .trouble = trouble_,
           .paused = paused_,
           .absences = round_.ready_to_fold() ? round_.absences() : std::vector<Absence>()};
+}
+
+void Lobby::Abandon() {
+  std::unique_lock lock(mutex_);
+  round_.Close();
+  tasks_.clear();
+  AnswerAllThatCanBe();
+  changed_.wait(lock, [this] { return round_.ready_to_fold(); });
+  round_ = Round(RoundRules());
+  admitted_at_.reset();
+  is_drawing_ = finished_ = false;
 }
 
 void Lobby::Finish() {

@@ -4,6 +4,7 @@
 #ifndef FEDPRESS_SERVER_ROUND_LOBBY_H_
 #define FEDPRESS_SERVER_ROUND_LOBBY_H_
 
+#include <array>
 #include <condition_variable>
 #include <functional>
 #include <list>
@@ -13,6 +14,7 @@
 #include <stop_token>
 #include <string>
 
+#include "fedpress/status.h"
 #include "server/round/round.h"
 
 namespace fedpress {
@@ -67,14 +69,29 @@ class Lobby {
 
   // What keeps the round from going on.
   struct Trouble {
+    static Trouble WithDisk(const Status& why, uint64_t bytes_needed = 0) {
+      return {"the state folder: " + why.message(), bytes_needed};
+    }
+
     std::string reason;
     uint64_t bytes_needed = 0;  // If it is the disk.
+  };
+
+  struct Presence {
+    // kAway was seen lately, and neither waits nor has a task.
+    enum class State : uint8_t { kTraining, kDelivered, kWaiting, kAway };
+    static constexpr std::array kStateNames = {"training", "delivered", "waiting", "away"};
+
+    std::string client;
+    State state = State::kAway;
+    Milliseconds silent_for{0};
   };
 
   struct Progress {
     bool ready_to_fold = false;
     size_t updates = 0;
-    size_t tasks_out = 0;
+    size_t updates_wanted = 0;
+
     size_t waiting_clients = 0;
     std::string waiting_for;
     Milliseconds age{0};  // Since the first task.
@@ -110,6 +127,9 @@ class Lobby {
   // A paused job hands out no task, and takes the updates of those that are out.
   void SetPaused(bool paused);
 
+  // In order of name.
+  std::vector<Presence> Present();
+
   // For the thread that runs the job.
 
   // The round hands out no task and takes no update until Admit().
@@ -118,6 +138,9 @@ class Lobby {
 
   // Applies deadlines, after waiting up to `patience` for the round to be ready to fold.
   Progress Tick(Milliseconds patience);
+
+  // Cancels all tasks, and returns once no update is being stored.
+  void Abandon();
 
   // From now on clients are told that the job is finished.
   void Finish();

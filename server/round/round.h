@@ -87,6 +87,7 @@ class Round {
 
   // Applies the deadlines that have passed.
   void Tick(Time now);
+  void Close() { closed_ = true; }
 
   bool has_free_place() const { return !closed_ && free_places() > 0; }
   bool closed() const { return closed_; }
@@ -103,6 +104,10 @@ class Round {
   std::vector<Absence> absences() const;
 
   bool overdue() const { return overdue_; }
+  bool HasTask(const std::string& client) const {
+    return leases_.contains(client) || displaced_.contains(client);
+  }
+  bool HasUpdateOf(const std::string& client) const { return accepted_.contains(client); }
 
   // In plain words, for example "2 more updates: 1 client is training, 1 place is free".
   std::string WaitingFor() const;

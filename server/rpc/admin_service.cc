@@ -19,6 +19,17 @@ class AdminService final : public v1::Admin::CallbackService {
     });
   }
 
+  grpc::ServerUnaryReactor* RollBack(grpc::CallbackServerContext* context,
+                                     const v1::RollBackRequest* request,
+                                     v1::RollBackResponse* response) override {
+    return OnWorker(*context, [=](Coordinator& coordinator) -> Status {
+      ASSIGN_OR_RETURN(const Rollback done, coordinator.RollBack(request->round()));
+      response->set_from_round(done.from_round);
+      response->set_number(done.number);
+      return {};
+    });
+  }
+
  private:
   grpc::ServerUnaryReactor* OnWorker(grpc::CallbackServerContext& context,
                                      std::function<Status(Coordinator&)> act) {

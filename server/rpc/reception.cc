@@ -90,6 +90,8 @@ Status Reception::CheckStillAdmitted(const Credential& credential) const {
 }
 
 void Reception::NoteRefusal(std::string_view what, std::string_view who, const Status& why) {
+  coordinator_.activity().NoteRefusal(
+      {ReasonOf(why), std::string(what), std::string(who), why.message()});
   if (log_lines_.Allow("", std::chrono::steady_clock::now())) {
     coordinator_.log().warn("refused {} from {}: {}", what, who, why.message());
   }

@@ -124,17 +124,22 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
     if (!outcome_->ok()) return Finish(call_.End(outcome_->status()));
     const Verdict verdict = outcome_->value().value();
     v1::Receipt& receipt = *response_.mutable_receipt();
+    const auto turn_down = [&](v1::Receipt::Outcome outcome, RefusalReason reason,
+                               const char* why) {
+      receipt.set_outcome(outcome);
+      receipt.set_reason(why);
+      call_.coordinator().activity().NoteRefusal({reason, "an update", caller_.name, why});
+    };
     if (verdict == Verdict::kAccepted) {
       receipt.set_outcome(v1::Receipt::ACCEPTED);
     } else if (verdict == Verdict::kDuplicate) {
-      receipt.set_outcome(v1::Receipt::DUPLICATE);
-      receipt.set_reason("the round already has an update from this client");
+      turn_down(v1::Receipt::DUPLICATE, RefusalReason::kDuplicate,
+                "the round already has an update from this client");
     } else if (verdict == Verdict::kOutdated) {
-      receipt.set_outcome(v1::Receipt::OUTDATED);
-      receipt.set_reason("the job's codecs have changed since the task was fetched");
+      turn_down(v1::Receipt::OUTDATED, RefusalReason::kOutdated,
+                "the job's codecs have changed since the task was fetched");
     } else {
-      receipt.set_outcome(v1::Receipt::TOO_LATE);
-      receipt.set_reason(kTooLateReason);
+      turn_down(v1::Receipt::TOO_LATE, RefusalReason::kTooLate, kTooLateReason);
     }
     StartWriteAndFinish(&response_, {}, grpc::Status::OK);
   }

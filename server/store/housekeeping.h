@@ -26,6 +26,9 @@ class Pruner {
 
   void Prune();
 
+  // Keeps for good whatever is not added again.
+  void Forget() { *this = Pruner(folder_, keep_); }
+
  private:
   Path folder_;
   size_t keep_;

@@ -34,8 +34,9 @@ void GetIfThere(const Json& json, const char* key, std::optional<T>& value) {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredFile, path, sha256)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, up, down, uncompressed_up, uncompressed_down)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LiveStatus, address, round, updates, waiting_clients,
-                                   waiting_for, paused, evaluating)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LiveStatus, address, committed, rounds, updates, updates_wanted,
+                                   waiting_clients, waiting_for, paused, evaluating, finished)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rollback, number, at, from_round, to_round, replaced)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StrategyState, strategy, file)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BestModel, metric, higher_is_better, value, round, master,
                                    evaluations_since)
@@ -145,6 +146,7 @@ void to_json(Json& json, const Commit& commit) {
   PutIfSet(json, "state", commit.state);
   PutIfSet(json, "best", commit.best);
   PutIfSet(json, "evaluation", record.evaluation);
+  if (!commit.rollbacks.empty()) json["rollbacks"] = commit.rollbacks;
 }
 
 void from_json(const Json& json, Commit& commit) {
@@ -166,6 +168,7 @@ void from_json(const Json& json, Commit& commit) {
   GetIfThere(json, "state", commit.state);
   GetIfThere(json, "best", commit.best);
   GetIfThere(json, "evaluation", record.evaluation);
+  commit.rollbacks = json.value("rollbacks", std::vector<Rollback>());
 }
 
 // NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)

@@ -61,6 +61,14 @@ struct Traffic {
 
   uint64_t total() const { return up + down; }
   uint64_t uncompressed_total() const { return uncompressed_up + uncompressed_down; }
+
+  Traffic& operator+=(const Traffic& more) {
+    up += more.up;
+    down += more.down;
+    uncompressed_up += more.uncompressed_up;
+    uncompressed_down += more.uncompressed_down;
+    return *this;
+  }
 };
 
 using Metrics = std::map<std::string, double>;
@@ -123,6 +131,15 @@ struct PatchChain {
   std::map<std::string, CodecState> codec_states;
 };
 
+// A return to an earlier round.
+struct Rollback {
+  uint32_t number = 0;  // From 1.
+  std::string at;       // RFC 3339, in UTC.
+  uint32_t from_round = 0;
+  uint32_t to_round = 0;
+  StoredFile replaced;  // The commit that was the newest. It and its files stay.
+};
+
 // The job after one round. Each commit names its parent, so the newest holds the whole history.
 struct Commit {
   uint64_t version = 0;
@@ -133,6 +150,7 @@ struct Commit {
   std::optional<PatchChain> chain;
   std::optional<StrategyState> state;
   std::optional<BestModel> best;
+  std::vector<Rollback> rollbacks;  // All that the job has had, oldest first.
 };
 
 // What stands for a version in the tasks that evaluate it.
@@ -147,12 +165,15 @@ struct Pointer {
 // What a running server says about its open round. Nothing depends on it.
 struct LiveStatus {
   std::string address;
-  uint32_t round = 0;
+  uint32_t committed = 0;
+  uint32_t rounds = 0;
   size_t updates = 0;
+  size_t updates_wanted = 0;
   size_t waiting_clients = 0;
   std::string waiting_for;
   bool paused = false;
   bool evaluating = false;
+  bool finished = false;
 
   bool operator==(const LiveStatus&) const = default;
 };

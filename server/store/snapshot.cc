@@ -1,6 +1,9 @@
 #include "server/store/snapshot.h"
 
+#include <algorithm>
+
 #include "core/errors.h"
+#include "core/hash.h"
 #include "core/text.h"
 #include "server/store/crypto.h"
 
@@ -8,6 +11,31 @@ namespace fedpress {
 namespace {
 
 constexpr size_t kMaxRecordBytes = 1'000'000'000;
+
+// What differs between the stored job and the one now asked for, or "".
+std::string Difference(const JobRecord& job, const ModelView& model,
+                       const std::vector<TensorSlot>& tensors) {
+  for (size_t i = 0; i < std::max(job.tensors.size(), tensors.size()); ++i) {
+    if (i < job.tensors.size() && (i == tensors.size() || job.tensors[i].name < tensors[i].name)) {
+      return fmt::format("tensor {} is gone, or tied to another", Quoted(job.tensors[i].name));
+    }
+    const TensorSlot& now = tensors[i];
+    if (i == job.tensors.size() || job.tensors[i].name != now.name) {
+      return fmt::format("tensor {} is new", Quoted(now.name));
+    }
+    const TensorSlot& was = job.tensors[i];
+    if (was.aliases != now.aliases)
+      return fmt::format("tensor {} is tied to other names", Quoted(now.name));
+    if (was != now) {
+      return fmt::format("tensor {} was {} {} and is now {} {}", Quoted(now.name), NameOf(was.role),
+                         was.type.ToString(), NameOf(now.role), now.type.ToString());
+    }
+    if (job.initial_hashes[i] != Hash64(model.tensors.at(now.name).bytes)) {
+      return fmt::format("tensor {} has other initial values", Quoted(now.name));
+    }
+  }
+  return "";
+}
 
 Status CheckHash(const Path& path, const std::string& found, const StoredFile& expected) {
   if (found == expected.sha256) return {};
@@ -87,11 +115,43 @@ Result<Commit> Snapshot::FindRound(uint32_t round) const {
   return NotFound("there is no round {}: the job has committed {}", round, head.record.round);
 }
 
-Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) const {
-  ASSIGN_OR_RETURN(const Commit commit, FindRound(round));
+Result<Commit> Snapshot::FindKeptRound(uint32_t round) const {
+  ASSIGN_OR_RETURN(Commit commit, FindRound(round));
   if (round > 0 && round < head.record.round && !Exists(folder / commit.master.path)) {
     return NotFound("the model of round {} is no longer kept; see server.keep_checkpoints", round);
   }
+  return commit;
+}
+
+Result<Snapshot> Snapshot::BeforeRollback(size_t number) const {
+  if (number == 0 || number > head.rollbacks.size())
+    return NotFound("there is no rollback {}: the job has had {}", number, head.rollbacks.size());
+  Snapshot earlier{.folder = folder, .job = job, .head_file = head.rollbacks[number - 1].replaced};
+  ASSIGN_OR_RETURN(earlier.head, ReadCommit(earlier.head_file));
+  return earlier;
+}
+
+Result<Commit> Snapshot::FindRollbackTarget(uint32_t round) const {
+  if (round == head.record.round)
+    return FailedPrecondition("round {} is the newest already", round);
+  Result<Commit> commit = FindKeptRound(round);
+  Status whole = commit.ok() ? Verify(commit->master) : commit.status();
+  if (whole.ok() && commit->state) whole = Verify(commit->state->file);
+  return whole.ok() ? commit : FailedPrecondition("{}", whole.message());
+}
+
+Status Snapshot::CheckSameModel(const ModelView& model,
+                                const std::vector<TensorSlot>& tensors) const {
+  const std::string difference = Difference(job, model, tensors);
+  if (difference.empty()) return {};
+  return FailedPrecondition(
+      "{} holds a job with another model: {}. Undo the change to resume that job, or set a new "
+      "server.state_dir to start another",
+      folder.string(), difference);
+}
+
+Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) const {
+  ASSIGN_OR_RETURN(const Commit commit, FindKeptRound(round));
   ASSIGN_OR_RETURN(const MappedModel master, ReadModel(commit.master));
   ASSIGN_OR_RETURN(const MappedModel fixed, only_trained ? MappedModel() : ReadModel(job.fixed));
 

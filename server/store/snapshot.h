@@ -34,6 +34,18 @@ struct Snapshot {
   // The commit that ended `round`.
   Result<Commit> FindRound(uint32_t round) const;
 
+  // The same, but fails if its model has been pruned.
+  Result<Commit> FindKeptRound(uint32_t round) const;
+
+  // The job as it was before its rollback `number`, from 1.
+  Result<Snapshot> BeforeRollback(size_t number) const;
+
+  // Fails unless the job can return to `round`.
+  Result<Commit> FindRollbackTarget(uint32_t round) const;
+
+  // Fails, saying what differs, unless the job began with this model and these roles.
+  Status CheckSameModel(const ModelView& model, const std::vector<TensorSlot>& tensors) const;
+
   // Writes the model after `round`, in its own dtypes and with its metadata; or only the
   // tensors that clients send back.
   Status Export(uint32_t round, const Path& output, bool only_trained = false) const;

@@ -12,31 +12,6 @@
 namespace fedpress {
 namespace {
 
-// What differs between the stored job and the one now asked for, or "".
-std::string Difference(const JobRecord& job, const ModelView& model,
-                       const std::vector<TensorSlot>& tensors) {
-  for (size_t i = 0; i < std::max(job.tensors.size(), tensors.size()); ++i) {
-    if (i < job.tensors.size() && (i == tensors.size() || job.tensors[i].name < tensors[i].name)) {
-      return fmt::format("tensor {} is gone, or tied to another", Quoted(job.tensors[i].name));
-    }
-    const TensorSlot& now = tensors[i];
-    if (i == job.tensors.size() || job.tensors[i].name != now.name) {
-      return fmt::format("tensor {} is new", Quoted(now.name));
-    }
-    const TensorSlot& was = job.tensors[i];
-    if (was.aliases != now.aliases)
-      return fmt::format("tensor {} is tied to other names", Quoted(now.name));
-    if (was != now) {
-      return fmt::format("tensor {} was {} {} and is now {} {}", Quoted(now.name), NameOf(was.role),
-                         was.type.ToString(), NameOf(now.role), now.type.ToString());
-    }
-    if (job.initial_hashes[i] != Hash64(model.tensors.at(now.name).bytes)) {
-      return fmt::format("tensor {} has other initial values", Quoted(now.name));
-    }
-  }
-  return "";
-}
-
 // Without a pointer, a folder may hold no more than a crash during the first start leaves.
 Status CheckHoldsNoProgress(const std::vector<Path>& epoch_folders) {
   for (const Path& epoch : epoch_folders) {
@@ -55,16 +30,31 @@ Status CheckHoldsNoProgress(const std::vector<Path>& epoch_folders) {
 
 }  // namespace
 
-Result<std::unique_ptr<Store>> Store::Open(const Path& folder, const ModelView& model,
-                                           const std::vector<TensorSlot>& tensors,
-                                           size_t keep_checkpoints) {
+Result<std::unique_ptr<Store>> Store::Lock(const Path& folder, size_t keep_checkpoints) {
   RETURN_IF_ERROR(MakeDirectories(folder));
   ASSIGN_OR_RETURN(File lock, File::OpenOrCreate(folder / kLockFile));
   ASSIGN_OR_RETURN(const bool locked, lock.TryLock());
   if (!locked) return FailedPrecondition("another server is using {}", folder.string());
   Discard(folder / kLiveStatusFile);
+  return std::unique_ptr<Store>(new Store(std::move(lock), Pruner(folder, keep_checkpoints)));
+}
 
-  std::unique_ptr<Store> store(new Store(std::move(lock), Pruner(folder, keep_checkpoints)));
+Result<Rollback> Store::RollBackAtRest(const Path& folder, uint32_t round) {
+  RETURN_IF_ERROR(Snapshot::ReadStarted(folder).status());
+  ASSIGN_OR_RETURN(const std::unique_ptr<Store> store, Lock(folder, /*keep_checkpoints=*/0));
+  ASSIGN_OR_RETURN(store->snapshot_, Snapshot::ReadStarted(folder));
+  RETURN_IF_ERROR(store->BeginEpoch());
+  Result<Rollback> done = store->RollBack(round);
+  for (const Path& path :
+       {store->epoch_folder_, folder / store->snapshot_.head_file.path, folder / kPointerFile})
+    MatchOwner(path, folder / kLockFile);
+  return done;
+}
+
+Result<std::unique_ptr<Store>> Store::Open(const Path& folder, const ModelView& model,
+                                           const std::vector<TensorSlot>& tensors,
+                                           size_t keep_checkpoints) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Lock(folder, keep_checkpoints));
   ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(folder));
   store->snapshot_ = snapshot.value_or(Snapshot{.folder = folder});
   RETURN_IF_ERROR(snapshot ? store->ResumeJob(model, tensors) : store->StartJob(model, tensors));
@@ -135,22 +125,41 @@ Status Store::StartJob(const ModelView& model, const std::vector<TensorSlot>& te
 }
 
 Status Store::ResumeJob(const ModelView& model, const std::vector<TensorSlot>& tensors) {
-  if (const std::string difference = Difference(job(), model, tensors); !difference.empty()) {
-    return FailedPrecondition(
-        "{} holds a job with another model: {}. Undo the change to resume that job, or set a new "
-        "server.state_dir to start another",
-        snapshot_.folder.string(), difference);
-  }
+  RETURN_IF_ERROR(snapshot_.CheckSameModel(model, tensors));
+  RETURN_IF_ERROR(ReadHistory());
+  return BeginEpoch();
+}
+
+Status Store::ReadHistory() {
   ASSIGN_OR_RETURN(master_, snapshot_.ReadModel(head().master));
-  if (head().state) {
-    ASSIGN_OR_RETURN(state_, snapshot_.ReadModel(head().state->file));
-  }
-  RETURN_IF_ERROR(snapshot_.WalkHistory([this](const StoredFile& file, const Commit& commit) {
+  ASSIGN_OR_RETURN(state_, head().state ? snapshot_.ReadModel(head().state->file) : MappedModel());
+  pruner_.Forget();
+  return snapshot_.WalkHistory([this](const StoredFile& file, const Commit& commit) {
     Index(file, commit);
     pruner_.AddEarlier(commit);
     return true;
-  }));
-  return BeginEpoch();
+  });
+}
+
+Result<Rollback> Store::RollBack(uint32_t round) {
+  ASSIGN_OR_RETURN(Commit commit, snapshot_.FindRollbackTarget(round));
+  const uint64_t replaced_version = head().version;
+  commit.version = RandomId();
+  commit.chain.reset();  // Its files are gone.
+  if (commit.best && !Exists(snapshot_.folder / commit.best->master.path)) commit.best.reset();
+  commit.rollbacks = head().rollbacks;
+  commit.rollbacks.push_back({static_cast<uint32_t>(commit.rollbacks.size() + 1),
+                              UtcText(std::time(nullptr)), head().record.round, round,
+                              snapshot_.head_file});
+  RETURN_IF_ERROR(SwapPointer(commit));
+  DropSpool(replaced_version);
+  DropSpool(EvaluationVersion(replaced_version));
+  RETURN_IF_ERROR(ReadHistory());
+  return commit.rollbacks.back();
+}
+
+void Store::DropSpool(uint64_t version) const {
+  for (const Path& epoch : epoch_folders_) Discard(epoch / SpoolName(version));
 }
 
 Path Store::SpoolFolder(uint64_t version) const { return epoch_folder_ / SpoolName(version); }
@@ -236,7 +245,8 @@ Result<PreparedCommit> Store::Prepare(Reservation reservation, RoundRecord recor
                            .master = head().master,
                            .parent = snapshot_.head_file,
                            .state = head().state,
-                           .best = head().best},
+                           .best = head().best,
+                           .rollbacks = head().rollbacks},
                           master_,
                           state_,
                           std::move(reservation.room_for_records)};
@@ -264,9 +274,7 @@ Path Store::PathFor(const Commit& commit, std::string_view extension) const {
   return epoch_folder_ / RoundFileName(commit.record.round, commit.version, extension);
 }
 
-Status Store::MakeCurrent(PreparedCommit& prepared) {
-  const Commit& commit = prepared.commit;
-  prepared.room_for_records.reset();
+Status Store::SwapPointer(const Commit& commit) {
   ASSIGN_OR_RETURN(
       const StoredFile file,
       Publish(PathFor(commit, commit.record.evaluation ? "evaluated.json" : "json").filename(),
@@ -275,12 +283,18 @@ Status Store::MakeCurrent(PreparedCommit& prepared) {
   Index(file, commit);
   snapshot_.head = commit;
   snapshot_.head_file = file;
+  return {};
+}
+
+Status Store::MakeCurrent(PreparedCommit& prepared) {
+  const Commit& commit = prepared.commit;
+  prepared.room_for_records.reset();
+  RETURN_IF_ERROR(SwapPointer(commit));
   master_ = std::move(prepared.master);
   state_ = std::move(prepared.state);
 
-  const uint64_t spent =
-      commit.record.evaluation ? EvaluationVersion(commit.version) : commit.record.base_version;
-  for (const Path& epoch : epoch_folders_) Discard(epoch / SpoolName(spent));
+  DropSpool(commit.record.evaluation ? EvaluationVersion(commit.version)
+                                     : commit.record.base_version);
   pruner_.AddNewest(commit);
   pruner_.Prune();
   return {};

@@ -45,6 +45,9 @@ class Store {
                                              const std::vector<TensorSlot>& tensors,
                                              size_t keep_checkpoints);
 
+  // For a job that no server is running, even if its newest model is damaged.
+  static Result<Rollback> RollBackAtRest(const Path& folder, uint32_t round);
+
   // Thread-safe.
   const JobRecord& job() const { return snapshot_.job; }
   const std::string& token_key() const { return token_key_; }
@@ -95,12 +98,20 @@ class Store {
   // failure the pointer may be either, so the only way on is to call this again.
   Status MakeCurrent(PreparedCommit& prepared);
 
+  // Makes an earlier round the newest, under a new version, and drops the open round's spool. What
+  // it replaces is never pruned.
+  Result<Rollback> RollBack(uint32_t round);
+
   // Failures are ignored, since nothing depends on it.
   void Announce(const LiveStatus& status) const;
 
  private:
   Store(File lock, Pruner pruner) : lock_(std::move(lock)), pruner_(std::move(pruner)) {}
 
+  static Result<std::unique_ptr<Store>> Lock(const Path& folder, size_t keep_checkpoints);
+  Status ReadHistory();
+  Status SwapPointer(const Commit& commit);
+  void DropSpool(uint64_t version) const;
   Status BeginEpoch();
   Status StartJob(const ModelView& model, const std::vector<TensorSlot>& tensors);
   Status ResumeJob(const ModelView& model, const std::vector<TensorSlot>& tensors);

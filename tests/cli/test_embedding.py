@@ -105,6 +105,8 @@ def test_the_deb_has_the_program_and_the_sdk(site, tmp_path):
     assert "libgrpc++" in call("dpkg-deb", "--field", deb, "Depends")
     call("dpkg-deb", "--extract", deb, tmp_path / "root")
     site.program = tmp_path / "root/usr/bin/fedpress"
+    unit = (tmp_path / "root/usr/lib/systemd/system/fedpress@.service").read_text()
+    assert "ExecStart=fedpress serve" in unit
     use_installation(site, tmp_path / "root/usr")
 
 

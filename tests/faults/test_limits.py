@@ -137,5 +137,5 @@ def test_what_clients_say_stays_text(site):
     site.round(1)
     shown = server.log() + site.run("status", "job.toml", "--round", 1)
     assert all(line.isprintable() for line in shown.split("\n"))
-    assert "{} %s ../é: accepted, 1 examples, {0} %n 1;" in shown
+    assert "{} %s ../é: accepted, 1 example, {0} %n 1;" in shown
     assert all(re.match(r"\d{4}-", line) for line in server.log().splitlines())

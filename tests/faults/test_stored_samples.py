@@ -21,7 +21,7 @@ def test_a_job_goes_on_from_its_state_and_a_clients(site, sample, caplog):
     # The largest half of each step and its residual: 3 and 4, then twice 2 and 4.
     assert site.model_after(2)["w"].tolist() == [0, 4, 3, 8] * 4
     server = site.serve()
-    assert "1 updates are spooled" in server.log()
+    assert "the spool has 1 update" in server.log()
     with join(server, "b", state_dir=site.folder / "client") as client:
         assert client.next_task().round == 4  # It has delivered the update that it had kept.
     model = site.model_after(3)

@@ -1,4 +1,6 @@
 #include <cmath>
+#include <regex>
+#include <set>
 
 #include "core/errors.h"
 #include "core/text.h"
@@ -138,6 +140,26 @@ TEST(LayerRules, RefuseWhatCannotWork) {
   EXPECT_FAILS(Resolve("[[layer]]\nmatch = '*'\nrole = 'frozen'"), "no trainable tensor");
   EXPECT_FAILS(Resolve("", -INFINITY), "\"head.bias\"", "infinity", "frozen");
   EXPECT_OK(Resolve("[[layer]]\nmatch = 'head.bias'\nrole = 'frozen'", -INFINITY));
+}
+
+TEST(JobFile, TheReferenceHasEveryKeyOfTheParserAndNoOther) {
+  const JobConfig config = *ReadJobFile(TempDir().Write("job.toml", R"(
+      job = {model = 'm', config.a = 1, schedule = [{from_round = 2, config.a = 2}]}
+      evaluation = {clients = 1, every = 1, best = 'loss', goal = 'min'}
+      tls.client = [{name = '{cn}', ca = 'root'}]
+      layer = [{match = 'w'}])"));
+  std::set<std::string> keys;
+  for (const std::string& key : config.keys) {
+    const auto next = config.keys.lower_bound(key + ".");
+    if (next == config.keys.end() || !next->starts_with(key + ".")) keys.insert(key);
+  }
+
+  std::set<std::string> documented;
+  const std::string page = *ReadFile(SOURCE_FOLDER "/docs/job-file.md", 1 << 20);
+  const std::regex row(R"(\n\| `([a-z_]+\.[a-z0-9_.]+)` \|)");
+  for (std::sregex_iterator match(page.begin(), page.end(), row), end; match != end; ++match)
+    documented.insert((*match)[1]);
+  EXPECT_EQ(keys, documented);
 }
 
 }  // namespace

@@ -3,8 +3,12 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import time
+import urllib.error
+import urllib.parse
+import urllib.request
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
@@ -16,15 +20,47 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FEDPRESS_BUILD_DIR", ROOT / "build"))
 PYTHON_PACKAGE = ROOT / "build/python"  # A build with sanitizers has none of its own.
 PYTHON_ENVIRONMENT = os.environ | {"PYTHONPATH": str(PYTHON_PACKAGE)}
+SERVERS = ROOT / "build/servers/usr/bin"
+WITH_MONITOR = ["--set", "server.monitor=127.0.0.1:0"]
 
 
-def wait_for(condition):
+def wait_for(condition, seconds=60):
     """Returns the first true value of `condition`."""
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
     return value
+
+
+def fetch(url, **headers):
+    """Returns the status, or 0 if nothing answers, and the body."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(urllib.request.Request(url, headers=headers), timeout=30) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+    except OSError as error:
+        return 0, str(error)
+
+
+def scrape(monitor):
+    """Each series' value, by its name and labels as they are printed."""
+    lines = fetch(f"{monitor}/metrics")[1].splitlines()
+    pairs = [line.rsplit(" ", 1) for line in lines if line.startswith("fedpress_")]
+    return {name: float(value) for name, value in pairs}
+
+
+def ask_prometheus(url, query):
+    status, body = fetch(f"{url}/api/v1/query?query={urllib.parse.quote(query)}")
+    results = json.loads(body)["data"]["result"] if status == 200 else []
+    return float(results[0]["value"][1]) if results else None
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 class Site:
@@ -35,7 +71,7 @@ class Site:
         self.program = "fedpress"
         self.processes = []
 
-    def run(self, *arguments, program=None, code=0):
+    def run(self, *arguments, program=None, code=0, env=None):
         """Returns standard output or, for an expected failure, standard error."""
         done = subprocess.run(
             [BUILD / (program or self.program), *map(str, arguments)],
@@ -43,6 +79,7 @@ class Site:
             capture_output=True,
             text=True,
             timeout=120,
+            env=os.environ | (env or {}),
         )
         assert done.returncode == code, done.stderr
         return done.stderr if code else done.stdout
@@ -75,15 +112,17 @@ class Site:
             return found
 
         server.address = wait_for(listening)[1]
+        if monitor := re.search(r"(http://\S+?)/", server.log()):
+            server.monitor = monitor[1]
         return server
 
-    def serve_plainly(self, model, job="", server="", env=None):
+    def serve_plainly(self, model, job="", server="", env=None, flags=()):
         """Starts a job without TLS, whose rounds have one client unless `job` says otherwise."""
         if model is not None:
             save_file(model, self.folder / "model.safetensors")
         clients = "" if "clients_per_round" in job else "clients_per_round = 1\n"
         self.write_job(job=clients + job, server=f"insecure = true\n{server}")
-        started = self.serve(env=env)
+        started = self.serve(*flags, env=env)
         self.edit_job("127.0.0.1:0", started.address)  # So that a restart has the same port.
         return started
 

@@ -33,7 +33,7 @@ class LocalServer:
         self.address = ""
         self._last_lines: collections.deque[str] = collections.deque(maxlen=1)
         self._process = subprocess.Popen(
-            [PROGRAM, "serve", job_file, "--stop-on-eof"],
+            [PROGRAM, "serve", job_file, "--stop-on-eof", "--set=server.log_format=text"],
             stdin=subprocess.PIPE,  # So that it ends with this process, however that ends.
             stderr=subprocess.PIPE,
             encoding="utf-8",

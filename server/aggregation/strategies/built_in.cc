@@ -29,7 +29,8 @@ void ReadAggregation(TomlReader& table, JobConfig& job) {
     TomlReader nothing(nullptr, "");
     JobConfig unused;
     make(nothing, unused);
-    for (const std::string& key : nothing.keys_asked_for()) {
+    for (const std::string& key : nothing.KnownKeys()) {
+      job.keys.insert("aggregation." + key);
       table.RefuseUnread(
           key, fmt::format("strategy {} has no such setting, but {} has", config.name, name));
     }

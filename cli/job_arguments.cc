@@ -1,0 +1,22 @@
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/commands.h"
+#include "core/errors.h"
+#include "server/job/job_config.h"
+
+namespace fedpress::cli {
+
+Result<JobConfig> JobArguments::ReadJob() const {
+  constexpr std::string_view kPrefix = "FEDPRESS_";
+  std::vector<Override> overrides = OverridesFromEnvironment(kPrefix);
+  for (const std::string& setting : settings) {
+    ASSIGN_OR_RETURN(overrides.emplace_back(), Override::Parse(setting, "--set"));
+  }
+  ASSIGN_OR_RETURN(JobConfig config, ReadJobFile(job_file, overrides));
+  RETURN_IF_ERROR(CheckNoNearMiss(kPrefix, config.keys));
+  return config;
+}
+
+}  // namespace fedpress::cli

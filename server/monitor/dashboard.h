@@ -1,0 +1,34 @@
+#ifndef FEDPRESS_SERVER_MONITOR_DASHBOARD_H_
+#define FEDPRESS_SERVER_MONITOR_DASHBOARD_H_
+
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "server/coordinator.h"
+#include "server/monitor/job_status.h"
+#include "server/monitor/layer_report.h"
+
+namespace fedpress {
+
+// Makes the JSON that the dashboard's page shows. Thread-safe.
+class Dashboard {
+ public:
+  // `coordinator` must outlive this.
+  explicit Dashboard(Coordinator& coordinator) : coordinator_(coordinator) {}
+
+  Result<std::string> Data();
+
+ private:
+  Coordinator& coordinator_;
+  std::mutex mutex_;
+  JobStatus status_;
+  std::pair<uint64_t, std::vector<uint64_t>> layers_key_;  // What `layers_` was made from.
+  std::vector<LayerReport> layers_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_MONITOR_DASHBOARD_H_

@@ -1,0 +1,138 @@
+#include "server/monitor/job_status.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "core/errors.h"
+#include "server/job/job_plan.h"
+
+namespace fedpress {
+
+RoundSummary RoundSummary::Of(const RoundRecord& record) {
+  RoundSummary summary{record.round,
+                       record.participants.size(),
+                       TotalExamples(record.participants),
+                       MeanMetrics(record.participants),
+                       record.traffic,
+                       record.seconds,
+                       record.closed_at,
+                       record.failure};
+  if (const std::optional<Evaluation>& evaluation = record.evaluation) {
+    summary.evaluation = {evaluation->AllMetrics(),
+                          MeanMetrics(evaluation->participants),
+                          evaluation->server_metrics,
+                          evaluation->participants.size(),
+                          TotalExamples(evaluation->participants),
+                          evaluation->traffic.down,
+                          evaluation->failure};
+  }
+  return summary;
+}
+
+Status JobStatus::Refresh(const JobConfig& config) {
+  ASSIGN_OR_RETURN(std::optional<LiveStatus> server, ReadLiveStatus(config.state_dir));
+  ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(config.state_dir));
+  if (!snapshot) *this = {};
+  live = std::move(server);
+  // A running server may have been given other settings than the file has.
+  const bool is_served = live && live->rounds > 0;
+  rounds = is_served ? live->rounds : config.rounds;
+  if (!snapshot) return {};
+
+  const Commit& head = snapshot->head;
+  started = true;
+  rounds = std::max(rounds, head.record.round);
+  finished = is_served && (live->finished || rounds != config.rounds) ? live->finished
+                                                                      : IsFinished(config, head);
+  stopped_early = HasStoppedEarly(config, head);
+  best = head.best;
+  rollbacks = head.rollbacks;
+  history.resize(head.record.round);
+  hashes_.resize(history.size());
+  Status walked = snapshot->WalkHistory([this](const StoredFile& file, const Commit& commit) {
+    const size_t index = commit.record.round - 1;
+    if (commit.record.round == 0 || hashes_.at(index) == file.sha256) return false;
+    hashes_[index] = file.sha256;
+    history[index] = RoundSummary::Of(commit.record);
+    return true;
+  });
+  if (!walked.ok()) hashes_.clear();
+  return walked;
+}
+
+std::string_view JobStatus::State() const {
+  if (finished) return "finished";
+  if (live) return live->paused ? "paused" : "running";
+  return started ? "stopped" : "new";
+}
+
+Traffic JobStatus::TotalTraffic() const {
+  Traffic total;
+  for (const RoundSummary& round : history) total += round.traffic;
+  return total;
+}
+
+nlohmann::ordered_json JsonOf(const RoundSummary& round) {
+  nlohmann::ordered_json json = {
+      {"round", round.round},
+      {"clients", round.clients},
+      {"examples", round.examples},
+      {"bytes_up", round.traffic.up},
+      {"bytes_down", round.traffic.down},
+      {"uncompressed_bytes_up", round.traffic.uncompressed_up},
+      {"uncompressed_bytes_down", round.traffic.uncompressed_down},
+      {"metrics", round.metrics},
+      {"seconds", round.seconds},
+      {"closed_at", round.closed_at},
+  };
+  if (!round.failure.empty()) json["failure"] = round.failure;
+  if (const auto& evaluation = round.evaluation) {
+    json["evaluation"] = {{"metrics", evaluation->metrics},
+                          {"clients", evaluation->clients},
+                          {"examples", evaluation->examples},
+                          {"client_metrics", evaluation->client_metrics},
+                          {"server_metrics", evaluation->server_metrics},
+                          {"bytes_down", evaluation->bytes_down}};
+    if (!evaluation->failure.empty()) json["evaluation"]["failure"] = evaluation->failure;
+  }
+  return json;
+}
+
+nlohmann::ordered_json JsonOf(const JobStatus& status, size_t most_rounds) {
+  const std::vector<RoundSummary>& history = status.history;
+  nlohmann::ordered_json json = {
+      {"state", status.State()}, {"round", history.size()}, {"rounds", status.rounds}};
+  if (const auto& live = status.live) {
+    json["server"] = {{"address", live->address},
+                      {"updates", live->updates},
+                      {"updates_wanted", live->updates_wanted},
+                      {"waiting_clients", live->waiting_clients},
+                      {"waiting_for", live->waiting_for},
+                      {"evaluating", live->evaluating}};
+  }
+  if (const auto& best = status.best)
+    json["best"] = {{"round", best->round}, {"metric", best->metric}, {"value", best->value}};
+  if (status.stopped_early) json["stopped_early"] = true;
+  for (const Rollback& rollback : status.rollbacks) {
+    json["rollbacks"].push_back({{"number", rollback.number},
+                                 {"at", rollback.at},
+                                 {"from_round", rollback.from_round},
+                                 {"to_round", rollback.to_round}});
+  }
+
+  const auto is_evaluated = [](const RoundSummary& round) { return round.evaluation.has_value(); };
+  const size_t stride = history.size() / most_rounds + 1;
+  const size_t evaluation_stride = std::ranges::count_if(history, is_evaluated) / most_rounds + 1;
+  size_t evaluations = 0;
+  json["history"] = nlohmann::ordered_json::array();
+  for (const RoundSummary& round : history) {
+    if ((is_evaluated(round) && evaluations++ % evaluation_stride == 0) ||
+        (round.round - 1) % stride == 0 || &round == &history.back())
+      json["history"].push_back(JsonOf(round));
+  }
+  return json;
+}
+
+}  // namespace fedpress

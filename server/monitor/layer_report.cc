@@ -1,0 +1,107 @@
+#include "server/monitor/layer_report.h"
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+#include "compression/chunking.h"
+#include "compression/frame.h"
+#include "core/errors.h"
+#include "core/numeric.h"
+
+namespace fedpress {
+namespace {
+
+constexpr uint32_t kChunksSampled = 4;
+
+// `approximate(chunk, index, values)` gives what clients have of that chunk.
+template <typename Approximate>
+Result<double> RelativeError(const TensorView& exact, Approximate approximate) {
+  const uint32_t chunks = ChunkCount(exact.type);
+  const uint32_t samples = std::min(chunks, kChunksSampled);
+  double error = 0;
+  double norm = 0;
+  for (uint64_t sample = 0; sample < samples; ++sample) {
+    const auto index = static_cast<uint32_t>(sample * chunks / samples);
+    const Chunk chunk = ChunkAt(exact.type, index);
+    std::vector<double> wanted(chunk.count);
+    std::vector<double> got(chunk.count);
+    Convert(chunk.dtype, Slice(exact.bytes, chunk.dtype, chunk), DType::kF64,
+            std::as_writable_bytes(std::span(wanted)));
+    RETURN_IF_ERROR(approximate(chunk, index, std::as_writable_bytes(std::span(got))));
+    for (size_t i = 0; i < chunk.count; ++i) {
+      error += (got[i] - wanted[i]) * (got[i] - wanted[i]);
+      norm += wanted[i] * wanted[i];
+    }
+  }
+  return error == 0 ? 0 : error / norm;
+}
+
+Result<LayerReport::Leg> DownloadLeg(const ManifestEntry& entry, ByteView records,
+                                     const TensorView& exact) {
+  ByteView first = records;
+  const bool fell_back = !first.empty() && TakeTrustedRecord(first).codec != entry.download.info.id;
+  const CodecSpec& spec = fell_back ? NoCompression() : entry.download;
+  LayerReport::Leg leg{spec.text, records.size(), 0};
+  if (!IsFloating(entry.type.dtype()) || (spec.info.lossless && entry.role != Role::kTrainable))
+    return leg;
+  ASSIGN_OR_RETURN(leg.error, RelativeError(exact, [&](const Chunk& /*chunk*/, uint32_t index,
+                                                       MutableBytes values) {
+                     uint64_t skipped = index;
+                     ByteView rest = SkipRecords(records, skipped);
+                     return DecodeChunk(*spec.codec, CodedChunkAt(entry.type, index, spec.info),
+                                        TakeTrustedRecord(rest).payload, DType::kF64, values);
+                   }));
+  return leg;
+}
+
+Result<LayerReport::Leg> PatchLeg(const ManifestEntry& entry, size_t position,
+                                  const Edition& edition, const TensorView& exact) {
+  LayerReport::Leg leg{entry.patch.value().text};
+  if (edition.patches.empty()) return leg;
+  leg.bytes = edition.patches.back()->records[position].bytes.size();
+  const ByteView reference = edition.values.tensors.at(entry.name).bytes;
+  ASSIGN_OR_RETURN(
+      leg.error,
+      RelativeError(exact, [&](const Chunk& chunk, uint32_t /*index*/, MutableBytes values) {
+        Convert(chunk.dtype, Slice(reference, chunk.dtype, chunk), DType::kF64, values);
+        return Status();
+      }));
+  return leg;
+}
+
+}  // namespace
+
+Result<std::vector<LayerReport>> ReportLayers(const Activity::Usage& usage, ServedVersion& served,
+                                              const ModelView& fixed, size_t most) {
+  const Manifest& manifest = usage.terms->manifest;
+  std::vector<size_t> positions(manifest.size());
+  std::iota(positions.begin(), positions.end(), 0);
+  std::ranges::stable_sort(positions, std::greater(),
+                           [&](size_t position) { return manifest[position].type.bytes(); });
+  positions.resize(std::min(positions.size(), most));
+  std::ranges::sort(positions);
+
+  ASSIGN_OR_RETURN(const std::vector<Mapping> records, served.WholeTensors(*usage.terms));
+  std::vector<LayerReport> layers;
+  for (const size_t position : positions) {
+    const ManifestEntry& entry = manifest[position];
+    LayerReport& layer = layers.emplace_back(LayerReport{entry});
+    if (entry.role == Role::kFrozen) {
+      ASSIGN_OR_RETURN(layer.download,
+                       DownloadLeg(entry, usage.terms->frozen_records[position].bytes,
+                                   fixed.tensors.at(entry.name)));
+    }
+    if (!entry.IsUploaded()) continue;
+    const TensorView& exact = served.master().tensors.at(entry.name);
+    ASSIGN_OR_RETURN(layer.download, DownloadLeg(entry, records[position].bytes, exact));
+    if (entry.patch) {
+      ASSIGN_OR_RETURN(layer.patch, PatchLeg(entry, position, served.edition(), exact));
+    }
+    layer.upload.codec = entry.upload.text;
+    if (!usage.upload_bytes.empty()) layer.upload.bytes = usage.upload_bytes[position];
+  }
+  return layers;
+}
+
+}  // namespace fedpress

@@ -1,0 +1,232 @@
+// Draws the dashboard from /dashboard/data. Clients choose names and metrics, so all text enters
+// the page as text nodes.
+"use strict";
+
+const REFRESH_MS = 2000;
+const MOST_METRICS_CHARTED = 8;
+
+const charts = new Map();
+const byId = (id) => document.getElementById(id);
+const colour = (name) => getComputedStyle(document.body).getPropertyValue(name).trim();
+const whole = (number) => number.toLocaleString("en");
+const short = (number) => String(Number(number.toPrecision(4)));
+const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  made.className = className;
+  made.append(...children);
+  return made;
+}
+
+function bytes(count) {
+  const units = ["B", "kB", "MB", "GB", "TB", "PB"];
+  const power = Math.max(0, Math.floor(Math.log10(count * 1.0005) / 3));
+  return `${Number((count / 1000 ** power).toPrecision(3))} ${units[power]}`;
+}
+
+function duration(seconds) {
+  if (seconds < 100) return `${Number(seconds.toPrecision(2))} s`;
+  if (seconds < 6000) return `${Math.round(seconds / 60)} min`;
+  return `${Number((seconds / 3600).toPrecision(2))} h`;
+}
+
+// A column is its heading, its cell's text, and a class or a function that gives one.
+function drawTable(id, columns, rows) {
+  const classOf = (style, row) => (typeof style === "function" ? (row ? style(row) : "") : style);
+  const head = columns.map(([title, , style = ""]) => element("th", classOf(style), title));
+  const body = rows.map((row) =>
+    columns.map(([, text, style = ""]) => element("td", classOf(style, row), text(row) ?? "")),
+  );
+  const lines = (rows.length ? [head, ...body] : []).map((cells) => element("tr", "", ...cells));
+  // Replacing an unchanged table would undo the reader's selection.
+  const fresh = element("tbody", "", ...lines);
+  if (!fresh.isEqualNode(byId(id).firstChild)) byId(id).replaceChildren(fresh);
+}
+
+function drawProgress(data) {
+  document.title = `${data.round}/${data.rounds} · fedpress`;
+  byId("job").textContent = `${data.model} · ${data.strategy}`;
+  byId("state").textContent = data.state;
+  byId("state").className = `badge ${data.state}`;
+  byId("headline").textContent = `${whole(data.round)} of ${whole(data.rounds)} rounds`;
+  byId("progress").value = data.state === "finished" ? 1 : data.round / data.rounds;
+  const end = data.stopped_early ? "it stopped early, as the model no longer improved" : "finished";
+  byId("wait").textContent = `${capitalized(data.wait ?? end)}.`;
+
+  const figures = [];
+  const last = data.history.at(-1);
+  const { bytes: moved, uncompressed_bytes: plain } = data.traffic;
+  if (last) {
+    const updates = `${whole(last.clients)} update${last.clients === 1 ? "" : "s"}`;
+    const detail = last.failure ? `failed: ${last.failure}` : updates;
+    figures.push(["Last round", duration(last.seconds), detail]);
+  }
+  if (moved > 0) {
+    const saved = `${Math.max(0, 100 - (100 * moved) / plain).toFixed(1)}%`;
+    figures.push(["Traffic saved", saved, `${bytes(moved)} instead of ${bytes(plain)}`]);
+  }
+  if (data.best) {
+    figures.push([`Best ${data.best.metric}`, short(data.best.value), `round ${data.best.round}`]);
+  }
+  if (data.rollbacks) {
+    const { from_round: from, to_round: to } = data.rollbacks.at(-1);
+    figures.push(["Rollbacks", data.rollbacks.length, `the last from round ${from} to ${to}`]);
+  }
+  byId("figures").replaceChildren(
+    ...figures.map(([name, value, detail]) =>
+      element("div", "", element("dt", "", name), element("dd", "", value, element("small", "", detail))),
+    ),
+  );
+}
+
+function makeChart(title, format) {
+  const canvas = element("canvas", "");
+  canvas.setAttribute("role", "img");
+  canvas.setAttribute("aria-label", `${title} by round`);
+  const section = element("section", "", element("h2", "", title), element("div", "plot", canvas));
+  byId("charts").append(section);
+  const grid = { color: () => colour("--line") };
+  const color = () => colour("--quiet");
+  const label = ({ dataset, parsed }) => `${dataset.label}: ${format(parsed.y)}`;
+  const options = {
+    animation: false,
+    maintainAspectRatio: false,
+    interaction: { mode: "nearest", axis: "x", intersect: false },
+    plugins: {
+      legend: { position: "bottom", labels: { boxHeight: 1, boxWidth: 16, color: color() } },
+      tooltip: { callbacks: { title: ([point]) => `round ${point.parsed.x}`, label } },
+    },
+    scales: {
+      x: { type: "linear", min: 0, grid, ticks: { color, precision: 0, maxTicksLimit: 6, maxRotation: 0 } },
+      y: { beginAtZero: format === bytes, grid, ticks: { color, callback: format, maxTicksLimit: 6 } },
+    },
+  };
+  return { section, chart: new Chart(canvas, { type: "line", options }) };
+}
+
+// Loss and accuracy first, and then the metrics that most rounds have.
+function chartedMetrics(history) {
+  const counts = new Map();
+  for (const round of history) {
+    for (const name of Object.keys({ ...round.metrics, ...round.evaluation?.metrics })) {
+      counts.set(name, (counts.get(name) ?? 0) + 1);
+    }
+  }
+  const rank = (name) => ["accuracy", "loss"].indexOf(name) * 1e9 + counts.get(name);
+  return [...counts.keys()].sort((a, b) => rank(b) - rank(a)).slice(0, MOST_METRICS_CHARTED);
+}
+
+function drawCharts({ history, round: newest }) {
+  const own = (metrics, name) => (Object.hasOwn(metrics ?? {}, name) ? metrics[name] : undefined);
+  const plots = chartedMetrics(history).map((name) => ({
+    key: `metric ${name}`,
+    title: name,
+    format: short,
+    lines: {
+      training: (round) => own(round.metrics, name),
+      evaluation: (round) => own(round.evaluation?.metrics, name),
+    },
+  }));
+  if (history.length) {
+    const lines = {
+      sent: (round) => round.bytes_up + round.bytes_down,
+      "without compression": (round) => round.uncompressed_bytes_up + round.uncompressed_bytes_down,
+    };
+    plots.push({ key: "traffic", title: "Traffic in each round", format: bytes, lines });
+  }
+
+  for (const [key, { section, chart }] of charts) {
+    if (plots.some((plot) => plot.key === key)) continue;
+    chart.destroy();
+    section.remove();
+    charts.delete(key);
+  }
+  plots.forEach(({ key, title, format, lines }, order) => {
+    if (!charts.has(key)) charts.set(key, makeChart(title, format));
+    const { section, chart } = charts.get(key);
+    section.style.order = order;
+    const datasets = Object.entries(lines).map(([label, value], index) => {
+      const points = history.map((round) => ({ x: round.round, y: value(round) }));
+      const data = points.filter(({ y }) => y !== undefined);
+      const ink = colour(index ? "--second" : "--accent");
+      const pointRadius = data.length > 40 ? 0 : 2;
+      return { label, data, borderColor: ink, backgroundColor: ink, borderWidth: 1.5, pointRadius };
+    });
+    chart.data.datasets = datasets.filter(({ data }) => data.length);
+    chart.options.scales.x.max = newest;
+    chart.update();
+  });
+}
+
+function drawClients({ total, counts, list }) {
+  const parts = Object.entries(counts).filter(([, count]) => count);
+  const cut = list.length < total ? ` The first ${list.length} are listed.` : "";
+  byId("clients-note").textContent = total
+    ? `${parts.map(([state, count]) => `${whole(count)} ${state}`).join(", ")}.${cut}`
+    : "No client is connected.";
+  const columns = [
+    ["Name", (client) => client.name, "text"],
+    ["State", (client) => client.state, (client) => client.state],
+    ["Last call", (client) => `${duration(Math.round(client.silent_ms / 1000))} ago`, "number"],
+  ];
+  drawTable("clients", columns, list);
+}
+
+function drawRefusals(refusals) {
+  byId("refusals-note").textContent = refusals.length ? "" : "None since the server started.";
+  const times = (refusal) => (refusal.times > 1 ? ` (${whole(refusal.times)} times)` : "");
+  const columns = [
+    ["Time", (refusal) => new Date(refusal.at).toLocaleTimeString()],
+    ["From", (refusal) => refusal.who, "text"],
+    ["Why", (refusal) => `${capitalized(refusal.what)}: ${refusal.why}${times(refusal)}`, "long"],
+  ];
+  drawTable("refusals", columns, refusals);
+}
+
+function drawLayers({ layers, tensors }) {
+  const cut = layers.length < tensors ? ` These are the largest of ${whole(tensors)}.` : "";
+  byId("layers-note").textContent =
+    `The codecs that most clients get. Error is squared error over squared norm.${cut}`;
+  const ifKnown = (value, format) => (typeof value === "number" ? format(value) : "");
+  const leg = (key) => [
+    [capitalized(key), (layer) => layer[key]?.codec],
+    ["Size", (layer) => ifKnown(layer[key]?.bytes, bytes), "number"],
+    ["Error", (layer) => ifKnown(layer[key]?.error, (e) => (e ? e.toExponential(1) : "0")), "number"],
+  ];
+  const columns = [
+    ["Tensor", (layer) => layer.name, "text"],
+    ["Type", (layer) => layer.type],
+    ["Role", (layer) => layer.role],
+    ["Size", (layer) => bytes(layer.bytes), "number"],
+    ...leg("download"),
+    ...(layers.some((layer) => layer.patch) ? leg("patch") : []),
+    ...leg("upload").slice(0, 2),
+  ];
+  drawTable("layers", columns, layers);
+}
+
+async function refresh() {
+  let trouble = "";
+  try {
+    const response = await fetch("dashboard/data", { signal: AbortSignal.timeout(30000) });
+    if (response.ok) {
+      const data = await response.json();
+      drawProgress(data);
+      drawCharts(data);
+      drawClients(data.clients);
+      drawRefusals(data.refusals);
+      drawLayers(data);
+    } else {
+      trouble = `${capitalized((await response.text()).trim())}.`;
+    }
+  } catch (error) {
+    trouble = `The server does not answer (${error.message}). This is the last that it said.`;
+  }
+  byId("trouble").textContent = trouble;
+  byId("trouble").hidden = !trouble;
+  document.body.classList.toggle("stale", Boolean(trouble));
+  setTimeout(refresh, REFRESH_MS);
+}
+
+refresh();
