@@ -19,7 +19,7 @@ RECOMMENDED = "entropy:bits=0.3"
 
 
 def compression(download: str, upload: str, patch: str = "") -> str:
-    return f'download = "{download}"\nupload = "{upload}"\npatch = "{patch}"'
+    return f'[compression]\ndownload = "{download}"\nupload = "{upload}"\npatch = "{patch}"'
 
 
 def both_ways(spec: str) -> tuple[str, str]:
@@ -53,6 +53,8 @@ SETTINGS = dict(
 @dataclass
 class Run:
     accuracy: float = 0
+    seconds: float = 0
+    epsilon: float | None = None
     bytes_up: int = 0
     bytes_down: int = 0
 
@@ -94,7 +96,7 @@ async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> in
     return count
 
 
-async def train(options: argparse.Namespace, setting: str, seed: int, folder: Path) -> Run:
+async def train(options: argparse.Namespace, tables: str, seed: int, folder: Path) -> Run:
     processes: list[asyncio.subprocess.Process] = []
 
     def call(program: str, *arguments: str) -> str:
@@ -111,7 +113,7 @@ async def train(options: argparse.Namespace, setting: str, seed: int, folder: Pa
         f'[server]\nlisten = "127.0.0.1:0"\nmonitor = ""\n'
         f'[job]\nmodel = "first.safetensors"\nseed = {seed}\nrounds = {options.rounds}\n'
         f"clients_per_round = {options.per_round}\nconfig.learning_rate = 0.05\n"
-        f"[compression]\n{SETTINGS[setting]}\n"
+        f"{tables}\n"
     )
     run = Run()
     try:
@@ -131,7 +133,7 @@ async def train(options: argparse.Namespace, setting: str, seed: int, folder: Pa
             await start("fashion_client", f"site-{shard}", shard, options.clients, seed)
         for finished in asyncio.as_completed([client.wait() for client in processes[1:]]):
             if await finished != 0:
-                sys.exit(f"a client failed under {setting}")
+                sys.exit(f"a client failed under {tables}")
         await asyncio.gather(*counter.relays)
         proxy.close()
     finally:
@@ -142,6 +144,9 @@ async def train(options: argparse.Namespace, setting: str, seed: int, folder: Pa
     await draining
     call("fedpress", "export", "job.toml", "-o", "trained.safetensors")
     run.accuracy = float(call("fashion_model", "accuracy", "trained.safetensors"))
+    status = json.loads(call("fedpress", "status", "job.toml", "--json"))
+    run.seconds = sum(entry["seconds"] for entry in status["history"])
+    run.epsilon = status.get("epsilon")
     return run
 
 
@@ -183,7 +188,9 @@ def main() -> None:
         results[setting] = []
         for seed in range(1, options.seeds + 1):
             with tempfile.TemporaryDirectory() as folder:
-                results[setting].append(asyncio.run(train(options, setting, seed, Path(folder))))
+                results[setting].append(
+                    asyncio.run(train(options, SETTINGS[setting], seed, Path(folder)))
+                )
         print(table_row(setting, results[setting], results["none"]), flush=True)
     if options.json:
         options.json.write_text(json.dumps(results, default=asdict, indent=1))

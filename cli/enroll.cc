@@ -106,6 +106,14 @@ Result<ClientOptions> CommonOptions(const EnrollArguments& arguments, const JobC
         config.tls.certificate.string(), host);
   }
   ASSIGN_OR_RETURN(options.ca, ReadCertificates(config.tls.server_ca.value()));
+
+  std::set<Path> authorities = {*config.tls.ca};
+  for (const OutsideClient& client : config.tls.clients) authorities.insert(client.ca);
+  for (const Path& authority : authorities) {
+    ASSIGN_OR_RETURN(const std::string pem, ReadCertificates(authority));
+    options.peer_ca += pem;
+  }
+  if (options.peer_ca == options.ca) options.peer_ca.clear();
   return options;
 }
 

@@ -61,6 +61,11 @@ min_elements = 1024             # smaller tensors travel lossless
 # upload = ["entropy:bits=0.3", "quant", "none"]
 # patch = "entropy:bits=0.3"    # returning clients get only the change
 
+# [privacy]                     # these stay as they are once the job has started
+# secure_aggregation = true     # the server sees only the sum of a round's updates
+# clip_norm = 1.0               # with the next line, differential privacy for each client
+# epsilon = 8.0                 # or noise_multiplier; the job stops before it would pass this
+
 # The first rule whose glob matches a tensor's name applies to it.
 #
 # [[layer]]

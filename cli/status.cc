@@ -20,7 +20,7 @@ using Json = nlohmann::ordered_json;
 constexpr size_t kRoundsShown = 10;
 
 void PrintRoundJson(const Commit& commit) {
-  Json round = JsonOf(RoundSummary::Of(commit.record));
+  Json round = JsonOf(RoundSummary::Of(commit));
   round["model_sha256"] = commit.master.sha256;
   round["model_file"] = commit.master.path;
   Json& clients = round["participants"] = Json::array();
@@ -43,9 +43,9 @@ void PrintRoundJson(const Commit& commit) {
 void PrintRoundText(const Commit& commit, uint32_t rounds) {
   const RoundRecord& record = commit.record;
   if (record.round > 0)
-    fmt::print("{}\nclosed at {}\n", DescribeRound(RoundSummary::Of(record), rounds),
+    fmt::print("{}\nclosed at {}\n", DescribeRound(RoundSummary::Of(commit), rounds),
                record.closed_at);
-  if (record.evaluation) fmt::print("{}\n", DescribeEvaluation(RoundSummary::Of(record)));
+  if (record.evaluation) fmt::print("{}\n", DescribeEvaluation(RoundSummary::Of(commit)));
   fmt::print("model: SHA-256 {} of {}\n", commit.master.sha256, commit.master.path);
   for (const Participant& client : record.participants) {
     fmt::print("  {}: accepted, {}", client.name, Counted(client.report.examples, "example"));
@@ -73,6 +73,11 @@ void PrintText(const JobStatus& status) {
   if (status.best) {
     fmt::print("best: round {}, {} {:.4g}{}\n", status.best->round, status.best->metric,
                status.best->value, status.stopped_early ? "; stopped early" : "");
+  }
+  if (const auto& privacy = status.privacy) {
+    fmt::print("privacy: epsilon {:.4g}{} at delta {}{}\n", privacy->epsilon,
+               status.budget ? fmt::format(" of {}", *status.budget) : "", privacy->delta,
+               status.has_spent_budget ? "; another round could pass it" : "");
   }
   for (const Rollback& rollback : status.rollbacks) fmt::print("{}\n", DescribeRollback(rollback));
   for (const RoundSummary& round :

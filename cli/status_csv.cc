@@ -44,7 +44,8 @@ void PrintCsv(const JobStatus& status) {
 
   fmt::print(
       "round,closed_at,seconds,clients,examples,bytes_up,bytes_down,uncompressed_bytes_up,"
-      "uncompressed_bytes_down,failure");
+      "uncompressed_bytes_down,failure{}",
+      status.privacy ? ",epsilon" : "");
   for (const std::string& name : training) fmt::print(",{}", TextCell("metrics." + name));
   for (const std::string& name : evaluation) fmt::print(",{}", TextCell("evaluation." + name));
   fmt::print("\r\n");
@@ -53,6 +54,7 @@ void PrintCsv(const JobStatus& status) {
     fmt::print("{},{},{},{},{},{},{},{},{},{}", round.round, round.closed_at, round.seconds,
                round.clients, round.examples, traffic.up, traffic.down, traffic.uncompressed_up,
                traffic.uncompressed_down, round.failure.empty() ? "" : TextCell(round.failure));
+    if (round.privacy) fmt::print(",{}", round.privacy->epsilon);
     PrintMetricCells(training, round.metrics);
     PrintMetricCells(evaluation, evaluated(round));
     fmt::print("\r\n");

@@ -159,6 +159,19 @@ fedpress_code fedpress_options_set_attribute(fedpress_options* options, const ch
   return Do({options, name, value}, [&] { options->attributes[name] = value; });
 }
 
+fedpress_code fedpress_options_require_secure_aggregation(fedpress_options* options,
+                                                          uint32_t min_cohort) {
+  return Do({options}, [&] {
+    options->require_secure_aggregation = true;
+    options->min_cohort = min_cohort;
+  });
+}
+
+fedpress_code fedpress_options_require_noise(fedpress_options* options,
+                                             double min_noise_multiplier) {
+  return Do({options}, [&] { options->min_noise_multiplier = min_noise_multiplier; });
+}
+
 fedpress_code fedpress_options_take_kind(fedpress_options* options, fedpress_kind kind, bool take) {
   return Do({options}, [&] {
     std::erase(options->kinds, static_cast<fedpress::TaskKind>(kind));

@@ -72,6 +72,14 @@ Result<v1::WatchResponse> Connection::Watch(const v1::WatchRequest& request,
   return response;
 }
 
+Result<v1::SecureResponse> Connection::Secure(const v1::SecureRequest& request,
+                                              const std::stop_token& stop) {
+  Call call(channel_->options.name, stop);
+  v1::SecureResponse response;
+  RETURN_IF_ERROR(call.Outcome(channel_->stub.Secure(call.context(), request, &response)));
+  return response;
+}
+
 void Connection::Release(const std::string& token) {
   Call call(channel_->options.name, {});
   call.context()->set_deadline(std::chrono::system_clock::now() + kReleaseTimeout);

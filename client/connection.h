@@ -34,6 +34,7 @@ class Connection {
   Result<v1::CheckInResponse> CheckIn(const v1::CheckInRequest& request,
                                       const std::stop_token& stop);
   Result<v1::WatchResponse> Watch(const v1::WatchRequest& request, const std::stop_token& stop);
+  Result<v1::SecureResponse> Secure(const v1::SecureRequest& request, const std::stop_token& stop);
 
   // One quick try. If it fails, the lease runs out instead.
   void Release(const std::string& token);

@@ -50,6 +50,7 @@ std::string FormatCredentials(const ClientOptions& options, const std::string& k
   };
   if (options.key.empty()) text += fmt::format("key_file = {}\n", TomlString(key_file));
   text += block("ca", options.ca) + block("certificate", options.certificate);
+  if (!options.peer_ca.empty()) text += block("peer_ca", options.peer_ca);
   return options.key.empty() ? text : text + block("key", options.key);
 }
 
@@ -62,12 +63,17 @@ Status CheckConnectionOptions(const ClientOptions& options) {
     RETURN_IF_ERROR(Within(CheckHost(options.server_name), "server_name"));
   if (!options.proxy.empty())
     RETURN_IF_ERROR(Within(Proxy::Parse(options.proxy).status(), "proxy"));
+  if (!(options.min_noise_multiplier >= 0))
+    return InvalidArgument("min_noise_multiplier: expected a number from 0, got {}",
+                           options.min_noise_multiplier);
   if (options.insecure) return {};
   if (options.ca.empty() && options.certificate.empty() && options.key.empty()) {
     return InvalidArgument(
         "expected ca, certificate and key, which `fedpress enroll` makes, or insecure = true");
   }
   if (!ParseCertificate(options.ca)) return InvalidArgument("ca is not a PEM certificate");
+  if (!options.peer_ca.empty() && !ParseCertificate(options.peer_ca))
+    return InvalidArgument("peer_ca is not a PEM certificate");
   return CheckKeyPair({options.certificate, "certificate"}, {options.key, "key"});
 }
 
@@ -83,14 +89,19 @@ Result<ClientOptions> ReadCredentials(const std::filesystem::path& path) {
     return FailedPrecondition("{} has format {}, and this SDK knows only format {}", path.string(),
                               format, kCredentialsFormat);
   }
-  ClientOptions options{.server = table.Text("server").value_or(""),
-                        .ca = ReadPem(table, "ca", path.parent_path()),
-                        .certificate = ReadPem(table, "certificate", path.parent_path()),
-                        .key = ReadPem(table, "key", path.parent_path()),
-                        .insecure = table.Boolean("insecure").value_or(false),
-                        .name = table.Text("name").value_or(""),
-                        .server_name = table.Text("server_name").value_or(""),
-                        .proxy = table.Text("proxy").value_or("")};
+  ClientOptions options{
+      .server = table.Text("server").value_or(""),
+      .ca = ReadPem(table, "ca", path.parent_path()),
+      .certificate = ReadPem(table, "certificate", path.parent_path()),
+      .key = ReadPem(table, "key", path.parent_path()),
+      .insecure = table.Boolean("insecure").value_or(false),
+      .name = table.Text("name").value_or(""),
+      .server_name = table.Text("server_name").value_or(""),
+      .proxy = table.Text("proxy").value_or(""),
+      .require_secure_aggregation = table.Boolean("require_secure_aggregation").value_or(false),
+      .min_cohort = static_cast<uint32_t>(table.Integer("min_cohort", 0, UINT32_MAX).value_or(0)),
+      .min_noise_multiplier = table.Number("min_noise_multiplier", "[0, inf)").value_or(0),
+      .peer_ca = ReadPem(table, "peer_ca", path.parent_path())};
   RETURN_IF_ERROR(table.Finish());
   RETURN_IF_ERROR(Within(CheckConnectionOptions(options), "{}", path.string()));
   return options;

@@ -23,9 +23,10 @@ OpenTask::OpenTask(v1::Task task, const HeldModel& model)
       deadline(DeadlineIn(offer.time_left_ms())) {
   for (const ManifestEntry& entry : model.manifest()) {
     for (const std::string& name : entry.Names()) {
-      tensors.push_back({name, entry.type, entry.role, entry.download.text, entry.upload.text,
-                         entry.patch ? entry.patch->text : "",
-                         name == entry.name ? "" : entry.name});
+      tensors.push_back(
+          {name, entry.type, entry.role, entry.download.text,
+           offer.privacy().fewest_in_sum() > 0 && entry.IsUploaded() ? "masked" : entry.upload.text,
+           entry.patch ? entry.patch->text : "", name == entry.name ? "" : entry.name});
     }
   }
   std::ranges::sort(tensors, {}, &TensorInfo::name);

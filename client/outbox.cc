@@ -1,6 +1,7 @@
 #include "client/outbox.h"
 
 #include "client/open_task.h"
+#include "client/private_update.h"
 #include "core/errors.h"
 #include "core/hash.h"
 
@@ -14,7 +15,8 @@ constexpr const char* kResidualFile = "residual";
 
 // The residual's file names the last update that went into it. So a crash between saving it and
 // dropping that update does not count the update twice.
-Outbox::Outbox(const StateFolder& folder, const HeldModel& model) : folder_(folder), model_(model) {
+Outbox::Outbox(const ClientOptions& options, const StateFolder& folder, const HeldModel& model)
+    : options_(options), folder_(folder), model_(model) {
   folder_.Load(kResidualFile, [this](StateReader& reader) {
     last_accepted_id_ = reader.Number();
     return encoder_.RestoreResiduals(reader);
@@ -28,58 +30,103 @@ bool Outbox::RestoreUpdate(const v1::Task& task) {
     encoder_.Clear();
     if (!IsTraining(task)) return {};
     RETURN_IF_ERROR(encoder_.RestoreValues(model_.manifest(), reader));
-    return encoder_.Encode(model_.manifest(), task.seed(), {});
+    return Encode(task, {});
   });
   if (!loaded) return true;
   if (header.update_id() == last_accepted_id_ || header.token() != task.token()) return false;
-  header_ = std::move(header);
+  Hold(task, std::move(header));
   return true;
+}
+
+// A secure update is rounded anew in each attempt.
+Status Outbox::Encode(const v1::Task& task, const std::stop_token& stop) {
+  return IsSecure(task.privacy()) ? Status()
+                                  : encoder_.Encode(model_.manifest(), task.seed(), stop);
+}
+
+void Outbox::Hold(const v1::Task& task, v1::UploadHeader header) {
+  if (IsSecure(task.privacy()))
+    secure_.emplace(options_, task, header, model_.manifest(), encoder_.Values(model_.manifest()));
+  header_ = std::move(header);
 }
 
 Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const Model& weights,
                    const Report& report, const std::stop_token& stop) {
+  const v1::Privacy& privacy = task.privacy();
+  if (IsSecure(privacy) && report.examples == 0 && !privacy.withholds_report()) {
+    return InvalidArgument(
+        "an update without examples would hide nobody in a secure round; give the task back");
+  }
+  v1::UploadHeader header;
   encoder_.Clear();
   if (IsTraining(task)) {
-    RETURN_IF_ERROR(encoder_.Gather(model_, weights, stop));
-    RETURN_IF_ERROR(encoder_.Encode(model_.manifest(), task.seed(), stop));
+    RETURN_IF_ERROR(
+        encoder_.Gather(model_, weights, IsSecure(privacy) || AddsNoise(privacy), stop));
+    // A residual of noisy updates is private already, and must not be clipped with the next.
+    if (!AddsNoise(privacy)) encoder_.AddResiduals(model_.manifest());
+    header.set_clip_vote(ApplyNoise(privacy, model_.manifest(), encoder_));
+    if (AddsNoise(privacy)) encoder_.AddResiduals(model_.manifest());
+    RETURN_IF_ERROR(Encode(task, stop));
   }
-  v1::UploadHeader& header = header_.emplace();
   header.set_token(task.token());
   header.set_capabilities(capabilities);
   header.set_update_id(RandomId());
   header.set_manifest_id(model_.manifest_id());
   header.set_total_bytes(encoder_.bytes());
-  header.set_examples(report.examples);
-  header.mutable_metrics()->insert(report.metrics.begin(), report.metrics.end());
+  if (!IsTraining(task) || !(privacy.withholds_report() || options_.min_noise_multiplier > 0)) {
+    header.set_examples(report.examples);
+    header.mutable_metrics()->insert(report.metrics.begin(), report.metrics.end());
+  }
   folder_.Save(kUpdateFile, [&](StateWriter& writer) {
     writer.Text(header.SerializeAsString());
     if (IsTraining(task)) encoder_.SaveValues(model_.manifest(), writer);
   });
+  Hold(task, std::move(header));
   return {};
 }
 
-Result<v1::Receipt> Outbox::Send(Connection& connection,
-                                 const std::function<void(const Progress&)>& progress,
-                                 const std::stop_token& stop) const {
-  const auto frames = [&](uint64_t first_chunk, const Connection::FrameWriter& write) {
-    return encoder_.ForEachFrame(first_chunk, [&](ByteView frame, uint64_t offset) {
-      if (!write(frame)) return false;
-      if (progress) progress({Direction::kUpload, offset + frame.size(), encoder_.bytes()});
-      return true;
-    });
+Result<v1::Receipt> Outbox::Send(Connection& connection, const std::stop_token& stop) {
+  const auto upload = [&](const v1::UploadHeader& header, const auto& for_each_frame) {
+    const auto frames = [&](uint64_t first_chunk, const Connection::FrameWriter& write) {
+      return for_each_frame(first_chunk, [&](ByteView frame, uint64_t offset) {
+        if (!write(frame)) return false;
+        if (options_.progress)
+          options_.progress({Direction::kUpload, offset + frame.size(), header.total_bytes()});
+        return true;
+      });
+    };
+    return connection.Upload(header, frames, stop);
   };
-  return connection.Upload(header_.value(), frames, stop);
+  if (secure_) return secure_->Continue(connection, upload, stop);
+  return upload(header_.value(), std::bind_front(&UpdateEncoder::ForEachFrame, &encoder_));
+}
+
+void Outbox::CommitResiduals() {
+  if (!secure_) {
+    if (!encoder_.Commit().ok()) ForgetResiduals();  // The price of a faulty plug-in.
+    return;
+  }
+  // Rounding is unbiased, so only what was clipped is owed.
+  const std::optional<RoundedUpdate>& sent = secure_->rounded();
+  const bool has_excess = sent && sent->clipped_share() > 0;
+  if (has_excess)
+    encoder_.Rewrite(model_.manifest(),
+                     [&](size_t tensor, const TensorView& /*values*/, uint32_t index) {
+                       return sent->Excess(tensor, index);
+                     });
+  encoder_.CommitAsResiduals(model_.manifest(), has_excess);
 }
 
 void Outbox::Settle(bool accepted) {
   if (accepted) {
-    if (!encoder_.Commit().ok()) ForgetResiduals();  // The price of a faulty plug-in.
+    CommitResiduals();
     folder_.Save(kResidualFile, [this](StateWriter& writer) {
       writer.Number(header_.value().update_id());
       encoder_.SaveResiduals(writer);
     });
   }
   header_.reset();
+  secure_.reset();
   folder_.Drop(kUpdateFile);
 }
 

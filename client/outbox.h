@@ -5,6 +5,7 @@
 #include <stop_token>
 
 #include "client/connection.h"
+#include "client/secure_delivery.h"
 #include "client/state_folder.h"
 #include "client/update_encoder.h"
 
@@ -14,8 +15,8 @@ namespace fedpress::internal {
 // keeps both in the state folder.
 class Outbox {
  public:
-  // Starts with the residuals that `folder` has. Both arguments must outlive this.
-  Outbox(const StateFolder& folder, const HeldModel& model);
+  // Starts with the residuals that `folder` has. All arguments must outlive this.
+  Outbox(const ClientOptions& options, const StateFolder& folder, const HeldModel& model);
 
   // Takes up the update to `task` that an earlier run left. False if that run had delivered it.
   bool RestoreUpdate(const v1::Task& task);
@@ -27,9 +28,7 @@ class Outbox {
              const Report& report, const std::stop_token& stop);
 
   // One attempt at delivery.
-  Result<v1::Receipt> Send(Connection& connection,
-                           const std::function<void(const Progress&)>& progress,
-                           const std::stop_token& stop) const;
+  Result<v1::Receipt> Send(Connection& connection, const std::stop_token& stop);
 
   // Ends the update. Only one that was accepted changes the residuals.
   void Settle(bool accepted);
@@ -37,10 +36,16 @@ class Outbox {
   void ForgetResiduals() { encoder_ = UpdateEncoder(); }
 
  private:
+  Status Encode(const v1::Task& task, const std::stop_token& stop);
+  void Hold(const v1::Task& task, v1::UploadHeader header);
+  void CommitResiduals();
+
+  const ClientOptions& options_;
   const StateFolder& folder_;
   const HeldModel& model_;
   UpdateEncoder encoder_;
   std::optional<v1::UploadHeader> header_;
+  std::optional<SecureDelivery> secure_;
   uint64_t last_accepted_id_ = 0;
 };
 

@@ -4,6 +4,7 @@
 
 #include "client/app_weights.h"
 #include "client/credentials.h"
+#include "client/private_update.h"
 #include "compression/negotiation.h"
 #include "core/errors.h"
 #include "core/report.h"
@@ -57,7 +58,7 @@ Session::Session(ClientOptions options, std::string capabilities, StateFolder fo
       connection_(options_),
       folder_(std::move(folder)),
       model_(folder_, options_.registry),
-      outbox_(folder_, model_) {}
+      outbox_(options_, folder_, model_) {}
 
 void Session::Restore() {
   const bool has_task = folder_.Load(kTaskFile, [this](StateReader& reader) -> Status {
@@ -105,6 +106,12 @@ Result<Session::Answer> Session::CheckIn(bool wait, const std::stop_token& stop)
       !fits.ok()) {
     GiveBack(*task_);
     return FailedPrecondition("the job is for another model: {}", fits.message());
+  }
+  if (Status offered =
+          IsTraining(task_->offer) ? CheckPrivacy(task_->offer.privacy(), options_) : Status();
+      !offered.ok()) {
+    GiveBack(*task_);
+    return offered;
   }
   last_round_is_behind_ = false;
   task_is_with_app_ = true;
@@ -273,7 +280,7 @@ Status Session::Settle(const RetryPolicy& retry, const std::stop_token& stop) {
   if (!outbox_.has_update()) return {};
   v1::Receipt receipt;
   Status sent = connection_.Retry(retry, stop, [&]() -> Status {
-    ASSIGN_OR_RETURN(receipt, outbox_.Send(connection_, options_.progress, stop));
+    ASSIGN_OR_RETURN(receipt, outbox_.Send(connection_, stop));
     return {};
   });
   const bool fate_is_unknown = sent.code() == StatusCode::kUnavailable ||

@@ -22,6 +22,17 @@ void ReturnFreeMemory() {
 #endif
 }
 
+// Subtract, for any floating dtype; others become zeros.
+void SubtractBuffer(DType dtype, MutableBytes values, ByteView handed) {
+  if (!IsFloating(dtype)) return std::fill(values.begin(), values.end(), std::byte{0});
+  Buffer wide(values.size() / SizeOf(dtype) * sizeof(double));
+  Buffer before(wide.size());
+  Convert(dtype, values, DType::kF64, wide.bytes());
+  Convert(dtype, handed, DType::kF64, before.bytes());
+  Subtract(DType::kF64, wide.bytes(), before.bytes());
+  Convert(DType::kF64, wide.bytes(), dtype, values);
+}
+
 // Calls step(position) for each tensor that has something to upload.
 template <typename Step>
 Status ForEachUploaded(const Manifest& manifest, const std::stop_token& stop, Step step) {
@@ -38,18 +49,19 @@ Status ForEachUploaded(const Manifest& manifest, const std::stop_token& stop, St
 
 }  // namespace
 
-Status UpdateEncoder::Gather(const HeldModel& base, const Model& trained,
+Status UpdateEncoder::Gather(const HeldModel& base, const Model& trained, bool only_changes,
                              const std::stop_token& stop) {
   size_t residual_bytes = 0;
   for (const auto& [name, part] : parts_) residual_bytes += part.residual.size();
   if (residual_bytes > kMostRecordBytesKept) ReturnFreeMemory();
   return ForEachUploaded(base.manifest(), stop, [&](uint32_t position) {
-    return GatherPart(base, position, trained, parts_[base.manifest()[position].name]);
+    return GatherPart(base, position, trained, only_changes,
+                      parts_[base.manifest()[position].name]);
   });
 }
 
 Status UpdateEncoder::GatherPart(const HeldModel& base, uint32_t position, const Model& trained,
-                                 Part& part) {
+                                 bool only_changes, Part& part) {
   const ManifestEntry& entry = base.manifest()[position];
   ASSIGN_OR_RETURN(const Tensor* tensor, TrainedTensor(entry, trained));
   const TensorType type = entry.MasterType();
@@ -63,18 +75,57 @@ Status UpdateEncoder::GatherPart(const HeldModel& base, uint32_t position, const
     const MutableBytes values = Slice(part.values.bytes(), dtype, chunk);
     RETURN_IF_ERROR(CheckFinite(app_dtype, source, entry.type.dtype()));
     Convert(app_dtype, source, dtype, values);
-    if (entry.role != Role::kTrainable) continue;
+    if (entry.role != Role::kTrainable && !only_changes) continue;
     base.Handed(position, app_dtype, chunk, handed.Reset(values.size()));
-    Subtract(dtype, values, handed.bytes());
-    if (part.residual.size() == type.bytes())
-      Add(dtype, values, Slice(part.residual.bytes(), dtype, chunk));
+    (entry.role == Role::kTrainable ? Subtract : SubtractBuffer)(dtype, values, handed.bytes());
   }
   return {};
 }
 
+void UpdateEncoder::AddResiduals(const Manifest& manifest) {
+  for (const ManifestEntry& entry : manifest) {
+    if (entry.role != Role::kTrainable) continue;
+    if (Part& part = parts_[entry.name]; part.residual.size() == part.values.size())
+      Add(entry.MasterType().dtype(), part.values.bytes(), part.residual.bytes());
+  }
+}
+
+std::vector<TensorView> UpdateEncoder::Values(const Manifest& manifest) {
+  std::vector<TensorView> views;
+  for (const ManifestEntry& entry : manifest) {
+    if (entry.IsUploaded())
+      views.push_back({entry.MasterType(), parts_[entry.name].values.bytes()});
+  }
+  return views;
+}
+
+void UpdateEncoder::Rewrite(const Manifest& manifest, const Rewriter& rewrite) {
+  size_t tensor = 0;
+  for (const ManifestEntry& entry : manifest) {
+    if (!entry.IsUploaded()) continue;
+    const MutableBytes values = parts_[entry.name].values.bytes();
+    const TensorView view{entry.MasterType(), values};
+    for (uint32_t index = 0; IsFloating(view.type.dtype()) && index < ChunkCount(view.type);
+         ++index) {
+      const Chunk chunk = ChunkAt(view.type, index);
+      Convert(DType::kF64, std::as_bytes(rewrite(tensor, view, index)), chunk.dtype,
+              Slice(values, chunk.dtype, chunk));
+    }
+    ++tensor;
+  }
+}
+
+void UpdateEncoder::CommitAsResiduals(const Manifest& manifest, bool keeps_values) {
+  for (const ManifestEntry& entry : manifest) {
+    if (entry.role != Role::kTrainable) continue;
+    Part& part = parts_[entry.name];
+    part.residual = keeps_values ? std::exchange(part.values, {}) : Buffer();
+  }
+}
+
 void UpdateEncoder::Clear() {
   chunks_.clear();
-  offsets_.resize(1);
+  series_ = {};
   first_records_.clear();
 }
 
@@ -100,33 +151,24 @@ Status UpdateEncoder::EncodePart(uint32_t position, const ManifestEntry& entry, 
   for (uint32_t index = 0; index < part.encoder->chunk_count(); ++index) {
     chunks_.push_back({&part, index});
     ASSIGN_OR_RETURN(const ByteView record, Record(chunks_.size() - 1));
-    offsets_.push_back(offsets_.back() + record.size());
-    if (offsets_.back() <= kMostRecordBytesKept) first_records_.append(AsText(record));
+    series_.Add(record.size());
+    if (series_.bytes() <= kMostRecordBytesKept) first_records_.append(AsText(record));
   }
   return {};
 }
 
 Result<ByteView> UpdateEncoder::Record(size_t chunk) const {
-  if (offsets_[chunk] < first_records_.size()) {
-    return AsBytes(first_records_).subspan(offsets_[chunk], offsets_[chunk + 1] - offsets_[chunk]);
+  if (const uint64_t offset = series_.OffsetOf(chunk); offset < first_records_.size()) {
+    return AsBytes(first_records_).subspan(offset, series_.OffsetOf(chunk + 1) - offset);
   }
   const auto [part, index] = chunks_[chunk];
   ASSIGN_OR_RETURN(const ByteView payload, part->encoder->Encode(index));
   return SerializeRecord({part->position, index, part->spec.info.id, payload});
 }
 
-Status UpdateEncoder::ForEachFrame(uint64_t first_chunk, const FrameSink& sink) const {
-  std::string frame;
-  for (size_t chunk = first_chunk; chunk < chunks_.size();) {
-    const uint64_t offset = offsets_[chunk];
-    frame.clear();
-    for (; chunk < chunks_.size() && offsets_[chunk + 1] - offset <= kMaxFrameBytes; ++chunk) {
-      ASSIGN_OR_RETURN(const ByteView record, Record(chunk));
-      frame.append(AsText(record));
-    }
-    if (!sink(AsBytes(frame), offset)) break;
-  }
-  return {};
+Status UpdateEncoder::ForEachFrame(uint64_t first_chunk,
+                                   const RecordSeries::FrameSink& sink) const {
+  return series_.ForEachFrame(first_chunk, [this](size_t chunk) { return Record(chunk); }, sink);
 }
 
 Status UpdateEncoder::Commit() {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "client/held_model.h"
+#include "client/record_series.h"
 #include "compression/chunking.h"
 
 namespace fedpress::internal {
@@ -20,12 +21,20 @@ namespace fedpress::internal {
 // amount it keeps no encoded bytes, and makes them again whenever they are needed.
 class UpdateEncoder {
  public:
-  // Takes a frame, and how many bytes of the update lie before it. False ends the series.
-  using FrameSink = std::function<bool(ByteView frame, uint64_t offset)>;
+  // Gives a chunk's new values.
+  using Rewriter =
+      std::function<std::span<double>(size_t tensor, const TensorView& values, uint32_t index)>;
 
   // Takes the update's values from `trained`, which has passed CheckFitsJob. Fails, naming the
-  // tensor, for a value that is not finite.
-  Status Gather(const HeldModel& base, const Model& trained, const std::stop_token& stop);
+  // tensor, for a value that is not finite. With `only_changes`, floating buffers are differences
+  // too, and other buffers are zeros.
+  Status Gather(const HeldModel& base, const Model& trained, bool only_changes,
+                const std::stop_token& stop);
+  void AddResiduals(const Manifest& manifest);
+
+  // The gathered or restored values of every uploaded tensor; and a pass over the floating ones.
+  std::vector<TensorView> Values(const Manifest& manifest);
+  void Rewrite(const Manifest& manifest, const Rewriter& rewrite);
 
   // Encodes the gathered or restored values. Fails, naming the tensor, if its codec refuses them.
   Status Encode(const Manifest& manifest, uint64_t seed, const std::stop_token& stop);
@@ -34,12 +43,15 @@ class UpdateEncoder {
   void Clear();
 
   // These need Encode or Clear.
-  uint64_t bytes() const { return offsets_.back(); }
-  Status ForEachFrame(uint64_t first_chunk, const FrameSink& sink) const;
+  uint64_t bytes() const { return series_.bytes(); }
+  Status ForEachFrame(uint64_t first_chunk, const RecordSeries::FrameSink& sink) const;
 
   // Call when those frames were accepted. Only then do the residuals change, so an update that was
   // refused or too late takes nothing with it and leaves nothing behind.
   Status Commit();
+
+  // The same for an update that went another way: the values become the residuals, or nothing does.
+  void CommitAsResiduals(const Manifest& manifest, bool keeps_values);
 
   void SaveResiduals(StateWriter& writer) const;
   Status RestoreResiduals(StateReader& reader);
@@ -66,7 +78,7 @@ class UpdateEncoder {
   };
 
   static Status GatherPart(const HeldModel& base, uint32_t position, const Model& trained,
-                           Part& part);
+                           bool only_changes, Part& part);
   Status EncodePart(uint32_t position, const ManifestEntry& entry, uint64_t seed);
 
   // Valid until this thread's next call.
@@ -74,7 +86,7 @@ class UpdateEncoder {
 
   std::map<std::string, Part> parts_;
   std::vector<Place> chunks_;
-  std::vector<uint64_t> offsets_ = {0};  // Of each record in the update, and of its end.
+  RecordSeries series_;
   std::string first_records_;
 };
 

@@ -29,6 +29,9 @@ struct TensorSlot {
   }
 
   bool IsUploaded() const { return role == Role::kTrainable || role == Role::kBuffer; }
+  bool IsVariance() const {
+    return name.ends_with("running_var") || name.ends_with("moving_variance");
+  }
 
   // The type in which both ends hold the tensor, and in which it is uploaded.
   TensorType MasterType() const {

@@ -32,7 +32,7 @@ std::vector<schema::CompressType> ToList(const std::set<CodecId>& ids) {
 }  // namespace
 
 Capabilities Capabilities::Full(const CodecRegistry& registry) {
-  Capabilities all{.features = {kPatchesFeature}};
+  Capabilities all{.features = {kPatchesFeature, kSecureAggregationFeature, kClientNoiseFeature}};
   for (const CodecInfo& info : registry.List()) all.download.insert(info.id);
   all.upload = all.download;
   return all;

@@ -13,6 +13,8 @@
 namespace fedpress {
 
 inline constexpr const char* kPatchesFeature = "patches";
+inline constexpr const char* kSecureAggregationFeature = "secure_aggregation";
+inline constexpr const char* kClientNoiseFeature = "client_noise";
 
 // schema/capabilities.fbs, parsed.
 struct Capabilities {

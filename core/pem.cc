@@ -1,5 +1,6 @@
 #include "core/pem.h"
 
+#include <algorithm>
 #include <array>
 
 #include <arpa/inet.h>
@@ -119,6 +120,45 @@ Status CheckKeyPair(NamedPem certificate, NamedPem key) {
   RETURN_IF_ERROR(Within(CheckKeyKind(parsed_key), "{}", key.name));
   if (X509_check_private_key(parsed_certificate.get(), parsed_key.get()) == 1) return {};
   return InvalidArgument("{} does not belong to {}", key.name, certificate.name);
+}
+
+bool IsMarkedAsAdmin(const X509& certificate) {
+  return ValuesOf(X509_get_subject_name(&certificate), "OU") ==
+         std::vector<std::string>{kAdminUnit};
+}
+
+std::vector<std::string> ValuesOf(const X509_NAME* name, const std::string& attribute) {
+  const int id = OBJ_txt2nid(attribute.c_str());
+  std::vector<std::string> values;
+  for (int at = X509_NAME_get_index_by_NID(name, id, -1); at >= 0;
+       at = X509_NAME_get_index_by_NID(name, id, at)) {
+    unsigned char* text = nullptr;
+    const int size =
+        ASN1_STRING_to_UTF8(&text, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(name, at)));
+    values.emplace_back(text, text + std::max(size, 0));
+    OPENSSL_free(text);
+  }
+  return values;
+}
+
+std::string Fingerprint(const X509& certificate) {
+  std::array<unsigned char, 32> digest{};
+  X509_digest(&certificate, EVP_sha256(), digest.data(), nullptr);
+  return fmt::format("{:02x}", fmt::join(digest, ""));
+}
+
+bool IsSignedBy(const CertificateStore& authority, const std::vector<Certificate>& chain) {
+  STACK_OF(X509)* intermediates = sk_X509_new_null();
+  for (const Certificate& certificate : chain) sk_X509_push(intermediates, certificate.get());
+  const std::unique_ptr<X509_STORE_CTX, OpenSslDeleter<X509_STORE_CTX_free>> context(
+      X509_STORE_CTX_new());
+  const bool verified =
+      X509_STORE_CTX_init(context.get(), authority.get(), chain[0].get(), intermediates) == 1 &&
+      X509_STORE_CTX_set_purpose(context.get(), X509_PURPOSE_SSL_CLIENT) == 1 &&
+      X509_verify_cert(context.get()) == 1;
+  sk_X509_free(intermediates);
+  ERR_clear_error();
+  return verified;
 }
 
 }  // namespace fedpress

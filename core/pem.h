@@ -47,6 +47,19 @@ std::time_t SecondsOf(const ASN1_TIME* time);
 // Fails with kUnauthenticated, giving the date, outside the certificate's period.
 Status CheckPeriod(const X509& certificate, std::string_view whose);
 
+// The values of an attribute such as "CN", in UTF-8.
+std::vector<std::string> ValuesOf(const X509_NAME* name, const std::string& attribute);
+
+// The SHA-256 of the DER form, in lower-case hex.
+std::string Fingerprint(const X509& certificate);
+
+// Whether `chain`, leaf first, is a TLS client's under one of these authorities.
+bool IsSignedBy(const CertificateStore& authority, const std::vector<Certificate>& chain);
+
+// What a job's own authority writes as OU into an admin's certificate.
+inline constexpr const char* kAdminUnit = "fedpress admin";
+bool IsMarkedAsAdmin(const X509& certificate);
+
 struct NamedPem {
   std::string_view text;
   std::string_view name;  // For messages.

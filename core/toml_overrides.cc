@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <map>
 #include <optional>
@@ -23,7 +25,7 @@ std::optional<toml::table> ParseOneEntry(const std::string& key, const std::stri
 }
 
 // Nodes are moved, since a copy would forget where they came from.
-Status Graft(toml::table& branch, toml::node& target) {
+Status Graft(toml::table& branch, bool was_bare_text, toml::node& target) {
   const auto entry = branch.begin();
   const toml::key& key = entry->first;
   toml::node& value = entry->second;
@@ -42,8 +44,16 @@ Status Graft(toml::table& branch, toml::node& target) {
     return InvalidArgument("what comes before {} is not a table", Quoted(key.str()));
   }
 
-  if (existing != nullptr && value.is_table() && !value.as_table()->is_inline())
-    return Graft(*value.as_table(), *existing);
+  if (toml::table* deeper = value.as_table(); deeper != nullptr && !deeper->is_inline()) {
+    if (existing != nullptr) return Graft(*deeper, was_bare_text, *existing);
+    if (deeper->contains("0"))
+      return InvalidArgument("the file has no list {} to pick from", Quoted(key.str()));
+  } else if (was_bare_text && existing != nullptr &&
+             (existing->is_number() || existing->is_boolean())) {
+    return InvalidArgument("expected {}, as in the file, got {}",
+                           existing->is_number() ? "a number such as 0.1" : "true or false",
+                           Quoted(value.value_or(std::string())));
+  }
   value.visit([&](auto& node) {
     if (toml::array* list = target.as_array()) {
       list->replace(list->cbegin() + static_cast<ptrdiff_t>(index), std::move(node));
@@ -96,10 +106,13 @@ Status CheckNoNearMiss(std::string_view prefix, const std::set<std::string>& key
   for (const auto& [name, value] : Variables(prefix)) {
     const std::string rest = Lowercase(name.substr(prefix.size()));
     for (const std::string& key : keys) {
-      const size_t dot = key.find('.');
-      if (dot == std::string::npos || rest != Replaced(key, ".", "_")) continue;
-      return InvalidArgument("{} would have no effect; to set {}, write {}", name, key,
-                             std::string(name).insert(prefix.size() + dot, "_"));
+      const std::string single = Replaced(key, ".", "_");
+      const bool is_within = key.ends_with(".config") && rest.starts_with(single + "_");
+      if (key == single || (rest != single && !is_within)) continue;
+      std::string meant =
+          Replaced(key, ".", "__") + (is_within ? "_" : "") + rest.substr(single.size());
+      std::ranges::transform(meant, meant.begin(), ::toupper);
+      return InvalidArgument("{} would have no effect; write {}{}", name, prefix, meant);
     }
   }
   return {};
@@ -112,11 +125,12 @@ Status Apply(const Override& change, toml::table& document) {
     return InvalidArgument("{}: expected a key such as job.rounds, got {}", change.origin,
                            Quoted(change.key));
   }
-  const bool is_toml = ParseOneEntry("value", value, "").has_value();
-  std::optional<toml::table> branch =
-      ParseOneEntry(change.key, is_toml ? value : TomlString(value), change.origin);
-  if (!branch) return InvalidArgument("{}: expected UTF-8, got {}", change.origin, Quoted(value));
-  return Within(Graft(*branch, document), "{}: {}", change.origin, Trimmed(change.key));
+  const std::string text = ParseOneEntry("value", value, "") ? value : TomlString(value);
+  std::optional<toml::table> branch = ParseOneEntry(change.key, text, change.origin);
+  if (!branch || (text != value && toml::parse("value = " + text)["value"] != value))
+    return InvalidArgument("{}: expected UTF-8, got {}", change.origin, Quoted(value));
+  return Within(Graft(*branch, text != value, document), "{}: {}", change.origin,
+                Trimmed(change.key));
 }
 
 }  // namespace fedpress

@@ -7,4 +7,11 @@ add_custom_command(
   COMMAND ${FEDPRESS_FLATC} --cpp --scoped-enums -o ${FEDPRESS_GENERATED_DIR}/schema ${schemas}
   DEPENDS ${schemas}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-add_custom_target(fedpress_schema DEPENDS ${headers})
+add_custom_command(
+  OUTPUT ${FEDPRESS_GENERATED_DIR}/schema/secure_generated.h
+  COMMAND ${FEDPRESS_FLATC} --cpp --scoped-enums --gen-object-api
+          -o ${FEDPRESS_GENERATED_DIR}/schema secure.fbs
+  DEPENDS secure.fbs
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+add_custom_target(fedpress_schema
+                  DEPENDS ${headers} ${FEDPRESS_GENERATED_DIR}/schema/secure_generated.h)

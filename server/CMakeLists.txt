@@ -12,13 +12,15 @@ fedpress_library(fedpress_coordinator
           download/encoded_model.cc download/frame_stream.cc download/patcher.cc
           identity/certificates.cc identity/gatekeeper.cc identity/revocations.cc
           identity/tls_config.cc
-          job/job_config.cc job/job_tensors.cc job/requirements.cc job/task_config.cc
+          job/job_config.cc job/job_tensors.cc job/privacy_config.cc job/requirements.cc job/task_config.cc
           monitor/activity.cc monitor/dashboard.cc monitor/instruments.cc monitor/job_status.cc
           monitor/layer_report.cc
+          privacy/participation.cc privacy/privacy_terms.cc privacy/private_sum.cc
+          privacy/secure_desk.cc
           round/lobby.cc round/round.cc
-          store/crypto.cc store/housekeeping.cc store/records.cc store/snapshot.cc store/spool.cc
+          store/housekeeping.cc store/records.cc store/snapshot.cc store/spool.cc
           store/store.cc
-  LINKS fedpress_compression fedpress_settings OpenSSL::Crypto PkgConfig::prometheus spdlog::spdlog)
+  LINKS fedpress_privacy PkgConfig::prometheus spdlog::spdlog)
 
 if(FEDPRESS_WITH_GRPC)
   # The dashboard's files go into the program.

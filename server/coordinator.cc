@@ -1,6 +1,7 @@
 #include "server/coordinator.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <spdlog/logger.h>
 
@@ -66,9 +67,18 @@ Status Coordinator::Check(const JobConfig& config, spdlog::logger& log) {
   ASSIGN_OR_RETURN(const MappedModel model, MapJobModel(config));
   ASSIGN_OR_RETURN(const JobTensors tensors, Examine(config, model, log));
   ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(config.state_dir));
+  ASSIGN_OR_RETURN(const std::optional<PrivacySpent> account,
+                   snapshot ? snapshot->head.privacy : config.privacy.Begin(config.rounds));
+  if (snapshot) RETURN_IF_ERROR(CheckSamePrivacy(config, snapshot->job));
+  for (const std::string& line : DescribePrivacy(config, tensors.slots, account)) log.info(line);
   if (!snapshot) return {};
   RETURN_IF_ERROR(snapshot->CheckSameModel(model, tensors.slots));
-  RETURN_IF_ERROR(snapshot->Verify(snapshot->head.master));
+  for (const StoredFile& file :
+       {snapshot->head.master, snapshot->job.fixed, snapshot->job.token_key})
+    RETURN_IF_ERROR(snapshot->Verify(file));
+  if (snapshot->head.state) RETURN_IF_ERROR(snapshot->Verify(snapshot->head.state->file));
+  RETURN_IF_ERROR(snapshot->WalkHistory(
+      [](const StoredFile& /*file*/, const Commit& /*commit*/) { return true; }));
   return CheckSameStrategy(config, snapshot->head);
 }
 
@@ -77,8 +87,14 @@ Result<std::unique_ptr<Coordinator>> Coordinator::Open(JobConfig config,
   ASSIGN_OR_RETURN(const MappedModel model, MapJobModel(config));
   ASSIGN_OR_RETURN(JobTensors tensors, Examine(config, model, *log));
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
-                   Store::Open(config.state_dir, model, tensors.slots, config.keep_checkpoints));
+                   Store::Open(config.state_dir,
+                               {model, tensors.slots, config.privacy.FixedSettings(),
+                                [&] { return config.privacy.Begin(config.rounds); }},
+                               config.keep_checkpoints));
+  RETURN_IF_ERROR(CheckSamePrivacy(config, store->job()));
   RETURN_IF_ERROR(CheckSameStrategy(config, store->head()));
+  for (const std::string& line : DescribePrivacy(config, tensors.slots, store->head().privacy))
+    log->info(line);
   ReportDiskNeed(config, tensors, *log);
 
   std::unique_ptr<Coordinator> coordinator(new Coordinator(
@@ -103,11 +119,17 @@ Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
       negotiator_(store_->job(), std::move(codecs), frozen_),
       activity_(config_.registry),
       lobby_(std::chrono::steady_clock::now),
-      runner_({config_, *store_, lobby_, traffic_, activity_.instruments(), patcher_, workshop_,
-               *log_, [this](const auto& versions) { uploads_.KeepOnly(versions); }}),
+      runner_({config_, *store_, lobby_, secure_, traffic_, activity_.instruments(), patcher_,
+               workshop_, *log_, [this](const auto& versions) { uploads_.KeepOnly(versions); }}),
       workers_(WorkersFor(config_.threads)) {}
 
 Coordinator::~Coordinator() { Dismiss(); }
+
+void Coordinator::Dismiss() {
+  dismissed_ = true;
+  lobby_.Dismiss();
+  secure_.Dismiss();
+}
 
 void Coordinator::CheckIn(Caller caller, Milliseconds patience, std::stop_token abandoned,
                           Reply<CheckInAnswer> reply) {
@@ -129,6 +151,7 @@ Result<Capabilities> Coordinator::CheckEligible(const Caller& caller) {
   if (!able.trains && !(able.evaluates && config_.evaluation.rules)) {
     return FailedPrecondition("the job has only train tasks, and the client does not take them");
   }
+  RETURN_IF_ERROR(CheckCanKeepPrivacy(config_.privacy, able));
   RETURN_IF_ERROR(CheckAttributes(caller.attributes));
   RETURN_IF_ERROR(config_.requirements.Check(caller.attributes));
   RETURN_IF_ERROR(TermsFor(caller, /*evaluation=*/!able.trains).status());
@@ -171,7 +194,10 @@ Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, bool evaluates,
                .seed = Hash64(caller.name, served->seed()),
                .is_evaluation = served->is_evaluation(),
                .is_last = served->round() >= config_.rounds &&
-                          (served->is_evaluation() || !evaluates || !config_.evaluation.rules)};
+                          (served->is_evaluation() || !evaluates || !config_.evaluation.rules),
+               .privacy = served->is_evaluation() ? PrivacyTerms()
+                                                  : PrivacyTerms::For(config_, served->account()),
+               .task_version = served->id()};
 }
 
 void Coordinator::Watch(const Caller& caller, bool at_once, std::stop_token abandoned,
@@ -190,6 +216,37 @@ void Coordinator::Watch(const Caller& caller, bool at_once, std::stop_token aban
                             }});
 }
 
+void Coordinator::Secure(const Caller& caller, SecureDesk::Request request,
+                         std::stop_token abandoned, Reply<SecureDesk::Response> reply) {
+  const Result<uint64_t> version =
+      config_.privacy.secure ? tickets_.Redeem(caller.name, caller.token)
+                             : FailedPrecondition("the job does not use secure aggregation");
+  if (!version.ok()) return workers_.Post([version, reply] { reply(version.status()); });
+  request.version = *version;
+  request.from.name = caller.name;
+  request.from.certificate = caller.certificate;
+  PollSecure(std::make_shared<const SecureDesk::Request>(std::move(request)),
+             std::chrono::steady_clock::now() + kLongestPoll * 5 / 6, abandoned, reply);
+}
+
+void Coordinator::PollSecure(std::shared_ptr<const SecureDesk::Request> request, Time until,
+                             const std::stop_token& abandoned,
+                             const Reply<SecureDesk::Response>& reply) {
+  workers_.Post([=, this] {
+    Result<SecureDesk::Response> response = secure_.Exchange(*request);
+    if (!response.ok()) return reply(response);
+    if (auto* prompt = std::get_if<SecureDesk::Prompt>(&*response);
+        prompt != nullptr && prompt->upload_version != 0)
+      prompt->upload_token = tickets_.Issue(request->from.name, prompt->upload_version);
+    const auto* wait = std::get_if<SecureDesk::Wait>(&*response);
+    if (wait != nullptr && dismissed_) return reply(Unavailable("the server is stopping"));
+    if (wait == nullptr || abandoned.stop_requested() || std::chrono::steady_clock::now() >= until)
+      return reply(response);
+    secure_.Park(*wait, until, abandoned,
+                 [=, this] { PollSecure(request, until, abandoned, reply); });
+  });
+}
+
 Status Coordinator::Release(const Caller& caller) {
   ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
   lobby_.Release(version, caller.name);
@@ -197,8 +254,9 @@ Status Coordinator::Release(const Caller& caller) {
 }
 
 void Coordinator::KeepPlace(const Caller& caller) {
-  if (const auto version = tickets_.Redeem(caller.name, caller.token); version.ok())
-    lobby_.Renew(*version, caller.name);
+  const Result<uint64_t> version = tickets_.Redeem(caller.name, caller.token);
+  if (version.ok() && !lobby_.Renew(*version, caller.name))
+    secure_.masked_lobby().Renew(*version, caller.name);
 }
 
 Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadWishes& wishes) {
@@ -241,7 +299,8 @@ Result<Rollback> Coordinator::RollBack(uint32_t round) {
 
 Readings Coordinator::Read() {
   Readings readings{runner_.status(), lobby_.Present()};
-  const Result<std::vector<Path>> files = store_->SpooledFiles(served()->id());
+  const Result<std::vector<Path>> files =
+      store_->SpooledFiles(config_.privacy.secure ? MaskedVersion(served()->id()) : served()->id());
   for (const Path& file : files.ok() ? *files : std::vector<Path>()) {
     std::error_code gone;
     if (const uint64_t bytes = file_size(file, gone); !gone) readings.spool_bytes += bytes;
@@ -263,14 +322,27 @@ Result<UploadTurn> Coordinator::OpenUpload(const Caller& caller, UploadWishes wi
   const bool is_evaluation = served->is_evaluation() && served->id() == version;
   ASSIGN_OR_RETURN(const Capabilities able, Capabilities::Parse(AsBytes(caller.capabilities)));
   ASSIGN_OR_RETURN(auto terms, TermsFor(caller, is_evaluation || !able.trains));
+  const PrivacyConfig& privacy = config_.privacy;
+  Participant from{
+      .name = caller.name, .update_id = wishes.update_id, .certificate = caller.certificate};
+  if (is_evaluation || !privacy.WithholdsReports()) from.report = std::move(wishes.report);
+  if (!std::isfinite(wishes.clip_vote)) return InvalidArgument("expected a finite clip vote");
+  if (privacy.clients_add_noise && privacy.clip_quantile && !privacy.secure && !is_evaluation)
+    from.clip_vote = std::clamp(wishes.clip_vote, -1e9, 1e9);
+
+  std::shared_ptr<const Manifest> masked = secure_.MaskedManifest(version);
+  if (masked != nullptr) {
+    if (wishes.masked_tallies.size() != Tallies::kCodes)
+      return InvalidArgument("expected {} masked tallies", Tallies::kCodes);
+    from.masked = {version, std::move(wishes.masked_tallies)};
+  } else if (privacy.secure && !is_evaluation && version == served->id()) {
+    return FailedPrecondition("the job takes only masked updates");
+  }
+  Lobby& lobby = masked != nullptr ? secure_.masked_lobby() : lobby_;
   auto upload = std::make_unique<Upload>(
-      Upload::Context{*store_, lobby_, traffic_, activity_, std::move(terms), is_evaluation,
-                      config_.round_rules.max_staleness},
-      version, wishes.manifest_id,
-      Participant{.name = caller.name,
-                  .update_id = wishes.update_id,
-                  .report = std::move(wishes.report),
-                  .certificate = caller.certificate});
+      Upload::Context{*store_, lobby, traffic_, activity_, std::move(terms), is_evaluation,
+                      config_.round_rules.max_staleness, std::move(masked)},
+      version, wishes.manifest_id, std::move(from));
   return uploads_.TakeTurn(caller.name, std::move(upload));
 }
 

@@ -4,6 +4,7 @@
 #ifndef FEDPRESS_SERVER_COORDINATOR_H_
 #define FEDPRESS_SERVER_COORDINATOR_H_
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <stop_token>
@@ -13,6 +14,8 @@
 
 #include "server/job_runner.h"
 #include "server/negotiator.h"
+#include "server/privacy/privacy_terms.h"
+#include "server/privacy/secure_desk.h"
 #include "server/ticket.h"
 #include "server/upload_desk.h"
 
@@ -38,6 +41,8 @@ struct Offer {
   uint64_t seed = 0;
   bool is_evaluation = false;
   bool is_last = false;
+  PrivacyTerms privacy;
+  uint64_t task_version = 0;
 };
 struct NoTaskYet {
   Milliseconds come_back_after{0};  // For a client that does not wait in long polls.
@@ -60,6 +65,8 @@ struct UploadWishes {
   uint64_t manifest_id = 0;
   uint64_t update_id = 0;
   Report report;
+  double clip_vote = 0;
+  std::vector<uint32_t> masked_tallies;
 };
 
 struct Download {
@@ -94,12 +101,16 @@ class Coordinator {
   void Start(std::string address) { runner_.Start(std::move(address)); }
 
   // Answers all long polls at once, now and from now on.
-  void Dismiss() { lobby_.Dismiss(); }
+  void Dismiss();
 
   // Long polls. They return at once, and call `reply` once, on a worker.
   void CheckIn(Caller caller, Milliseconds patience, std::stop_token abandoned,
                Reply<CheckInAnswer> reply);
   void Watch(const Caller& caller, bool at_once, std::stop_token abandoned, Reply<TaskState> reply);
+
+  // `request` gets its version and its client from `caller`.
+  void Secure(const Caller& caller, SecureDesk::Request request, std::stop_token abandoned,
+              Reply<SecureDesk::Response> reply);
 
   Status Release(const Caller& caller);
 
@@ -136,6 +147,9 @@ class Coordinator {
   Result<std::shared_ptr<const Terms>> TermsFor(const Caller& caller, bool evaluation);
   Result<CheckInAnswer> Answer(const Caller& caller, bool evaluates, Lobby::Answer answer);
 
+  void PollSecure(std::shared_ptr<const SecureDesk::Request> request, Time until,
+                  const std::stop_token& abandoned, const Reply<SecureDesk::Response>& reply);
+
   const JobConfig config_;
   const std::shared_ptr<spdlog::logger> log_;
   const std::unique_ptr<Store> store_;
@@ -150,6 +164,8 @@ class Coordinator {
   TrafficMeter traffic_;
   Activity activity_;
   Lobby lobby_;
+  SecureDesk secure_{config_, *store_, lobby_};
+  std::atomic<bool> dismissed_ = false;
   UploadDesk uploads_;
   JobRunner runner_;
   ThreadPool workers_;  // Last, since its jobs use the rest.

@@ -18,11 +18,14 @@ class logger;
 
 namespace fedpress {
 
+class SecureDesk;
+
 // What the thread that runs the job works with.
 struct JobParts {
   const JobConfig& config;
   Store& store;
   Lobby& lobby;
+  SecureDesk& secure;
   TrafficMeter& traffic;
   Instruments& instruments;
   const Patcher& patcher;

@@ -92,6 +92,12 @@ void JobRunner::Run() {
     parts_.log.info("stopping early: {} has not improved since round {}", head.best->metric,
                     head.best->round);
   }
+  if (HasSpentBudget(parts_.config, head)) {
+    parts_.log.warn(
+        "stopping after round {}: another could take epsilon from {:.4g} to {:.4g}, past "
+        "privacy.epsilon",
+        head.record.round, head.privacy->epsilon, head.privacy->next_epsilon);
+  }
   parts_.log.info("the job is finished");
   Announce({}, /*finished=*/true);
 }
@@ -106,36 +112,53 @@ bool JobRunner::RunRound() {
   };
   if (!Persevere(reserve)) return false;
   const Time opened_at = Clock::now();
-  const std::optional<Lobby::Progress> closed = AwaitClose();
-  if (!closed) return false;
-  const Time closed_at = Clock::now();
+  const std::optional<Lobby::Progress> progress = AwaitClose();
+  if (!progress) return false;
+  ClosedRound closed{*progress, Clock::now() - progress->age, opener_.participation()};
   if (!parts_.config.round_rules.IsAsynchronous()) parts_.keep_only_uploads_to({});
+  if (parts_.config.privacy.secure) {
+    Result<SecureSum> sum =
+        parts_.secure.Conduct([this](const std::string& what) { return WaitingFor(what)(); });
+    if (!sum.ok()) return GiveUpAttempt(sum.status());
+    closed.secure = *std::move(sum);
+  }
+  const Time closed_at = Clock::now();
 
   std::optional<PreparedCommit> next;
   const auto close = [&]() -> Status {
     RETURN_IF_ERROR(reserve());  // A failed attempt has used the first one up.
-    Result<PreparedCommit> prepared = CloseRound(parts_, std::move(reservation.value()), *closed,
+    Result<PreparedCommit> prepared = CloseRound(parts_, std::move(reservation.value()), closed,
                                                  WaitingFor("aggregation.command"));
     reservation.reset();
     if (prepared.status().code() == StatusCode::kDataLoss) {
+      if (closed.secure) return GiveUpAttempt(prepared.status()) ? Status() : prepared.status();
       RETURN_IF_ERROR(opener_.OpenNext());
-      if (parts_.lobby.Tick(Milliseconds(0)).updates < closed->updates) return {};
+      if (parts_.lobby.Tick(Milliseconds(0)).updates < progress->updates) return {};
     }
     ASSIGN_OR_RETURN(next, std::move(prepared));
     return {};
   };
   if (!Persevere(close)) return false;
-  if (!next) return RunRound();  // It is open again, without the damaged update.
+  if (!next) return closed.secure || RunRound();  // It opens again, without the damaged update.
   const Time folded_at = Clock::now();
   Edition edition = opener_.Patch(*next);
   if (!Persevere([&] { return parts_.store.MakeCurrent(*next); })) return false;
   parts_.traffic.Deduct(next->commit.record.traffic);
   opener_.Advance(std::move(edition));
-  parts_.instruments.CountPhase(Phase::kWaiting, closed_at - opened_at - closed->age);
-  parts_.instruments.CountPhase(Phase::kTraining, closed->age);
+  parts_.instruments.CountPhase(Phase::kWaiting, closed.began - opened_at);
+  parts_.instruments.CountPhase(Phase::kTraining, closed_at - closed.began);
   parts_.instruments.CountPhase(Phase::kAggregating, folded_at - closed_at);
   parts_.instruments.CountPhase(Phase::kCommitting, Clock::now() - folded_at);
   ReportRound();
+  return true;
+}
+
+bool JobRunner::GiveUpAttempt(const Status& why) {
+  if (stop_.stop_requested()) return false;
+  parts_.log.warn(
+      "a secure attempt at round {} has failed, and the round starts again with fresh keys: {}",
+      served()->round(), why.message());
+  parts_.instruments.CountFailedAttempt();
   return true;
 }
 
@@ -166,7 +189,7 @@ bool JobRunner::RunEvaluation() {
   const bool is_whole = has_metric.ok() && evaluation.failure.empty() &&
                         (!config.rules || !evaluation.participants.empty());
   parts_.log.log(is_whole ? spdlog::level::info : spdlog::level::warn, "{}{}{}",
-                 DescribeEvaluation(RoundSummary::Of(head.record)), has_metric.ok() ? "" : "; ",
+                 DescribeEvaluation(RoundSummary::Of(head)), has_metric.ok() ? "" : "; ",
                  has_metric.message());
   return true;
 }
@@ -226,7 +249,7 @@ void JobRunner::WatchDisk(const std::optional<Lobby::Trouble>& trouble) {
 void JobRunner::ReportRound() {
   const RoundRecord& record = parts_.store.head().record;
   parts_.log.log(record.failure.empty() ? spdlog::level::info : spdlog::level::warn,
-                 DescribeRound(RoundSummary::Of(record), parts_.config.rounds));
+                 DescribeRound(RoundSummary::Of(parts_.store.head()), parts_.config.rounds));
   parts_.instruments.CountRound(record);
   if (parts_.config.round_rules.extra_places > 0) return;  // Then some are late by design.
   for (const std::string& client : lateness_.Note(record)) {
@@ -283,6 +306,8 @@ void JobRunner::Announce(const Lobby::Progress& progress, bool finished) {
                     .paused = progress.paused,
                     .evaluating = opener_.evaluation_is_due(),
                     .finished = finished};
+  if (const auto& account = parts_.store.head().privacy) status.epsilon = account->epsilon;
+  parts_.secure.Tick();
   if (progress.paused) status.waiting_for = "`fedpress resume`";
   if (progress.trouble) status.waiting_for = progress.trouble->reason;
   if (status == announced_) return;

@@ -41,6 +41,7 @@ class JobRunner {
   // Those that return a bool or an optional give up when the server stops.
   void Run();
   bool RunRound();
+  bool GiveUpAttempt(const Status& why);
   bool RunEvaluation();
   bool EvaluateOnClients(Evaluation& evaluation);
   std::optional<Lobby::Progress> AwaitClose();

@@ -4,6 +4,7 @@
 #include "core/text.h"
 #include "server/aggregation/external_rule.h"
 #include "server/aggregation/fold.h"
+#include "server/privacy/private_sum.h"
 
 namespace fedpress {
 namespace {
@@ -43,26 +44,37 @@ Result<Reservation> ReserveCommit(const JobParts& parts) {
 }
 
 Result<PreparedCommit> CloseRound(const JobParts& parts, Reservation reservation,
-                                  const Lobby::Progress& closed, const KeepWaiting& keep_waiting) {
-  const Time began = std::chrono::steady_clock::now() - closed.age;
+                                  const ClosedRound& closed, const KeepWaiting& keep_waiting) {
   const Store& store = parts.store;
   ASSIGN_OR_RETURN(const std::vector<Path> files, store.SpooledFiles(store.head().version));
-  ASSIGN_OR_RETURN(const std::vector<SpooledUpdate> updates, OpenSpooledUpdates(files));
-  if (updates.size() < closed.updates)
+  ASSIGN_OR_RETURN(const std::vector<SpooledUpdate> plain, OpenSpooledUpdates(files));
+  if (!closed.secure && plain.size() < closed.progress.updates)
     return DataLoss("an accepted update has gone from the spool");
+  const std::vector<SpooledUpdate>& updates = closed.secure ? closed.secure->updates : plain;
   RoundRecord record{.round = store.head().record.round + 1,
                      .participants = ParticipantsOf(updates),
-                     .absences = closed.absences,
+                     .absences = closed.progress.absences,
                      .traffic = parts.traffic.Read()};
-  const Status combined = Aggregate(parts, updates, record, reservation, keep_waiting);
+
+  std::optional<PrivacySpent> account = store.head().privacy;
+  const Status combined =
+      parts.config.privacy.IsOn()
+          ? FoldPrivately(parts, updates, closed.secure ? closed.secure->attempt : nullptr,
+                          reservation, record, account)
+          : Aggregate(parts, updates, record, reservation, keep_waiting);
   if (combined.code() == StatusCode::kFailedPrecondition) {
     record.failure = combined.message();
   } else {
     RETURN_IF_ERROR(combined);
   }
-  record.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  record.seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - closed.began).count();
   record.closed_at = UtcText(std::time(nullptr));
-  return store.Prepare(std::move(reservation), std::move(record), parts.config.aggregation.name);
+  if (account) account = closed.participation.Charge(parts.config.privacy, *account, record);
+  ASSIGN_OR_RETURN(PreparedCommit prepared, store.Prepare(std::move(reservation), std::move(record),
+                                                          parts.config.aggregation.name));
+  prepared.commit.privacy = account;
+  return prepared;
 }
 
 }  // namespace fedpress

@@ -45,15 +45,22 @@ std::string DescribeWait(const LiveStatus& status) {
 
 std::string DescribeRound(const RoundSummary& round, uint32_t rounds) {
   const Traffic& traffic = round.traffic;
-  std::string line = fmt::format("round {}/{}: {}, {}{}; {} up, {} down", round.round,
-                                 std::max(rounds, round.round), Counted(round.clients, "client"),
-                                 Counted(round.examples, "example"), MetricsText(round.metrics),
-                                 HumanBytes(traffic.up), HumanBytes(traffic.down));
+  std::string line = fmt::format(
+      "round {}/{}: {}{}{}; {} up, {} down", round.round, std::max(rounds, round.round),
+      Counted(round.clients, "client"),
+      round.privacy && round.examples == 0 ? "" : ", " + Counted(round.examples, "example"),
+      MetricsText(round.metrics), HumanBytes(traffic.up), HumanBytes(traffic.down));
   if (traffic.total() > 0) {
     line += fmt::format(", compression {:.2f}x", static_cast<double>(traffic.uncompressed_total()) /
                                                      static_cast<double>(traffic.total()));
   }
   line += fmt::format("; {:.2f} s", round.seconds);
+  if (const auto& secure = round.secure) {
+    line += fmt::format("; masked in {} bits", secure->ring_bits);
+    if (secure->clipped_share > 0)
+      line += fmt::format(", {:.3g}% clipped", 100 * *secure->clipped_share);
+  }
+  if (round.privacy) line += fmt::format("; epsilon {:.4g}", round.privacy->epsilon);
   if (!round.failure.empty()) line += "; failed, so the model is unchanged: " + round.failure;
   return line;
 }

@@ -2,9 +2,12 @@
 
 #include <spdlog/logger.h>
 
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
 #include "server/job/job_plan.h"
+#include "server/privacy/secure_desk.h"
+#include "server/store/layout.h"
 #include "server/store/spool.h"
 
 namespace fedpress {
@@ -13,15 +16,19 @@ Status RoundOpener::Recover() {
   const Store& store = parts_.store;
   edition_ = OrPlain(parts_.patcher.Load(), store.head(), store.master());
   past_.clear();
-  RETURN_IF_ERROR(
-      store.snapshot().WalkHistory([this](const StoredFile& /*file*/, const Commit& commit) {
-        const RoundRecord& record = commit.record;
-        if (record.round == 0 || past_.size() == parts_.config.round_rules.max_staleness)
-          return false;
-        past_.push_front({record.round, record.base_version, record.participants});
-        return true;
-      }));
-  return OpenNext();
+  RETURN_IF_ERROR(store.snapshot().WalkHistory([this](const StoredFile& /*file*/,
+                                                      const Commit& commit) {
+    const RoundRecord& record = commit.record;
+    // A rollback cancels every task from before it.
+    const bool is_rollback =
+        !commit.rollbacks.empty() && commit.rollbacks.back().version == commit.version;
+    if (record.round == 0 || is_rollback || past_.size() == parts_.config.round_rules.max_staleness)
+      return false;
+    past_.push_front({record.round, record.base_version, record.participants});
+    return true;
+  }));
+  ASSIGN_OR_RETURN(participation_, Participation::Count(parts_.config.privacy, store.snapshot()));
+  return Open(/*resumes=*/true);
 }
 
 Edition RoundOpener::Patch(PreparedCommit& next) const {
@@ -40,6 +47,7 @@ Edition RoundOpener::OrPlain(Result<Edition> edition, const Commit& commit,
 void RoundOpener::Advance(Edition edition) {
   edition_ = std::move(edition);
   const RoundRecord& record = parts_.store.head().record;
+  participation_.Add(parts_.config.privacy, record);
   past_.push_back({record.round, record.base_version, record.participants});
   if (past_.size() > parts_.config.round_rules.max_staleness) past_.pop_front();
 }
@@ -62,7 +70,22 @@ void RoundOpener::Serve(bool evaluation) {
   served_.swap(version);
 }
 
-Status RoundOpener::OpenNext() {
+void RoundOpener::ApplyPrivacy(bool resumes, Lobby::Opening& opening) const {
+  const PrivacyConfig& privacy = parts_.config.privacy;
+  // Once a round has its noise, no further update may join it.
+  opening.is_closed = privacy.secure
+                          ? resumes && parts_.secure.Reset(/*resumes=*/true)
+                          : !parts_.store.FindInSpool(opening.version, kNoiseSeedFile).empty();
+  if (!privacy.sampling_rate) return;
+  // Each client on its own, by the job's secret key. No version comes twice, so no draw does.
+  opening.rules.takes_all = true;
+  opening.is_drawn = [key = Hmac(parts_.store.token_key(), "draw " + IdText(opening.version)),
+                      rate = *privacy.sampling_rate](const std::string& client) {
+    return static_cast<double>(Load<uint64_t>(AsBytes(Hmac(key, client)))) * 0x1p-64 < rate;
+  };
+}
+
+Status RoundOpener::Open(bool resumes) {
   const JobConfig& config = parts_.config;
   const Commit& head = parts_.store.head();
   // Evaluation may have been turned on in the middle of a round, which must not be disturbed.
@@ -73,6 +96,7 @@ Status RoundOpener::OpenNext() {
   Serve(on_clients);
   if (IsFinished(config, head)) {
     parts_.lobby.Finish();
+    parts_.secure.Reset(/*resumes=*/false);
     parts_.keep_only_uploads_to({});
     return {};
   }
@@ -82,7 +106,11 @@ Status RoundOpener::OpenNext() {
                          .rules = on_clients ? *config.evaluation.rules : config.round_rules,
                          .is_evaluation = on_clients,
                          .seed = Hash64(on_clients ? "evaluation" : "training", served_->seed())};
-  if (!on_clients) opening.earlier = EarlierTasks();
+  if (!on_clients) {
+    opening.earlier = EarlierTasks();
+    ApplyPrivacy(resumes, opening);
+  }
+  const bool is_unmasking = opening.is_closed;
   std::vector<Absence> lost;
   ASSIGN_OR_RETURN(const std::vector<Participant> accepted, CheckSpool(opening.version, lost));
   for (const Participant& participant : accepted)
@@ -91,6 +119,8 @@ Status RoundOpener::OpenNext() {
   std::set<uint64_t> versions = {opening.version};
   for (const auto& [version, tasks] : opening.earlier) versions.insert(version);
   parts_.lobby.Open(std::move(opening));
+  // After the lobby, so that the last attempt's clients learn whether their round goes on.
+  if (config.privacy.secure && !is_unmasking) parts_.secure.Reset(/*resumes=*/false);
   parts_.keep_only_uploads_to(versions);
   for (Absence& absence : lost) parts_.lobby.NoteAbsence(served_->id(), std::move(absence));
   return {};

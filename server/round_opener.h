@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "server/job_parts.h"
+#include "server/privacy/participation.h"
 #include "server/served_version.h"
 
 namespace fedpress {
@@ -28,9 +29,10 @@ class RoundOpener {
 
   // Opens an evaluation on clients if that is due, and else the next round, unless the job is
   // finished. Neither is admitted. An update that the disk has damaged is dropped.
-  Status OpenNext();
+  Status OpenNext() { return Open(/*resumes=*/false); }
 
   bool evaluation_is_due() const { return evaluation_is_due_; }
+  const Participation& participation() const { return participation_; }
   std::shared_ptr<ServedVersion> served() const;
 
  private:
@@ -42,12 +44,15 @@ class RoundOpener {
   };
 
   Edition OrPlain(Result<Edition> edition, const Commit& commit, const MappedModel& master) const;
+  Status Open(bool resumes);
+  void ApplyPrivacy(bool resumes, Lobby::Opening& opening) const;
   void Serve(bool evaluation);
   Result<std::vector<Participant>> CheckSpool(uint64_t version, std::vector<Absence>& lost) const;
   std::map<uint64_t, Lobby::Tasks> EarlierTasks() const;
 
   const JobParts& parts_;
   Edition edition_;
+  Participation participation_;
   std::deque<PastRound> past_;  // The last max_staleness, oldest first.
   bool evaluation_is_due_ = false;
 

@@ -35,6 +35,7 @@ ServedVersion::ServedVersion(const Commit& commit, MappedModel master, Edition e
       round_(commit.record.round + (is_evaluation ? 0 : 1)),
       seed_(Hash64(commit.record.round + 1, job_seed)),
       last_round_time_(static_cast<int64_t>(commit.record.seconds * 1000)),
+      account_(commit.privacy),
       master_(std::move(master)),
       edition_(std::move(edition)),
       model_(edition_.values, seed_, workshop) {}

@@ -32,6 +32,7 @@ class ServedVersion {
   uint64_t seed() const { return seed_; }  // From the job's seed and the round, so reruns agree.
   std::chrono::milliseconds last_round_time() const { return last_round_time_; }
   const Edition& edition() const { return edition_; }
+  const std::optional<PrivacySpent>& account() const { return account_; }
   const MappedModel& master() const { return master_; }
 
   // By position in the manifest; empty for those that are frozen or local.
@@ -49,6 +50,7 @@ class ServedVersion {
   const uint32_t round_;
   const uint64_t seed_;
   const std::chrono::milliseconds last_round_time_;
+  const std::optional<PrivacySpent> account_;
   const MappedModel master_;
   const Edition edition_;
   EncodedModel model_;

@@ -1,8 +1,8 @@
 #include "server/ticket.h"
 
 #include "core/bytes.h"
+#include "core/crypto.h"
 #include "core/errors.h"
-#include "server/store/crypto.h"
 
 namespace fedpress {
 namespace {

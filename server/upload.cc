@@ -27,8 +27,8 @@ Upload::Upload(Context context, uint64_t version, uint64_t manifest_id, Particip
       version_(version),
       manifest_id_(manifest_id),
       participant_(std::move(participant)),
-      order_(context_.is_evaluation ? ChunkOrder(context_.terms->manifest, {})
-                                    : ChunkOrder::OfUpload(context_.terms->manifest)),
+      order_(context_.is_evaluation ? ChunkOrder(context_.manifest(), {})
+                                    : ChunkOrder::OfUpload(context_.manifest())),
       bytes_by_tensor_(context_.terms->manifest.size()) {}
 
 Upload::Step Upload::Begin() { return Noting(Open()); }
@@ -50,7 +50,8 @@ Upload::Step Upload::Open() {
       context_.lobby.Consider(version_, participant_.name, participant_.update_id);
   if (Step step = Judge(prospect); !step.ok() || *step) return step;
   if (spool_) return StoreIfWhole();
-  if (!context_.is_evaluation && manifest_id_ != context_.terms->manifest_id)
+  if (!context_.is_evaluation && context_.masked == nullptr &&
+      manifest_id_ != context_.terms->manifest_id)
     return Verdict::kOutdated;
   participant_.task_round = prospect->task_round;
   RETURN_IF_ERROR(CheckReport(participant_.report));
@@ -106,7 +107,7 @@ Upload::Step Upload::Judge(const std::optional<Lobby::Prospect>& prospect) const
 
 Status Upload::Verify(const ChunkRecord& record) {
   RETURN_IF_ERROR(order_.Accept(record));
-  const ManifestEntry& entry = context_.terms->manifest[record.tensor];
+  const ManifestEntry& entry = context_.manifest()[record.tensor];
   const Status valid = CheckValues(entry, record);
   if (valid.ok()) return {};
   return InvalidArgument("tensor {} ({}): {}", Quoted(entry.name), entry.type.ToString(),
@@ -120,7 +121,7 @@ Upload::Step Upload::StoreIfWhole() {
   const auto prospect = lobby.BeginStoring(version_, participant_.name, participant_.update_id);
   if (!prospect || prospect->standing != Round::Standing::kWelcome) return Judge(prospect);
 
-  const Status stored = spool_.value().Publish(context_.store.SpoolFolder(prospect->open_version));
+  const Status stored = spool_.value().Publish(context_.store.SpoolFolder(prospect->spool));
   if (stored.ok() && !context_.is_evaluation) {
     context_.traffic.Count({.uncompressed_up = UploadedBytes(context_.store.job().tensors)});
     context_.activity.NoteUpload(context_.terms, bytes_by_tensor_);

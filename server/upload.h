@@ -33,6 +33,10 @@ class Upload {
     std::shared_ptr<const Terms> terms;
     bool is_evaluation;  // It then has no frames.
     uint32_t max_staleness;
+    std::shared_ptr<const Manifest>
+        masked;  // If not null, the frames follow this, and not `terms`.
+
+    const Manifest& manifest() const { return masked != nullptr ? *masked : terms->manifest; }
   };
 
   Upload(Context context, uint64_t version, uint64_t manifest_id, Participant participant);

@@ -85,6 +85,13 @@ fedpress_code fedpress_options_set_attribute(fedpress_options* options, const ch
 fedpress_code fedpress_options_take_kind(fedpress_options* options, fedpress_kind kind, bool take);
 fedpress_code fedpress_options_give_up_after(fedpress_options* options, int64_t timeout_ms);
 
+// Refuse a job without secure aggregation, or one whose sums may have fewer than `min_cohort`
+// updates; and one that lets the client add less noise than this.
+fedpress_code fedpress_options_require_secure_aggregation(fedpress_options* options,
+                                                          uint32_t min_cohort);
+fedpress_code fedpress_options_require_noise(fedpress_options* options,
+                                             double min_noise_multiplier);
+
 // Refuses, before any download, a job that does not fit these tensors' names and types.
 fedpress_code fedpress_options_expect(fedpress_options* options, const fedpress_model* model);
 

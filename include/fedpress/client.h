@@ -96,6 +96,15 @@ struct ClientOptions {
 
   // What this client says of itself, such as {"app_version", "2.1"}. A job may require some.
   std::map<std::string, std::string> attributes;
+
+  // What the client insists on. A job that offers less is refused before anything is downloaded.
+  bool require_secure_aggregation = false;
+  uint32_t min_cohort = 0;          // The fewest updates in an unmasked sum; it implies the above.
+  double min_noise_multiplier = 0;  // Of noise that the client adds itself.
+
+  // PEM text: the authorities that may sign other clients' certificates, if not `ca`. Under secure
+  // aggregation, the client masks only with those.
+  std::string peer_ca;
 };
 
 // Reads a file that `fedpress enroll` made.

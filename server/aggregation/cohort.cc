@@ -7,10 +7,13 @@
 
 namespace fedpress {
 
-Cohort::Cohort(std::vector<Member> members, const CodecRegistry& registry)
+Cohort::Cohort(std::vector<Member> members, const CodecRegistry& registry,
+               const CodecSpec* further_codec)
     : members_(std::move(members)) {
   for (const Member& member : members_) total_weight_ += member.weight;
   for (const CodecInfo& info : registry.List()) codecs_[info.id] = {registry.Find(info.id), info};
+  if (further_codec != nullptr)
+    codecs_[further_codec->info.id] = {further_codec->codec, further_codec->info};
 }
 
 std::vector<Piece> Piece::Split(const Cohort& cohort, std::span<const TensorSlot> tensors) {
@@ -41,15 +44,20 @@ Status Piece::Read(const Member& member, DType dtype, MutableBytes values) const
   });
 }
 
-Status Piece::Mean(std::span<double> mean) const {
-  if (slot_->role == Role::kBuffer) return MeanOfBuffer(mean);
-  std::ranges::fill(mean, 0.0);
+Status Piece::Sum(std::span<double> sum) const {
+  std::ranges::fill(sum, 0.0);
   for (const Member& member : cohort_->members()) {
     RETURN_IF_ERROR(
         WithPayload(member, [&](const Codec& codec, const Chunk& coded, ByteView payload) {
-          return codec.Accumulate(coded, payload, member.weight * member.scale, mean);
+          return codec.Accumulate(coded, payload, member.weight * member.scale, sum);
         }));
   }
+  return {};
+}
+
+Status Piece::Mean(std::span<double> mean) const {
+  if (slot_->role == Role::kBuffer) return MeanOfBuffer(mean);
+  RETURN_IF_ERROR(Sum(mean));
   for (double& value : mean) value /= cohort_->total_weight();
   return {};
 }

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "compression/codec_spec.h"
 #include "compression/manifest.h"
 #include "server/store/spool.h"
 
@@ -24,7 +25,8 @@ class Cohort {
  public:
   // `members` are in order of name. That is the order of every sum, so neither arrival order nor
   // thread count changes a bit of a result.
-  Cohort(std::vector<Member> members, const CodecRegistry& registry);
+  Cohort(std::vector<Member> members, const CodecRegistry& registry,
+         const CodecSpec* further_codec = nullptr);
 
   const std::vector<Member>& members() const { return members_; }
   double total_weight() const { return total_weight_; }
@@ -48,9 +50,13 @@ class Piece {
   const TensorSlot& slot() const { return *slot_; }
   const TensorType& type() const { return *type_; }  // In master precision.
   Chunk chunk() const { return ChunkAt(*type_, index_); }
+  uint64_t position() const { return position_; }  // Among all of an update's chunks.
 
   // One member's values as `dtype`, not scaled.
   Status Read(const Member& member, DType dtype, MutableBytes values) const;
+
+  // Of the members' values times weight and scale, where the codec sees them as f32 or f64.
+  Status Sum(std::span<double> sum) const;
 
   // The weighted mean.
   Status Mean(std::span<double> mean) const;

@@ -40,11 +40,11 @@ class PieceFolder {
         next_state_(next_state) {}
 
   Status Run() const {
-    if (!IsFloating(chunk_.dtype)) return WriteMaximum();
+    if (!IsFloating(chunk_.dtype)) return input_.change ? WriteUnchanged() : WriteMaximum();
     thread_local Buffer memory;
     const std::span<double> values = memory.ResetAs<double>(chunk_.count);
     if (slot_.role == Role::kBuffer) {
-      RETURN_IF_ERROR(input_.strategy.Combine(piece_, values));
+      RETURN_IF_ERROR(input_.change ? MoveBuffer(values) : input_.strategy.Combine(piece_, values));
     } else if (input_.trainable != nullptr) {
       Read(input_.trainable->tensors.at(slot_.name), values);
     } else {
@@ -69,7 +69,8 @@ class PieceFolder {
         Read(input_.state.tensors.at(StateName(array, slot_)), state.back());
       }
     }
-    RETURN_IF_ERROR(input_.strategy.Combine(piece_, step));
+    RETURN_IF_ERROR(input_.change ? input_.change(piece_, step)
+                                  : input_.strategy.Combine(piece_, step));
     input_.strategy.Step(step, state);
     for (size_t i = 0; i < arrays.size(); ++i) {
       RETURN_IF_ERROR(Write(state[i], chunk_.dtype, *next_state_, StateName(arrays[i], slot_)));
@@ -78,6 +79,22 @@ class PieceFolder {
     // x - (0 - step) is x + step, except that it leaves x = -0 alone when the step is zero.
     for (size_t i = 0; i < weights.size(); ++i) weights[i] -= 0.0 - step[i];
     return {};
+  }
+
+  // Noise or rounding may take a variance below zero.
+  Status MoveBuffer(std::span<double> values) const {
+    std::vector<double> change(values.size());
+    RETURN_IF_ERROR(input_.change(piece_, change));
+    Read(input_.master.tensors.at(slot_.name), values);
+    const double lowest = slot_.IsVariance() ? 0 : -std::numeric_limits<double>::infinity();
+    for (size_t i = 0; i < values.size(); ++i) values[i] = std::max(lowest, values[i] + change[i]);
+    return {};
+  }
+
+  Status WriteUnchanged() const {
+    return next_master_.Write(
+        slot_.name, chunk_.first, chunk_.dtype,
+        Slice(input_.master.tensors.at(slot_.name).bytes, chunk_.dtype, chunk_));
   }
 
   Status WriteMaximum() const {

@@ -6,6 +6,7 @@
 #ifndef FEDPRESS_SERVER_AGGREGATION_FOLD_H_
 #define FEDPRESS_SERVER_AGGREGATION_FOLD_H_
 
+#include <functional>
 #include <map>
 #include <span>
 
@@ -32,6 +33,9 @@ struct FoldInput {
   const ModelView& master;
   const ModelView& state;                // Empty before the strategy's first step.
   const ModelView* trainable = nullptr;  // If given, the next values of the trainable tensors.
+
+  // If given, the combined change of every floating tensor, buffers too. Other buffers then stay.
+  std::function<Status(const Piece&, std::span<double>)> change;
 };
 
 // Fails with kFailedPrecondition if a value would leave its dtype's range. Any other failure is the

@@ -21,7 +21,6 @@ namespace fedpress {
 namespace {
 
 constexpr std::string_view kAuthorityPrefix = "fedpress CA ";
-constexpr const char* kAdminUnit = "fedpress admin";
 
 constexpr int kAuthorityDays = 3650;
 constexpr int kCertificateDays = 1825;
@@ -181,33 +180,8 @@ bool IsJobAuthority(const X509& certificate) {
   return names.size() == 1 && names[0].starts_with(kAuthorityPrefix);
 }
 
-bool IsMarkedAsAdmin(const X509& certificate) {
-  return ValuesOf(X509_get_subject_name(&certificate), "OU") ==
-         std::vector<std::string>{kAdminUnit};
-}
-
 std::time_t IssueTime(const X509& certificate) {
   return SecondsOf(X509_get0_notBefore(&certificate)) + std::time_t{kBackdatedDays} * 24 * 60 * 60;
-}
-
-std::vector<std::string> ValuesOf(const X509_NAME* name, const std::string& attribute) {
-  const int id = OBJ_txt2nid(attribute.c_str());
-  std::vector<std::string> values;
-  for (int at = X509_NAME_get_index_by_NID(name, id, -1); at >= 0;
-       at = X509_NAME_get_index_by_NID(name, id, at)) {
-    unsigned char* text = nullptr;
-    const int size =
-        ASN1_STRING_to_UTF8(&text, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(name, at)));
-    values.emplace_back(text, text + std::max(size, 0));
-    OPENSSL_free(text);
-  }
-  return values;
-}
-
-std::string Fingerprint(const X509& certificate) {
-  std::array<unsigned char, 32> digest{};
-  X509_digest(&certificate, EVP_sha256(), digest.data(), nullptr);
-  return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
 bool CoversHost(const std::string& certificate, const std::string& host) {

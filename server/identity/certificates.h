@@ -44,14 +44,8 @@ Result<Identity> IssueClientIdentity(const Identity& authority, const Enrolment&
 
 // What the functions above wrote into a certificate.
 bool IsJobAuthority(const X509& certificate);
-bool IsMarkedAsAdmin(const X509& certificate);
+
 std::time_t IssueTime(const X509& certificate);
-
-// The values of an attribute such as "CN", in UTF-8.
-std::vector<std::string> ValuesOf(const X509_NAME* name, const std::string& attribute);
-
-// The SHA-256 of the DER form, in lower-case hex.
-std::string Fingerprint(const X509& certificate);
 
 // Whether clients that dial `host` will accept the server's certificate.
 bool CoversHost(const std::string& certificate, const std::string& host);

@@ -7,29 +7,15 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"
-#include "server/store/crypto.h"
 
 namespace fedpress {
 namespace {
 
 constexpr size_t kMostRemembered = 100'000;
-
-bool IsSignedBy(const CertificateStore& authority, const std::vector<Certificate>& chain) {
-  STACK_OF(X509)* intermediates = sk_X509_new_null();
-  for (const Certificate& certificate : chain) sk_X509_push(intermediates, certificate.get());
-  const std::unique_ptr<X509_STORE_CTX, OpenSslDeleter<X509_STORE_CTX_free>> context(
-      X509_STORE_CTX_new());
-  const bool verified =
-      X509_STORE_CTX_init(context.get(), authority.get(), chain[0].get(), intermediates) == 1 &&
-      X509_STORE_CTX_set_purpose(context.get(), X509_PURPOSE_SSL_CLIENT) == 1 &&
-      X509_verify_cert(context.get()) == 1;
-  sk_X509_free(intermediates);
-  ERR_clear_error();
-  return verified;
-}
 
 bool HasAll(const X509_NAME* name, const NameAttributes& wanted) {
   return std::ranges::all_of(wanted, [name](const auto& attribute) {

@@ -51,6 +51,7 @@ class JobFileParser {
     TomlReader& aggregation = root.Table("aggregation");
     config_.where["aggregation.command"] = aggregation.Where("command");
     ReadAggregation(aggregation, config_);
+    config_.privacy = PrivacyConfig::Read(root.Table("privacy"), aggregation, config_);
     ReadCompression(root.Table("compression"));
     for (TomlReader* layer : root.Tables("layer")) ReadLayer(*layer);
     return std::move(config_);
@@ -69,6 +70,9 @@ class JobFileParser {
     config_.address = stated ? address("address", *stated) : dialled;
     const std::string monitor = table.Text("monitor").value_or("127.0.0.1:7879");
     if (!Trimmed(monitor).empty()) config_.monitor = address("monitor", monitor);
+    if (config_.monitor && config_.listen.port != 0 &&
+        config_.monitor->ToString() == config_.listen.ToString())
+      table.Fail("monitor", "server.listen has this address");
 
     config_.state_dir = ReadPath(table, "state_dir", "state");
     config_.insecure = table.Boolean("insecure").value_or(false);

@@ -16,6 +16,7 @@
 #include "fedpress/tensor.h"
 #include "server/aggregation/strategy.h"
 #include "server/identity/tls_config.h"
+#include "server/job/privacy_config.h"
 #include "server/job/requirements.h"
 #include "server/job/task_config.h"
 #include "server/round/round.h"
@@ -79,6 +80,7 @@ struct JobConfig {
   Requirements requirements;
   AggregationConfig aggregation;
   EvaluationConfig evaluation;
+  PrivacyConfig privacy;
 
   // [compression]
   CodecRegistry registry;

@@ -21,15 +21,22 @@ inline bool HasStoppedEarly(const JobConfig& config, const Commit& head) {
          head.best->evaluations_since >= *evaluation.patience;
 }
 
+// Another round could pass privacy.epsilon.
+inline bool HasSpentBudget(const JobConfig& config, const Commit& head) {
+  return head.record.round < config.rounds && config.privacy.epsilon && head.privacy &&
+         head.privacy->next_epsilon > *config.privacy.epsilon;
+}
+
 inline bool NeedsTraining(const JobConfig& config, const Commit& head) {
-  return head.record.round < config.rounds && !HasStoppedEarly(config, head);
+  return head.record.round < config.rounds && !HasStoppedEarly(config, head) &&
+         !HasSpentBudget(config, head);
 }
 
 inline bool NeedsEvaluation(const JobConfig& config, const Commit& head) {
   const EvaluationConfig& evaluation = config.evaluation;
   const uint32_t round = head.record.round;
-  const bool is_due =
-      round >= config.rounds || (evaluation.every > 0 && round % evaluation.every == 0);
+  const bool is_due = round >= config.rounds || HasSpentBudget(config, head) ||
+                      (evaluation.every > 0 && round % evaluation.every == 0);
   return evaluation.IsOn() && round > 0 && is_due && !head.record.evaluation;
 }
 

@@ -73,7 +73,8 @@ CodecChoices ChooseCodecs(const TensorSlot& slot, const LayerRule& rule, const J
     choices.download =
         narrowed(rule.download.value_or(config.download), trainable || frozen_by_choice);
   }
-  if (slot.IsUploaded()) choices.upload = narrowed(rule.upload.value_or(config.upload), trainable);
+  if (slot.IsUploaded() && !config.privacy.secure)
+    choices.upload = narrowed(rule.upload.value_or(config.upload), trainable);
   // A rule that names download codecs wants those, unless it names a patch codec too.
   const CodecList patch = rule.patch.value_or(rule.download ? CodecList{} : config.patch);
   if (trainable && may_lose && !patch.empty()) choices.patch = patch[0];

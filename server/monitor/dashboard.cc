@@ -76,7 +76,8 @@ Result<std::string> Dashboard::Data() {
     layers_key_ = key;
   }
   json["tensors"] = usage.terms->manifest.size();
-  for (const auto& [slot, download, patch, upload] : layers_) {
+  for (auto [slot, download, patch, upload] : layers_) {
+    if (coordinator_.config().privacy.secure && slot.IsUploaded()) upload.codec = "masked";
     json["layers"].push_back({{"name", slot.name},
                               {"type", slot.type.ToString()},
                               {"role", NameOf(slot.role)},

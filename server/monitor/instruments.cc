@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <map>
 #include <span>
 #include <utility>
@@ -13,6 +14,7 @@
 #include <prometheus/text_serializer.h>
 
 #include "compression/frame.h"
+#include "privacy/ring.h"
 
 namespace fedpress {
 namespace {
@@ -87,6 +89,10 @@ struct Instruments::Series {
   Counter& updates = FamilyIn<Counter>(registry, "updates_total",
                                        "Updates in the rounds that this process has committed.")
                          .Add({});
+  Counter& failed_attempts =
+      FamilyIn<Counter>(registry, "secure_attempts_failed_total",
+                        "Attempts at secure aggregation that had to start again.")
+          .Add({});
   std::vector<Counter*> refusals = SeriesOf(
       FamilyIn<Counter>(registry, "refusals_total", "Calls and updates that were turned down."),
       "reason", kReasonNames);
@@ -101,7 +107,9 @@ Instruments::Instruments(const CodecRegistry& codecs) : series_(std::make_unique
   auto& bytes =
       FamilyIn<prometheus::Counter>(series_->registry, "bytes_total",
                                     "Bytes of frames, without control messages, HTTP/2 and TLS.");
-  for (const CodecInfo& codec : codecs.List()) {
+  std::vector<CodecInfo> list = codecs.List();
+  list.push_back(MaskedCodec(0).info);
+  for (const CodecInfo& codec : list) {
     for (const Flow flow : {Flow::kDown, Flow::kUp}) {
       series_->bytes[{flow, codec.id}] = &bytes.Add(
           {{"direction", kFlowNames.at(static_cast<size_t>(flow))}, {"codec", codec.name}});
@@ -130,6 +138,8 @@ void Instruments::CountRound(const RoundRecord& record) {
   series_->plain_bytes[1]->Increment(static_cast<double>(record.traffic.uncompressed_up));
 }
 
+void Instruments::CountFailedAttempt() { series_->failed_attempts.Increment(); }
+
 void Instruments::CountRefusal(RefusalReason reason) {
   series_->refusals.at(static_cast<size_t>(reason))->Increment();
 }
@@ -146,6 +156,8 @@ std::string Instruments::Expose(const Readings& readings) {
   gauge("round_updates_wanted", "Updates at which the open round closes.", live.updates_wanted);
   gauge("paused", "1 while an admin has paused the job.", live.paused);
   gauge("finished", "1 once the job is finished.", live.finished);
+  gauge("epsilon", "Privacy spent; infinite without differential privacy.",
+        live.epsilon >= 0 ? live.epsilon : std::numeric_limits<double>::infinity());
   gauge("spool_bytes", "Bytes of accepted updates that wait on disk.", readings.spool_bytes);
   const auto clients =
       SeriesOf(FamilyIn<prometheus::Gauge>(moment, "clients", "Clients that were seen lately."),

@@ -53,6 +53,7 @@ class Instruments {
   void CountRecords(Flow flow, ByteView records);
   void CountPhase(Phase phase, std::chrono::duration<double> time);
   void CountRound(const RoundRecord& record);
+  void CountFailedAttempt();
   void CountRefusal(RefusalReason reason);
 
   // In Prometheus's text format.

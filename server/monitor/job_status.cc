@@ -10,7 +10,8 @@
 
 namespace fedpress {
 
-RoundSummary RoundSummary::Of(const RoundRecord& record) {
+RoundSummary RoundSummary::Of(const Commit& commit) {
+  const RoundRecord& record = commit.record;
   RoundSummary summary{record.round,
                        record.participants.size(),
                        TotalExamples(record.participants),
@@ -28,6 +29,8 @@ RoundSummary RoundSummary::Of(const RoundRecord& record) {
                           evaluation->traffic.down,
                           evaluation->failure};
   }
+  summary.secure = record.secure;
+  summary.privacy = commit.privacy;
   return summary;
 }
 
@@ -47,6 +50,9 @@ Status JobStatus::Refresh(const JobConfig& config) {
   finished = is_served && (live->finished || rounds != config.rounds) ? live->finished
                                                                       : IsFinished(config, head);
   stopped_early = HasStoppedEarly(config, head);
+  has_spent_budget = HasSpentBudget(config, head);
+  privacy = head.privacy;
+  budget = config.privacy.epsilon;
   best = head.best;
   rollbacks = head.rollbacks;
   history.resize(head.record.round);
@@ -55,7 +61,7 @@ Status JobStatus::Refresh(const JobConfig& config) {
     const size_t index = commit.record.round - 1;
     if (commit.record.round == 0 || hashes_.at(index) == file.sha256) return false;
     hashes_[index] = file.sha256;
-    history[index] = RoundSummary::Of(commit.record);
+    history[index] = RoundSummary::Of(commit);
     return true;
   });
   if (!walked.ok()) hashes_.clear();
@@ -87,6 +93,16 @@ nlohmann::ordered_json JsonOf(const RoundSummary& round) {
       {"seconds", round.seconds},
       {"closed_at", round.closed_at},
   };
+  if (const auto& secure = round.secure) {
+    json["secure"] = {{"cohort", secure->cohort},
+                      {"ring_bits", secure->ring_bits},
+                      {"largest_step", secure->largest_step}};
+    if (secure->clipped_share) json["secure"]["clipped_share"] = *secure->clipped_share;
+  }
+  if (round.privacy) {
+    json["epsilon"] = round.privacy->epsilon;
+    json["next_clip_norm"] = round.privacy->clip_norm;
+  }
   if (!round.failure.empty()) json["failure"] = round.failure;
   if (const auto& evaluation = round.evaluation) {
     json["evaluation"] = {{"metrics", evaluation->metrics},
@@ -115,6 +131,15 @@ nlohmann::ordered_json JsonOf(const JobStatus& status, size_t most_rounds) {
   if (const auto& best = status.best)
     json["best"] = {{"round", best->round}, {"metric", best->metric}, {"value", best->value}};
   if (status.stopped_early) json["stopped_early"] = true;
+  if (const auto& privacy = status.privacy) {
+    json["epsilon"] = privacy->epsilon;
+    json["privacy"] = {{"delta", privacy->delta},
+                       {"noise_multiplier", privacy->noise_multiplier},
+                       {"clip_norm", privacy->clip_norm},
+                       {"rounds_charged", privacy->rounds_charged},
+                       {"budget_spent", status.has_spent_budget}};
+    if (status.budget) json["privacy"]["budget"] = *status.budget;
+  }
   for (const Rollback& rollback : status.rollbacks) {
     json["rollbacks"].push_back({{"number", rollback.number},
                                  {"at", rollback.at},

@@ -28,7 +28,7 @@ struct RoundSummary {
     std::string failure;
   };
 
-  static RoundSummary Of(const RoundRecord& record);
+  static RoundSummary Of(const Commit& commit);
 
   uint32_t round = 0;
   size_t clients = 0;
@@ -39,6 +39,8 @@ struct RoundSummary {
   std::string closed_at;
   std::string failure;
   std::optional<Evaluated> evaluation;
+  std::optional<SecureSummary> secure;
+  std::optional<PrivacySpent> privacy;
 };
 
 class JobStatus {
@@ -54,6 +56,9 @@ class JobStatus {
   bool started = false;
   bool finished = false;
   bool stopped_early = false;
+  bool has_spent_budget = false;
+  std::optional<PrivacySpent> privacy;
+  std::optional<double> budget;
   std::optional<BestModel> best;
   std::vector<Rollback> rollbacks;
   std::optional<LiveStatus> live;

@@ -21,6 +21,7 @@ void Lobby::AwaitTask(Poll poll) {
   const Time until = now + poll.patience;
   Waiter waiter{std::move(poll), until};
   last_seen_[waiter.client] = now;
+  waiter.is_drawn = !is_drawn_ || is_drawn_(waiter.client);
   if (TryToAnswerSeeker(waiter, now)) return;
   const uint64_t lot = Hash64(waiter.client, seed_);
   seekers_.emplace(lot, std::move(waiter));
@@ -70,7 +71,7 @@ std::optional<Lobby::Prospect> Lobby::ProspectOf(uint64_t version, const std::st
              (standing == Standing::kTooLate && round_.rules().IsAsynchronous())) {
     standing = Standing::kUndecided;
   }
-  return Prospect{standing, version_, round};
+  return Prospect{standing, spool_, round};
 }
 
 std::optional<Lobby::Prospect> Lobby::Consider(uint64_t version, const std::string& client,
@@ -152,6 +153,8 @@ void Lobby::Open(Opening opening) {
   const std::lock_guard lock(mutex_);
   const Time now = clock_();
   version_ = opening.version;
+  spool_ = opening.spool.value_or(version_);
+  is_drawn_ = std::move(opening.is_drawn);
   tasks_ = std::move(opening.earlier);
   tasks_[version_].round = opening.round;
   const Round previous = std::exchange(round_, Round(opening.rules));
@@ -168,9 +171,11 @@ void Lobby::Open(Opening opening) {
     round_.Accept(client, update_id, now);
     last_seen_[client] = now;
   }
+  if (opening.is_closed) round_.Close();
   for (auto old_lots = std::exchange(seekers_, {}); !old_lots.empty();) {
     auto seeker = old_lots.extract(old_lots.begin());
     seeker.key() = Hash64(seeker.mapped().client, seed_);
+    seeker.mapped().is_drawn = !is_drawn_ || is_drawn_(seeker.mapped().client);
     seekers_.insert(std::move(seeker));
   }
 }
@@ -193,6 +198,7 @@ Lobby::Progress Lobby::Tick(Milliseconds patience) {
   return {.ready_to_fold = round_.ready_to_fold(),
           .updates = round_.updates(),
           .updates_wanted = round_.rules().clients_per_round,
+          .tasks_out = round_.tasks_out(),
           .waiting_clients = seekers_.size(),
           .waiting_for = is_gathering ? fmt::format("clients to gather for the draw: {} so far",
                                                     seekers_.size())
@@ -282,6 +288,9 @@ void Lobby::AnswerAllThatCanBe() {
   DrawIfDue(now);
   // An evaluation ends at its timeout even if no client takes such tasks.
   if (is_evaluation_ && is_drawing_ && !paused_) round_.Start(now);
+  // So does a sampled round, whoever was drawn; but a job without clients spends no privacy.
+  if (round_.rules().takes_all && is_drawing_ && !paused_ && !trouble_ && !seekers_.empty())
+    round_.Start(now);
   watchers_.remove_if([&](const Waiter& waiter) { return TryToAnswerWatcher(waiter, now); });
   std::erase_if(seekers_, [&](const auto& entry) { return TryToAnswerSeeker(entry.second, now); });
   if (round_.ready_to_fold() || dismissed_) changed_.notify_all();

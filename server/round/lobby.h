@@ -58,12 +58,15 @@ class Lobby {
     uint64_t seed = 0;                  // For the draw among waiting clients.
     UpdateIds accepted;                 // What the round's spool holds already.
     std::map<uint64_t, Tasks> earlier;  // By version: those that may still deliver.
+    std::function<bool(const std::string& client)> is_drawn;  // If empty, all are.
+    bool is_closed = false;                                   // With the updates in `accepted`.
+    std::optional<uint64_t> spool;  // The version whose spool takes its updates, if not `version`.
   };
 
   // What would become of an update, and where it would go.
   struct Prospect {
     Round::Standing standing = Round::Standing::kWelcome;
-    uint64_t open_version = 0;
+    uint64_t spool = 0;
     uint32_t task_round = 0;
   };
 
@@ -91,6 +94,7 @@ class Lobby {
     bool ready_to_fold = false;
     size_t updates = 0;
     size_t updates_wanted = 0;
+    size_t tasks_out = 0;
 
     size_t waiting_clients = 0;
     std::string waiting_for;
@@ -155,10 +159,13 @@ class Lobby {
   struct Waiter : Poll {
     Time until;
     uint64_t version = 0;  // Of a watcher's task.
+    bool is_drawn = true;
   };
 
   bool IsLive(uint64_t version, const std::string& client) const;
-  bool IsWanted(const Poll& poll) const { return is_evaluation_ ? poll.evaluates : poll.trains; }
+  bool IsWanted(const Waiter& waiter) const {
+    return waiter.is_drawn && (is_evaluation_ ? waiter.evaluates : waiter.trains);
+  }
   std::optional<Prospect> ProspectOf(uint64_t version, const std::string& client,
                                      uint64_t update_id) const;
   void DrawIfDue(Time now);
@@ -172,6 +179,8 @@ class Lobby {
   std::mutex mutex_;
   std::condition_variable changed_;
   uint64_t version_ = 0;
+  uint64_t spool_ = 0;
+  std::function<bool(const std::string&)> is_drawn_;
   std::map<uint64_t, Tasks> tasks_;  // By version, the open round's too.
   Round round_{RoundRules()};
   bool is_evaluation_ = false;

@@ -20,6 +20,7 @@ void Round::Continue(const Round& previous, Time now) {
 }
 
 size_t Round::free_places() const {
+  if (rules_.takes_all) return SIZE_MAX;
   const size_t places =
       rules_.IsAsynchronous() ? rules_.concurrency : rules_.clients_per_round + rules_.extra_places;
   return places -
@@ -62,8 +63,9 @@ Round::Standing Round::StandingOf(const std::string& client, uint64_t update_id)
   }
   if (storing_.contains(client)) return Standing::kUndecided;
   if (closed_) return Standing::kTooLate;
-  return accepted_.size() + storing_.size() < rules_.clients_per_round ? Standing::kWelcome
-                                                                       : Standing::kUndecided;
+  return rules_.takes_all || accepted_.size() + storing_.size() < rules_.clients_per_round
+             ? Standing::kWelcome
+             : Standing::kUndecided;
 }
 
 void Round::Accept(const std::string& client, uint64_t update_id, Time now) {
@@ -112,6 +114,10 @@ Milliseconds Round::TimeLeft(Time now) const {
 
 std::string Round::WaitingFor() const {
   if (closed_) return "the updates to be averaged and stored";
+  if (rules_.takes_all)
+    return fmt::format("round_timeout: {} in, {} training",
+                       Count(accepted_.size(), "update is", "updates are"),
+                       Count(tasks_out(), "client is", "clients are"));
   const size_t goal = overdue_ ? rules_.min_clients : rules_.clients_per_round;
   return fmt::format("{}{}: {} training, {} free",
                      Count(goal - accepted_.size(), "more update", "more updates"),
@@ -127,6 +133,10 @@ void Round::Start(Time now) {
 }
 
 void Round::CloseIfDue(Time now) {
+  if (rules_.takes_all) {
+    closed_ = closed_ || overdue_;
+    return;
+  }
   const bool may_close = accepted_.size() >= rules_.min_clients && (overdue_ || now >= grace_ends_);
   closed_ = closed_ || may_close || accepted_.size() >= rules_.clients_per_round;
 }

@@ -29,6 +29,9 @@ struct RoundRules {
   size_t min_waiting = 0;
   std::optional<Milliseconds> wait;
 
+  // Every client that is wanted gets a place, and only the timeout closes the round.
+  bool takes_all = false;
+
   // If not 0, tasks last this many further rounds, and `concurrency` of them are out at a time.
   uint32_t max_staleness = 0;
   size_t concurrency = 0;
@@ -39,7 +42,7 @@ struct RoundRules {
 // A client that had a task, and has no update in the round.
 struct Absence {
   std::string name;
-  std::string outcome;  // "late", "gave back", "refused" or "damaged".
+  std::string outcome;  // "late", "gave back", "refused", "damaged" or "dropped out".
   std::string reason;
 };
 

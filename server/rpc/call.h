@@ -53,6 +53,29 @@ class Call {
     return ToGrpc(status);
   }
 
+  // Notes an update that was turned down.
+  v1::Receipt ReceiptFor(Verdict verdict) const {
+    v1::Receipt receipt;
+    const auto turn_down = [&](v1::Receipt::Outcome outcome, RefusalReason reason,
+                               const char* why) {
+      receipt.set_outcome(outcome);
+      receipt.set_reason(why);
+      coordinator().activity().NoteRefusal({reason, "an update", credential_->name, why});
+    };
+    if (verdict == Verdict::kAccepted) {
+      receipt.set_outcome(v1::Receipt::ACCEPTED);
+    } else if (verdict == Verdict::kDuplicate) {
+      turn_down(v1::Receipt::DUPLICATE, RefusalReason::kDuplicate,
+                "the round already has an update from this client");
+    } else if (verdict == Verdict::kOutdated) {
+      turn_down(v1::Receipt::OUTDATED, RefusalReason::kOutdated,
+                "the job's codecs have changed since the task was fetched");
+    } else {
+      turn_down(v1::Receipt::TOO_LATE, RefusalReason::kTooLate, kTooLateReason);
+    }
+    return receipt;
+  }
+
  private:
   Reception* reception_;
   const grpc::CallbackServerContext* context_;

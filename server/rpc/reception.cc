@@ -3,11 +3,11 @@
 #include <grpc/grpc_security_constants.h>
 #include <spdlog/logger.h>
 
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"
 #include "proto/wire.h"
-#include "server/store/crypto.h"
 
 namespace fedpress {
 namespace {

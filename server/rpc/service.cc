@@ -29,9 +29,10 @@ class LongPoll final : public grpc::ServerUnaryReactor {
 
 // Download is raw; see DownloadReactor.
 using Federation = v1::Federation;
-using ServiceBase = Federation::WithCallbackMethod_CheckIn<Federation::WithCallbackMethod_Watch<
-    Federation::WithCallbackMethod_Release<Federation::WithRawCallbackMethod_Download<
-        Federation::WithCallbackMethod_Upload<Federation::Service>>>>>;
+using ServiceBase = Federation::WithCallbackMethod_CheckIn<
+    Federation::WithCallbackMethod_Watch<Federation::WithCallbackMethod_Release<
+        Federation::WithRawCallbackMethod_Download<Federation::WithCallbackMethod_Upload<
+            Federation::WithCallbackMethod_Secure<Federation::Service>>>>>>;
 
 class FederationService final : public ServiceBase {
  public:
@@ -100,7 +101,44 @@ class FederationService final : public ServiceBase {
     return new UploadReactor(Call(reception_, *context, "an update"));
   }
 
+  grpc::ServerUnaryReactor* Secure(grpc::CallbackServerContext* context,
+                                   const v1::SecureRequest* request,
+                                   v1::SecureResponse* response) override {
+    auto* poll = new LongPoll(Call(reception_, *context, "a step of a secure round"));
+    const Result<Caller> caller = poll->call().CallerOf(*request);
+    if (!caller.ok() || request->step() >= static_cast<uint32_t>(SecureStep::DONE)) {
+      poll->End(caller.ok() ? InvalidArgument("there is no step {}", request->step())
+                            : caller.status());
+      return poll;
+    }
+    coordinator_.Secure(
+        *caller,
+        {.from = {.update_id = request->update_id(), .report = {request->examples()}},
+         .attempt = request->attempt(),
+         .step = static_cast<SecureStep>(request->step()),
+         .answer = request->answer()},
+        poll->abandoned(), [=](const Result<SecureDesk::Response>& answer) {
+          if (answer.ok()) Write(*answer, poll->call(), *response);
+          poll->End(answer.status());
+        });
+    return poll;
+  }
+
  private:
+  static void Write(const SecureDesk::Response& answer, const Call& call,
+                    v1::SecureResponse& response) {
+    if (const auto* prompt = std::get_if<SecureDesk::Prompt>(&answer)) {
+      response.mutable_prompt()->set_prompt(prompt->bytes);
+      response.mutable_prompt()->set_upload_token(prompt->upload_token);
+    } else if (const auto* verdict = std::get_if<Verdict>(&answer)) {
+      *response.mutable_receipt() = call.ReceiptFor(*verdict);
+    } else if (std::holds_alternative<SecureDesk::Again>(answer)) {
+      response.mutable_again();
+    } else {
+      response.mutable_wait();
+    }
+  }
+
   void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request,
              v1::CheckInResponse& response) const {
     constexpr uint32_t kShortestLongPollMs = 1000;
@@ -132,6 +170,15 @@ class FederationService final : public ServiceBase {
     task.set_kind(offer->is_evaluation ? 1 : 0);
     task.set_is_last(offer->is_last);
     *task.mutable_config() = ToProto(coordinator_.config().task_config.At(offer->round));
+    if (!coordinator_.config().privacy.IsOn() || offer->is_evaluation) return;
+    v1::Privacy& privacy = *task.mutable_privacy();
+    privacy.set_fewest_in_sum(offer->privacy.fewest_in_sum);
+    privacy.set_clip_norm(offer->privacy.noise.clip_norm);
+    privacy.set_noise_stddev(offer->privacy.noise.stddev);
+    privacy.set_vote_stddev(offer->privacy.noise.vote_stddev);
+    privacy.set_votes(offer->privacy.votes);
+    privacy.set_withholds_report(offer->privacy.withholds_report);
+    privacy.set_version(offer->task_version);
   }
 
   Reception& reception_;

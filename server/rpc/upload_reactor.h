@@ -101,7 +101,9 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
     ASSIGN_OR_RETURN(caller_, call_.CallerOf(header));
     UploadWishes wishes{header.manifest_id(),
                         header.update_id(),
-                        {header.examples(), {header.metrics().begin(), header.metrics().end()}}};
+                        {header.examples(), {header.metrics().begin(), header.metrics().end()}},
+                        header.clip_vote(),
+                        {header.masked_tallies().begin(), header.masked_tallies().end()}};
     ASSIGN_OR_RETURN(upload_, call_.coordinator().OpenUpload(caller_, std::move(wishes)));
     return upload_->Begin();
   }
@@ -122,25 +124,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
 
   void SendOutcome() {
     if (!outcome_->ok()) return Finish(call_.End(outcome_->status()));
-    const Verdict verdict = outcome_->value().value();
-    v1::Receipt& receipt = *response_.mutable_receipt();
-    const auto turn_down = [&](v1::Receipt::Outcome outcome, RefusalReason reason,
-                               const char* why) {
-      receipt.set_outcome(outcome);
-      receipt.set_reason(why);
-      call_.coordinator().activity().NoteRefusal({reason, "an update", caller_.name, why});
-    };
-    if (verdict == Verdict::kAccepted) {
-      receipt.set_outcome(v1::Receipt::ACCEPTED);
-    } else if (verdict == Verdict::kDuplicate) {
-      turn_down(v1::Receipt::DUPLICATE, RefusalReason::kDuplicate,
-                "the round already has an update from this client");
-    } else if (verdict == Verdict::kOutdated) {
-      turn_down(v1::Receipt::OUTDATED, RefusalReason::kOutdated,
-                "the job's codecs have changed since the task was fetched");
-    } else {
-      turn_down(v1::Receipt::TOO_LATE, RefusalReason::kTooLate, kTooLateReason);
-    }
+    *response_.mutable_receipt() = call_.ReceiptFor(outcome_->value().value());
     StartWriteAndFinish(&response_, {}, grpc::Status::OK);
   }
 

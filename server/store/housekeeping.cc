@@ -16,6 +16,9 @@ std::set<Path> CheckpointFiles(const Path& folder, const Commit& commit) {
 std::set<Path> PinnedFiles(const Path& folder, const Commit& commit) {
   std::set<Path> files;
   if (commit.best) files.insert(folder / commit.best->master.path);
+  for (const Rollback& rollback : commit.rollbacks) {
+    for (const StoredFile& file : rollback.kept) files.insert(folder / file.path);
+  }
   if (!commit.chain) return files;
   files.insert(folder / commit.chain->reference.path);
   for (const StoredPatch& patch : commit.chain->patches) files.insert(folder / patch.file.path);
@@ -28,7 +31,7 @@ std::vector<Path> EntriesOf(const Path& folder) {
 }
 
 bool IsOpenSpool(const std::string& name, const Commit& head) {
-  return name == SpoolName(head.version) ||
+  return name == SpoolName(head.version) || name == SpoolName(MaskedVersion(head.version)) ||
          (!head.record.evaluation && name == SpoolName(EvaluationVersion(head.version)));
 }
 
@@ -63,6 +66,21 @@ void Pruner::Prune() {
   }
 }
 
+void EraseSecret(const Path& path) {
+  if (!Exists(path)) return;
+  if (const Result<File> file = File::OpenOrCreate(path); file.ok()) {
+    const Result<uint64_t> size = file->Size();
+    if (size.ok() && file->WriteAt(0, std::vector<std::byte>(*size)).ok())
+      std::ignore = file->Sync();
+  }
+  Discard(path);
+}
+
+void DiscardSpool(const Path& spool) {
+  EraseSecret(spool / kNoiseSeedFile);
+  Discard(spool);
+}
+
 void DropLeftovers(const Path& folder, const std::vector<Path>& earlier_epochs,
                    const Commit& head) {
   const std::set<Path> chain = PinnedFiles(folder, head);
@@ -78,7 +96,8 @@ void DropLeftovers(const Path& folder, const std::vector<Path>& earlier_epochs,
           !chain.contains(entry);
       const bool is_orphan = name.starts_with(kRoundPrefix) && !name.ends_with(".json") &&
                              !Exists(epoch / (name.substr(0, name.find('.')) + ".json"));
-      if (is_spent_spool || is_old_patch || is_orphan) Discard(entry);
+      if (is_spent_spool) DiscardSpool(entry);
+      if (is_old_patch || is_orphan) Discard(entry);
     }
     if (const auto rest = ListDirectory(epoch); rest.ok() && rest->empty()) Discard(epoch);
   }

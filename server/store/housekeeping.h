@@ -38,6 +38,10 @@ class Pruner {
   std::set<Path> outdated_;
 };
 
+// Overwrites the file before it goes.
+void EraseSecret(const Path& path);
+void DiscardSpool(const Path& spool);
+
 // Removes what a crash leaves: drafts, the spools of committed rounds, patch files outside the
 // chain, the files of a commit that was never written, and epoch folders that hold nothing else.
 void DropLeftovers(const Path& folder, const std::vector<Path>& earlier_epochs, const Commit& head);

@@ -21,6 +21,10 @@ inline constexpr std::string_view kPatchExtension = "patch";
 inline constexpr std::string_view kReferenceExtension = "reference";
 inline constexpr std::string_view kStateExtension = "strategy";
 
+// In a spool.
+inline constexpr const char* kNoiseSeedFile = "noise.seed";
+inline constexpr const char* kAttemptFile = "unmasking.attempt";
+
 // The version is part of the name, so that a second attempt at a commit replaces no file.
 inline std::string RoundFileName(uint32_t round, uint64_t version, std::string_view extension) {
   return fmt::format("{}{:06}-{}.{}", kRoundPrefix, round, IdText(version), extension);

@@ -35,12 +35,30 @@ void GetIfThere(const Json& json, const char* key, std::optional<T>& value) {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredFile, path, sha256)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, up, down, uncompressed_up, uncompressed_down)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LiveStatus, address, committed, rounds, updates, updates_wanted,
-                                   waiting_clients, waiting_for, paused, evaluating, finished)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rollback, number, at, from_round, to_round, replaced)
+                                   waiting_clients, waiting_for, paused, evaluating, finished,
+                                   epsilon)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PrivacySpent, noise_multiplier, clip_norm, rounds_charged,
+                                   epsilon, next_epsilon, delta)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StrategyState, strategy, file)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BestModel, metric, higher_is_better, value, round, master,
                                    evaluations_since)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Absence, name, outcome, reason)
+
+void to_json(Json& json, const Rollback& rollback) {
+  json = {{"number", rollback.number},
+          {"version", IdText(rollback.version)},
+          {"at", rollback.at},
+          {"from_round", rollback.from_round},
+          {"to_round", rollback.to_round},
+          {"replaced", rollback.replaced},
+          {"kept", rollback.kept}};
+}
+
+void from_json(const Json& json, Rollback& rollback) {
+  rollback = {json.at("number"),     IdFrom(json.at("version")), json.at("at"),
+              json.at("from_round"), json.at("to_round"),        json.at("replaced"),
+              json.at("kept")};
+}
 
 void to_json(Json& json, const Pointer& pointer) {
   json = {{"format", pointer.format}, {"commit", pointer.commit}};
@@ -56,6 +74,7 @@ void to_json(Json& json, const JobRecord& job) {
           {"metadata", job.metadata},
           {"fixed", job.fixed},
           {"token_key", job.token_key}};
+  if (!job.privacy.empty()) json["privacy"] = job.privacy;
   for (size_t i = 0; i < job.tensors.size(); ++i) {
     const TensorSlot& slot = job.tensors[i];
     json["tensors"].push_back({{"name", slot.name},
@@ -73,6 +92,7 @@ void from_json(const Json& json, JobRecord& job) {
   json.at("metadata").get_to(job.metadata);
   json.at("fixed").get_to(job.fixed);
   json.at("token_key").get_to(job.token_key);
+  if (json.contains("privacy")) json.at("privacy").get_to(job.privacy);
   for (const Json& tensor : json.at("tensors")) {
     job.tensors.push_back({tensor.at("name"),
                            *TensorType::Named(tensor.at("dtype").get<std::string>(),
@@ -80,6 +100,26 @@ void from_json(const Json& json, JobRecord& job) {
                            *ParseRole(tensor.at("role").get<std::string>()), tensor.at("aliases")});
     job.initial_hashes.push_back(IdFrom(tensor.at("initial_hash")));
   }
+}
+
+void to_json(Json& json, const MaskedPart& part) {
+  json = {{"attempt", IdText(part.attempt)}, {"tallies", part.tallies}};
+}
+
+void from_json(const Json& json, MaskedPart& part) {
+  part = {IdFrom(json.at("attempt")), json.at("tallies")};
+}
+
+void to_json(Json& json, const SecureSummary& secure) {
+  json = {{"cohort", secure.cohort},
+          {"ring_bits", secure.ring_bits},
+          {"largest_step", secure.largest_step}};
+  PutIfSet(json, "clipped_share", secure.clipped_share);
+}
+
+void from_json(const Json& json, SecureSummary& secure) {
+  secure = {json.at("cohort"), json.at("ring_bits"), json.at("largest_step")};
+  GetIfThere(json, "clipped_share", secure.clipped_share);
 }
 
 void to_json(Json& json, const Participant& participant) {
@@ -91,6 +131,8 @@ void to_json(Json& json, const Participant& participant) {
           {"certificate", participant.certificate},
           {"task_round", participant.task_round}};
   PutIfSet(json, "norm", participant.norm);
+  PutIfSet(json, "clip_vote", participant.clip_vote);
+  PutIfSet(json, "masked", participant.masked);
 }
 
 void from_json(const Json& json, Participant& participant) {
@@ -104,6 +146,8 @@ void from_json(const Json& json, Participant& participant) {
   json.at("certificate").get_to(participant.certificate);
   json.at("task_round").get_to(participant.task_round);
   GetIfThere(json, "norm", participant.norm);
+  GetIfThere(json, "clip_vote", participant.clip_vote);
+  GetIfThere(json, "masked", participant.masked);
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Evaluation, participants, traffic, server_metrics, failure)
@@ -146,6 +190,8 @@ void to_json(Json& json, const Commit& commit) {
   PutIfSet(json, "state", commit.state);
   PutIfSet(json, "best", commit.best);
   PutIfSet(json, "evaluation", record.evaluation);
+  PutIfSet(json, "secure", record.secure);
+  PutIfSet(json, "privacy", commit.privacy);
   if (!commit.rollbacks.empty()) json["rollbacks"] = commit.rollbacks;
 }
 
@@ -168,6 +214,8 @@ void from_json(const Json& json, Commit& commit) {
   GetIfThere(json, "state", commit.state);
   GetIfThere(json, "best", commit.best);
   GetIfThere(json, "evaluation", record.evaluation);
+  GetIfThere(json, "secure", record.secure);
+  GetIfThere(json, "privacy", commit.privacy);
   commit.rollbacks = json.value("rollbacks", std::vector<Rollback>());
 }
 
@@ -204,6 +252,8 @@ template Result<LiveStatus> FromJson(std::string_view);
 std::string IdText(uint64_t id) { return fmt::format("{:016x}", id); }
 
 uint64_t EvaluationVersion(uint64_t version) { return Hash64("evaluation", version); }
+
+uint64_t MaskedVersion(uint64_t version) { return Hash64("masked", version); }
 
 Metrics Evaluation::AllMetrics() const {
   Metrics all = server_metrics;

@@ -39,6 +39,13 @@ struct JobRecord {
   Metadata metadata;
   StoredFile fixed;  // The frozen and local tensors.
   StoredFile token_key;
+  std::map<std::string, std::string> privacy;  // The settings that may not change, by key.
+};
+
+// What goes with a masked update.
+struct MaskedPart {
+  uint64_t attempt = 0;
+  std::vector<uint32_t> tallies;
 };
 
 // One accepted update.
@@ -47,9 +54,11 @@ struct Participant {
   uint64_t update_id = 0;
   Report report;
   uint64_t bytes = 0;
-  std::string certificate;     // Its SHA-256 fingerprint; empty without TLS.
-  uint32_t task_round = 0;     // Earlier than the round that has the update, if it is stale.
-  std::optional<double> norm;  // Before clipping, if the job caps it.
+  std::string certificate;           // Its SHA-256 fingerprint; empty without TLS.
+  uint32_t task_round = 0;           // Earlier than the round that has the update, if it is stale.
+  std::optional<double> norm;        // Before clipping, if the job caps it.
+  std::optional<double> clip_vote;   // With the client's noise on it.
+  std::optional<MaskedPart> masked;  // In the spool only.
 };
 
 // The bytes of frames, and what the same tensors would have taken as they are.
@@ -89,6 +98,14 @@ struct Evaluation {
   Metrics AllMetrics() const;
 };
 
+// How a round was summed securely.
+struct SecureSummary {
+  uint32_t cohort = 0;
+  int ring_bits = 0;
+  double largest_step = 0;  // Of any tensor's grid.
+  std::optional<double> clipped_share;
+};
+
 struct RoundRecord {
   uint32_t round = 0;  // 0 stands for the job's first model.
   uint64_t base_version = 0;
@@ -100,6 +117,7 @@ struct RoundRecord {
   std::string closed_at;  // RFC 3339, in UTC.
 
   std::optional<Evaluation> evaluation;
+  std::optional<SecureSummary> secure;
 };
 
 struct StrategyState {
@@ -131,13 +149,25 @@ struct PatchChain {
   std::map<std::string, CodecState> codec_states;
 };
 
+// The account of differential privacy.
+struct PrivacySpent {
+  double noise_multiplier = 0;
+  double clip_norm = 0;         // For the next round.
+  uint32_t rounds_charged = 0;  // To the client that has had the most, replaced ones included.
+  double epsilon = 0;
+  double next_epsilon = 0;  // After one more.
+  double delta = 0;
+};
+
 // A return to an earlier round.
 struct Rollback {
-  uint32_t number = 0;  // From 1.
-  std::string at;       // RFC 3339, in UTC.
+  uint32_t number = 0;   // From 1.
+  uint64_t version = 0;  // That it began.
+  std::string at;        // RFC 3339, in UTC.
   uint32_t from_round = 0;
   uint32_t to_round = 0;
-  StoredFile replaced;  // The commit that was the newest. It and its files stay.
+  StoredFile replaced;           // The commit that was the newest. It and its files stay.
+  std::vector<StoredFile> kept;  // Those of its models that the new history may share.
 };
 
 // The job after one round. Each commit names its parent, so the newest holds the whole history.
@@ -151,10 +181,14 @@ struct Commit {
   std::optional<StrategyState> state;
   std::optional<BestModel> best;
   std::vector<Rollback> rollbacks;  // All that the job has had, oldest first.
+  std::optional<PrivacySpent> privacy;
 };
 
 // What stands for a version in the tasks that evaluate it.
 uint64_t EvaluationVersion(uint64_t version);
+
+// Names the spool of a version's masked updates.
+uint64_t MaskedVersion(uint64_t version);
 
 // The one file that is ever replaced.
 struct Pointer {
@@ -174,6 +208,7 @@ struct LiveStatus {
   bool paused = false;
   bool evaluating = false;
   bool finished = false;
+  double epsilon = -1;  // Without differential privacy.
 
   bool operator==(const LiveStatus&) const = default;
 };

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/text.h"
-#include "server/store/crypto.h"
 
 namespace fedpress {
 namespace {

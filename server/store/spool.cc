@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
-#include "server/store/crypto.h"
 
 namespace fedpress {
 namespace {

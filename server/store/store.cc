@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/text.h"
-#include "server/store/crypto.h"
 #include "server/store/spool.h"
 
 namespace fedpress {
@@ -51,13 +51,12 @@ Result<Rollback> Store::RollBackAtRest(const Path& folder, uint32_t round) {
   return done;
 }
 
-Result<std::unique_ptr<Store>> Store::Open(const Path& folder, const ModelView& model,
-                                           const std::vector<TensorSlot>& tensors,
+Result<std::unique_ptr<Store>> Store::Open(const Path& folder, const JobStart& start,
                                            size_t keep_checkpoints) {
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Lock(folder, keep_checkpoints));
   ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(folder));
   store->snapshot_ = snapshot.value_or(Snapshot{.folder = folder});
-  RETURN_IF_ERROR(snapshot ? store->ResumeJob(model, tensors) : store->StartJob(model, tensors));
+  RETURN_IF_ERROR(snapshot ? store->ResumeJob(start) : store->StartJob(start));
   ASSIGN_OR_RETURN(store->token_key_, store->snapshot_.ReadText(store->job().token_key));
   ASSIGN_OR_RETURN(store->fixed_, store->snapshot_.ReadModel(store->job().fixed));
   RETURN_IF_ERROR(store->SyncWhatEarlierRunsLeft());
@@ -73,7 +72,8 @@ Result<std::unique_ptr<Store>> Store::Open(const Path& folder, const ModelView& 
 Status Store::SyncWhatEarlierRunsLeft() const {
   std::ignore = SyncDirectory(snapshot_.folder / "..");  // It need not be ours to read.
   for (const Path& epoch : epoch_folders_) {
-    for (const uint64_t version : {head().version, EvaluationVersion(head().version)}) {
+    for (const uint64_t version :
+         {head().version, EvaluationVersion(head().version), MaskedVersion(head().version)}) {
       const Path spool = epoch / SpoolName(version);
       if (!Exists(spool)) continue;
       RETURN_IF_ERROR(SyncDirectory(spool));
@@ -99,12 +99,17 @@ Status Store::BeginEpoch() {
   return MakeDirectories(epoch_folder_);
 }
 
-Status Store::StartJob(const ModelView& model, const std::vector<TensorSlot>& tensors) {
+Status Store::StartJob(const JobStart& start) {
+  const auto& [model, tensors, privacy_settings, open_account] = start;
+  ASSIGN_OR_RETURN(const std::optional<PrivacySpent> account, open_account());
   RETURN_IF_ERROR(BeginEpoch());
   RETURN_IF_ERROR(CheckHoldsNoProgress(epoch_folders_));
   JobRecord& job = snapshot_.job;
-  job = {.id = RandomId(), .tensors = tensors, .metadata = model.metadata};
-  Commit commit{.version = RandomId()};
+  job = {.id = RandomId(),
+         .tensors = tensors,
+         .metadata = model.metadata,
+         .privacy = privacy_settings};
+  Commit commit{.version = RandomId(), .privacy = account};
 
   ASSIGN_OR_RETURN(ModelWriter fixed, CreateModelFile("fixed.safetensors", false));
   ASSIGN_OR_RETURN(ModelWriter master,
@@ -124,8 +129,8 @@ Status Store::StartJob(const ModelView& model, const std::vector<TensorSlot>& te
   return MakeCurrent(first);
 }
 
-Status Store::ResumeJob(const ModelView& model, const std::vector<TensorSlot>& tensors) {
-  RETURN_IF_ERROR(snapshot_.CheckSameModel(model, tensors));
+Status Store::ResumeJob(const JobStart& start) {
+  RETURN_IF_ERROR(snapshot_.CheckSameModel(start.model, start.tensors));
   RETURN_IF_ERROR(ReadHistory());
   return BeginEpoch();
 }
@@ -145,12 +150,22 @@ Result<Rollback> Store::RollBack(uint32_t round) {
   ASSIGN_OR_RETURN(Commit commit, snapshot_.FindRollbackTarget(round));
   const uint64_t replaced_version = head().version;
   commit.version = RandomId();
-  commit.chain.reset();  // Its files are gone.
-  if (commit.best && !Exists(snapshot_.folder / commit.best->master.path)) commit.best.reset();
+  commit.chain.reset();                                             // Its files are gone.
+  if (const std::optional<PrivacySpent>& spent = head().privacy) {  // What was released stays so.
+    const double clip_norm = commit.privacy.value().clip_norm;
+    commit.privacy = spent;
+    commit.privacy->clip_norm = clip_norm;
+  }
   commit.rollbacks = head().rollbacks;
-  commit.rollbacks.push_back({static_cast<uint32_t>(commit.rollbacks.size() + 1),
-                              UtcText(std::time(nullptr)), head().record.round, round,
-                              snapshot_.head_file});
+  Rollback& rollback = commit.rollbacks.emplace_back();
+  rollback = {static_cast<uint32_t>(commit.rollbacks.size()),
+              commit.version,
+              UtcText(std::time(nullptr)),
+              head().record.round,
+              round,
+              snapshot_.head_file,
+              {commit.master}};
+  if (head().best) rollback.kept.push_back(head().best->master);
   RETURN_IF_ERROR(SwapPointer(commit));
   DropSpool(replaced_version);
   DropSpool(EvaluationVersion(replaced_version));
@@ -159,7 +174,19 @@ Result<Rollback> Store::RollBack(uint32_t round) {
 }
 
 void Store::DropSpool(uint64_t version) const {
-  for (const Path& epoch : epoch_folders_) Discard(epoch / SpoolName(version));
+  for (const Path& epoch : epoch_folders_) {
+    DiscardSpool(epoch / SpoolName(version));
+    DiscardSpool(epoch / SpoolName(MaskedVersion(version)));
+  }
+}
+
+std::vector<Path> Store::FindInSpool(uint64_t version, const char* name) const {
+  std::vector<Path> files;
+  for (const Path& epoch : epoch_folders_) {
+    if (Path file = epoch / SpoolName(version) / name; Exists(file))
+      files.push_back(std::move(file));
+  }
+  return files;
 }
 
 Path Store::SpoolFolder(uint64_t version) const { return epoch_folder_ / SpoolName(version); }
@@ -246,7 +273,8 @@ Result<PreparedCommit> Store::Prepare(Reservation reservation, RoundRecord recor
                            .parent = snapshot_.head_file,
                            .state = head().state,
                            .best = head().best,
-                           .rollbacks = head().rollbacks},
+                           .rollbacks = head().rollbacks,
+                           .privacy = head().privacy},
                           master_,
                           state_,
                           std::move(reservation.room_for_records)};

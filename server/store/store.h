@@ -4,6 +4,7 @@
 #ifndef FEDPRESS_SERVER_STORE_STORE_H_
 #define FEDPRESS_SERVER_STORE_STORE_H_
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -36,13 +37,20 @@ struct PreparedCommit {
   std::optional<File> room_for_records;
 };
 
+// What a new job begins with.
+struct JobStart {
+  const ModelView& model;
+  const std::vector<TensorSlot>& tensors;
+  std::map<std::string, std::string> privacy_settings;
+  std::function<Result<std::optional<PrivacySpent>>()> open_account;
+};
+
 // The methods marked so are thread-safe. The others belong to the thread that runs the job.
 class Store {
  public:
-  // Locks the folder, and resumes the job in it or starts one from `model`. Refuses a model or
+  // Locks the folder, and resumes the job in it or starts one. Refuses a model or
   // roles other than those that the job started with.
-  static Result<std::unique_ptr<Store>> Open(const Path& folder, const ModelView& model,
-                                             const std::vector<TensorSlot>& tensors,
+  static Result<std::unique_ptr<Store>> Open(const Path& folder, const JobStart& start,
                                              size_t keep_checkpoints);
 
   // For a job that no server is running, even if its newest model is damaged.
@@ -74,6 +82,9 @@ class Store {
 
   // The updates in a version's spool, from this run and earlier ones.
   Result<std::vector<Path>> SpooledFiles(uint64_t version) const;
+  // Files of this name in it, the newest last.
+  std::vector<Path> FindInSpool(uint64_t version, const char* name) const;
+  void DropSpool(uint64_t version) const;
 
   Result<Reservation> Reserve(size_t clients, std::map<std::string, TensorType> state_types) const;
   Result<ModelWriter> CreateStateFile(uint64_t version,
@@ -111,10 +122,10 @@ class Store {
   static Result<std::unique_ptr<Store>> Lock(const Path& folder, size_t keep_checkpoints);
   Status ReadHistory();
   Status SwapPointer(const Commit& commit);
-  void DropSpool(uint64_t version) const;
+
   Status BeginEpoch();
-  Status StartJob(const ModelView& model, const std::vector<TensorSlot>& tensors);
-  Status ResumeJob(const ModelView& model, const std::vector<TensorSlot>& tensors);
+  Status StartJob(const JobStart& start);
+  Status ResumeJob(const JobStart& start);
 
   Status SyncWhatEarlierRunsLeft() const;
   void Index(const StoredFile& file, const Commit& commit);

@@ -1,5 +1,5 @@
 # Without libFuzzer the targets are not built, and exist so that clang-tidy can check them.
-foreach(name capabilities codecs frames safetensors specs state_files)
+foreach(name capabilities codecs frames safetensors secure specs state_files)
   if(FEDPRESS_SANITIZERS MATCHES fuzzer)
     add_executable(fuzz_${name} ${name}.cc fuzz.cc)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
@@ -7,10 +7,10 @@ foreach(name capabilities codecs frames safetensors specs state_files)
     add_library(fuzz_${name} OBJECT EXCLUDE_FROM_ALL ${name}.cc fuzz.cc)
   endif()
   fedpress_configure(fuzz_${name})
-  target_link_libraries(fuzz_${name} PRIVATE fedpress_compression fedpress_settings)
+  target_link_libraries(fuzz_${name} PRIVATE fedpress_privacy)
 endforeach()
 
-target_sources(fuzz_state_files PRIVATE ../../client/state_folder.cc ../../server/store/crypto.cc
+target_sources(fuzz_state_files PRIVATE ../../client/state_folder.cc 
                                         ../../server/store/records.cc ../../server/store/spool.cc)
 target_compile_definitions(fuzz_state_files PRIVATE
                            SAMPLE_FOLDER="${PROJECT_SOURCE_DIR}/tests/samples/format-1")

@@ -43,11 +43,13 @@ def test_every_command_takes_overrides(site):
         ("job.rounds=5\nserver.insecure = true", "expected a whole number"),
         ("job.model.first=x", "is not a table"),
         ("layer.1.upload=none", "in a list of 1"),
+        ("job.schedule.0.from_round=2", "has no list"),
+        ("job.seed=.1", "expected a number such as 0.1"),
         ("job.config.a=\udcff", "expected UTF-8"),
     ],
 )
 def test_a_wrong_override_is_named(site, setting, message):
-    site.write_job(job="[[layer]]\nmatch = 'w'", server="insecure = true")
+    site.write_job(job="seed = 1\n[[layer]]\nmatch = 'w'", server="insecure = true")
     assert message in site.run("serve", "job.toml", "--check", "--set", setting, code=1)
 
 
@@ -56,6 +58,7 @@ def test_a_wrong_variable_is_named(site):
     for name, message in {
         "FEDPRESS_JOB__ROUNDS": "FEDPRESS_JOB__ROUNDS: job.rounds: expected a whole number",
         "FEDPRESS_JOB_MIN_CLIENTS": "write FEDPRESS_JOB__MIN_CLIENTS",
+        "FEDPRESS_JOB_CONFIG_MAX_STEPS": "write FEDPRESS_JOB__CONFIG__MAX_STEPS",
     }.items():
         assert message in site.run("status", "job.toml", env={name: "0"}, code=1)
 
@@ -74,6 +77,9 @@ def test_check_finds_mistakes_and_touches_nothing(site):
     assert "matches no tensor" in check("layer=[{match = 'x'}]", code=1)
     assert "no program" in check("evaluation.command=absent", code=1)
     assert "another model" in check("layer=[{match = 'w', role = 'buffer'}]", code=1)
+    assert "server.listen has" in check("server.listen=[::]:9", "server.monitor=[::]:9", code=1)
+    next(site.folder.glob("state/*/token.key")).write_text("")
+    assert "token.key is damaged" in check(code=1)
 
 
 def test_json_logs_have_one_object_on_each_line(site):

@@ -107,3 +107,34 @@ def test_rollbacks_among_busy_clients_leave_every_round_whole(site):
                 client.close()
     assert site.model_after(10)["w"][0] == 10
     assert " error " not in server.log()
+
+
+def test_a_stale_task_from_before_it_is_cancelled_for_good(site):
+    server = site.serve_plainly(MODEL, "[aggregation]\nstrategy = 'fedbuff'" + LOSSLESS)
+    with join(server, "b", state_dir=site.folder / "b") as sleeper:
+        sleeper.next_task().weights  # noqa: B018 (it fetches)
+    for _ in range(3):
+        deliver(join(server), 1)
+    site.round(3)
+    site.run("rollback", "job.toml", "--round", 2)
+    assert join(server, "b", state_dir=site.folder / "b").next_task().round == 3
+
+
+def test_models_that_both_histories_share_are_not_pruned(site):
+    job = "[evaluation]\nevery = 1\nclients = 1\nbest = 'score'\ngoal = 'max'" + LOSSLESS
+    client = join(
+        site.serve_plainly(MODEL, job, "keep_checkpoints = 3"), kinds=["train", "evaluate"]
+    )
+
+    def run(score, examples=1):
+        deliver(client, 1, examples=examples)
+        client.next_task().submit(examples=1, metrics={"score": score})
+
+    run(5)
+    run(1)
+    run(1, examples=0)  # It fails, and so has round 2's model.
+    client.next_task().give_back()
+    site.run("rollback", "job.toml", "--round", 2)
+    for score in range(6, 11):
+        run(score)
+    assert (replaced(site, 1), replaced(site, 1, "--best")) == (2, 1)

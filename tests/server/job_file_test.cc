@@ -146,6 +146,7 @@ TEST(JobFile, TheReferenceHasEveryKeyOfTheParserAndNoOther) {
   const JobConfig config = *ReadJobFile(TempDir().Write("job.toml", R"(
       job = {model = 'm', config.a = 1, schedule = [{from_round = 2, config.a = 2}]}
       evaluation = {clients = 1, every = 1, best = 'loss', goal = 'min'}
+      privacy = {secure_aggregation = true, clip_norm = 1, epsilon = 1, release_metrics = true}
       tls.client = [{name = '{cn}', ca = 'root'}]
       layer = [{match = 'w'}])"));
   std::set<std::string> keys;

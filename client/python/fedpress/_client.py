@@ -42,6 +42,10 @@ class Client:
         insecure: no TLS, for a server that runs that way.
         ca, certificate, key: PEM text.
         server_name: the host name in the server's certificate, if not the one dialled.
+        peer_ca: PEM text of the authorities of other clients, if not `ca`.
+        require_secure_aggregation: refuses a job that would see this client's update.
+        min_cohort: refuses a job whose unmasked sums may have fewer updates.
+        min_noise_multiplier: refuses a job that lets this client add less noise.
         proxy: "http://host:port", to tunnel through.
         kinds: the kinds of task to take, of "train" and "evaluate".
         attributes: what the client says of itself, such as its app's version, for selection.
@@ -64,6 +68,10 @@ class Client:
         certificate: str | None = None,
         key: str | None = None,
         server_name: str | None = None,
+        peer_ca: str | None = None,
+        require_secure_aggregation: bool | None = None,
+        min_cohort: int | None = None,
+        min_noise_multiplier: float | None = None,
         proxy: str | None = None,
         kinds: Iterable[str] = ("train",),
         attributes: Mapping[str, object] | None = None,
@@ -81,14 +89,23 @@ class Client:
         else:
             raise Error("expected a file that `fedpress enroll` made, or server=")
         stated = {"server": server, "name": name, "ca": ca, "certificate": certificate, "key": key}
-        stated |= {"server_name": server_name, "proxy": proxy}
+        stated |= {"server_name": server_name, "proxy": proxy, "peer_ca": peer_ca}
         for option, value in stated.items():
             if not isinstance(value, str | None):
                 raise Error(f"{option}: expected a string, got {type(value).__name__}")
             if value is not None:
                 setattr(options, option, value)
-        if insecure is not None:
-            options.insecure = insecure
+        for option, kind, setting in [
+            ("insecure", "True or False", insecure),
+            ("require_secure_aggregation", "True or False", require_secure_aggregation),
+            ("min_cohort", "a whole number from 0", min_cohort),
+            ("min_noise_multiplier", "a number", min_noise_multiplier),
+        ]:
+            try:
+                if setting is not None:
+                    setattr(options, option, setting)
+            except TypeError:
+                raise Error(f"{option}: expected {kind}, got {setting!r}") from None
         options.take_kinds([_kind_number(kind) for kind in _words(kinds)])
         options.attributes = {
             str(attribute): str(value).lower() if isinstance(value, bool) else str(value)

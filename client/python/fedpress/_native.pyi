@@ -24,6 +24,10 @@ class Options:
     server_name: str
     proxy: str
     attributes: dict[str, str]
+    require_secure_aggregation: bool
+    min_cohort: int
+    min_noise_multiplier: float
+    peer_ca: str
     ca: str
     certificate: str
     key: str

@@ -51,7 +51,9 @@ function drawProgress(data) {
   byId("state").className = `badge ${data.state}`;
   byId("headline").textContent = `${whole(data.round)} of ${whole(data.rounds)} rounds`;
   byId("progress").value = data.state === "finished" ? 1 : data.round / data.rounds;
-  const end = data.stopped_early ? "it stopped early, as the model no longer improved" : "finished";
+  let end = "finished";
+  if (data.stopped_early) end = "it stopped early, as the model no longer improved";
+  if (data.privacy?.budget_spent) end = "it stopped, as another round could pass the privacy budget";
   byId("wait").textContent = `${capitalized(data.wait ?? end)}.`;
 
   const figures = [];
@@ -65,6 +67,11 @@ function drawProgress(data) {
   if (moved > 0) {
     const saved = `${Math.max(0, 100 - (100 * moved) / plain).toFixed(1)}%`;
     figures.push(["Traffic saved", saved, `${bytes(moved)} instead of ${bytes(plain)}`]);
+  }
+  if (data.privacy) {
+    const { budget, delta } = data.privacy;
+    const detail = `${budget ? `of ${budget}, ` : ""}at δ = ${delta}`;
+    figures.push(["Privacy spent", `ε = ${short(data.epsilon)}`, detail]);
   }
   if (data.best) {
     figures.push([`Best ${data.best.metric}`, short(data.best.value), `round ${data.best.round}`]);

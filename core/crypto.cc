@@ -1,9 +1,8 @@
-#include "server/store/crypto.h"
+#include "core/crypto.h"
 
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <new>
 
 #include <fmt/format.h>
 #include <openssl/crypto.h>
@@ -18,19 +17,14 @@ namespace {
 
 using Digest = std::array<unsigned char, 32>;
 
-// With a built-in algorithm, only a lack of memory makes these calls fail.
-void Expect(bool succeeded) {
-  if (!succeeded) throw std::bad_alloc();
-}
-
 std::string Hex(const Digest& digest) { return fmt::format("{:02x}", fmt::join(digest, "")); }
 
 }  // namespace
 
 std::string Sha256(std::string_view bytes) {
   Digest digest{};
-  Expect(EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, EVP_sha256(), nullptr) ==
-         1);
+  ExpectOfOpenSsl(
+      EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, EVP_sha256(), nullptr) == 1);
   return Hex(digest);
 }
 
@@ -39,22 +33,22 @@ Result<std::string> Sha256(const File& file) {
   ASSIGN_OR_RETURN(const uint64_t size, file.Size());
   const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(EVP_MD_CTX_new(),
                                                                         EVP_MD_CTX_free);
-  Expect(context != nullptr && EVP_DigestInit(context.get(), EVP_sha256()) == 1);
+  ExpectOfOpenSsl(context != nullptr && EVP_DigestInit(context.get(), EVP_sha256()) == 1);
   Buffer block;
   for (uint64_t offset = 0; offset < size; offset += kBlockBytes) {
     RETURN_IF_ERROR(file.ReadAt(offset, block.Reset(std::min(kBlockBytes, size - offset))));
-    Expect(EVP_DigestUpdate(context.get(), block.bytes().data(), block.size()) == 1);
+    ExpectOfOpenSsl(EVP_DigestUpdate(context.get(), block.bytes().data(), block.size()) == 1);
   }
   Digest digest{};
-  Expect(EVP_DigestFinal(context.get(), digest.data(), nullptr) == 1);
+  ExpectOfOpenSsl(EVP_DigestFinal(context.get(), digest.data(), nullptr) == 1);
   return Hex(digest);
 }
 
 std::string Hmac(std::string_view key, std::string_view message) {
   Digest digest{};
-  Expect(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
-              As<unsigned char>(AsBytes(message)).data(), message.size(), digest.data(),
-              nullptr) != nullptr);
+  ExpectOfOpenSsl(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
+                       As<unsigned char>(AsBytes(message)).data(), message.size(), digest.data(),
+                       nullptr) != nullptr);
   return {digest.begin(), digest.end()};
 }
 

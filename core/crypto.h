@@ -1,14 +1,20 @@
-// The few OpenSSL primitives that the state folder and task tokens need.
+// The few OpenSSL primitives that state folders, tokens and secrets need.
 
-#ifndef FEDPRESS_SERVER_STORE_CRYPTO_H_
-#define FEDPRESS_SERVER_STORE_CRYPTO_H_
+#ifndef FEDPRESS_CORE_CRYPTO_H_
+#define FEDPRESS_CORE_CRYPTO_H_
 
+#include <new>
 #include <string>
 #include <string_view>
 
 #include "core/file.h"
 
 namespace fedpress {
+
+// For calls of a built-in algorithm on valid input, which only a lack of memory makes fail.
+inline void ExpectOfOpenSsl(bool succeeded) {
+  if (!succeeded) throw std::bad_alloc();
+}
 
 // In hex, as `sha256sum` prints it.
 std::string Sha256(std::string_view bytes);
@@ -22,4 +28,4 @@ Result<std::string> RandomKey();
 
 }  // namespace fedpress
 
-#endif  // FEDPRESS_SERVER_STORE_CRYPTO_H_
+#endif  // FEDPRESS_CORE_CRYPTO_H_

@@ -1,0 +1,55 @@
+#include "client/private_update.h"
+
+#include <span>
+
+#include "core/errors.h"
+#include "privacy/noise.h"
+
+namespace fedpress::internal {
+
+Status CheckPrivacy(const v1::Privacy& privacy, const ClientOptions& options) {
+  for (const double setting :
+       {privacy.clip_norm(), privacy.noise_stddev(), privacy.vote_stddev()}) {
+    if (!(setting >= 0 && setting < 1e100))
+      return FailedPrecondition("the job's privacy settings are not usable");
+  }
+  if ((options.require_secure_aggregation || options.min_cohort > 0) && !IsSecure(privacy))
+    return FailedPrecondition(
+        "the client insists on secure aggregation, which the job does not use");
+  if (privacy.fewest_in_sum() < options.min_cohort) {
+    return FailedPrecondition(
+        "the job may unmask a sum of {} updates, and the client's min_cohort is {}",
+        privacy.fewest_in_sum(), options.min_cohort);
+  }
+  const bool votes_openly = privacy.votes() && privacy.vote_stddev() == 0;
+  const double multiplier =
+      votes_openly ? 0
+                   : NoisePlan{privacy.clip_norm(), privacy.noise_stddev(), privacy.vote_stddev()}
+                         .Multiplier();
+  if (multiplier * (1 + 1e-9) >= options.min_noise_multiplier) return {};
+  return FailedPrecondition(
+      "the job lets clients add noise with a multiplier of {:.4g}, and the client's "
+      "min_noise_multiplier is {}",
+      multiplier, options.min_noise_multiplier);
+}
+
+double ApplyNoise(const v1::Privacy& privacy, const Manifest& manifest, UpdateEncoder& update) {
+  if (!AddsNoise(privacy) && !privacy.votes()) return 0;
+  const double norm = NormOf(update.Values(manifest));
+  double vote = privacy.votes() ? ClipVote(norm, privacy.clip_norm()) : 0;
+  if (!AddsNoise(privacy)) return vote;
+
+  const Secret seed = RandomSecret();
+  const double factor = ClipFactor(norm, privacy.clip_norm());
+  uint64_t stream = 0;
+  update.Rewrite(manifest, [&](size_t /*tensor*/, const TensorView& values, uint32_t index) {
+    const std::span<double> chunk = ChunkValues(values, index);
+    for (double& value : chunk) value *= factor;
+    AddNoise(seed, stream++, privacy.noise_stddev(), chunk);
+    return chunk;
+  });
+  AddNoise(seed, kVoteStream, privacy.vote_stddev(), std::span(&vote, 1));
+  return vote;
+}
+
+}  // namespace fedpress::internal

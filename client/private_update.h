@@ -1,0 +1,23 @@
+// A task's demands on an update, and the client's on a task.
+
+#ifndef FEDPRESS_CLIENT_PRIVATE_UPDATE_H_
+#define FEDPRESS_CLIENT_PRIVATE_UPDATE_H_
+
+#include "client/update_encoder.h"
+#include "fedpress/client.h"
+#include "proto/federation.pb.h"
+
+namespace fedpress::internal {
+
+inline bool IsSecure(const v1::Privacy& privacy) { return privacy.fewest_in_sum() > 0; }
+inline bool AddsNoise(const v1::Privacy& privacy) { return privacy.noise_stddev() > 0; }
+
+// Fails with kFailedPrecondition if a training task offers less than the client insists on.
+Status CheckPrivacy(const v1::Privacy& privacy, const ClientOptions& options);
+
+// Clips the gathered values and adds noise, if the task says so. Returns the client's vote.
+double ApplyNoise(const v1::Privacy& privacy, const Manifest& manifest, UpdateEncoder& update);
+
+}  // namespace fedpress::internal
+
+#endif  // FEDPRESS_CLIENT_PRIVATE_UPDATE_H_

@@ -1,0 +1,64 @@
+#ifndef FEDPRESS_CLIENT_SECURE_DELIVERY_H_
+#define FEDPRESS_CLIENT_SECURE_DELIVERY_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "client/connection.h"
+#include "client/record_series.h"
+#include "compression/manifest.h"
+#include "privacy/secure_client.h"
+
+namespace fedpress::internal {
+
+// Takes one update through secure aggregation, over as many attempts as its round needs.
+class SecureDelivery {
+ public:
+  // Sends frames, with this header, and reports their progress.
+  using Uploader = std::function<Result<v1::Receipt>(
+      const v1::UploadHeader&,
+      const std::function<Status(uint64_t first_chunk, const RecordSeries::FrameSink&)>&)>;
+
+  // `values` are those of the manifest's uploaded tensors. They and `options` must outlive this.
+  SecureDelivery(const ClientOptions& options, v1::Task task, v1::UploadHeader header,
+                 const Manifest& manifest, std::vector<TensorView> values);
+
+  // Goes on from where the last call stopped, up to the round's receipt.
+  Result<v1::Receipt> Continue(Connection& connection, const Uploader& upload,
+                               const std::stop_token& stop);
+
+  // What the latest attempt has sent, if it came that far.
+  const std::optional<RoundedUpdate>& rounded() const { return rounded_; }
+
+ private:
+  struct Place {
+    uint32_t position;  // In the manifest.
+    size_t tensor;      // In `values_`.
+    uint32_t index;
+  };
+
+  Status BeginAttempt();
+  Status Answer(const v1::SecureResponse::Prompt& prompt);
+  Status PrepareUpload(const std::string& token);
+  ByteView Record(size_t chunk, bool only_for_size) const;
+
+  const ClientOptions& options_;
+  const v1::Task task_;
+  const v1::UploadHeader header_;
+  const std::vector<TensorView> values_;
+  std::vector<Place> chunks_;
+
+  std::optional<SecureClient> protocol_;
+  v1::SecureRequest request_;
+  std::optional<RoundedUpdate> rounded_;
+  RecordSeries series_;
+  std::optional<v1::UploadHeader> upload_;  // While the masked update is still to be sent.
+};
+
+}  // namespace fedpress::internal
+
+#endif  // FEDPRESS_CLIENT_SECURE_DELIVERY_H_

@@ -1,0 +1,95 @@
+// From floating values to whole numbers that a cohort can add up under masks, and back.
+
+#ifndef FEDPRESS_PRIVACY_GRID_H_
+#define FEDPRESS_PRIVACY_GRID_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/tensor_type.h"
+#include "fedpress/status.h"
+#include "schema/secure_generated.h"
+
+namespace fedpress {
+
+// Steps on each side of zero, at the unit weight.
+constexpr int64_t LevelsOf(int bits) { return (int64_t{1} << (bits - 1)) - 1; }
+
+// Whether so many equally weighted clients' codes add up within 32 bits.
+constexpr bool FitsRing(uint64_t clients, int bits) {
+  return 2 * clients * static_cast<uint64_t>(LevelsOf(bits)) <= UINT32_MAX;
+}
+
+// For clients of these weights, chooses the unit so that any mean that may be unmasked is within
+// one step, as far as 32 bits allow; and the narrowest ring that holds their sum.
+schema::Accord MakeAccord(uint64_t attempt, std::vector<uint64_t> weights, uint64_t weight_cap,
+                          int bits);
+
+// The half-width for an update of `elements` values and a bounded norm. Rounding to that grid adds
+// less than 1% to the norm.
+double RangeForNorm(double norm, uint64_t elements, int bits);
+
+struct Grid {
+  // Fails unless a client of this weight can round to it.
+  Status Check(uint64_t weight) const;
+
+  // For one of the update's `count` tensors.
+  double Range(size_t tensor, size_t count) const { return ranges[tensor * ranges.size() / count]; }
+  // What one code adds to the weighted sum.
+  double Worth(size_t tensor, size_t count) const {
+    return Range(tensor, count) / static_cast<double>(LevelsOf(accord.bits())) *
+           accord.weight_unit();
+  }
+
+  schema::Accord accord;
+  std::vector<double> ranges;
+};
+
+// The cohort finds its ranges by a secure sum of these: for each group of tensors, a 1 in the
+// half-octave of its largest magnitude.
+size_t SizeMarkCount(size_t tensors);
+std::vector<uint32_t> SizeMarks(std::span<const TensorView> tensors);
+std::vector<double> RangesFromSizeMarks(std::span<const uint32_t> sums);
+
+// What a client adds up securely besides its update.
+struct Tallies {
+  static constexpr size_t kCodes = 2;
+
+  std::vector<uint32_t> ToCodes() const;
+  static Tallies FromCodes(std::span<const uint32_t> codes);
+
+  double clipped_share = 0;  // Of the values, those beyond the grid.
+  double clip_vote = 0;
+};
+
+// One client's update on the grid. The same chunk always gives the same codes.
+class RoundedUpdate {
+ public:
+  // `tensors` must stay as they are. With `clip_norm`, what the codes are worth has at most that
+  // norm for each unit of weight.
+  RoundedUpdate(std::vector<TensorView> tensors, Grid grid, uint64_t weight,
+                std::optional<double> clip_norm);
+
+  double clipped_share() const { return clipped_share_; }
+
+  void Codes(size_t tensor, uint32_t index, std::span<uint32_t> codes) const;
+
+  // What lay beyond the grid. Valid until this thread's next call.
+  std::span<double> Excess(size_t tensor, uint32_t index) const;
+
+ private:
+  double Measure();
+
+  std::vector<TensorView> tensors_;
+  Grid grid_;
+  double weight_;
+  uint64_t seed_;
+  double shrink_ = 1;
+  double clipped_share_ = 0;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_PRIVACY_GRID_H_

@@ -1,0 +1,66 @@
+// What both sides of secure aggregation share about schema/secure.fbs.
+
+#ifndef FEDPRESS_PRIVACY_MESSAGES_H_
+#define FEDPRESS_PRIVACY_MESSAGES_H_
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "compression/flatbuffer.h"
+#include "core/errors.h"
+#include "privacy/primitives.h"
+#include "schema/secure_generated.h"
+
+namespace fedpress {
+
+using SecureStep = schema::Step;
+
+// One attempt makes up to two sums, of sizes and of updates, each under secrets of its own.
+inline constexpr size_t kSums = 2;
+
+constexpr size_t SumAt(SecureStep step) { return step < SecureStep::UPDATE ? 0 : 1; }
+
+template <typename Message>
+std::string Serialized(const Message& message) {
+  flatbuffers::FlatBufferBuilder builder;
+  builder.Finish(Message::TableType::Pack(builder, &message));
+  return std::string(AsText(FinishedBytes(builder)));
+}
+
+template <typename Message>
+Result<Message> Parsed(ByteView bytes) {
+  Buffer aligned(bytes.size());
+  std::ranges::copy(bytes, aligned.bytes().begin());
+  const auto* table = VerifiedRoot<typename Message::TableType>(aligned.bytes());
+  if (table == nullptr) return InvalidArgument("a message is not a valid FlatBuffer");
+  Message message;
+  table->UnPackTo(&message);
+  return message;
+}
+
+using Notes = std::vector<std::unique_ptr<schema::NoteT>>;
+
+inline void AddNote(uint32_t position, ByteView bytes, Notes& notes) {
+  notes.push_back(std::make_unique<schema::NoteT>());
+  notes.back()->position = position;
+  notes.back()->bytes = ToOctets(bytes);
+}
+
+// Masks cancel only among clients that were given the same accord and the same ranges. So a server
+// cannot single one out by making the others' codes vanish.
+inline Octets MaskContext(const schema::Accord& accord, std::span<const double> ranges) {
+  return ToOctets(
+      AsBytes(std::string(AsText(BytesOf(accord))) + std::string(AsText(std::as_bytes(ranges)))));
+}
+
+// The sum of the size marks counts clients.
+constexpr int SizeRingBits(uint32_t cohort) { return static_cast<int>(std::bit_width(cohort)); }
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_PRIVACY_MESSAGES_H_

@@ -1,0 +1,50 @@
+// A client's public values for one attempt, and the signature that says whose they are.
+
+#ifndef FEDPRESS_PRIVACY_ROUND_KEYS_H_
+#define FEDPRESS_PRIVACY_ROUND_KEYS_H_
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/pem.h"
+#include "privacy/messages.h"
+
+namespace fedpress {
+
+struct PublicKeys {
+  struct OfSum {
+    PublicKey pair;
+    PublicKey own_seed;  // A commitment.
+  };
+
+  PublicKey shares;
+  std::array<OfSum, kSums> sums;
+};
+
+// What the keys are for, so that they cannot be shown in another round.
+struct Occasion {
+  uint64_t job_id = 0;
+  uint64_t version = 0;
+};
+
+// A schema::RoundKeys. `certificates` and `key` are PEM text, or empty without TLS.
+Result<std::string> SignRoundKeys(const PublicKeys& keys, const Occasion& occasion,
+                                  std::string_view certificates, std::string_view key);
+
+struct SignedKeys {
+  // Fails if they have a certificate and not its signature.
+  static Result<SignedKeys> Open(ByteView message, const Occasion& occasion);
+
+  // For a message that has been opened before.
+  static Result<PublicKeys> Peek(ByteView message);
+
+  PublicKeys keys;
+  std::vector<Certificate> chain;  // Empty if they are not signed.
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_PRIVACY_ROUND_KEYS_H_

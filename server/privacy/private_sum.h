@@ -1,0 +1,23 @@
+// The combined change of a round under secure aggregation, differential privacy, or both.
+
+#ifndef FEDPRESS_SERVER_PRIVACY_PRIVATE_SUM_H_
+#define FEDPRESS_SERVER_PRIVACY_PRIVATE_SUM_H_
+
+#include <optional>
+#include <vector>
+
+#include "server/aggregation/fold.h"
+#include "server/job_parts.h"
+#include "server/privacy/secure_desk.h"
+
+namespace fedpress {
+
+// Folds `updates`, which are those of `secure` if there is one, and completes `record`. `account`
+// gets the next clip norm.
+Status FoldPrivately(const JobParts& parts, const std::vector<SpooledUpdate>& updates,
+                     const SecureServer* secure, Reservation& reservation, RoundRecord& record,
+                     std::optional<PrivacySpent>& account);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_PRIVACY_PRIVATE_SUM_H_

@@ -1,0 +1,277 @@
+#include "server/privacy/secure_desk.h"
+
+#include <algorithm>
+#include <set>
+#include <string_view>
+#include <utility>
+
+#include "core/errors.h"
+#include "core/hash.h"
+#include "core/report.h"
+#include "core/text.h"
+#include "privacy/ring.h"
+#include "server/store/layout.h"
+
+namespace fedpress {
+namespace {
+
+std::string_view WhatIsDueAt(SecureStep step) {
+  if (step == SecureStep::SHARES) return "shares";
+  if (step == SecureStep::SIZES) return "masked sizes";
+  return step == SecureStep::UPDATE ? "masked updates" : "help with unmasking";
+}
+
+std::string WaitForStep(SecureStep step, size_t clients) {
+  return fmt::format("{} from {} more of the secure round's clients", WhatIsDueAt(step), clients);
+}
+
+// Under differential privacy the grid must not depend on the updates.
+std::optional<double> FixedRange(const JobConfig& config, const Store& store) {
+  const PrivacyConfig& privacy = config.privacy;
+  if (privacy.range || !privacy.IsDifferential()) return privacy.range;
+  uint64_t elements = 0;
+  for (const TensorSlot& slot : store.job().tensors)
+    elements += slot.IsUploaded() ? slot.type.elements() : 0;
+  const NoisePlan noise =
+      privacy.Noise(store.head().privacy.value(), config.round_rules.clients_per_round);
+  return RangeForNorm(noise.clip_norm, elements, privacy.bits) +
+         (privacy.clients_add_noise ? 6 * noise.stddev : 0);
+}
+
+}  // namespace
+
+Result<SecureDesk::Response> SecureDesk::Exchange(const Request& request) {
+  const Participant& from = request.from;
+  {
+    const std::lock_guard lock(mutex_);
+    if (attempt_ && request.version == version_) return Converse(request);
+  }
+  if (const auto prospect = lobby_.Consider(request.version, from.name, from.update_id)) {
+    return request.step == SecureStep::KEYS ? Join(request, *prospect) : Response(Again());
+  }
+  ASSIGN_OR_RETURN(const std::optional<uint64_t> counted,
+                   store_.FindUpdate(request.version, from.name, 0));
+  if (!counted) return Verdict::kTooLate;
+  return *counted == from.update_id ? Verdict::kAccepted : Verdict::kDuplicate;
+}
+
+Result<SecureDesk::Response> SecureDesk::Converse(const Request& request) {
+  const std::optional<uint32_t> position = attempt_->PositionOf(request.from.name);
+  if (!position) return is_over_ ? Response(Wait{generation_}) : Verdict::kTooLate;
+  // An app that has restarted has other keys, and can only wait for the outcome.
+  const bool is_seated = request.step == SecureStep::KEYS
+                             ? AsText(AsBytes(attempt_->seat(*position).keys)) == request.answer
+                             : request.attempt == attempt_->id();
+  if (is_over_ || !is_seated || !attempt_->Awaits(*position)) return Wait{generation_};
+  if (request.step < attempt_->step())
+    return Prompt{attempt_->Prompt(*position),
+                  attempt_->step() == SecureStep::UPDATE ? attempt_->id() : 0};
+  if (request.step == attempt_->step() && request.step != SecureStep::UPDATE) {
+    RETURN_IF_ERROR(attempt_->Take(*position, AsBytes(request.answer)));
+    answered_.notify_all();
+  }
+  return Wait{generation_};
+}
+
+Result<SecureDesk::Response> SecureDesk::Join(const Request& request,
+                                              const Lobby::Prospect& prospect) {
+  using Standing = Round::Standing;
+  const Participant& from = request.from;
+  if (prospect.standing == Standing::kTooLate) return Verdict::kTooLate;
+  RETURN_IF_ERROR(CheckReport(from.report));
+  RETURN_IF_ERROR(SecureServer::CheckKeys(AsBytes(request.answer),
+                                          {store_.job().id, request.version}, from.certificate));
+  const auto now = lobby_.BeginStoring(request.version, from.name, from.update_id);
+  if (!now || now->standing == Standing::kTooLate) return Verdict::kTooLate;
+  if (now->standing == Standing::kUndecided) return Unavailable("the round is not open yet");
+
+  const std::lock_guard lock(mutex_);
+  if (!attempt_)
+    gathered_[from.name] = {from.name, request.answer, static_cast<uint64_t>(from.report.examples)};
+  if (now->standing == Standing::kWelcome)
+    lobby_.EndStoring(from.name, from.update_id, /*stored=*/true);
+  return attempt_ ? Converse(request) : Wait{generation_};
+}
+
+void SecureDesk::Park(Wait wait, Time until, std::stop_token abandoned,
+                      std::function<void()> wake) {
+  const std::lock_guard lock(mutex_);
+  if (wait.generation != generation_ || dismissed_) return wake();
+  parked_.push_back({until, std::move(abandoned), std::move(wake)});
+}
+
+void SecureDesk::WakeAll() {
+  ++generation_;
+  for (const Parked& parked : std::exchange(parked_, {})) parked.wake();
+}
+
+void SecureDesk::Dismiss() {
+  const std::lock_guard lock(mutex_);
+  dismissed_ = true;
+  WakeAll();
+}
+
+void SecureDesk::Tick() {
+  const std::lock_guard lock(mutex_);
+  parked_.remove_if([now = std::chrono::steady_clock::now()](const Parked& parked) {
+    const bool is_due = now >= parked.until || parked.abandoned.stop_requested();
+    if (is_due) parked.wake();
+    return is_due;
+  });
+}
+
+std::shared_ptr<const Manifest> SecureDesk::MaskedManifest(uint64_t attempt) {
+  const std::lock_guard lock(mutex_);
+  return attempt_ && attempt_->id() == attempt ? masked_manifest_ : nullptr;
+}
+
+bool SecureDesk::Reset(bool resumes) {
+  constexpr size_t kMostSavedBytes = 1 << 30;
+  masked_lobby_.Abandon();
+  const std::lock_guard lock(mutex_);
+  version_ = store_.head().version;
+  gathered_.clear();
+  attempt_.reset();
+  masked_manifest_.reset();
+  is_over_ = false;
+  if (const std::vector<Path> saved = store_.FindInSpool(MaskedVersion(version_), kAttemptFile);
+      resumes && !saved.empty()) {
+    const Result<std::string> bytes = ReadFile(saved.back(), kMostSavedBytes);
+    const bool is_whole =
+        bytes.ok() && bytes->size() > sizeof(uint64_t) &&
+        Load<uint64_t>(AsBytes(*bytes)) == Hash64(AsBytes(*bytes).subspan(sizeof(uint64_t)));
+    if (auto restored = SecureServer::Restore(is_whole ? AsBytes(*bytes).subspan(sizeof(uint64_t))
+                                                       : ByteView());
+        restored.ok())
+      attempt_ = *std::move(restored);
+  }
+  if (!attempt_) store_.DropSpool(MaskedVersion(version_));
+  WakeAll();
+  return attempt_.has_value();
+}
+
+void SecureDesk::Begin() {
+  const std::lock_guard lock(mutex_);
+  if (attempt_) return;
+  std::vector<SecureServer::Member> members;
+  for (auto& [name, member] : std::exchange(gathered_, {})) members.push_back(std::move(member));
+  const AggregationConfig& aggregation = config_.aggregation;
+  const bool by_examples = aggregation.by_examples && !config_.privacy.IsDifferential();
+  attempt_.emplace(
+      std::move(members),
+      SecureServer::Settings{.attempt = RandomId(),
+                             .bits = config_.privacy.bits,
+                             .weight_cap = static_cast<uint64_t>(
+                                 by_examples ? aggregation.max_examples.value_or(INT64_MAX) : 1),
+                             .tensors = static_cast<size_t>(std::ranges::count_if(
+                                 store_.job().tensors, &TensorSlot::IsUploaded)),
+                             .range = FixedRange(config_, store_)});
+  WakeAll();
+}
+
+// Only this thread changes the attempt's step, so it may read that without the lock.
+Result<SecureSum> SecureDesk::Conduct(const std::function<bool(const std::string&)>& keep_waiting) {
+  Begin();
+  for (SecureStep step = attempt_->step(); step != SecureStep::DONE; step = attempt_->step()) {
+    if (!(step == SecureStep::UPDATE ? AwaitUploads(keep_waiting) : AwaitAnswers(keep_waiting)))
+      return Cancelled("the server is stopping");
+    RETURN_IF_ERROR(Within(Advance(), "waiting for {}", WhatIsDueAt(step)));
+  }
+  ASSIGN_OR_RETURN(std::vector<SpooledUpdate> updates, MaskedUpdates(attempt_->id()));
+  std::set<std::string> survivors;
+  for (uint32_t position = 0; position < attempt_->cohort(); ++position) {
+    if (attempt_->seat(position).is_alive) survivors.insert(attempt_->seat(position).name);
+  }
+  std::erase_if(updates, [&](const SpooledUpdate& update) {
+    return !survivors.contains(update.participant().name);
+  });
+  if (updates.size() != survivors.size())
+    return DataLoss("a masked update has gone from the spool");
+  return SecureSum{&*attempt_, std::move(updates)};
+}
+
+bool SecureDesk::AwaitAnswers(const std::function<bool(const std::string&)>& keep_waiting) {
+  const Time deadline = std::chrono::steady_clock::now() + config_.privacy.step_timeout;
+  while (true) {
+    std::unique_lock lock(mutex_);
+    if (answered_.wait_for(lock, Milliseconds(50), [this] { return attempt_->HasEnough(); }) ||
+        std::chrono::steady_clock::now() >= deadline)
+      return true;
+    const std::string what = WaitForStep(attempt_->step(), attempt_->awaited());
+    lock.unlock();
+    if (!keep_waiting(what)) return false;
+  }
+}
+
+// An upload keeps its lease while it moves, so the step ends once every client is in or silent.
+bool SecureDesk::AwaitUploads(const std::function<bool(const std::string&)>& keep_waiting) {
+  while (true) {
+    const Lobby::Progress progress = masked_lobby_.Tick(Milliseconds(50));
+    if (progress.ready_to_fold || progress.tasks_out == 0) break;
+    if (!keep_waiting(progress.trouble ? progress.trouble->reason
+                                       : WaitForStep(SecureStep::UPDATE, progress.tasks_out)))
+      return false;
+    if (progress.trouble && store_.TryDisk(progress.trouble->bytes_needed).ok())
+      masked_lobby_.Admit();
+  }
+  masked_lobby_.Abandon();
+  return true;
+}
+
+Result<std::vector<SpooledUpdate>> SecureDesk::MaskedUpdates(uint64_t attempt) const {
+  ASSIGN_OR_RETURN(const std::vector<Path> files, store_.SpooledFiles(MaskedVersion(version_)));
+  ASSIGN_OR_RETURN(std::vector<SpooledUpdate> updates, OpenSpooledUpdates(files));
+  std::erase_if(updates, [&](const SpooledUpdate& update) {
+    return !update.participant().masked || update.participant().masked->attempt != attempt;
+  });
+  return updates;
+}
+
+Status SecureDesk::Advance() {
+  const std::lock_guard lock(mutex_);
+  is_over_ = true;  // Unless all goes well.
+  if (attempt_->step() == SecureStep::UPDATE) {
+    ASSIGN_OR_RETURN(const std::vector<SpooledUpdate> updates, MaskedUpdates(attempt_->id()));
+    for (const SpooledUpdate& update : updates) {
+      const Participant& from = update.participant();
+      RETURN_IF_ERROR(attempt_->TakeUpdate(attempt_->PositionOf(from.name).value(),
+                                           from.masked.value().tallies));
+    }
+  }
+  RETURN_IF_ERROR(attempt_->Advance());
+  if (attempt_->step() == SecureStep::DONE) return {};
+  if (attempt_->step() == SecureStep::UPDATE) OpenForUploads();
+  if (attempt_->step() == SecureStep::REVEAL_UPDATE) {
+    // Before anyone is asked, so that a restart can never ask about other survivors.
+    const std::string saved = attempt_->Save();
+    RETURN_IF_ERROR(WriteFile(store_.SpoolFolder(MaskedVersion(version_)) / kAttemptFile,
+                              std::string(AsText(BytesOf(Hash64(saved)))) + saved));
+  }
+  is_over_ = false;
+  WakeAll();
+  return {};
+}
+
+void SecureDesk::OpenForUploads() {
+  const CodecSpec masked = MaskedCodec(attempt_->grid().accord.ring_bits());
+  Manifest manifest;
+  for (const TensorSlot& slot : store_.job().tensors)
+    manifest.push_back({slot, NoCompression(), masked});
+  masked_manifest_ = std::make_shared<const Manifest>(std::move(manifest));
+
+  masked_lobby_.Open(
+      {.version = attempt_->id(),
+       .round = store_.head().record.round + 1,
+       .rules = {.clients_per_round = attempt_->awaited(),
+                 .min_clients = 0,
+                 .timeout = std::max(config_.round_rules.timeout, config_.privacy.step_timeout),
+                 .lease = config_.privacy.step_timeout},
+       .spool = MaskedVersion(version_)});
+  masked_lobby_.Admit();
+  for (uint32_t position = 0; position < attempt_->cohort(); ++position) {
+    if (attempt_->Awaits(position))
+      masked_lobby_.Renew(attempt_->id(), attempt_->seat(position).name);
+  }
+}
+
+}  // namespace fedpress

@@ -1,0 +1,115 @@
+#ifndef FEDPRESS_SERVER_PRIVACY_SECURE_DESK_H_
+#define FEDPRESS_SERVER_PRIVACY_SECURE_DESK_H_
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "privacy/secure_server.h"
+#include "server/job/job_config.h"
+#include "server/store/spool.h"
+#include "server/store/store.h"
+#include "server/upload.h"
+
+namespace fedpress {
+
+// What a secure round has come to.
+struct SecureSum {
+  const SecureServer* attempt;         // Until the desk is reset.
+  std::vector<SpooledUpdate> updates;  // The survivors', still masked.
+};
+
+// Carries secure aggregation's messages between clients and the attempt that is under way.
+//
+// A client's keys take the place of its update in the lobby, so the cohort is fixed by the job's
+// usual rules. The masked updates then go through a lobby of their own. Nothing is acknowledged
+// before the commit, so only the last step has to survive a restart.
+class SecureDesk {
+ public:
+  struct Request {
+    uint64_t version = 0;
+    Participant from;
+    uint64_t attempt = 0;
+    SecureStep step = SecureStep::KEYS;
+    std::string answer;
+  };
+
+  struct Wait {
+    uint64_t generation;  // For Park.
+  };
+  struct Again {};
+  struct Prompt {
+    std::string bytes;
+    uint64_t upload_version;  // If not 0, the caller adds a token for it.
+    std::string upload_token;
+  };
+  using Response = std::variant<Wait, Again, Prompt, Verdict>;
+
+  // All must outlive this.
+  SecureDesk(const JobConfig& config, const Store& store, Lobby& lobby)
+      : config_(config), store_(store), lobby_(lobby) {}
+
+  // For clients. Thread-safe.
+  Result<Response> Exchange(const Request& request);
+  // Calls `wake` once, when the response may have changed or the time is up. It must only hand on.
+  void Park(Wait wait, Time until, std::stop_token abandoned, std::function<void()> wake);
+  void Dismiss();
+  // Where uploads with a token for this attempt go, and in what form; null if it takes none.
+  std::shared_ptr<const Manifest> MaskedManifest(uint64_t attempt);
+  Lobby& masked_lobby() { return masked_lobby_; }
+
+  // For the thread that runs the job.
+  // Forgets the last attempt. With `resumes`, takes up one that an earlier run was unmasking, and
+  // says if there is one.
+  bool Reset(bool resumes);
+  void Tick();
+  // Once the lobby has closed. `keep_waiting` is told what for, and is false when the server stops.
+  Result<SecureSum> Conduct(const std::function<bool(const std::string&)>& keep_waiting);
+
+ private:
+  struct Parked {
+    Time until;
+    std::stop_token abandoned;
+    std::function<void()> wake;
+  };
+
+  Result<Response> Converse(const Request& request);
+  Result<Response> Join(const Request& request, const Lobby::Prospect& prospect);
+  void Begin();
+  bool AwaitAnswers(const std::function<bool(const std::string&)>& keep_waiting);
+  bool AwaitUploads(const std::function<bool(const std::string&)>& keep_waiting);
+  Result<std::vector<SpooledUpdate>> MaskedUpdates(uint64_t attempt) const;
+  Status Advance();
+  void OpenForUploads();
+  void WakeAll();
+
+  const JobConfig& config_;
+  const Store& store_;
+  Lobby& lobby_;
+  Lobby masked_lobby_{std::chrono::steady_clock::now};
+
+  std::mutex mutex_;
+  std::condition_variable answered_;
+  uint64_t version_ = 0;
+  uint64_t generation_ = 0;
+  std::map<std::string, SecureServer::Member> gathered_;
+  std::optional<SecureServer> attempt_;
+  bool is_over_ = false;  // The attempt; its clients wait to hear what became of it.
+  std::shared_ptr<const Manifest> masked_manifest_;
+  std::list<Parked> parked_;
+  bool dismissed_ = false;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_PRIVACY_SECURE_DESK_H_

@@ -1,0 +1,35 @@
+// The messages of secure aggregation.
+
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "privacy/secure_client.h"
+#include "privacy/secure_server.h"
+#include "tests/fuzz/fuzz.h"
+
+namespace fedpress {
+namespace {
+
+SecureServer ThreeSeats() {
+  static const std::string keys = *SecureClient({}).Advertise();
+  return {{{"a", keys}, {"b", keys}, {"c", keys}}, {.tensors = 1}};
+}
+
+}  // namespace
+
+void Fuzz(ByteView input) {
+  std::ignore = SecureServer::CheckKeys(input, {}, "");
+  std::ignore = SecureClient({}).Answer(input, {});
+  std::ignore = ThreeSeats().Take(0, input);
+  if (Result<SecureServer> restored = SecureServer::Restore(input); restored.ok())
+    std::ignore = restored->Advance();
+}
+
+std::vector<std::string> Seeds() {
+  const SecureServer server = ThreeSeats();
+  return {*SecureClient({}).Advertise(), server.Prompt(0),
+          *SecureClient({}).Answer(AsBytes(server.Prompt(0)), {})};
+}
+
+}  // namespace fedpress

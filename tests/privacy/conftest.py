@@ -1,0 +1,8 @@
+import pytest
+from clients import Crowd
+
+
+@pytest.fixture
+def crowd(site):
+    with Crowd() as crowd:
+        yield crowd
