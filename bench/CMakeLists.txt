@@ -2,6 +2,11 @@ find_package(benchmark CONFIG REQUIRED)
 
 fedpress_program(codec_bench SOURCES codec_bench.cc LINKS fedpress_compression benchmark::benchmark)
 
+if(FEDPRESS_WITH_GRPC)
+  fedpress_program(load_client SOURCES load_client.cc LINKS fedpress_client CLI11::CLI11)
+  fedpress_program(bare_grpc SOURCES bare_grpc.cc LINKS fedpress_proto CLI11::CLI11)
+endif()
+
 if(TARGET fashion_mnist)
   find_package(Eigen3 CONFIG REQUIRED)
   add_executable(niid_bench niid/lenet.cc niid/main.cc)

@@ -1,12 +1,13 @@
-"""A job on loopback with TLS, in a folder of its own, for benchmarks."""
+"""A job on loopback, in a folder of its own, for benchmarks."""
 
 import json
-import re
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 from typing import Any, Self
+
+from meter import await_line
 
 
 class LocalJob:
@@ -17,6 +18,7 @@ class LocalJob:
         self._home = tempfile.TemporaryDirectory()
         self._processes: list[subprocess.Popen[bytes]] = []
         self.folder = Path(self._home.name)
+        self.log = self.folder / "server.log"
         self.address = ""
 
     def __enter__(self) -> Self:
@@ -37,22 +39,17 @@ class LocalJob:
         self._processes.append(subprocess.Popen(command, cwd=self.folder, **options))
         return self._processes[-1]
 
-    def serve(self, settings: str) -> subprocess.Popen[bytes]:
-        """Serves first.safetensors. `settings` continue the [job] table."""
+    def serve(self, settings: str, server: str = "keep_checkpoints = 0") -> subprocess.Popen[bytes]:
+        """Serves first.safetensors. The arguments continue the [job] and [server] tables."""
         self.call("fedpress", "init", ".", "--model", "first.safetensors")
         (self.folder / "job.toml").write_text(
-            '[server]\nlisten = "127.0.0.1:0"\nmonitor = ""\nkeep_checkpoints = 0\n'
+            f'[server]\nlisten = "127.0.0.1:0"\nmonitor = ""\n{server}\n'
             f'[job]\nmodel = "first.safetensors"\n{settings}\n'
         )
-        log = self.folder / "server.log"
-        with log.open("w") as output:
-            server = self.start("fedpress", "serve", "job.toml", stderr=output)
-        while not (listening := re.search(r"listening on (\S+)", log.read_text())):
-            if server.poll() is not None:
-                raise RuntimeError(log.read_text())
-            time.sleep(0.02)
-        self.address = listening[1]
-        return server
+        with self.log.open("w") as output:
+            process = self.start("fedpress", "serve", "job.toml", stderr=output)
+        self.address = await_line(self.log, r"listening on (\S+) ", [process])[1]
+        return process
 
     def enroll(self, name: str) -> str:
         """Returns the credentials' file."""

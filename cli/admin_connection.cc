@@ -18,14 +18,20 @@ struct Target {
   std::string secret;  // Without TLS.
 };
 
-Result<Target> LocalServer(const AdminArguments& arguments) {
-  ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
+Result<std::string> AddressOfRunning(const JobConfig& config) {
   ASSIGN_OR_RETURN(const std::optional<LiveStatus> live, ReadLiveStatus(config.state_dir));
   if (!live) return NotFound("no server is running on {}", config.state_dir.string());
   if (live->address.empty()) return Unavailable("the server is still starting; try again");
   ASSIGN_OR_RETURN(Address address, Address::Parse(live->address));
   if (address.IsWildcard()) address.host = "127.0.0.1";
+  return address.ToString();
+}
 
+// Of several, the leader is found by trying each.
+Result<Target> LocalServer(const AdminArguments& arguments) {
+  ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
+  ASSIGN_OR_RETURN(const std::string address,
+                   config.cluster.etcd.empty() ? AddressOfRunning(config) : config.address);
   Target target;
   if (config.insecure) {
     ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::ReadStarted(config.state_dir));
@@ -37,17 +43,18 @@ Result<Target> LocalServer(const AdminArguments& arguments) {
     if (!options.ok())
       return PermissionDenied("this needs an admin's credentials: {}", options.status().message());
     target.options = *options;
-    if (options->server_name.empty())
-      target.options.server_name = Address::Parse(options->server)->host;
+    if (options->server_name.empty() && config.cluster.etcd.empty())
+      target.options.server_name = Address::ParseList(options->server)->front().host;
     target.options.proxy.clear();
   }
-  target.options.server = address.ToString();
+  target.options.server = address;
   return target;
 }
 
 Result<Target> FindTarget(const AdminArguments& arguments) {
   ASSIGN_OR_RETURN(const toml::table document, ParseTomlFile(arguments.job_file));
-  if (!document["server"].is_string()) return LocalServer(arguments);
+  if (!document["server"].is_string() && !document["server"].is_array())
+    return LocalServer(arguments);
   ASSIGN_OR_RETURN(ClientOptions options, ReadCredentials(arguments.job_file));
   return Target{std::move(options)};
 }
@@ -56,14 +63,19 @@ Result<Target> FindTarget(const AdminArguments& arguments) {
 
 Status CallAsAdmin(const AdminArguments& arguments, const AdminCall& call) {
   ASSIGN_OR_RETURN(const Target target, FindTarget(arguments));
-  v1::Admin::Stub stub(internal::MakeChannel(target.options));
-  grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(10));
-  if (!target.options.name.empty()) context.AddMetadata(kNameMetadataKey, target.options.name);
-  if (!target.secret.empty()) context.AddMetadata(kAdminMetadataKey, target.secret);
-  Status outcome = FromGrpc(call(stub, context));
-  if (outcome.code() == StatusCode::kUnavailable)
-    RETURN_IF_ERROR(internal::DiagnoseTls(target.options));
+  internal::Endpoints endpoints(target.options);
+  Status outcome;
+  for (size_t tries = 0; tries < endpoints.size();
+       ++tries, endpoints.MoveOnFrom(endpoints.current())) {
+    v1::Admin::Stub stub(endpoints.current().channel);
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(10));
+    if (!target.options.name.empty()) context.AddMetadata(kNameMetadataKey, target.options.name);
+    if (!target.secret.empty()) context.AddMetadata(kAdminMetadataKey, target.secret);
+    outcome = FromGrpc(call(stub, context));
+    if (outcome.code() != StatusCode::kUnavailable) break;
+    RETURN_IF_ERROR(internal::DiagnoseTls(endpoints.current().options));
+  }
   return outcome;
 }
 

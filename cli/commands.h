@@ -12,13 +12,15 @@
 
 namespace fedpress {
 struct JobConfig;
-}
+struct Override;
+}  // namespace fedpress
 
 namespace fedpress::cli {
 
 struct JobArguments {
   // The job file, under the environment's overrides, and then the command line's.
   Result<JobConfig> ReadJob() const;
+  Result<std::vector<Override>> Overrides() const;
 
   std::string job_file;
   std::vector<std::string> settings;  // "key=value"
@@ -40,6 +42,7 @@ struct EnrollArguments : JobArguments {
   std::optional<std::string> request;
   int days = 1825;
   bool admin = false;
+  std::vector<std::string> relay_hosts;
 };
 Status Run(const EnrollArguments& arguments);
 
@@ -81,6 +84,10 @@ struct ServeArguments : JobArguments {
   bool check = false;
 };
 Status Run(const ServeArguments& arguments);
+
+// `job_file` is the relay's credentials.
+struct RelayArguments : ServeArguments {};
+Status Run(const RelayArguments& arguments);
 
 struct StatusArguments : JobArguments {
   std::optional<uint32_t> round;

@@ -44,9 +44,14 @@ std::string FileStemFor(const std::string& name) {
   return stem;
 }
 
-Status CheckName(const std::string& name, bool admin, const JobConfig& config) {
+Status CheckName(const std::string& name, const EnrollArguments& arguments,
+                 const JobConfig& config) {
   RETURN_IF_ERROR(CheckClientName(name));
-  if (admin && std::ranges::count(config.tls.admins, name) == 0) {
+  if (arguments.relay_hosts.empty() == (std::ranges::count(config.tls.relays, name) > 0)) {
+    return FailedPrecondition("--relay is for the names in tls.relays, and {} is {}", Quoted(name),
+                              arguments.relay_hosts.empty() ? "one" : "not one");
+  }
+  if (arguments.admin && std::ranges::count(config.tls.admins, name) == 0) {
     return FailedPrecondition("admin rights come only by listing; add {} to tls.admins",
                               Quoted(name));
   }
@@ -69,7 +74,7 @@ Result<std::map<std::string, Path>> PlanFiles(const EnrollArguments& arguments,
   if (is_fleet && arguments.request) return InvalidArgument("--request is for one client");
   std::map<std::string, Path> files;
   for (const std::string& name : names) {
-    RETURN_IF_ERROR(CheckName(name, arguments.admin, config));
+    RETURN_IF_ERROR(CheckName(name, arguments, config));
     const Path file =
         is_fleet ? Path(arguments.output) / (FileStemFor(name) + ".toml") : Path(arguments.output);
     if (!files.emplace(name, file).second)
@@ -82,28 +87,32 @@ Result<std::map<std::string, Path>> PlanFiles(const EnrollArguments& arguments,
 
 // What all the clients' files share.
 Result<ClientOptions> CommonOptions(const EnrollArguments& arguments, const JobConfig& config) {
-  ASSIGN_OR_RETURN(const Address server, arguments.server
-                                             ? Within(Address::Parse(*arguments.server), "--server")
-                                             : config.address);
-  if (server.port == 0) return InvalidArgument("clients cannot dial port 0; give --server");
-  ClientOptions options{.server = server.ToString(),
+  ClientOptions options{.server = arguments.server.value_or(config.address),
                         .insecure = config.insecure,
                         .server_name = arguments.server_name.value_or("")};
+  ASSIGN_OR_RETURN(const std::vector<Address> servers,
+                   Within(Address::ParseList(options.server), "--server"));
+  if (std::ranges::count(servers, 0, &Address::port) > 0)
+    return InvalidArgument("clients cannot dial port 0; give --server");
   if (config.insecure && (arguments.admin || arguments.request))
     return FailedPrecondition("the job runs without TLS, so it has no certificates");
   if (config.insecure) return options;
   if (!config.tls.ca)
     return FailedPrecondition("tls.ca is empty, so the job has no authority that could sign");
 
-  // The server's certificate need not be where the CA's key is kept.
-  const std::string host = arguments.server_name.value_or(server.host);
-  RETURN_IF_ERROR(CheckHost(host));
-  if (const auto certificate = ReadCertificates(config.tls.certificate);
-      certificate.ok() && !CoversHost(*certificate, host)) {
-    return FailedPrecondition(
-        "clients would refuse the server, since {} is not valid for {}. Choose another host with "
-        "--server or --server-name, or add it with `fedpress renew --host`",
-        config.tls.certificate.string(), host);
+  // The server's certificate need not be where the CA's key is kept, and relays have their own.
+  const bool may_dial_relays =
+      !config.tls.relays.empty() && arguments.relay_hosts.empty() && !arguments.admin;
+  for (const Address& server : servers) {
+    const std::string host = arguments.server_name.value_or(server.host);
+    RETURN_IF_ERROR(CheckHost(host));
+    if (const auto certificate = ReadCertificates(config.tls.certificate);
+        certificate.ok() && !may_dial_relays && !CoversHost(*certificate, host)) {
+      return FailedPrecondition(
+          "clients would refuse the server, since {} is not valid for {}. Choose another host with "
+          "--server or --server-name, or add it with `fedpress renew --host`",
+          config.tls.certificate.string(), host);
+    }
   }
   ASSIGN_OR_RETURN(options.ca, ReadCertificates(config.tls.server_ca.value()));
 
@@ -126,7 +135,8 @@ Status Run(const EnrollArguments& arguments) {
   ASSIGN_OR_RETURN(
       const Identity authority,
       config.insecure ? Identity() : Identity::Read(*config.tls.ca, config.tls.ca_key));
-  Enrolment enrolment{.admin = arguments.admin, .days = arguments.days};
+  Enrolment enrolment{
+      .admin = arguments.admin, .days = arguments.days, .relay_hosts = arguments.relay_hosts};
   if (arguments.request) {
     ASSIGN_OR_RETURN(enrolment.request, ReadFile(*arguments.request, kMaxPemBytes));
   }

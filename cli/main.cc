@@ -31,7 +31,8 @@ class CommandLine {
     command_->add_option("NAME", enroll.names, "The client's name, or several");
     command_->add_option("--names", enroll.names_file, "A file with one name on each line");
     Required("-o,--output", enroll.output, "The file to write; for several clients, the folder");
-    command_->add_option("--server", enroll.server, "HOST:PORT to dial, if not server.address");
+    command_->add_option("--server", enroll.server,
+                         "HOST:PORT to dial, or several with commas, if not server.address");
     command_->add_option("--server-name", enroll.server_name,
                          "The name in the server's certificate, if not the one dialled");
     command_->add_option("--request", enroll.request,
@@ -39,7 +40,14 @@ class CommandLine {
     command_->add_option("--days", enroll.days, "How long the certificate lasts")
         ->capture_default_str()
         ->check(CLI::Range(1, 3650));
-    command_->add_flag("--admin", enroll.admin, "For a name in tls.admins, and not for training");
+    CLI::Option* admin = command_->add_flag("--admin", enroll.admin,
+                                            "For a name in tls.admins, and not for training");
+    command_
+        ->add_option("--relay", enroll.relay_hosts,
+                     "For a name in tls.relays: a host by which its clients will dial it")
+        ->allow_extra_args(false)
+        ->type_name("HOST")
+        ->excludes(admin);
 
     auto& revoke = Command<RevokeArguments>("revoke", "Lock clients out, without a restart");
     JobFile(revoke);
@@ -62,6 +70,12 @@ class CommandLine {
 
     command_->add_flag("--check", serve.check,
                        "Only check the job, its files and its state folder");
+
+    auto& relay =
+        Command<RelayArguments>("relay", "Serve clients for a root, and send it their sum");
+    JobFile(relay, "The file that `enroll --relay` wrote", "CREDENTIALS");
+    command_->add_flag("--exit-when-done", relay.exit_when_done, "Exit after the last round");
+    command_->add_flag("--stop-on-eof", relay.stop_on_eof, "Stop when standard input closes");
 
     auto& health = Command<HealthArguments>("health", "Exit with 0 if a server is alive");
     command_->add_option("MONITOR", health.monitor, "The server's monitor port")
@@ -145,8 +159,9 @@ class CommandLine {
     return command_->add_option(name, target, description)->required();
   }
 
-  void JobFile(JobArguments& target, const std::string& description = "The job file, job.toml") {
-    Required("JOB", target.job_file, description);
+  void JobFile(JobArguments& target, const std::string& description = "The job file, job.toml",
+               const std::string& name = "JOB") {
+    Required(name, target.job_file, description);
     command_->add_option("--set", target.settings, "Override a key of the job file: job.rounds=50")
         ->allow_extra_args(false)
         ->type_name("KEY=VALUE");

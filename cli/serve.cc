@@ -1,67 +1,57 @@
 // fedpress serve
 
-#include <sys/resource.h>
-
-#include <chrono>
-#include <csignal>
-#include <thread>
-
-#include <spdlog/logger.h>
+#include <memory>
+#include <utility>
 
 #include "cli/commands.h"
 #include "cli/log.h"
-#include "cli/stop_signals.h"
+#include "cli/serving.h"
 #include "core/errors.h"
-#include "server/server.h"
+#include "server/cluster/etcd_lease.h"
+#include "server/coordinator.h"
 
 namespace fedpress::cli {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-// How long a finished job waits for its recent clients to hear of it.
-constexpr auto kFarewell = std::chrono::seconds(10);
-
-// Every client takes a descriptor for its connection, and one for its update.
-void RaiseOpenFileLimit() {
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-Status Serve(JobConfig config, const ServeArguments& arguments,
-             const std::shared_ptr<spdlog::logger>& log, StopSignals& stop) {
-  RaiseOpenFileLimit();
-  Server::AdoptProcess(log);
-  ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(std::move(config), log));
-
-  stop.AllowDraining();
-  Clock::time_point last_busy = Clock::now();
-  for (; !stop.requested(); std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
-    if (!arguments.exit_when_done || !server->finished()) {
-      last_busy = Clock::now();
-    } else if (server->EveryoneKnowsOfFinish() || Clock::now() - last_busy > kFarewell) {
-      return {};
-    }
-  }
-  log->info("stopping");
-  return {};
+Status Check(const JobConfig& config, bool reads_state, spdlog::logger& log) {
+  RETURN_IF_ERROR(EtcdLease::Create(config.cluster).status());
+  return Server::Check(config, reads_state, log);
 }
 
 }  // namespace
 
 Status Run(const ServeArguments& arguments) {
-  StopSignals stop(arguments.stop_on_eof);
-  std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away must not end the job.
+  Serving serving(arguments);
   ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
-  const std::shared_ptr<spdlog::logger> log = MakeLog(config.logs_json);
-  Status outcome =
-      arguments.check ? Server::Check(config, *log) : Serve(config, arguments, log, stop);
-  if (outcome.ok() && arguments.check) fmt::print("{} is ready to serve.\n", arguments.job_file);
-  if (outcome.ok() || !config.logs_json) return outcome;
-  log->error(outcome.message());
-  return {outcome.code(), ""};
+  if (arguments.check) {
+    RETURN_IF_ERROR(Check(config, /*reads_state=*/true, *MakeLog(config.logs_json)));
+    fmt::print("{} is ready to serve.\n", arguments.job_file);
+    return {};
+  }
+
+  std::unique_ptr<EtcdLease> candidate;
+  bool is_checked = false;
+  return serving.Run(config, [&]() -> Status {
+    if (!config.cluster.etcd.empty()) {
+      // Or a standby's mistakes would show only when it is needed.
+      if (spdlog::logger quiet(""); !std::exchange(is_checked, true))
+        RETURN_IF_ERROR(Check(config, /*reads_state=*/false, quiet));
+      if (candidate == nullptr) {
+        ASSIGN_OR_RETURN(candidate, EtcdLease::Create(config.cluster));
+      }
+      RETURN_IF_ERROR(candidate->Campaign());
+      serving.log()->info("this server is now the leader");
+    }
+    const std::unique_ptr<EtcdLease> lease = std::move(candidate);
+    ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
+                     Server::Start(config, serving.monitor(), [&] {
+                       return Coordinator::Open(config, serving.log(), lease.get());
+                     }));
+    return serving.Serve(*server, [&] {
+      return lease == nullptr || lease->SeemsHeld() ? Status()
+                                                    : Unavailable("this server has lost its lease");
+    });
+  });
 }
 
 }  // namespace fedpress::cli

@@ -33,6 +33,7 @@ void PrintRoundJson(const Commit& commit) {
                        {"bytes", client.bytes},
                        {"staleness", commit.record.round - client.task_round}});
     if (client.norm) clients.back()["norm"] = *client.norm;
+    if (!client.relay.empty()) clients.back()["relay"] = client.relay;
   }
   for (const auto& [name, outcome, reason] : commit.record.absences) {
     clients.push_back({{"name", name}, {"outcome", outcome}, {"reason", reason}});
@@ -52,6 +53,7 @@ void PrintRoundText(const Commit& commit, uint32_t rounds) {
     if (client.task_round < record.round)
       fmt::print(", staleness {}", record.round - client.task_round);
     if (client.norm) fmt::print(", norm {:.4g}", *client.norm);
+    if (!client.relay.empty()) fmt::print(", through {}", client.relay);
     for (const auto& [name, value] : client.report.metrics) fmt::print(", {} {:.4g}", name, value);
     fmt::print("; {}; certificate {}\n", HumanBytes(client.bytes),
                client.certificate.empty() ? "none" : client.certificate);

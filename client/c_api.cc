@@ -23,6 +23,7 @@ struct fedpress_task {
   fedpress::Task task;
   fedpress::Report report;
   std::string reason;
+  bool provisional = false;
 };
 
 namespace {
@@ -324,6 +325,8 @@ fedpress_code fedpress_task_set_metric(fedpress_task* task, const char* name, do
   return Do({task, name}, [&] { task->report.metrics[name] = value; });
 }
 
+bool fedpress_task_provisional(const fedpress_task* task) { return task->provisional; }
+
 fedpress_code fedpress_task_submit(fedpress_task* task, const fedpress_model* weights,
                                    int64_t examples, int64_t timeout_ms, bool* accepted) {
   return Guarded({task, accepted}, [&]() -> Status {
@@ -333,6 +336,7 @@ fedpress_code fedpress_task_submit(fedpress_task* task, const fedpress_model* we
                          ? task->task.Submit(task->report, ToTimeout(timeout_ms))
                          : task->task.Submit(*weights, task->report, ToTimeout(timeout_ms)));
     *accepted = receipt.accepted;
+    task->provisional = receipt.provisional;
     task->reason = std::move(receipt.reason);
     return {};
   });

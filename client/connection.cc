@@ -1,6 +1,7 @@
 #include "client/connection.h"
 
 #include <algorithm>
+#include <map>
 
 #include "client/channel.h"
 #include "client/tls_diagnosis.h"
@@ -24,75 +25,83 @@ constexpr milliseconds kReleaseTimeout(1000);
 // bytes move, and pings find a dead peer.
 class Call {
  public:
-  Call(const std::string& name, const std::stop_token& stop)
-      : stop_(stop), on_stop_(stop, [this] { context_.TryCancel(); }) {
+  Call(Endpoints& endpoints, const std::string& name, const std::stop_token& stop)
+      : endpoints_(endpoints), stop_(stop), on_stop_(stop, [this] { context_.TryCancel(); }) {
     if (!name.empty()) context_.AddMetadata(kNameMetadataKey, name);
   }
 
   grpc::ClientContext* context() { return &context_; }
+  v1::Federation::Stub& stub() { return *endpoint_.stub; }
 
   Status Outcome(const grpc::Status& status) const {
     if (!status.ok() && stop_.stop_requested()) return Cancelled("the client was cancelled");
-    return FromGrpc(status);
+    Status outcome = FromGrpc(status);
+    if (outcome.code() == StatusCode::kUnavailable) endpoints_.MoveOnFrom(endpoint_);
+    return outcome;
   }
 
  private:
+  Endpoints& endpoints_;
+  const Endpoints::Endpoint& endpoint_ = endpoints_.current();
   grpc::ClientContext context_;
   std::stop_token stop_;
   std::stop_callback<std::function<void()>> on_stop_;
 };
 
+Status FindLastingCause(const Endpoints::Endpoint& endpoint, const Status& unavailable) {
+  const std::string& message = unavailable.message();
+  const bool reached_something =
+      endpoint.channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY &&
+      message.find("failed to connect to all addresses") != std::string::npos &&
+      message.find("Failed to connect to remote host") == std::string::npos;
+  return reached_something ? DiagnoseTls(endpoint.options) : Status();
+}
+
 }  // namespace
 
-struct Connection::Channel {
-  const ClientOptions& options;
-  std::shared_ptr<grpc::Channel> transport;
-  v1::Federation::Stub stub{transport};
-};
-
 Connection::Connection(const ClientOptions& options)
-    : channel_(new Channel{options, MakeChannel(options)}) {}
+    : name_(options.name), endpoints_(std::make_unique<Endpoints>(options)) {}
 
 Connection::~Connection() = default;
 
 Result<v1::CheckInResponse> Connection::CheckIn(const v1::CheckInRequest& request,
                                                 const std::stop_token& stop) {
-  Call call(channel_->options.name, stop);
+  Call call(*endpoints_, name_, stop);
   v1::CheckInResponse response;
-  RETURN_IF_ERROR(call.Outcome(channel_->stub.CheckIn(call.context(), request, &response)));
+  RETURN_IF_ERROR(call.Outcome(call.stub().CheckIn(call.context(), request, &response)));
   return response;
 }
 
 Result<v1::WatchResponse> Connection::Watch(const v1::WatchRequest& request,
                                             const std::stop_token& stop) {
-  Call call(channel_->options.name, stop);
+  Call call(*endpoints_, name_, stop);
 
   v1::WatchResponse response;
-  RETURN_IF_ERROR(call.Outcome(channel_->stub.Watch(call.context(), request, &response)));
+  RETURN_IF_ERROR(call.Outcome(call.stub().Watch(call.context(), request, &response)));
   return response;
 }
 
 Result<v1::SecureResponse> Connection::Secure(const v1::SecureRequest& request,
                                               const std::stop_token& stop) {
-  Call call(channel_->options.name, stop);
+  Call call(*endpoints_, name_, stop);
   v1::SecureResponse response;
-  RETURN_IF_ERROR(call.Outcome(channel_->stub.Secure(call.context(), request, &response)));
+  RETURN_IF_ERROR(call.Outcome(call.stub().Secure(call.context(), request, &response)));
   return response;
 }
 
 void Connection::Release(const std::string& token) {
-  Call call(channel_->options.name, {});
+  Call call(*endpoints_, name_, {});
   call.context()->set_deadline(std::chrono::system_clock::now() + kReleaseTimeout);
   v1::ReleaseRequest request;
   request.set_token(token);
   v1::ReleaseResponse response;
-  channel_->stub.Release(call.context(), request, &response);
+  call.stub().Release(call.context(), request, &response);
 }
 
 Status Connection::Download(const v1::DownloadRequest& request, const HeaderSink& on_header,
                             const FrameSink& on_frame, const std::stop_token& stop) {
-  Call call(channel_->options.name, stop);
-  const auto stream = channel_->stub.Download(call.context(), request);
+  Call call(*endpoints_, name_, stop);
+  const auto stream = call.stub().Download(call.context(), request);
   v1::DownloadResponse message;
   Status taken;
   for (bool first = true; taken.ok() && stream->Read(&message); first = false) {
@@ -111,8 +120,8 @@ Status Connection::Download(const v1::DownloadRequest& request, const HeaderSink
 
 Result<v1::Receipt> Connection::Upload(const v1::UploadHeader& header, const FrameSource& frames,
                                        const std::stop_token& stop) {
-  Call call(channel_->options.name, stop);
-  const auto stream = channel_->stub.Upload(call.context());
+  Call call(*endpoints_, name_, stop);
+  const auto stream = call.stub().Upload(call.context());
   v1::UploadRequest request;
   *request.mutable_header() = header;
   v1::UploadResponse response;
@@ -137,7 +146,7 @@ Result<v1::Receipt> Connection::Upload(const v1::UploadHeader& header, const Fra
 // seconds. So this waits there, in slices, since that wait cannot be cancelled.
 void Connection::PauseUntilReconnected(milliseconds longest, const std::stop_token& stop) {
   constexpr milliseconds kSlice(100);
-  grpc::Channel& transport = *channel_->transport;
+  grpc::Channel& transport = *endpoints_->current().channel;
   if (transport.GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY) {
     Pause(longest, stop);
     return;
@@ -148,15 +157,6 @@ void Connection::PauseUntilReconnected(milliseconds longest, const std::stop_tok
   }
 }
 
-Status Connection::FindLastingCause(const Status& unavailable) const {
-  const std::string& message = unavailable.message();
-  const bool reached_something =
-      channel_->transport->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY &&
-      message.find("failed to connect to all addresses") != std::string::npos &&
-      message.find("Failed to connect to remote host") == std::string::npos;
-  return reached_something ? DiagnoseTls(channel_->options) : Status();
-}
-
 Status Connection::Retry(const RetryPolicy& policy, const std::stop_token& stop,
                          const std::function<Status()>& attempt) {
   using Clock = std::chrono::steady_clock;
@@ -165,9 +165,10 @@ Status Connection::Retry(const RetryPolicy& policy, const std::stop_token& stop,
   };
   milliseconds longest = kFirstPause;
   std::optional<Clock::time_point> failing_since;
-  std::string last_reason;
+  std::map<const Endpoints::Endpoint*, std::string> last_reasons;
   while (!stop.stop_requested()) {
     const Clock::time_point began = Clock::now();
+    const Endpoints::Endpoint& endpoint = endpoints_->current();
     Status status = attempt();
     if (status.code() != StatusCode::kUnavailable) {
       if (status.ok() && failing_since) log(LogLevel::kInfo, "the server answers again");
@@ -179,8 +180,10 @@ Status Connection::Retry(const RetryPolicy& policy, const std::stop_token& stop,
       longest = kFirstPause;
     }
     milliseconds pause = longest / 2 + milliseconds(RandomId() % (longest.count() / 2 + 1));
-    const bool is_news = std::exchange(last_reason, status.message()) != status.message();
-    if (is_news || longest == kLongestPause) RETURN_IF_ERROR(FindLastingCause(status));
+    const bool is_news =
+        std::exchange(last_reasons[&endpoint], status.message()) != status.message();
+    if (is_news || longest * endpoints_->size() >= kLongestPause - kFirstPause)
+      RETURN_IF_ERROR(FindLastingCause(endpoint, status));
     if (policy.give_up_after) {
       const auto left = *failing_since + *policy.give_up_after - Clock::now();
       if (left <= Clock::duration::zero()) return status;
@@ -190,7 +193,7 @@ Status Connection::Retry(const RetryPolicy& policy, const std::stop_token& stop,
       log(LogLevel::kWarning, "the server is unavailable; retrying: " + Quoted(status.message()));
     }
     PauseUntilReconnected(pause, stop);
-    longest = std::min(longest * 3 / 2, kLongestPause);
+    longest = std::min(longest * 3 / 2, kLongestPause / static_cast<int>(endpoints_->size()));
   }
   return Cancelled("the client was cancelled");
 }

@@ -14,6 +14,8 @@
 
 namespace fedpress::internal {
 
+class Endpoints;
+
 struct RetryPolicy {
   std::optional<std::chrono::milliseconds> give_up_after;
   std::function<void(LogLevel, std::string_view)> log;
@@ -27,9 +29,10 @@ class Connection {
   using FrameWriter = std::function<bool(ByteView)>;  // False if the server takes no more.
   using FrameSource = std::function<Status(uint64_t first_chunk, const FrameWriter&)>;
 
-  // `options` must outlive this.
   explicit Connection(const ClientOptions& options);
   ~Connection();
+
+  Endpoints& endpoints() { return *endpoints_; }
 
   Result<v1::CheckInResponse> CheckIn(const v1::CheckInRequest& request,
                                       const std::stop_token& stop);
@@ -51,11 +54,10 @@ class Connection {
                const std::function<Status()>& attempt);
 
  private:
-  Status FindLastingCause(const Status& unavailable) const;
   void PauseUntilReconnected(std::chrono::milliseconds longest, const std::stop_token& stop);
 
-  struct Channel;
-  std::unique_ptr<Channel> channel_;
+  const std::string name_;
+  const std::unique_ptr<Endpoints> endpoints_;
 };
 
 }  // namespace fedpress::internal

@@ -4,6 +4,7 @@
 #include "core/errors.h"
 #include "core/pem.h"
 #include "core/report.h"
+#include "core/text.h"
 #include "core/toml_reader.h"
 
 namespace fedpress {
@@ -55,7 +56,7 @@ std::string FormatCredentials(const ClientOptions& options, const std::string& k
 }
 
 Status CheckConnectionOptions(const ClientOptions& options) {
-  RETURN_IF_ERROR(Within(Address::Parse(options.server).status(), "server"));
+  RETURN_IF_ERROR(Within(Address::ParseList(options.server).status(), "server"));
   if (options.insecure || !options.name.empty()) {
     RETURN_IF_ERROR(Within(CheckClientName(options.name), "name"));
   }
@@ -90,7 +91,7 @@ Result<ClientOptions> ReadCredentials(const std::filesystem::path& path) {
                               format, kCredentialsFormat);
   }
   ClientOptions options{
-      .server = table.Text("server").value_or(""),
+      .server = Joined(table.TextList("server").value_or(std::vector<std::string>())),
       .ca = ReadPem(table, "ca", path.parent_path()),
       .certificate = ReadPem(table, "certificate", path.parent_path()),
       .key = ReadPem(table, "key", path.parent_path()),

@@ -77,11 +77,12 @@ Status SecureDelivery::PrepareUpload(const std::string& token) {
                              .emplace(values_, grid, weight,
                                       must_clip ? std::optional(privacy.clip_norm()) : std::nullopt)
                              .clipped_share();
-  if (clipped > 0 && options_.log) {
-    options_.log(LogLevel::kWarning,
-                 fmt::format("{:.3g}% of the update's values lie beyond the secure round's grid; "
-                             "the rest of them goes into the next update",
-                             100 * clipped));
+  if (clipped >= 1e-3 && options_.log) {
+    options_.log(
+        LogLevel::kWarning,
+        fmt::format(
+            "{:.3g}% of the update's values lie beyond the secure round's grid, and were clipped",
+            100 * clipped));
   }
 
   series_ = {};

@@ -16,6 +16,7 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr uint32_t kPollMs = 50'000;  // Under the minute after which many proxies cut a request.
+constexpr milliseconds kAbsenceWhileProvisional(5000);
 constexpr milliseconds kPatienceOfOneCheckIn(6000);  // Enough for gRPC to try a new connection.
 
 constexpr const char* kTaskFile = "task";
@@ -82,7 +83,8 @@ void Session::SaveTask() const {
 Result<Session::Answer> Session::CheckIn(bool wait, const std::stop_token& stop) {
   RetryPolicy retry = retry_;
   if (!wait) retry.give_up_after = retry.give_up_after.value_or(kPatienceOfOneCheckIn);
-  RETURN_IF_ERROR(Settle(retry, stop));
+  RETURN_IF_ERROR(Settle(retry, /*until_final=*/wait, stop));
+  if (outbox_.has_update()) return Answer{.come_back_after = kAbsenceWhileProvisional};
   if (task_ != nullptr && !task_is_with_app_) {
     ASSIGN_OR_RETURN(const bool is_open, IsStillOpen(*task_, retry, stop));
     if (!is_open) EndTask({});
@@ -199,7 +201,7 @@ void Session::EndTask(std::optional<Receipt> receipt) {
 
 Status Session::CheckUsable(const OpenTask& task) const {
   if (stops_.cancellation().stop_requested()) return Cancelled("the client was cancelled");
-  if (&task == task_.get()) return {};
+  if (&task == task_.get() && !task.receipt) return {};
   return FailedPrecondition("the task of round {} has ended", task.offer.round());
 }
 
@@ -272,22 +274,44 @@ Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Repo
     }
     RETURN_IF_ERROR(outbox_.Put(task.offer, capabilities_, weights, report, stop));
   }
-  RETURN_IF_ERROR(Settle(retry_, stop));
+  RETURN_IF_ERROR(Settle(retry_, /*until_final=*/false, stop));
   return task.receipt.value();
 }
 
-Status Session::Settle(const RetryPolicy& retry, const std::stop_token& stop) {
+Status Session::Settle(const RetryPolicy& retry, bool until_final, const std::stop_token& stop) {
   if (!outbox_.has_update()) return {};
   v1::Receipt receipt;
-  Status sent = connection_.Retry(retry, stop, [&]() -> Status {
-    ASSIGN_OR_RETURN(receipt, outbox_.Send(connection_, stop));
+  const auto is_provisional = [&] { return receipt.outcome() == v1::Receipt::PROVISIONAL; };
+  bool must_wait = false;
+  Status sent;
+  do {
+    sent = connection_.Retry(retry, stop, [&]() -> Status {
+      // This is answered when the round closes, and its commit follows soon after.
+      if (until_final && std::exchange(must_wait, false)) {
+        if (task_->round_closed) Pause(milliseconds(50), stop);
+
+        RETURN_IF_ERROR(task_->Renew(connection_, /*at_once=*/false, stop));
+      }
+      ASSIGN_OR_RETURN(receipt, outbox_.Send(connection_, stop));
+      must_wait = is_provisional();
+      return {};
+    });
+  } while (sent.ok() && until_final && is_provisional());
+  if (sent.ok() && is_provisional()) {
+    watcher_ = {};
+    task_->receipt = Receipt{.accepted = true, .provisional = true};
     return {};
-  });
+  }
   const bool fate_is_unknown = sent.code() == StatusCode::kUnavailable ||
                                sent.code() == StatusCode::kCancelled ||
                                sent.code() == StatusCode::kUnauthenticated;
   if (fate_is_unknown) return sent;
   const bool accepted = sent.ok() && receipt.outcome() == v1::Receipt::ACCEPTED;
+  if (task_->receipt && !accepted && options_.log) {
+    options_.log(LogLevel::kInfo,
+                 fmt::format("the update that a relay took for round {} was not counted: {}",
+                             task_->offer.round(), sent.ok() ? receipt.reason() : sent.message()));
+  }
   outbox_.Settle(accepted);
   RETURN_IF_ERROR(sent);
   EndTask(Receipt{accepted, receipt.reason()});

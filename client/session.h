@@ -57,7 +57,7 @@ class Session {
                                    const std::stop_token& stop);
   Status Accept(v1::Task offer);
   Status Download(OpenTask& task, const Model& weights, const std::stop_token& stop);
-  Status Settle(const RetryPolicy& retry, const std::stop_token& stop);
+  Status Settle(const RetryPolicy& retry, bool until_final, const std::stop_token& stop);
   void EndTask(std::optional<Receipt> receipt);
   Status CheckUsable(const OpenTask& task) const;
 

@@ -1,12 +1,14 @@
 #ifndef FEDPRESS_COMPRESSION_FLATBUFFER_H_
 #define FEDPRESS_COMPRESSION_FLATBUFFER_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
 #include <flatbuffers/flatbuffers.h>
 
 #include "core/bytes.h"
+#include "core/errors.h"
 
 namespace fedpress {
 
@@ -30,6 +32,25 @@ const Root* VerifiedRoot(ByteView bytes, bool size_prefixed = false) {
 
 inline ByteView FinishedBytes(const flatbuffers::FlatBufferBuilder& builder) {
   return std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize()));
+}
+
+// For the types of FlatBuffers' object API.
+template <typename Message>
+std::string Serialized(const Message& message) {
+  flatbuffers::FlatBufferBuilder builder;
+  builder.Finish(Message::TableType::Pack(builder, &message));
+  return std::string(AsText(FinishedBytes(builder)));
+}
+
+template <typename Message>
+Result<Message> Parsed(ByteView bytes) {
+  Buffer aligned(bytes.size());
+  std::ranges::copy(bytes, aligned.bytes().begin());
+  const auto* table = VerifiedRoot<typename Message::TableType>(aligned.bytes());
+  if (table == nullptr) return InvalidArgument("a message is not a valid FlatBuffer");
+  Message message;
+  table->UnPackTo(&message);
+  return message;
 }
 
 }  // namespace fedpress

@@ -41,6 +41,15 @@ Result<Address> Address::Parse(std::string_view text) {
   return address;
 }
 
+Result<std::vector<Address>> Address::ParseList(std::string_view text) {
+  std::vector<Address> list;
+  for (size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
+    end = text.find(',', start);
+    ASSIGN_OR_RETURN(list.emplace_back(), Parse(text.substr(start, end - start)));
+  }
+  return list;
+}
+
 std::string Address::ToString() const {
   return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
                                              : fmt::format("[{}]:{}", host, port);

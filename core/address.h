@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "fedpress/status.h"
 
@@ -12,6 +13,9 @@ namespace fedpress {
 struct Address {
   // "host:port" or "[IPv6]:port".
   static Result<Address> Parse(std::string_view text);
+
+  // One or more, with commas between them.
+  static Result<std::vector<Address>> ParseList(std::string_view text);
   std::string ToString() const;
 
   bool IsWildcard() const { return host == "0.0.0.0" || host == "::"; }

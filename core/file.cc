@@ -135,8 +135,9 @@ Status File::Sync() const {
   return ::fsync(descriptor_) == 0 ? Status() : SystemError("sync", path_);
 }
 
-Result<bool> File::TryLock() const {
+Result<bool> File::TryLock(bool shares) const {
   struct flock lock = WholeFileLock();
+  if (shares) lock.l_type = F_RDLCK;
   if (::fcntl(descriptor_, F_OFD_SETLK, &lock) == 0) return true;
   if (errno == EAGAIN || errno == EACCES) return false;
   return SystemError("lock", path_);

@@ -51,8 +51,8 @@ class File {
   Status Allocate(uint64_t size) const;
   Status Sync() const;
 
-  // Takes an exclusive lock that lasts while this object does; false if another has it.
-  Result<bool> TryLock() const;
+  // Takes a lock that lasts while this object does; false if another has it, unless both share.
+  Result<bool> TryLock(bool shares = false) const;
   Result<bool> IsLockedByAnother() const;
 
  private:

@@ -122,9 +122,8 @@ Status CheckKeyPair(NamedPem certificate, NamedPem key) {
   return InvalidArgument("{} does not belong to {}", key.name, certificate.name);
 }
 
-bool IsMarkedAsAdmin(const X509& certificate) {
-  return ValuesOf(X509_get_subject_name(&certificate), "OU") ==
-         std::vector<std::string>{kAdminUnit};
+bool HasUnit(const X509& certificate, const char* unit) {
+  return ValuesOf(X509_get_subject_name(&certificate), "OU") == std::vector<std::string>{unit};
 }
 
 std::vector<std::string> ValuesOf(const X509_NAME* name, const std::string& attribute) {

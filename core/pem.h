@@ -56,9 +56,10 @@ std::string Fingerprint(const X509& certificate);
 // Whether `chain`, leaf first, is a TLS client's under one of these authorities.
 bool IsSignedBy(const CertificateStore& authority, const std::vector<Certificate>& chain);
 
-// What a job's own authority writes as OU into an admin's certificate.
+// What a job's own authority writes as OU into an admin's certificate, and into a relay's.
 inline constexpr const char* kAdminUnit = "fedpress admin";
-bool IsMarkedAsAdmin(const X509& certificate);
+inline constexpr const char* kRelayUnit = "fedpress relay";
+bool HasUnit(const X509& certificate, const char* unit);
 
 struct NamedPem {
   std::string_view text;

@@ -1,13 +1,13 @@
 #!/bin/sh
 # Writes the demo's job into /job, and its clients' files into /credentials. A second run leaves
-# both as they are, so that the job resumes.
+# both as they are, so that the job resumes. With the argument `cluster`, it is for cluster.yaml.
 set -eu
 [ ! -e /credentials/ready ] || exit 0
 
 cd /job
-rm -rf job.toml tls /credentials/*.toml
+rm -rf job.toml relay.toml tls /credentials/*.toml
 fashion_model new fashion-mnist.safetensors 1
-fedpress init . --model fashion-mnist.safetensors --host server >/dev/null
+fedpress init . --model fashion-mnist.safetensors --host server --host root-a --host root-b >/dev/null
 cat >job.toml <<'EOF'
 [server]
 address = "server:7878"
@@ -32,5 +32,11 @@ timeout = "20s"
 upload = ["entropy:bits=0.3", "quant", "none"]
 patch = "entropy:bits=0.3"
 EOF
-seq -f 'site-%g' 0 9 | fedpress enroll job.toml --names /dev/stdin -o /credentials
+dialled=server:7878
+if [ "${1:-}" = cluster ]; then
+  sed -i 's/^address = .*/address = ["root-a:7878", "root-b:7878"]/; /^admins/a relays = ["relay"]' job.toml
+  fedpress enroll job.toml relay --relay relay-a --relay relay-b -o relay.toml
+  dialled=relay-a:7878,relay-b:7878
+fi
+seq -f 'site-%g' 0 9 | fedpress enroll job.toml --names /dev/stdin -o /credentials --server "$dialled"
 touch /credentials/ready

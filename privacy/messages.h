@@ -25,24 +25,6 @@ inline constexpr size_t kSums = 2;
 
 constexpr size_t SumAt(SecureStep step) { return step < SecureStep::UPDATE ? 0 : 1; }
 
-template <typename Message>
-std::string Serialized(const Message& message) {
-  flatbuffers::FlatBufferBuilder builder;
-  builder.Finish(Message::TableType::Pack(builder, &message));
-  return std::string(AsText(FinishedBytes(builder)));
-}
-
-template <typename Message>
-Result<Message> Parsed(ByteView bytes) {
-  Buffer aligned(bytes.size());
-  std::ranges::copy(bytes, aligned.bytes().begin());
-  const auto* table = VerifiedRoot<typename Message::TableType>(aligned.bytes());
-  if (table == nullptr) return InvalidArgument("a message is not a valid FlatBuffer");
-  Message message;
-  table->UnPackTo(&message);
-  return message;
-}
-
 using Notes = std::vector<std::unique_ptr<schema::NoteT>>;
 
 inline void AddNote(uint32_t position, ByteView bytes, Notes& notes) {

@@ -25,8 +25,12 @@ struct NoisePlan {
   double vote_stddev = 0;
 };
 
-// A client's say in the next clip norm. One that is absent counts as 0.
-inline double ClipVote(double norm, double clip_norm) { return norm <= clip_norm ? 0.5 : -0.5; }
+// A client's say in the next clip norm. An update of zeros has none, so that every vote is within a
+// half of that.
+inline double ClipVote(double norm, double clip_norm) {
+  if (norm == 0) return 0;
+  return norm <= clip_norm ? 0.5 : -0.5;
+}
 
 // By what an update of this norm is multiplied. It errs low, by more than a sum of squares can.
 double ClipFactor(double norm, double clip_norm);

@@ -104,7 +104,8 @@ Status SecureClient::MeetNeighbours(const schema::PromptT& prompt) {
     if (checks_identity) {
       if (peer.chain.empty()) return InvalidArgument("a neighbour's keys are not signed");
       const std::string subject = SubjectOf(peer.chain[0]);
-      if (!IsSignedBy(authorities, peer.chain) || IsMarkedAsAdmin(*peer.chain[0]))
+      if (!IsSignedBy(authorities, peer.chain) || HasUnit(*peer.chain[0], kAdminUnit) ||
+          HasUnit(*peer.chain[0], kRelayUnit))
         return InvalidArgument("its neighbour {} is no client of an authority in peer_ca", subject);
       if (!subjects.insert(subject).second)
         return InvalidArgument("{} is in the cohort twice", subject);

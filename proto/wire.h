@@ -21,6 +21,8 @@ inline constexpr const char* kTooLateReason = "too late: the round has closed";
 
 // A client pings a quiet connection this often, and drops it if the answer takes as long again.
 inline constexpr std::chrono::milliseconds kPingInterval = std::chrono::seconds(30);
+inline constexpr std::chrono::milliseconds kEagerPingInterval =
+    std::chrono::seconds(7);  // With several servers.
 
 // The server's own troubles, such as a full disk, travel as UNAVAILABLE: the client tries again.
 grpc::Status ToGrpc(const Status& status);

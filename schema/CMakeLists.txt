@@ -7,11 +7,13 @@ add_custom_command(
   COMMAND ${FEDPRESS_FLATC} --cpp --scoped-enums -o ${FEDPRESS_GENERATED_DIR}/schema ${schemas}
   DEPENDS ${schemas}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+# These get structs of their own too.
+set(message_headers ${FEDPRESS_GENERATED_DIR}/schema/relay_generated.h
+                    ${FEDPRESS_GENERATED_DIR}/schema/secure_generated.h)
 add_custom_command(
-  OUTPUT ${FEDPRESS_GENERATED_DIR}/schema/secure_generated.h
+  OUTPUT ${message_headers}
   COMMAND ${FEDPRESS_FLATC} --cpp --scoped-enums --gen-object-api
-          -o ${FEDPRESS_GENERATED_DIR}/schema secure.fbs
-  DEPENDS secure.fbs
+          -o ${FEDPRESS_GENERATED_DIR}/schema relay.fbs secure.fbs
+  DEPENDS relay.fbs secure.fbs
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-add_custom_target(fedpress_schema
-                  DEPENDS ${headers} ${FEDPRESS_GENERATED_DIR}/schema/secure_generated.h)
+add_custom_target(fedpress_schema DEPENDS ${headers} ${message_headers})

@@ -9,10 +9,11 @@ fedpress_library(fedpress_coordinator
           aggregation/strategies/fedavg.cc aggregation/strategies/fedavgm.cc
           aggregation/strategies/fedbuff.cc aggregation/strategies/fedopt.cc
           aggregation/strategies/robust.cc
+          cluster/relay_desk.cc
           download/encoded_model.cc download/frame_stream.cc download/patcher.cc
           identity/certificates.cc identity/gatekeeper.cc identity/revocations.cc
           identity/tls_config.cc
-          job/job_config.cc job/job_tensors.cc job/privacy_config.cc job/requirements.cc job/task_config.cc
+          job/cluster_config.cc job/job_config.cc job/job_tensors.cc job/privacy_config.cc job/requirements.cc job/task_config.cc
           monitor/activity.cc monitor/dashboard.cc monitor/instruments.cc monitor/job_status.cc
           monitor/layer_report.cc
           privacy/participation.cc privacy/privacy_terms.cc privacy/private_sum.cc
@@ -35,7 +36,13 @@ if(FEDPRESS_WITH_GRPC)
   configure_file(monitor/web_files.h.in ${FEDPRESS_GENERATED_DIR}/monitor/web_files.h @ONLY)
 
   fedpress_library(fedpress_server
-    SOURCES server.cc monitor/monitor.cc
-            rpc/admin_service.cc rpc/live_credentials.cc rpc/reception.cc rpc/service.cc
-    LINKS fedpress_coordinator fedpress_proto gRPC::grpc++_reflection PkgConfig::httplib)
+    SOURCES server.cc cluster/etcd_lease.cc monitor/monitor.cc rpc/admin_service.cc
+            rpc/live_credentials.cc rpc/reception.cc rpc/relay_service.cc rpc/service.cc
+    LINKS fedpress_coordinator fedpress_etcd_proto fedpress_proto gRPC::grpc++_reflection
+          PkgConfig::httplib)
+  # A relay is a server to its clients and a client to its root, so it sits above both.
+  fedpress_library(fedpress_relay
+    SOURCES cluster/mirror.cc cluster/partial_sum.cc cluster/relay.cc cluster/relay_runner.cc
+            cluster/root_link.cc
+    LINKS fedpress_client fedpress_server)
 endif()

@@ -10,6 +10,7 @@
 #include "core/report.h"
 #include "core/text.h"
 #include "server/disk_need.h"
+#include "server/job_runner.h"
 
 namespace fedpress {
 namespace {
@@ -63,10 +64,11 @@ std::vector<Mapping> Download::NextFrame() {
   return pieces;
 }
 
-Status Coordinator::Check(const JobConfig& config, spdlog::logger& log) {
+Status Coordinator::Check(const JobConfig& config, bool reads_state, spdlog::logger& log) {
   ASSIGN_OR_RETURN(const MappedModel model, MapJobModel(config));
   ASSIGN_OR_RETURN(const JobTensors tensors, Examine(config, model, log));
-  ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(config.state_dir));
+  ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot,
+                   reads_state ? Snapshot::Read(config.state_dir) : std::optional<Snapshot>());
   ASSIGN_OR_RETURN(const std::optional<PrivacySpent> account,
                    snapshot ? snapshot->head.privacy : config.privacy.Begin(config.rounds));
   if (snapshot) RETURN_IF_ERROR(CheckSamePrivacy(config, snapshot->job));
@@ -83,24 +85,38 @@ Status Coordinator::Check(const JobConfig& config, spdlog::logger& log) {
 }
 
 Result<std::unique_ptr<Coordinator>> Coordinator::Open(JobConfig config,
-                                                       std::shared_ptr<spdlog::logger> log) {
+                                                       std::shared_ptr<spdlog::logger> log,
+                                                       Lease* lease) {
   ASSIGN_OR_RETURN(const MappedModel model, MapJobModel(config));
   ASSIGN_OR_RETURN(JobTensors tensors, Examine(config, model, *log));
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
                    Store::Open(config.state_dir,
                                {model, tensors.slots, config.privacy.FixedSettings(),
                                 [&] { return config.privacy.Begin(config.rounds); }},
-                               config.keep_checkpoints));
+                               config.keep_checkpoints, lease));
   RETURN_IF_ERROR(CheckSamePrivacy(config, store->job()));
   RETURN_IF_ERROR(CheckSameStrategy(config, store->head()));
   for (const std::string& line : DescribePrivacy(config, tensors.slots, store->head().privacy))
     log->info(line);
   ReportDiskNeed(config, tensors, *log);
 
-  std::unique_ptr<Coordinator> coordinator(new Coordinator(
-      std::move(config), std::move(log), std::move(store), std::move(tensors.codecs)));
-  RETURN_IF_ERROR(coordinator->runner_.Recover());
-  return coordinator;
+  return Assemble(std::move(config), std::move(log), std::move(store),
+                  [](JobParts parts) { return std::make_unique<JobRunner>(std::move(parts)); });
+}
+
+Result<std::unique_ptr<Coordinator>> Coordinator::Assemble(JobConfig config,
+                                                           std::shared_ptr<spdlog::logger> log,
+                                                           std::unique_ptr<Store> store,
+                                                           const DriverMaker& make_driver) {
+  std::vector<CodecChoices> codecs = JobTensors::CodecsFor(config, store->job().tensors);
+  std::unique_ptr<Coordinator> made(
+      new Coordinator(std::move(config), std::move(log), std::move(store), std::move(codecs)));
+  made->driver_ = make_driver(
+      {made->config_, *made->store_, made->lobby_, made->secure_, made->relays_, made->traffic_,
+       made->activity_.instruments(), made->patcher_, made->workshop_, *made->log_,
+       [&uploads = made->uploads_](const auto& versions) { uploads.KeepOnly(versions); }});
+  RETURN_IF_ERROR(made->driver_->Recover());
+  return made;
 }
 
 Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
@@ -119,16 +135,14 @@ Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
       negotiator_(store_->job(), std::move(codecs), frozen_),
       activity_(config_.registry),
       lobby_(std::chrono::steady_clock::now),
-      runner_({config_, *store_, lobby_, secure_, traffic_, activity_.instruments(), patcher_,
-               workshop_, *log_, [this](const auto& versions) { uploads_.KeepOnly(versions); }}),
       workers_(WorkersFor(config_.threads)) {}
 
 Coordinator::~Coordinator() { Dismiss(); }
 
 void Coordinator::Dismiss() {
-  dismissed_ = true;
   lobby_.Dismiss();
-  secure_.Dismiss();
+  secure_.parking().Dismiss();
+  relays_.parking().Dismiss();
 }
 
 void Coordinator::CheckIn(Caller caller, Milliseconds patience, std::stop_token abandoned,
@@ -147,6 +161,7 @@ void Coordinator::CheckIn(Caller caller, Milliseconds patience, std::stop_token 
 }
 
 Result<Capabilities> Coordinator::CheckEligible(const Caller& caller) {
+  RETURN_IF_ERROR(CheckServing());
   ASSIGN_OR_RETURN(Capabilities able, Capabilities::Parse(AsBytes(caller.capabilities)));
   if (!able.trains && !(able.evaluates && config_.evaluation.rules)) {
     return FailedPrecondition("the job has only train tasks, and the client does not take them");
@@ -167,7 +182,7 @@ Result<std::shared_ptr<const Terms>> Coordinator::TermsFor(const Caller& caller,
 Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, bool evaluates,
                                           Lobby::Answer answer) {
   if (answer.kind == Kind::kFinished) return JobFinished{};
-  const std::shared_ptr<ServedVersion> served = runner_.served();
+  const std::shared_ptr<ServedVersion> served = driver_->served();
   if (answer.kind == Kind::kTask && answer.version != served->id()) return NoTaskYet{};
   if (answer.kind != Kind::kTask) {
     // The open round may well take as long as the last one did.
@@ -202,7 +217,9 @@ Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, bool evaluates,
 
 void Coordinator::Watch(const Caller& caller, bool at_once, std::stop_token abandoned,
                         Reply<TaskState> reply) {
-  const Result<uint64_t> version = tickets_.Redeem(caller.name, caller.token);
+  const Status serving = CheckServing();
+  const Result<uint64_t> version =
+      serving.ok() ? tickets_.Redeem(caller.name, caller.token) : serving;
   if (!version.ok()) return workers_.Post([version, reply] { reply(version.status()); });
   // Three chances to renew within each lease.
   const Milliseconds patience =
@@ -235,15 +252,20 @@ void Coordinator::PollSecure(std::shared_ptr<const SecureDesk::Request> request,
   workers_.Post([=, this] {
     Result<SecureDesk::Response> response = secure_.Exchange(*request);
     if (!response.ok()) return reply(response);
+    if (const Status leads =
+            std::holds_alternative<Verdict>(*response) ? driver_->Confirm() : Status();
+        !leads.ok())
+      return reply(leads);
     if (auto* prompt = std::get_if<SecureDesk::Prompt>(&*response);
         prompt != nullptr && prompt->upload_version != 0)
       prompt->upload_token = tickets_.Issue(request->from.name, prompt->upload_version);
     const auto* wait = std::get_if<SecureDesk::Wait>(&*response);
-    if (wait != nullptr && dismissed_) return reply(Unavailable("the server is stopping"));
+    if (wait != nullptr && secure_.parking().dismissed())
+      return reply(Unavailable("the server is stopping"));
     if (wait == nullptr || abandoned.stop_requested() || std::chrono::steady_clock::now() >= until)
       return reply(response);
-    secure_.Park(*wait, until, abandoned,
-                 [=, this] { PollSecure(request, until, abandoned, reply); });
+    secure_.parking().Park(wait->generation, until, abandoned,
+                           [=, this] { PollSecure(request, until, abandoned, reply); });
   });
 }
 
@@ -263,7 +285,7 @@ Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadW
   ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
   if (version == 0) return FailedPrecondition("the server now runs another job");
   Download download{
-      .served = runner_.served(), .traffic = &traffic_, .instruments = &activity_.instruments()};
+      .served = driver_->served(), .traffic = &traffic_, .instruments = &activity_.instruments()};
   ASSIGN_OR_RETURN(download.terms, TermsFor(caller, download.served->is_evaluation()));
 
   download.cancelled = !lobby_.Renew(version, caller.name);
@@ -285,6 +307,7 @@ Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadW
 }
 
 Status Coordinator::SetPaused(bool paused) {
+  if (config_.is_relay) return FailedPrecondition("this is a relay; ask its root");
   RETURN_IF_ERROR(store_->SetPaused(paused));
   lobby_.SetPaused(paused);
   log_->info(paused ? "an admin has paused the job" : "an admin has resumed the job");
@@ -292,15 +315,15 @@ Status Coordinator::SetPaused(bool paused) {
 }
 
 Result<Rollback> Coordinator::RollBack(uint32_t round) {
-  ASSIGN_OR_RETURN(Rollback done, runner_.RollBack(round));
+  ASSIGN_OR_RETURN(Rollback done, driver_->RollBack(round));
   log_->warn("an admin has rolled the job back from round {} to round {}", done.from_round, round);
   return done;
 }
 
 Readings Coordinator::Read() {
-  Readings readings{runner_.status(), lobby_.Present()};
+  Readings readings{driver_->status(), lobby_.Present(), 0, relays_.count()};
   const Result<std::vector<Path>> files =
-      store_->SpooledFiles(config_.privacy.secure ? MaskedVersion(served()->id()) : served()->id());
+      store_->SpooledFiles(config_.privacy.secure ? SideVersion(served()->id()) : served()->id());
   for (const Path& file : files.ok() ? *files : std::vector<Path>()) {
     std::error_code gone;
     if (const uint64_t bytes = file_size(file, gone); !gone) readings.spool_bytes += bytes;
@@ -317,8 +340,10 @@ Result<Activity::Usage> Coordinator::MainUsage() {
 }
 
 Result<UploadTurn> Coordinator::OpenUpload(const Caller& caller, UploadWishes wishes) {
+  RETURN_IF_ERROR(CheckServing());
   ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
-  const std::shared_ptr<ServedVersion> served = runner_.served();
+  if (caller.is_relay) return OpenSum(caller, version, wishes.update_id);
+  const std::shared_ptr<ServedVersion> served = driver_->served();
   const bool is_evaluation = served->is_evaluation() && served->id() == version;
   ASSIGN_OR_RETURN(const Capabilities able, Capabilities::Parse(AsBytes(caller.capabilities)));
   ASSIGN_OR_RETURN(auto terms, TermsFor(caller, is_evaluation || !able.trains));
@@ -341,9 +366,24 @@ Result<UploadTurn> Coordinator::OpenUpload(const Caller& caller, UploadWishes wi
   Lobby& lobby = masked != nullptr ? secure_.masked_lobby() : lobby_;
   auto upload = std::make_unique<Upload>(
       Upload::Context{*store_, lobby, traffic_, activity_, std::move(terms), is_evaluation,
-                      config_.round_rules.max_staleness, std::move(masked)},
+                      *driver_, std::move(masked)},
       version, wishes.manifest_id, std::move(from));
   return uploads_.TakeTurn(caller.name, std::move(upload));
+}
+
+// Relays may share a credential, so a sum goes by its relay's instance.
+Result<UploadTurn> Coordinator::OpenSum(const Caller& relay, uint64_t assignment,
+                                        uint64_t instance) {
+  std::shared_ptr<const Manifest> manifest = relays_.SumManifest(assignment, instance);
+  // A sum that is no longer due finds no round, and is told that it is too late.
+  const uint64_t version = manifest != nullptr ? assignment : 1;
+  if (manifest == nullptr) manifest = std::make_shared<const Manifest>();
+  const std::string name = fmt::format("{} {}", relay.name, IdText(instance));
+  return uploads_.TakeTurn(
+      name, std::make_unique<Upload>(
+                Upload::Context{*store_, relays_.sums_lobby(), relays_traffic_, activity_, nullptr,
+                                false, *driver_, std::move(manifest)},
+                version, 0, Participant{.name = name, .update_id = instance}));
 }
 
 }  // namespace fedpress

@@ -4,7 +4,6 @@
 #ifndef FEDPRESS_SERVER_COORDINATOR_H_
 #define FEDPRESS_SERVER_COORDINATOR_H_
 
-#include <atomic>
 #include <functional>
 #include <memory>
 #include <stop_token>
@@ -12,7 +11,9 @@
 #include <variant>
 #include <vector>
 
-#include "server/job_runner.h"
+#include "server/cluster/relay_desk.h"
+#include "server/driver.h"
+#include "server/job_parts.h"
 #include "server/negotiator.h"
 #include "server/privacy/privacy_terms.h"
 #include "server/privacy/secure_desk.h"
@@ -28,6 +29,7 @@ struct Caller {
   std::string capabilities;
   uint64_t held_version = 0;
   std::string certificate;  // Its fingerprint.
+  bool is_relay = false;
   std::map<std::string, std::string> attributes;
 };
 
@@ -90,15 +92,23 @@ class Coordinator {
 
   // Checks the model against the job file, and opens or starts the state folder.
   static Result<std::unique_ptr<Coordinator>> Open(JobConfig config,
-                                                   std::shared_ptr<spdlog::logger> log);
+                                                   std::shared_ptr<spdlog::logger> log,
+                                                   Lease* lease = nullptr);
+
+  // Around a store that is open.
+  using DriverMaker = std::function<std::unique_ptr<Driver>(JobParts)>;
+  static Result<std::unique_ptr<Coordinator>> Assemble(JobConfig config,
+                                                       std::shared_ptr<spdlog::logger> log,
+                                                       std::unique_ptr<Store> store,
+                                                       const DriverMaker& make_driver);
 
   // Finds the same mistakes, but changes nothing, so a server may be running on the folder.
-  static Status Check(const JobConfig& config, spdlog::logger& log);
+  static Status Check(const JobConfig& config, bool reads_state, spdlog::logger& log);
 
   ~Coordinator();
 
   // Starts to hand out tasks. `address` is for `fedpress status` to show.
-  void Start(std::string address) { runner_.Start(std::move(address)); }
+  void Start(std::string address) { driver_->Start(std::move(address)); }
 
   // Answers all long polls at once, now and from now on.
   void Dismiss();
@@ -128,7 +138,7 @@ class Coordinator {
   // The terms that most tasks have had or, before the first, those of a client with every codec.
   Result<Activity::Usage> MainUsage();
   Activity& activity() { return activity_; }
-  std::shared_ptr<ServedVersion> served() const { return runner_.served(); }
+  std::shared_ptr<ServedVersion> served() const { return driver_->served(); }
   const ModelView& fixed_tensors() const { return store_->fixed(); }
 
   ThreadPool& workers() { return workers_; }
@@ -136,8 +146,12 @@ class Coordinator {
   spdlog::logger& log() { return *log_; }
   uint64_t job_id() const { return store_->job().id; }
   const std::string& admin_secret() const { return admin_secret_; }
-  bool finished() const { return runner_.status().finished; }
-  bool EveryoneKnowsOfFinish() { return lobby_.EveryoneKnowsOfFinish(); }
+  bool finished() const { return driver_->status().finished; }
+  bool EveryoneKnowsOfFinish() {
+    return lobby_.EveryoneKnowsOfFinish() && relays_.AllKnowOfFinish();
+  }
+  Status CheckServing() const { return driver_->CheckServing(); }
+  RelayDesk& relays() { return relays_; }
 
  private:
   Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log, std::unique_ptr<Store> store,
@@ -149,6 +163,8 @@ class Coordinator {
 
   void PollSecure(std::shared_ptr<const SecureDesk::Request> request, Time until,
                   const std::stop_token& abandoned, const Reply<SecureDesk::Response>& reply);
+
+  Result<UploadTurn> OpenSum(const Caller& relay, uint64_t assignment, uint64_t instance);
 
   const JobConfig config_;
   const std::shared_ptr<spdlog::logger> log_;
@@ -165,9 +181,11 @@ class Coordinator {
   Activity activity_;
   Lobby lobby_;
   SecureDesk secure_{config_, *store_, lobby_};
-  std::atomic<bool> dismissed_ = false;
+
   UploadDesk uploads_;
-  JobRunner runner_;
+  RelayDesk relays_{config_, *store_, lobby_, tickets_, traffic_, *log_};
+  TrafficMeter relays_traffic_;  // Apart, so that the history has what clients moved.
+  std::unique_ptr<Driver> driver_;
   ThreadPool workers_;  // Last, since its jobs use the rest.
 };
 

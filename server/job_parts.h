@@ -19,6 +19,7 @@ class logger;
 namespace fedpress {
 
 class SecureDesk;
+class RelayDesk;
 
 // What the thread that runs the job works with.
 struct JobParts {
@@ -26,6 +27,7 @@ struct JobParts {
   Store& store;
   Lobby& lobby;
   SecureDesk& secure;
+  RelayDesk& relays;
   TrafficMeter& traffic;
   Instruments& instruments;
   const Patcher& patcher;

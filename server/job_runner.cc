@@ -57,6 +57,10 @@ LiveStatus JobRunner::status() const {
   return announced_;
 }
 
+Status JobRunner::CheckServing() const {
+  return parts_.store.SeemsHeld() ? Status() : Unavailable("this server is no longer the leader");
+}
+
 Result<Rollback> JobRunner::RollBack(uint32_t round) {
   const std::lock_guard lock(launch_mutex_);
   // From the disk, so that a mistake disturbs no round.
@@ -99,7 +103,10 @@ void JobRunner::Run() {
         head.record.round, head.privacy->epsilon, head.privacy->next_epsilon);
   }
   parts_.log.info("the job is finished");
-  Announce({}, /*finished=*/true);
+  // Relays still call, and their polls need a clock.
+  do {
+    Announce({}, /*finished=*/true);
+  } while (!parts_.config.tls.relays.empty() && Pause(kTick, stop_));
 }
 
 bool JobRunner::RunRound() {
@@ -112,9 +119,9 @@ bool JobRunner::RunRound() {
   };
   if (!Persevere(reserve)) return false;
   const Time opened_at = Clock::now();
-  const std::optional<Lobby::Progress> progress = AwaitClose();
-  if (!progress) return false;
-  ClosedRound closed{*progress, Clock::now() - progress->age, opener_.participation()};
+  std::optional<ClosedRound> gathered = AwaitUpdates();
+  if (!gathered) return false;
+  ClosedRound& closed = *gathered;
   if (!parts_.config.round_rules.IsAsynchronous()) parts_.keep_only_uploads_to({});
   if (parts_.config.privacy.secure) {
     Result<SecureSum> sum =
@@ -133,7 +140,7 @@ bool JobRunner::RunRound() {
     if (prepared.status().code() == StatusCode::kDataLoss) {
       if (closed.secure) return GiveUpAttempt(prepared.status()) ? Status() : prepared.status();
       RETURN_IF_ERROR(opener_.OpenNext());
-      if (parts_.lobby.Tick(Milliseconds(0)).updates < progress->updates) return {};
+      if (parts_.lobby.Tick(Milliseconds(0)).updates < closed.progress.updates) return {};
     }
     ASSIGN_OR_RETURN(next, std::move(prepared));
     return {};
@@ -198,9 +205,9 @@ bool JobRunner::EvaluateOnClients(Evaluation& evaluation) {
   const uint64_t version = served()->id();
   // Afresh, since reports from before a restart have started its time, and the command has used it.
   if (!Persevere([this] { return opener_.OpenNext(); })) return false;
-  if (!Persevere([&] { return MakeDirectories(parts_.store.SpoolFolder(version)); }) ||
-      !AwaitClose())
-    return false;
+  if (!Persevere([&] { return MakeDirectories(parts_.store.SpoolFolder(version)); })) return false;
+  const std::optional<ClosedRound> closed = AwaitUpdates();
+  if (!closed) return false;
   evaluation.traffic = parts_.traffic.Read();
   return Persevere([&]() -> Status {
     ASSIGN_OR_RETURN(const std::vector<Path> files, parts_.store.SpooledFiles(version));
@@ -208,8 +215,23 @@ bool JobRunner::EvaluateOnClients(Evaluation& evaluation) {
     if (reports.status().code() == StatusCode::kDataLoss) RETURN_IF_ERROR(opener_.OpenNext());
     RETURN_IF_ERROR(reports.status());
     evaluation.participants = ParticipantsOf(*reports);
+    closed->relayed.AddParticipantsTo(evaluation.participants);
     return {};
   });
+}
+
+// The round opens again if a relay goes before it has sent its sum.
+std::optional<ClosedRound> JobRunner::AwaitUpdates() {
+  while (const std::optional<Lobby::Progress> progress = AwaitClose()) {
+    const Time began = Clock::now() - progress->age;
+    Result<Relayed> relayed = parts_.relays.Collect(WaitingFor("the relays' sums"));
+    if (relayed.ok())
+      return ClosedRound{*progress, began, opener_.participation(), std::nullopt,
+                         *std::move(relayed)};
+    if (!stop_.stop_requested())
+      parts_.log.warn("round {} goes on: {}", served()->round(), relayed.status().message());
+  }
+  return std::nullopt;
 }
 
 std::optional<Lobby::Progress> JobRunner::AwaitClose() {
@@ -307,7 +329,8 @@ void JobRunner::Announce(const Lobby::Progress& progress, bool finished) {
                     .evaluating = opener_.evaluation_is_due(),
                     .finished = finished};
   if (const auto& account = parts_.store.head().privacy) status.epsilon = account->epsilon;
-  parts_.secure.Tick();
+  parts_.secure.parking().Tick(Clock::now());
+  parts_.relays.Tick(progress);
   if (progress.paused) status.waiting_for = "`fedpress resume`";
   if (progress.trouble) status.waiting_for = progress.trouble->reason;
   if (status == announced_) return;

@@ -11,29 +11,30 @@
 #include <stop_token>
 #include <thread>
 
+#include "server/driver.h"
 #include "server/job_parts.h"
+#include "server/round_closer.h"
 #include "server/round_log.h"
 #include "server/round_opener.h"
 
 namespace fedpress {
 
-class JobRunner {
+class JobRunner final : public Driver {
  public:
   // The parts must outlive the runner, whose destructor waits for a commit that is under way.
   explicit JobRunner(JobParts parts) : parts_(std::move(parts)) {}
 
-  // Opens the next round with the updates that earlier runs accepted for it.
-  Status Recover();
-
-  // Starts the loop, after Recover(). `address` is for `fedpress status` to show.
-  void Start(std::string address);
-
-  // Thread-safe.
-  std::shared_ptr<ServedVersion> served() const { return opener_.served(); }
-  LiveStatus status() const;
-
-  // Halts the loop, and starts it again from an earlier round. Thread-safe.
-  Result<Rollback> RollBack(uint32_t round);
+  Status Recover() override;
+  void Start(std::string address) override;
+  std::shared_ptr<ServedVersion> served() const override { return opener_.served(); }
+  LiveStatus status() const override;
+  // Halts the loop, and starts it again from an earlier round.
+  Result<Rollback> RollBack(uint32_t round) override;
+  Status CheckServing() const override;
+  Status Confirm() override { return parts_.store.Confirm(); }
+  Result<std::optional<uint64_t>> FindUpdate(uint64_t version, const std::string& client) override {
+    return parts_.store.FindUpdate(version, client, parts_.config.round_rules.max_staleness);
+  }
 
  private:
   void Launch();
@@ -45,6 +46,7 @@ class JobRunner {
   bool RunEvaluation();
   bool EvaluateOnClients(Evaluation& evaluation);
   std::optional<Lobby::Progress> AwaitClose();
+  std::optional<ClosedRound> AwaitUpdates();
   void WatchDisk(const std::optional<Lobby::Trouble>& trouble);
   void ReportRound();
 

@@ -9,13 +9,13 @@
 namespace fedpress {
 namespace {
 
-Status Aggregate(const JobParts& parts, const std::vector<SpooledUpdate>& updates,
-                 RoundRecord& record, Reservation& reservation, const KeepWaiting& keep_waiting) {
+Status Aggregate(const JobParts& parts, std::vector<Member> members, const RoundRecord& record,
+                 Reservation& reservation, const KeepWaiting& keep_waiting) {
   const Store& store = parts.store;
   const AggregationConfig& config = parts.config.aggregation;
   ThreadPool& pool = parts.workshop.pool;
-  ASSIGN_OR_RETURN(const Cohort cohort, Weigh(updates, record.participants, store.job().tensors,
-                                              config, parts.config.registry, record.round, pool));
+  if (members.empty()) return FailedPrecondition("every client reported zero examples");
+  const Cohort cohort(std::move(members), parts.config.registry);
   FoldInput input{*config.strategy, cohort, store.job().tensors, store.master(), store.state()};
   if (!config.external)
     return Fold(input, reservation.master, reservation.state ? &*reservation.state : nullptr, pool);
@@ -48,7 +48,7 @@ Result<PreparedCommit> CloseRound(const JobParts& parts, Reservation reservation
   const Store& store = parts.store;
   ASSIGN_OR_RETURN(const std::vector<Path> files, store.SpooledFiles(store.head().version));
   ASSIGN_OR_RETURN(const std::vector<SpooledUpdate> plain, OpenSpooledUpdates(files));
-  if (!closed.secure && plain.size() < closed.progress.updates)
+  if (!closed.secure && plain.size() + closed.relayed.participants.size() < closed.progress.updates)
     return DataLoss("an accepted update has gone from the spool");
   const std::vector<SpooledUpdate>& updates = closed.secure ? closed.secure->updates : plain;
   RoundRecord record{.round = store.head().record.round + 1,
@@ -56,12 +56,19 @@ Result<PreparedCommit> CloseRound(const JobParts& parts, Reservation reservation
                      .absences = closed.progress.absences,
                      .traffic = parts.traffic.Read()};
 
+  ASSIGN_OR_RETURN(std::vector<Member> members,
+                   Weigh(updates, record.participants, store.job().tensors, parts.config,
+                         record.round, parts.workshop.pool));
+  for (const auto& [sum, weight] : closed.relayed.sums) members.push_back({&sum, weight});
+  closed.relayed.AddParticipantsTo(record.participants);
+
   std::optional<PrivacySpent> account = store.head().privacy;
   const Status combined =
       parts.config.privacy.IsOn()
-          ? FoldPrivately(parts, updates, closed.secure ? closed.secure->attempt : nullptr,
-                          reservation, record, account)
-          : Aggregate(parts, updates, record, reservation, keep_waiting);
+          ? FoldPrivately(parts, std::move(members),
+                          closed.secure ? closed.secure->attempt : nullptr, reservation, record,
+                          account)
+          : Aggregate(parts, std::move(members), record, reservation, keep_waiting);
   if (combined.code() == StatusCode::kFailedPrecondition) {
     record.failure = combined.message();
   } else {

@@ -3,6 +3,7 @@
 #ifndef FEDPRESS_SERVER_ROUND_CLOSER_H_
 #define FEDPRESS_SERVER_ROUND_CLOSER_H_
 
+#include "server/cluster/relay_desk.h"
 #include "server/job_parts.h"
 #include "server/privacy/participation.h"
 #include "server/privacy/secure_desk.h"
@@ -17,6 +18,7 @@ struct ClosedRound {
   Time began;
   const Participation& participation;
   std::optional<SecureSum> secure;
+  Relayed relayed;
 };
 
 // Combines the head version's spool. A round without a usable result gives a commit too, with the

@@ -5,6 +5,7 @@
 #include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
+#include "server/cluster/relay_desk.h"
 #include "server/job/job_plan.h"
 #include "server/privacy/secure_desk.h"
 #include "server/store/layout.h"
@@ -75,7 +76,7 @@ void RoundOpener::ApplyPrivacy(bool resumes, Lobby::Opening& opening) const {
   // Once a round has its noise, no further update may join it.
   opening.is_closed = privacy.secure
                           ? resumes && parts_.secure.Reset(/*resumes=*/true)
-                          : !parts_.store.FindInSpool(opening.version, kNoiseSeedFile).empty();
+                          : Exists(parts_.store.SpoolFolder(opening.version) / kNoiseSeedFile);
   if (!privacy.sampling_rate) return;
   // Each client on its own, by the job's secret key. No version comes twice, so no draw does.
   opening.rules.takes_all = true;
@@ -92,10 +93,21 @@ Status RoundOpener::Open(bool resumes) {
   ASSIGN_OR_RETURN(const std::vector<Path> training_spool, parts_.store.SpooledFiles(head.version));
   evaluation_is_due_ =
       NeedsEvaluation(config, head) && (training_spool.empty() || !NeedsTraining(config, head));
-  const bool on_clients = evaluation_is_due_ && config.evaluation.rules;
+  return OpenRound(evaluation_is_due_ && config.evaluation.rules, IsFinished(config, head),
+                   resumes);
+}
+
+Status RoundOpener::Follow(bool is_evaluation, bool is_finished) {
+  ASSIGN_OR_RETURN(edition_, parts_.patcher.Load());
+  return OpenRound(is_evaluation, is_finished, /*resumes=*/false);
+}
+
+Status RoundOpener::OpenRound(bool on_clients, bool is_finished, bool resumes) {
+  const JobConfig& config = parts_.config;
   Serve(on_clients);
-  if (IsFinished(config, head)) {
+  if (is_finished) {
     parts_.lobby.Finish();
+    parts_.relays.Reset(*served_, /*is_finished=*/true);
     parts_.secure.Reset(/*resumes=*/false);
     parts_.keep_only_uploads_to({});
     return {};
@@ -111,6 +123,7 @@ Status RoundOpener::Open(bool resumes) {
     ApplyPrivacy(resumes, opening);
   }
   const bool is_unmasking = opening.is_closed;
+  opening.rules.is_relayed = config.is_relay;
   std::vector<Absence> lost;
   ASSIGN_OR_RETURN(const std::vector<Participant> accepted, CheckSpool(opening.version, lost));
   for (const Participant& participant : accepted)
@@ -119,6 +132,7 @@ Status RoundOpener::Open(bool resumes) {
   std::set<uint64_t> versions = {opening.version};
   for (const auto& [version, tasks] : opening.earlier) versions.insert(version);
   parts_.lobby.Open(std::move(opening));
+  parts_.relays.Reset(*served_, /*is_finished=*/false);
   // After the lobby, so that the last attempt's clients learn whether their round goes on.
   if (config.privacy.secure && !is_unmasking) parts_.secure.Reset(/*resumes=*/false);
   parts_.keep_only_uploads_to(versions);

@@ -31,6 +31,9 @@ class RoundOpener {
   // finished. Neither is admitted. An update that the disk has damaged is dropped.
   Status OpenNext() { return Open(/*resumes=*/false); }
 
+  // On a relay, once the store has the root's head: opens what the root has open.
+  Status Follow(bool is_evaluation, bool is_finished);
+
   bool evaluation_is_due() const { return evaluation_is_due_; }
   const Participation& participation() const { return participation_; }
   std::shared_ptr<ServedVersion> served() const;
@@ -45,6 +48,7 @@ class RoundOpener {
 
   Edition OrPlain(Result<Edition> edition, const Commit& commit, const MappedModel& master) const;
   Status Open(bool resumes);
+  Status OpenRound(bool on_clients, bool is_finished, bool resumes);
   void ApplyPrivacy(bool resumes, Lobby::Opening& opening) const;
   void Serve(bool evaluation);
   Result<std::vector<Participant>> CheckSpool(uint64_t version, std::vector<Absence>& lost) const;

@@ -70,18 +70,19 @@ struct Server::Parts {
   std::vector<std::unique_ptr<grpc::Service>> services;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
   std::unique_ptr<grpc::Server> rpc;
-  std::unique_ptr<Dashboard> dashboard;
-  std::unique_ptr<Monitor> monitor;
+
+  Monitor* monitor = nullptr;
   std::string last_trouble;
   std::jthread patrol;
 };
 
 Status Server::Parts::Bind() {
-  ASSIGN_OR_RETURN(listener, Within(Listener::Bind(config.listen, config.limits.connections), "{}",
-                                    config.where.at("server.listen")));
-  if (!config.monitor) return {};
-  ASSIGN_OR_RETURN(
-      monitor, Within(Monitor::Start(*config.monitor), "{}", config.where.at("server.monitor")));
+  const RoundRules& rules = config.round_rules;
+  const size_t uploaders =
+      2 * (rules.clients_per_round + rules.extra_places + rules.concurrency);  // With stragglers.
+  ASSIGN_OR_RETURN(listener,
+                   Within(Listener::Bind(config.listen, config.limits.connections, uploaders), "{}",
+                          config.where.at("server.listen")));
   return {};
 }
 
@@ -103,6 +104,7 @@ void Server::Parts::StartRpc() {
   reception = std::make_unique<Reception>(*coordinator, *listener, gatekeeper.get());
   services.push_back(MakeFederationService(*reception));
   services.push_back(MakeAdminService(*reception));
+  services.push_back(MakeRelayService(*reception));
   grpc::ServerBuilder builder;
   Configure(builder, config.limits);
   for (const auto& service : services) builder.RegisterService(service.get());
@@ -134,21 +136,27 @@ void Server::Parts::Patrol() {
 
 Server::Server() : parts_(std::make_unique<Parts>()) {}
 
-Status Server::Check(const JobConfig& config, spdlog::logger& log) {
+Status Server::Check(const JobConfig& config, bool reads_state, spdlog::logger& log) {
   Parts parts{config};
   RETURN_IF_ERROR(parts.LoadCertificates());
-  return Coordinator::Check(config, log);
+  return Coordinator::Check(config, reads_state, log);
 }
 
-Result<std::unique_ptr<Server>> Server::Start(JobConfig config,
-                                              std::shared_ptr<spdlog::logger> log) {
+Result<std::unique_ptr<Server>> Server::Start(const JobConfig& config,
+                                              const std::shared_ptr<spdlog::logger>& log) {
+  return Start(config, nullptr, [&] { return Coordinator::Open(config, log); });
+}
+
+Result<std::unique_ptr<Server>> Server::Start(
+    JobConfig config, Monitor* monitor,
+    const std::function<Result<std::unique_ptr<Coordinator>>()>& open) {
   std::unique_ptr<Server> server(new Server());
   Parts& parts = *server->parts_;
   parts.config = std::move(config);
   // These come first, so that a mistake here leaves no state folder behind.
   RETURN_IF_ERROR(parts.Bind());
   RETURN_IF_ERROR(parts.LoadCertificates());
-  ASSIGN_OR_RETURN(parts.coordinator, Coordinator::Open(parts.config, std::move(log)));
+  ASSIGN_OR_RETURN(parts.coordinator, open());
   parts.StartRpc();
   if (parts.rpc == nullptr) return Internal("gRPC did not start");
   parts.listener->Start([&parts](int listening, int connection) {
@@ -166,12 +174,15 @@ Result<std::unique_ptr<Server>> Server::Start(JobConfig config,
       most < parts.config.limits.connections) {
     out.info("the limit on open files allows {} connections", most);
   }
-  if (parts.monitor) {
-    parts.dashboard = std::make_unique<Dashboard>(*parts.coordinator);
-    parts.monitor->SetReady(
-        {[&job = *parts.coordinator] { return job.activity().instruments().Expose(job.Read()); },
-         [&parts] { return parts.dashboard->Data(); }});
-    out.info("the dashboard is at http://{}/", parts.monitor->address().ToString());
+  if (monitor != nullptr) {
+    Coordinator& job = *parts.coordinator;
+    Monitor::Sources sources{[&job] { return job.CheckServing(); },
+                             [&job] { return job.activity().instruments().Expose(job.Read()); }};
+    if (!parts.config.is_relay)
+      sources.dashboard = [dashboard = std::make_shared<Dashboard>(job)] {
+        return dashboard->Data();
+      };
+    (parts.monitor = monitor)->Show(std::move(sources));
   }
   std::vector<std::string> addresses;
   for (const Address& address : parts.listener->addresses())
@@ -184,10 +195,11 @@ Result<std::unique_ptr<Server>> Server::Start(JobConfig config,
 
 Server::~Server() {
   if (parts_->rpc == nullptr) return;
-  if (parts_->monitor) parts_->monitor->SetNotReady("stopping");
+  if (parts_->monitor != nullptr) parts_->monitor->ShowNothing("stopping");
   parts_->listener->Stop();
   parts_->coordinator->Dismiss();
-  parts_->rpc->Shutdown(std::chrono::system_clock::now() + kDrainTime);
+  parts_->rpc->Shutdown(std::chrono::system_clock::now() +
+                        (parts_->coordinator->CheckServing().ok() ? kDrainTime : 0s));
 }
 
 void Server::AdoptProcess(std::shared_ptr<spdlog::logger> log) {

@@ -1,6 +1,7 @@
 #ifndef FEDPRESS_SERVER_SERVER_H_
 #define FEDPRESS_SERVER_SERVER_H_
 
+#include <functional>
 #include <memory>
 
 #include "server/job/job_config.h"
@@ -11,15 +12,24 @@ class logger;
 
 namespace fedpress {
 
+class Coordinator;
+class Monitor;
+
 // One job, served over gRPC. Destroying it stops it, and loses nothing that was acknowledged.
 class Server {
  public:
-  // Returns once it listens. Every mistake in the job's set-up is found here.
-  static Result<std::unique_ptr<Server>> Start(JobConfig config,
-                                               std::shared_ptr<spdlog::logger> log);
+  // Returns once it listens. Every mistake in the job's set-up is found here. It has no monitor.
+  static Result<std::unique_ptr<Server>> Start(const JobConfig& config,
+                                               const std::shared_ptr<spdlog::logger>& log);
+
+  // The same around the coordinator that `open` gives, once the port and the certificates of
+  // `config` are in hand. `monitor` may be null, and must outlive the server.
+  static Result<std::unique_ptr<Server>> Start(
+      JobConfig config, Monitor* monitor,
+      const std::function<Result<std::unique_ptr<Coordinator>>()>& open);
 
   // Finds those mistakes too, but takes no port and changes no file.
-  static Status Check(const JobConfig& config, spdlog::logger& log);
+  static Status Check(const JobConfig& config, bool reads_state, spdlog::logger& log);
 
   ~Server();
 

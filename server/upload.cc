@@ -29,7 +29,7 @@ Upload::Upload(Context context, uint64_t version, uint64_t manifest_id, Particip
       participant_(std::move(participant)),
       order_(context_.is_evaluation ? ChunkOrder(context_.manifest(), {})
                                     : ChunkOrder::OfUpload(context_.manifest())),
-      bytes_by_tensor_(context_.terms->manifest.size()) {}
+      bytes_by_tensor_(context_.manifest().size()) {}
 
 Upload::Step Upload::Begin() { return Noting(Open()); }
 Upload::Step Upload::Add(ByteView frame) { return Noting(Take(frame)); }
@@ -37,6 +37,7 @@ Upload::Step Upload::Add(ByteView frame) { return Noting(Take(frame)); }
 // A refusal goes into the round's record, and a failing disk holds the round's tasks back.
 Upload::Step Upload::Noting(Step step) {
   const Status& status = step.status();
+  if (step.ok() && *step) RETURN_IF_ERROR(context_.driver.Confirm());
   if (status.code() == StatusCode::kIoError || status.code() == StatusCode::kNotFound) {
     context_.lobby.Hold(version_, Lobby::Trouble::WithDisk(status, bytes_taken_));
   } else if (!status.ok() && status.code() != StatusCode::kUnavailable) {
@@ -50,7 +51,7 @@ Upload::Step Upload::Open() {
       context_.lobby.Consider(version_, participant_.name, participant_.update_id);
   if (Step step = Judge(prospect); !step.ok() || *step) return step;
   if (spool_) return StoreIfWhole();
-  if (!context_.is_evaluation && context_.masked == nullptr &&
+  if (!context_.is_evaluation && context_.side == nullptr &&
       manifest_id_ != context_.terms->manifest_id)
     return Verdict::kOutdated;
   participant_.task_round = prospect->task_round;
@@ -83,9 +84,8 @@ Upload::Step Upload::Take(ByteView frame) {
 
 Upload::Step Upload::Judge(const std::optional<Lobby::Prospect>& prospect) const {
   if (!prospect) {  // The round is history.
-    ASSIGN_OR_RETURN(
-        const std::optional<uint64_t> update_id,
-        context_.store.FindUpdate(version_, participant_.name, context_.max_staleness));
+    ASSIGN_OR_RETURN(const std::optional<uint64_t> update_id,
+                     context_.driver.FindUpdate(version_, participant_.name));
     if (!update_id) return Verdict::kTooLate;
     return *update_id == participant_.update_id ? Verdict::kAccepted : Verdict::kDuplicate;
   }
@@ -94,6 +94,8 @@ Upload::Step Upload::Judge(const std::optional<Lobby::Prospect>& prospect) const
       return std::nullopt;
     case Round::Standing::kAccepted:
       return Verdict::kAccepted;
+    case Round::Standing::kProvisional:
+      return Verdict::kProvisional;
     case Round::Standing::kDuplicate:
       return Verdict::kDuplicate;
     case Round::Standing::kTooLate:
@@ -124,11 +126,13 @@ Upload::Step Upload::StoreIfWhole() {
   const Status stored = spool_.value().Publish(context_.store.SpoolFolder(prospect->spool));
   if (stored.ok() && !context_.is_evaluation) {
     context_.traffic.Count({.uncompressed_up = UploadedBytes(context_.store.job().tensors)});
-    context_.activity.NoteUpload(context_.terms, bytes_by_tensor_);
+    if (context_.terms != nullptr) context_.activity.NoteUpload(context_.terms, bytes_by_tensor_);
   }
+  participant_.bytes = bytes_taken_;
+  if (stored.ok()) context_.driver.NoteStored(version_, participant_);
   lobby.EndStoring(participant_.name, participant_.update_id, stored.ok());
   RETURN_IF_ERROR(stored);
-  return Verdict::kAccepted;
+  return prospect->is_provisional ? Verdict::kProvisional : Verdict::kAccepted;
 }
 
 }  // namespace fedpress

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "compression/chunk_order.h"
+#include "server/driver.h"
 #include "server/monitor/activity.h"
 #include "server/negotiator.h"
 #include "server/round/lobby.h"
@@ -17,7 +18,7 @@
 
 namespace fedpress {
 
-enum class Verdict : uint8_t { kAccepted, kTooLate, kDuplicate, kOutdated };
+enum class Verdict : uint8_t { kAccepted, kProvisional, kTooLate, kDuplicate, kOutdated };
 
 // Every step may block on the disk. It gives a verdict, which ends the upload; or nothing, if more
 // frames are due; or a failure. Short of kAccepted, an upload leaves no trace. Not thread-safe.
@@ -32,11 +33,11 @@ class Upload {
     Activity& activity;
     std::shared_ptr<const Terms> terms;
     bool is_evaluation;  // It then has no frames.
-    uint32_t max_staleness;
+    Driver& driver;
     std::shared_ptr<const Manifest>
-        masked;  // If not null, the frames follow this, and not `terms`.
+        side;  // For a masked update or a relay's sum, in place of `terms`.
 
-    const Manifest& manifest() const { return masked != nullptr ? *masked : terms->manifest; }
+    const Manifest& manifest() const { return side != nullptr ? *side : terms->manifest; }
   };
 
   Upload(Context context, uint64_t version, uint64_t manifest_id, Participant participant);

@@ -153,7 +153,7 @@ py::tuple PythonClient::Submit(uint64_t serial, const std::vector<RawTensor>& we
   });
   Check(submitted);
   const std::optional<Receipt> receipt = std::exchange(unseen_receipt_, std::nullopt);
-  return py::make_tuple(receipt->accepted, Text(receipt->reason));
+  return py::make_tuple(receipt->accepted, Text(receipt->reason), receipt->provisional);
 }
 
 void PythonClient::GiveBack(uint64_t serial) {

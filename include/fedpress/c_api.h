@@ -154,6 +154,9 @@ fedpress_code fedpress_task_set_metric(fedpress_task* task, const char* name, do
 // FEDPRESS_EVALUATE, `weights` may be NULL.
 fedpress_code fedpress_task_submit(fedpress_task* task, const fedpress_model* weights,
                                    int64_t examples, int64_t timeout_ms, bool* accepted);
+
+// Whether the receipt is a relay's. The SDK then keeps the update until the next check-in.
+bool fedpress_task_provisional(const fedpress_task* task);
 const char* fedpress_task_reason(const fedpress_task* task);
 
 fedpress_code fedpress_task_give_back(fedpress_task* task);

@@ -48,7 +48,8 @@ struct Progress {
 using Timeout = std::optional<std::chrono::milliseconds>;
 
 struct ClientOptions {
-  std::string server;  // "host:port"
+  // "host:port"; or several with commas between them, tried in turn whenever one is unavailable.
+  std::string server;
 
   // PEM text: the authorities that may sign the server's certificate, this client's certificate
   // followed by any intermediate ones, and its key.

@@ -23,6 +23,10 @@ struct Receipt {
 
   // Why not, for people. It is usually that the round had closed, which is no error.
   std::string reason;
+
+  // A relay has the update, and the root has not yet committed it. The SDK keeps the update, and
+  // sends it again if need be, until the next NextTask or CheckIn has learnt its fate.
+  bool provisional = false;
 };
 
 }  // namespace fedpress

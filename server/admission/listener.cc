@@ -100,20 +100,21 @@ ino_t InodeOf(int descriptor) {
   return ::fstat(descriptor, &facts) == 0 && S_ISSOCK(facts.st_mode) ? facts.st_ino : 0;
 }
 
-// Each client may need a second descriptor, for its update.
-size_t WithinFileLimit(size_t connections) {
+// Each of a round's clients may need a second descriptor, for its update.
+size_t WithinFileLimit(size_t connections, size_t uploaders) {
   constexpr rlim_t kOtherFiles = 128;
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
-  return std::min<size_t>(connections,
-                          (std::max(limit.rlim_cur, 2 * kOtherFiles) - kOtherFiles) / 2);
+  const size_t files = std::max(limit.rlim_cur, 2 * kOtherFiles) - kOtherFiles;
+  return std::min(connections, files - std::min(files / 2, uploaders));
 }
 
 }  // namespace
 
-Result<std::unique_ptr<Listener>> Listener::Bind(const Address& address, size_t max_connections) {
+Result<std::unique_ptr<Listener>> Listener::Bind(const Address& address, size_t max_connections,
+                                                 size_t uploaders) {
   ASSIGN_OR_RETURN(std::vector<sockaddr_storage> targets, Resolve(address));
-  std::unique_ptr<Listener> listener(new Listener(WithinFileLimit(max_connections)));
+  std::unique_ptr<Listener> listener(new Listener(WithinFileLimit(max_connections, uploaders)));
   uint16_t port = address.port;
   int error = 0;
   // One address is enough, since a machine may lack IPv6; but none may be another program's.
@@ -128,7 +129,7 @@ Result<std::unique_ptr<Listener>> Listener::Bind(const Address& address, size_t 
     port = listener->addresses_.emplace_back(AddressOf(target)).port;
   }
   if (error == EAFNOSUPPORT && address.IsWildcard())
-    return Bind({"0.0.0.0", port}, max_connections);
+    return Bind({"0.0.0.0", port}, max_connections, uploaders);
   if (error != EADDRINUSE && !listener->sockets_.empty()) return listener;
   return FailedPrecondition("cannot listen on {}: {}", address.ToString(),
                             std::generic_category().message(error));

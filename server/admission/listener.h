@@ -27,7 +27,8 @@ class Listener {
   using Acceptor = std::function<void(int listening, int connection)>;
 
   // Binds every address of the host that this machine has; for "localhost", both loopbacks.
-  static Result<std::unique_ptr<Listener>> Bind(const Address& address, size_t max_connections);
+  static Result<std::unique_ptr<Listener>> Bind(const Address& address, size_t max_connections,
+                                                size_t uploaders = SIZE_MAX);
   ~Listener();
 
   const std::vector<Address>& addresses() const { return addresses_; }

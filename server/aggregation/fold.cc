@@ -27,6 +27,19 @@ Result<double> NormOf(const Member& member, const std::vector<Piece>& pieces) {
   return std::sqrt(std::min(squares, std::numeric_limits<double>::max()));
 }
 
+Status WriteMaximum(const Piece& piece, const ModelWriter& writer) {
+  const Chunk chunk = piece.chunk();
+  Buffer maximum(chunk.decoded_bytes());
+  Buffer values(maximum.size());
+  const std::vector<Member>& members = piece.cohort().members();
+  RETURN_IF_ERROR(piece.Read(members[0], chunk.dtype, maximum.bytes()));
+  for (const Member& member : std::span(members).subspan(1)) {
+    RETURN_IF_ERROR(piece.Read(member, chunk.dtype, values.bytes()));
+    KeepMaximum(chunk.dtype, values.bytes(), maximum.bytes());
+  }
+  return writer.Write(piece.slot().name, chunk.first, chunk.dtype, maximum.bytes());
+}
+
 // Makes one piece of the next master, and of the next state.
 class PieceFolder {
  public:
@@ -40,7 +53,8 @@ class PieceFolder {
         next_state_(next_state) {}
 
   Status Run() const {
-    if (!IsFloating(chunk_.dtype)) return input_.change ? WriteUnchanged() : WriteMaximum();
+    if (!IsFloating(chunk_.dtype))
+      return input_.change ? WriteUnchanged() : WriteMaximum(piece_, next_master_);
     thread_local Buffer memory;
     const std::span<double> values = memory.ResetAs<double>(chunk_.count);
     if (slot_.role == Role::kBuffer) {
@@ -97,18 +111,6 @@ class PieceFolder {
         Slice(input_.master.tensors.at(slot_.name).bytes, chunk_.dtype, chunk_));
   }
 
-  Status WriteMaximum() const {
-    Buffer maximum(chunk_.decoded_bytes());
-    Buffer values(maximum.size());
-    const std::vector<Member>& members = input_.cohort.members();
-    RETURN_IF_ERROR(piece_.Read(members[0], chunk_.dtype, maximum.bytes()));
-    for (const Member& member : std::span(members).subspan(1)) {
-      RETURN_IF_ERROR(piece_.Read(member, chunk_.dtype, values.bytes()));
-      KeepMaximum(chunk_.dtype, values.bytes(), maximum.bytes());
-    }
-    return next_master_.Write(slot_.name, chunk_.first, chunk_.dtype, maximum.bytes());
-  }
-
   void Read(const TensorView& tensor, std::span<double> values) const {
     const DType dtype = tensor.type.dtype();
     Convert(dtype, Slice(tensor.bytes, dtype, chunk_), DType::kF64, std::as_writable_bytes(values));
@@ -133,23 +135,27 @@ class PieceFolder {
 
 }  // namespace
 
-Result<Cohort> Weigh(std::span<const SpooledUpdate> updates, std::span<Participant> participants,
-                     std::span<const TensorSlot> tensors, const AggregationConfig& config,
-                     const CodecRegistry& registry, uint32_t round, ThreadPool& pool) {
+double WeightOf(const Participant& from, const JobConfig& job) {
+  const AggregationConfig& config = job.aggregation;
+  if (job.privacy.IsOn()) return 1;
+  return static_cast<double>(std::min(
+      from.report.examples, config.by_examples ? config.max_examples.value_or(INT64_MAX) : 1));
+}
+
+Result<std::vector<Member>> Weigh(std::span<const SpooledUpdate> updates,
+                                  std::span<Participant> participants,
+                                  std::span<const TensorSlot> tensors, const JobConfig& job,
+                                  uint32_t round, ThreadPool& pool) {
+  const AggregationConfig& config = job.aggregation;
   std::vector<Member> members;
   for (const SpooledUpdate& update : updates) {
     const Participant& from = update.participant();
-    if (from.report.examples == 0) continue;
-    const int64_t weight =
-        config.by_examples ? std::min(from.report.examples, config.max_examples.value_or(INT64_MAX))
-                           : 1;
-    members.push_back(
-        {&update, static_cast<double>(weight), config.strategy->Discount(round - from.task_round)});
+    if (const double weight = WeightOf(from, job); weight > 0)
+      members.push_back({&update, weight, config.strategy->Discount(round - from.task_round)});
   }
-  if (members.empty()) return FailedPrecondition("every client reported zero examples");
-  if (!config.max_norm) return Cohort(std::move(members), registry);
+  if (!config.max_norm) return members;
 
-  const Cohort unclipped(members, registry);
+  const Cohort unclipped(members, job.registry);
   const std::vector<Piece> pieces = Piece::Split(unclipped, tensors);
   RETURN_IF_ERROR(pool.ParallelFor(members.size(), [&](size_t i) -> Status {
     ASSIGN_OR_RETURN(const double norm, NormOf(members[i], pieces));
@@ -158,7 +164,7 @@ Result<Cohort> Weigh(std::span<const SpooledUpdate> updates, std::span<Participa
     if (norm > *config.max_norm) members[i].scale *= norm < 1e154 ? *config.max_norm / norm : 0;
     return {};
   }));
-  return Cohort(std::move(members), registry);
+  return members;
 }
 
 std::map<std::string, TensorType> StateTypes(const Strategy& strategy,
@@ -177,6 +183,18 @@ Status Fold(const FoldInput& input, const ModelWriter& next_master, const ModelW
   const std::vector<Piece> pieces = Piece::Split(input.cohort, input.tensors);
   return pool.ParallelFor(pieces.size(), [&](size_t i) {
     return PieceFolder(input, pieces[i], next_master, next_state).Run();
+  });
+}
+
+Status Condense(const Cohort& cohort, std::span<const TensorSlot> tensors,
+                const ModelWriter& update, ThreadPool& pool) {
+  const std::vector<Piece> pieces = Piece::Split(cohort, tensors);
+  return pool.ParallelFor(pieces.size(), [&](size_t i) -> Status {
+    const Chunk chunk = pieces[i].chunk();
+    if (!IsFloating(chunk.dtype)) return WriteMaximum(pieces[i], update);
+    thread_local Buffer mean;
+    RETURN_IF_ERROR(pieces[i].Mean(mean.ResetAs<double>(chunk.count)));
+    return update.Write(pieces[i].slot().name, chunk.first, DType::kF64, mean.bytes());
   });
 }
 

@@ -13,14 +13,19 @@
 #include "core/model_file.h"
 #include "core/thread_pool.h"
 #include "server/aggregation/strategy.h"
+#include "server/job/job_config.h"
 
 namespace fedpress {
 
-// Gives each update its weight and scale, and leaves out those without examples. `participants`
-// are those of `updates`, and get their norms if the job caps them.
-Result<Cohort> Weigh(std::span<const SpooledUpdate> updates, std::span<Participant> participants,
-                     std::span<const TensorSlot> tensors, const AggregationConfig& config,
-                     const CodecRegistry& registry, uint32_t round, ThreadPool& pool);
+// 0 for one that has no say. Under [privacy], weights are applied elsewhere or not at all.
+double WeightOf(const Participant& from, const JobConfig& job);
+
+// Gives each update its weight and scale, and leaves out those without a say. `participants` are
+// those of `updates`, and get their norms if the job caps them.
+Result<std::vector<Member>> Weigh(std::span<const SpooledUpdate> updates,
+                                  std::span<Participant> participants,
+                                  std::span<const TensorSlot> tensors, const JobConfig& job,
+                                  uint32_t round, ThreadPool& pool);
 
 // The tensors of the file that holds the strategy's state; none if it has no state.
 std::map<std::string, TensorType> StateTypes(const Strategy& strategy,
@@ -42,6 +47,11 @@ struct FoldInput {
 // disk's.
 Status Fold(const FoldInput& input, const ModelWriter& next_master, const ModelWriter* next_state,
             ThreadPool& pool);
+
+// The cohort as one update of its total weight: each floating tensor's mean, and each other's
+// maximum.
+Status Condense(const Cohort& cohort, std::span<const TensorSlot> tensors,
+                const ModelWriter& update, ThreadPool& pool);
 
 }  // namespace fedpress
 

@@ -32,7 +32,7 @@ struct Profile {
   std::string common_name;
   int days;
   std::vector<std::pair<int, std::string>> extensions;
-  bool admin = false;
+  const char* unit = nullptr;
 };
 
 Status OpenSslFailure(std::string_view action) {
@@ -59,7 +59,7 @@ bool Describe(X509* subject, X509* issuer, EVP_PKEY* key, const Profile& profile
       ASN1_INTEGER_set_uint64(X509_get_serialNumber(subject), RandomId()) == 1 &&
       X509_time_adj_ex(X509_getm_notBefore(subject), -kBackdatedDays, 0, nullptr) != nullptr &&
       X509_time_adj_ex(X509_getm_notAfter(subject), profile.days, 0, nullptr) != nullptr &&
-      (!profile.admin || name(NID_organizationalUnitName, kAdminUnit)) &&
+      (profile.unit == nullptr || name(NID_organizationalUnitName, profile.unit)) &&
       name(NID_commonName, profile.common_name.c_str()) &&
       X509_set_issuer_name(subject, X509_get_subject_name(issuer)) == 1 &&
       X509_set_pubkey(subject, key) == 1;
@@ -103,6 +103,20 @@ Result<Identity> Issue(const Profile& profile, const Identity* authority, Key ke
                                                nullptr, nullptr) == 1);
   if (!ok) return OpenSslFailure("make a certificate");
   return Identity{Contents(certificate_pem), Contents(key_pem)};
+}
+
+Status AddHosts(const std::vector<std::string>& hosts, Profile& profile) {
+  std::vector<std::string> names;
+  for (const std::string& host : hosts) {
+    RETURN_IF_ERROR(CheckHost(host));
+    if (Address{host}.IsWildcard())
+      return InvalidArgument("clients cannot dial {}; give a name or address of this machine",
+                             host);
+    const std::string name = (IsIpAddress(host) ? "IP:" : "DNS:") + host;
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  profile.extensions.emplace_back(NID_subject_alt_name, Joined(names));
+  return {};
 }
 
 Profile LeafProfile(std::string common_name, std::string purpose) {
@@ -152,25 +166,21 @@ Result<Identity> MakeAuthority() {
 
 Result<Identity> IssueServerIdentity(const Identity& authority,
                                      const std::vector<std::string>& hosts) {
-  std::string names;
-  for (const std::string& host : hosts) {
-    RETURN_IF_ERROR(CheckHost(host));
-    if (Address{host}.IsWildcard())
-      return InvalidArgument("clients cannot dial {}; give a name or address of this machine",
-                             host);
-    names +=
-        fmt::format("{}{}:{}", names.empty() ? "" : ",", IsIpAddress(host) ? "IP" : "DNS", host);
-  }
   Profile profile = LeafProfile("fedpress server", "serverAuth");
-  profile.extensions.emplace_back(NID_subject_alt_name, names);
+  RETURN_IF_ERROR(AddHosts(hosts, profile));
   return Issue(profile, &authority);
 }
 
 Result<Identity> IssueClientIdentity(const Identity& authority, const Enrolment& enrolment) {
   RETURN_IF_ERROR(CheckClientName(enrolment.name));
-  Profile profile = LeafProfile(enrolment.name, "clientAuth");
+  Profile profile = LeafProfile(
+      enrolment.name, enrolment.relay_hosts.empty() ? "clientAuth" : "clientAuth,serverAuth");
   profile.days = enrolment.days;
-  profile.admin = enrolment.admin;
+  if (enrolment.admin) profile.unit = kAdminUnit;
+  if (!enrolment.relay_hosts.empty()) {
+    profile.unit = kRelayUnit;
+    RETURN_IF_ERROR(AddHosts(enrolment.relay_hosts, profile));
+  }
   ASSIGN_OR_RETURN(Key key, enrolment.request ? KeyOfRequest(*enrolment.request) : Key());
   return Issue(profile, &authority, std::move(key));
 }

@@ -39,6 +39,8 @@ struct Enrolment {
 
   // A PEM certificate request, of which only the key is used. The identity then has no key.
   std::optional<std::string> request;
+  // If not empty, it is for a relay that clients dial by these, and so serves as well as connects.
+  std::vector<std::string> relay_hosts;
 };
 Result<Identity> IssueClientIdentity(const Identity& authority, const Enrolment& enrolment);
 

@@ -155,10 +155,11 @@ Result<Credential> Gatekeeper::Examine(const std::string& chain, const Trust& tr
   RETURN_IF_ERROR(CheckPeriod(leaf, "the client's"));
   Credential credential{.fingerprint = Fingerprint(leaf),
                         .expires = SecondsOf(X509_get0_notAfter(&leaf))};
-  const auto is_listed_admin = [&] {
-    return std::ranges::count(config_.admins, credential.name) > 0;
+  const auto listed_rights = [&] {
+    if (std::ranges::count(config_.relays, credential.name) > 0) return Rights::kRelay;
+    return std::ranges::count(config_.admins, credential.name) > 0 ? Rights::kAdmin
+                                                                   : Rights::kClient;
   };
-
   const auto rule = std::ranges::find_if(config_.clients, [&](const OutsideClient& client) {
     return HasAll(X509_get_subject_name(&leaf), client.subject) &&
            HasAll(X509_get_issuer_name(&leaf), client.issuer) &&
@@ -167,7 +168,7 @@ Result<Credential> Gatekeeper::Examine(const std::string& chain, const Trust& tr
   if (rule != config_.clients.end()) {
     credential.name = rule->name;
     if (!rule->IsPattern()) {
-      credential.admin = is_listed_admin();
+      credential.rights = listed_rights();
       return credential;
     }
     ASSIGN_OR_RETURN(const std::string common_name, CommonName(leaf));
@@ -176,9 +177,11 @@ Result<Credential> Gatekeeper::Examine(const std::string& chain, const Trust& tr
   } else if (IsSignedBy(trust.own, certificates)) {
     ASSIGN_OR_RETURN(credential.name, CommonName(leaf));
     credential.issued = IssueTime(leaf);
-    credential.admin = IsMarkedAsAdmin(leaf) && is_listed_admin();
-    if (IsMarkedAsAdmin(leaf) && !credential.admin) {
-      return Unauthenticated("the job does not list {} in tls.admins", Quoted(credential.name));
+    if (HasUnit(leaf, kAdminUnit)) credential.rights = Rights::kAdmin;
+    if (HasUnit(leaf, kRelayUnit)) credential.rights = Rights::kRelay;
+    if (credential.rights != Rights::kClient && credential.rights != listed_rights()) {
+      return Unauthenticated("the job does not list {} in tls.{}", Quoted(credential.name),
+                             credential.rights == Rights::kAdmin ? "admins" : "relays");
     }
   } else {
     return Unauthenticated("no [[tls.client]] of the job is for subject {} from issuer {}",

@@ -14,11 +14,13 @@
 
 namespace fedpress {
 
+enum class Rights : uint8_t { kClient, kAdmin, kRelay };
+
 // Who a caller is.
 struct Credential {
   std::string name;
   std::string fingerprint;  // Empty without TLS.
-  bool admin = false;
+  Rights rights = Rights::kClient;
   std::optional<std::time_t> issued;  // For the job's own authority.
   std::time_t expires = 0;
 };

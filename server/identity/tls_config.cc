@@ -1,5 +1,7 @@
 #include "server/identity/tls_config.h"
 
+#include <algorithm>
+
 #include <openssl/objects.h>
 
 #include "core/errors.h"
@@ -58,6 +60,12 @@ TlsConfig TlsConfig::Read(TomlReader& table, const Path& folder) {
   config.revoked = path("revoked", "tls/revoked.toml");
   config.admins =
       table.TextList("admins", /*may_be_empty=*/true).value_or(std::vector<std::string>());
+  config.relays =
+      table.TextList("relays", /*may_be_empty=*/true).value_or(std::vector<std::string>());
+  for (const std::string& name : config.relays) {
+    if (std::ranges::count(config.admins, name) > 0)
+      table.Fail("relays", Quoted(name) + " is in tls.admins too");
+  }
   for (TomlReader* client : table.Tables("client"))
     config.clients.push_back(ReadOutsideClient(*client, folder));
   if (!config.ca && config.clients.empty())

@@ -40,6 +40,7 @@ struct TlsConfig {
   std::optional<Path> server_ca;  // What `enroll` tells clients to trust.
   Path revoked;
   std::vector<std::string> admins;
+  std::vector<std::string> relays;
   std::vector<OutsideClient> clients;
   std::map<std::string, std::string> where;  // File, line and key, by key.
 };

@@ -1,6 +1,7 @@
 #include "server/job/job_config.h"
 
 #include <algorithm>
+#include <sstream>
 #include <thread>
 
 #include "core/errors.h"
@@ -43,7 +44,8 @@ class JobFileParser {
 
   JobConfig Parse(TomlReader& root) && {
     ReadServer(root.Table("server"));
-    config_.tls = TlsConfig::Read(root.Table("tls"), folder_);
+    TomlReader& tls = root.Table("tls");
+    config_.tls = TlsConfig::Read(tls, folder_);
     ReadLimits(root.Table("limits"));
     ReadJob(root.Table("job"));
     ReadSelection(root.Table("selection"));
@@ -52,6 +54,7 @@ class JobFileParser {
     config_.where["aggregation.command"] = aggregation.Where("command");
     ReadAggregation(aggregation, config_);
     config_.privacy = PrivacyConfig::Read(root.Table("privacy"), aggregation, config_);
+    config_.cluster = ClusterConfig::Read(root.Table("cluster"), tls, config_);
     ReadCompression(root.Table("compression"));
     for (TomlReader* layer : root.Tables("layer")) ReadLayer(*layer);
     return std::move(config_);
@@ -66,8 +69,8 @@ class JobFileParser {
     config_.listen = address("listen", table.Text("listen").value_or("127.0.0.1:7878"));
     Address dialled = config_.listen;
     if (dialled.IsWildcard()) dialled.host = "localhost";
-    const std::optional<std::string> stated = table.Text("address");
-    config_.address = stated ? address("address", *stated) : dialled;
+    config_.address = Joined(table.TextList("address").value_or(std::vector{dialled.ToString()}));
+    table.Check("address", Address::ParseList(config_.address));
     const std::string monitor = table.Text("monitor").value_or("127.0.0.1:7879");
     if (!Trimmed(monitor).empty()) config_.monitor = address("monitor", monitor);
     if (config_.monitor && config_.listen.port != 0 &&
@@ -262,9 +265,15 @@ std::optional<Command> ReadCommand(TomlReader& table, const Path& folder) {
 
 Result<JobConfig> ReadJobFile(const Path& path, const std::vector<Override>& overrides) {
   ASSIGN_OR_RETURN(toml::table document, ParseTomlFile(path));
+  return ParseJob(std::move(document), path.string(), path.parent_path(), overrides);
+}
+
+Result<JobConfig> ParseJob(toml::table document, const std::string& name, const Path& folder,
+                           const std::vector<Override>& overrides) {
   for (const Override& change : overrides) RETURN_IF_ERROR(Apply(change, document));
-  TomlReader root(&document, path.string());
-  JobConfig config = JobFileParser(path.parent_path()).Parse(root);
+  TomlReader root(&document, name);
+  JobConfig config = JobFileParser(folder).Parse(root);
+  config.document = (std::ostringstream() << document).str();
   RETURN_IF_ERROR(root.Finish());
   for (const std::string& key : root.KnownKeys()) config.keys.insert(key);
   return config;

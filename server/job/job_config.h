@@ -16,6 +16,7 @@
 #include "fedpress/tensor.h"
 #include "server/aggregation/strategy.h"
 #include "server/identity/tls_config.h"
+#include "server/job/cluster_config.h"
 #include "server/job/privacy_config.h"
 #include "server/job/requirements.h"
 #include "server/job/task_config.h"
@@ -56,10 +57,12 @@ struct EvaluationConfig {
 };
 
 struct JobConfig {
-  Path folder;  // The job file's.
+  Path folder;           // The job file's.
+  std::string document;  // The file as TOML, with its overrides.
+  bool is_relay = false;
   // [server]
   Address listen;
-  Address address;  // What clients dial.
+  std::string address;  // What clients dial: one, or several with commas.
   std::optional<Address> monitor;
   Path state_dir;
   bool insecure = false;
@@ -81,6 +84,7 @@ struct JobConfig {
   AggregationConfig aggregation;
   EvaluationConfig evaluation;
   PrivacyConfig privacy;
+  ClusterConfig cluster;
 
   // [compression]
   CodecRegistry registry;
@@ -101,6 +105,10 @@ std::optional<Command> ReadCommand(TomlReader& table, const Path& folder);
 
 // A failure gives the line and the key. Paths come back joined to the file's folder.
 Result<JobConfig> ReadJobFile(const Path& path, const std::vector<Override>& overrides = {});
+
+// The same for a file that has been parsed. `name` is for messages.
+Result<JobConfig> ParseJob(toml::table document, const std::string& name, const Path& folder,
+                           const std::vector<Override>& overrides);
 
 }  // namespace fedpress
 

@@ -130,6 +130,16 @@ Status Tie(const std::string& alias, const LayerRule& rule, const ModelView& mod
 
 }  // namespace
 
+std::vector<CodecChoices> JobTensors::CodecsFor(const JobConfig& config,
+                                                const std::vector<TensorSlot>& slots) {
+  std::vector<CodecChoices> codecs;
+  for (const TensorSlot& slot : slots) {
+    const LayerRule* rule = FirstRuleFor(slot.name, config);
+    codecs.push_back(ChooseCodecs(slot, rule != nullptr ? *rule : LayerRule(), config));
+  }
+  return codecs;
+}
+
 Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView& model) {
   std::map<std::string, LayerRule> aliases;
   std::set<const LayerRule*> used;
@@ -166,7 +176,7 @@ Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView&
           "{}: tensor {}: {}. If it is a constant, such as a mask, give it role = \"frozen\"",
           where, Quoted(name), finite.message());
     }
-    tensors.codecs.push_back(ChooseCodecs(slot, rule, config));
+
     tensors.slots.push_back(slot);
   }
 
@@ -176,6 +186,7 @@ Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView&
   if (std::ranges::none_of(tensors.slots, &TensorSlot::IsUploaded)) {
     return InvalidArgument("{}: the model has no trainable tensor or buffer", where);
   }
+  tensors.codecs = CodecsFor(config, tensors.slots);
   const auto is_sparse = [](const CodecChoices& choices) {
     return choices.upload.front().traits.updates_only;
   };

@@ -23,6 +23,10 @@ struct JobTensors {
   // a tensor that would be averaged, or a model with nothing to train.
   static Result<JobTensors> Resolve(const JobConfig& config, const ModelView& model);
 
+  // The codecs alone, for tensors whose roles are settled.
+  static std::vector<CodecChoices> CodecsFor(const JobConfig& config,
+                                             const std::vector<TensorSlot>& slots);
+
   std::vector<TensorSlot> slots;     // In order of name.
   std::vector<CodecChoices> codecs;  // One for each slot.
   std::vector<std::string> warnings;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include "core/errors.h"
 #include "core/toml_reader.h"
 #include "privacy/accountant.h"
@@ -38,6 +40,8 @@ void CheckAggregation(const PrivacyConfig& privacy, TomlReader& table, const Job
 void ReadSecure(TomlReader& table, const RoundRules& rules, PrivacyConfig& config) {
   config.bits = static_cast<int>(table.Integer("bits", 2, 24).value_or(config.bits));
   config.range = table.Number("range", "[1e-30, 1e30]");
+  if (config.range && config.clip_norm)
+    table.Fail("range", "the grid follows from clip_norm; more bits make it wider");
   config.step_timeout = table.Duration("step_timeout").value_or(config.step_timeout);
   if (config.step_timeout < Milliseconds(100))
     table.Fail("step_timeout", "must be at least 100 ms");

@@ -158,6 +158,7 @@ std::string Instruments::Expose(const Readings& readings) {
   gauge("finished", "1 once the job is finished.", live.finished);
   gauge("epsilon", "Privacy spent; infinite without differential privacy.",
         live.epsilon >= 0 ? live.epsilon : std::numeric_limits<double>::infinity());
+  gauge("relays", "Relays that this server has heard from lately.", readings.relays);
   gauge("spool_bytes", "Bytes of accepted updates that wait on disk.", readings.spool_bytes);
   const auto clients =
       SeriesOf(FamilyIn<prometheus::Gauge>(moment, "clients", "Clients that were seen lately."),

@@ -40,6 +40,7 @@ struct Readings {
   LiveStatus live;
   std::vector<Lobby::Presence> clients;
   uint64_t spool_bytes = 0;
+  size_t relays = 0;
 };
 
 // The Prometheus metrics. Every series exists from the start, and no label comes from a client.

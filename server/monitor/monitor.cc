@@ -56,6 +56,7 @@ Result<std::unique_ptr<Monitor>> Monitor::Start(Address address) {
   }
   if (port < 0) return FailedPrecondition("cannot listen on {}", address.ToString());
   monitor->address_ = {std::move(address.host), static_cast<uint16_t>(port)};
+  monitor->ShowNothing("starting");
   monitor->Route();
   monitor->thread_ = std::thread([&http] { http.listen_after_bind(); });
   while (!http.is_running()) std::this_thread::yield();  // Until then, stop() would do nothing.
@@ -77,20 +78,23 @@ void Monitor::Route() {
     response.set_content("ok\n", kPlainText);
   });
   http_->Get("/readyz", [this](const Request& /*request*/, Response& response) {
-    const std::lock_guard lock(mutex_);
-    if (!why_not_ready_.empty()) return Refuse(response, 503, why_not_ready_);
+    const std::shared_lock lock(mutex_);
+    if (const Status ready = sources_.readiness(); !ready.ok())
+      return Refuse(response, 503, ready.message());
     response.set_content("ok\n", kPlainText);
   });
   http_->Get("/metrics", [this](const Request& /*request*/, Response& response) {
-    const auto metrics = sources().metrics;
-    response.set_content(metrics ? metrics() : "", "text/plain; version=0.0.4; charset=utf-8");
+    const std::shared_lock lock(mutex_);
+    response.set_content(sources_.metrics ? sources_.metrics() : "",
+                         "text/plain; version=0.0.4; charset=utf-8");
   });
   http_->Get("/dashboard/data", [this](const Request& request, Response& response) {
     if (IsLoopback(address_.host) && NamesAnotherSite(request))
       return Refuse(response, 403, "this dashboard answers only to localhost or an IP address");
-    const auto dashboard = sources().dashboard;
-    const Result<std::string> data =
-        dashboard ? dashboard() : Unavailable("this process is not running the job");
+    const std::shared_lock lock(mutex_);
+    const Result<std::string> data = sources_.dashboard
+                                         ? sources_.dashboard()
+                                         : Unavailable("only the job's leader has its dashboard");
     if (!data.ok()) return Refuse(response, 503, data.status().message());
     // With a charset, so that the library does not spend seconds on compressing it.
     response.set_content(*data, "application/json; charset=utf-8");
@@ -102,20 +106,13 @@ void Monitor::Route() {
   }
 }
 
-void Monitor::SetReady(Sources sources) {
+void Monitor::Show(Sources sources) {
   const std::lock_guard lock(mutex_);
   sources_ = std::move(sources);
-  why_not_ready_.clear();
 }
 
-void Monitor::SetNotReady(std::string why) {
-  const std::lock_guard lock(mutex_);
-  why_not_ready_ = std::move(why);
-}
-
-Monitor::Sources Monitor::sources() {
-  const std::lock_guard lock(mutex_);
-  return sources_;
+void Monitor::ShowNothing(const std::string& why) {
+  Show({[why] { return Unavailable("{}", why); }});
 }
 
 Status Monitor::Probe(Address address, bool ready) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <string>
 #include <thread>
 
@@ -19,6 +20,7 @@ namespace fedpress {
 class Monitor {
  public:
   struct Sources {
+    std::function<Status()> readiness;
     std::function<std::string()> metrics;
     std::function<Result<std::string>()> dashboard;  // If there is one.
   };
@@ -32,21 +34,20 @@ class Monitor {
 
   const Address& address() const { return address_; }
 
-  // What `sources` use must outlive this.
-  void SetReady(Sources sources);
-  void SetNotReady(std::string why);
+  // What `sources` use must last until they are replaced, which waits for requests under way.
+  void Show(Sources sources);
+  void ShowNothing(const std::string& why);
 
  private:
   Monitor();
 
   void Route();
-  Sources sources();
 
   std::unique_ptr<httplib::Server> http_;
   Address address_;
-  std::mutex mutex_;
+  std::shared_mutex mutex_;
   Sources sources_;
-  std::string why_not_ready_ = "starting";
+
   std::thread thread_;
 };
 

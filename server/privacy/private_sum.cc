@@ -31,29 +31,26 @@ Result<Secret> NoiseSeedFor(const Store& store, const std::vector<Participant>& 
   const MutableBytes stored_hash = MutableBytes(stored).subspan(sizeof(Secret));
   Secret seed = RandomSecret();
 
-  const uint64_t version = store.head().version;
-  const std::vector<Path> earlier = store.FindInSpool(version, kNoiseSeedFile);
-  for (const Path& path : earlier) {
+  const Path path = store.SpoolFolder(store.head().version) / kNoiseSeedFile;
+  if (Exists(path)) {
     ASSIGN_OR_RETURN(const File file, File::Open(path));
     if (file.ReadAt(0, stored).ok() && AsText(stored_hash) == hash) {
       std::copy_n(stored.begin(), seed.size(), seed.begin());
       return seed;
     }
   }
-  for (const Path& path : earlier) EraseSecret(path);
+  EraseSecret(path);
   std::ranges::copy(seed, stored.begin());
   std::ranges::copy(AsBytes(hash), stored_hash.begin());
-  RETURN_IF_ERROR(
-      WriteFile(store.SpoolFolder(version) / kNoiseSeedFile, AsText(stored), Access::kOwnerOnly));
+  RETURN_IF_ERROR(WriteFile(path, AsText(stored), Access::kOwnerOnly));
   return seed;
 }
 
 // The sum of updates that the server can read. Unless clients have done so, it clips them.
 class OpenSum {
  public:
-  OpenSum(const JobParts& parts, const std::vector<SpooledUpdate>& updates) : parts_(parts) {
-    for (const SpooledUpdate& update : updates) members_.push_back({&update});
-  }
+  OpenSum(const JobParts& parts, std::vector<Member> members)
+      : parts_(parts), members_(std::move(members)) {}
 
   // Returns the sum of the clients' votes.
   Result<double> Clip(double clip_norm) {
@@ -82,7 +79,7 @@ class OpenSum {
     for (const Member& member : piece.cohort().members()) {
       ASSIGN_OR_RETURN(const std::span<const double> change, ChangeOf(member, piece));
       for (size_t i = 0; i < sum.size() && member.scale > 0; ++i)
-        sum[i] += member.scale * change[i];
+        sum[i] += member.weight * member.scale * change[i];
     }
     return {};
   }
@@ -159,8 +156,8 @@ double Summarize(const SecureServer& secure, bool tells_clipping, RoundRecord& r
 
 }  // namespace
 
-Status FoldPrivately(const JobParts& parts, const std::vector<SpooledUpdate>& updates,
-                     const SecureServer* secure, Reservation& reservation, RoundRecord& record,
+Status FoldPrivately(const JobParts& parts, std::vector<Member> members, const SecureServer* secure,
+                     Reservation& reservation, RoundRecord& record,
                      std::optional<PrivacySpent>& account) {
   const PrivacyConfig& privacy = parts.config.privacy;
   const Store& store = parts.store;
@@ -168,7 +165,7 @@ Status FoldPrivately(const JobParts& parts, const std::vector<SpooledUpdate>& up
   const NoisePlan noise = account ? privacy.Noise(*account, expected) : NoisePlan();
   const bool is_central = account && !privacy.clients_add_noise;
 
-  OpenSum open(parts, updates);
+  OpenSum open(parts, std::move(members));
   std::function<Status(const Piece&, std::span<double>)> add_up = std::cref(open);
   auto divisor = static_cast<double>(expected);
   double votes = 0;

@@ -12,10 +12,10 @@
 
 namespace fedpress {
 
-// Folds `updates`, which are those of `secure` if there is one, and completes `record`. `account`
-// gets the next clip norm.
-Status FoldPrivately(const JobParts& parts, const std::vector<SpooledUpdate>& updates,
-                     const SecureServer* secure, Reservation& reservation, RoundRecord& record,
+// Folds `members`, whose updates are those of `secure` if there is one, and completes `record`.
+// `account` gets the next clip norm.
+Status FoldPrivately(const JobParts& parts, std::vector<Member> members, const SecureServer* secure,
+                     Reservation& reservation, RoundRecord& record,
                      std::optional<PrivacySpent>& account);
 
 }  // namespace fedpress

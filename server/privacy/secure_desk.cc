@@ -25,6 +25,10 @@ std::string WaitForStep(SecureStep step, size_t clients) {
   return fmt::format("{} from {} more of the secure round's clients", WhatIsDueAt(step), clients);
 }
 
+Milliseconds LongestWait(const JobConfig& config) {
+  return std::max(config.round_rules.timeout, config.privacy.step_timeout);
+}
+
 // Under differential privacy the grid must not depend on the updates.
 std::optional<double> FixedRange(const JobConfig& config, const Store& store) {
   const PrivacyConfig& privacy = config.privacy;
@@ -57,12 +61,12 @@ Result<SecureDesk::Response> SecureDesk::Exchange(const Request& request) {
 
 Result<SecureDesk::Response> SecureDesk::Converse(const Request& request) {
   const std::optional<uint32_t> position = attempt_->PositionOf(request.from.name);
-  if (!position) return is_over_ ? Response(Wait{generation_}) : Verdict::kTooLate;
+  if (!position) return is_over_ ? Response(Wait{parking_.generation()}) : Verdict::kTooLate;
   // An app that has restarted has other keys, and can only wait for the outcome.
   const bool is_seated = request.step == SecureStep::KEYS
                              ? AsText(AsBytes(attempt_->seat(*position).keys)) == request.answer
                              : request.attempt == attempt_->id();
-  if (is_over_ || !is_seated || !attempt_->Awaits(*position)) return Wait{generation_};
+  if (is_over_ || !is_seated || !attempt_->Awaits(*position)) return Wait{parking_.generation()};
   if (request.step < attempt_->step())
     return Prompt{attempt_->Prompt(*position),
                   attempt_->step() == SecureStep::UPDATE ? attempt_->id() : 0};
@@ -70,7 +74,7 @@ Result<SecureDesk::Response> SecureDesk::Converse(const Request& request) {
     RETURN_IF_ERROR(attempt_->Take(*position, AsBytes(request.answer)));
     answered_.notify_all();
   }
-  return Wait{generation_};
+  return Wait{parking_.generation()};
 }
 
 Result<SecureDesk::Response> SecureDesk::Join(const Request& request,
@@ -90,34 +94,7 @@ Result<SecureDesk::Response> SecureDesk::Join(const Request& request,
     gathered_[from.name] = {from.name, request.answer, static_cast<uint64_t>(from.report.examples)};
   if (now->standing == Standing::kWelcome)
     lobby_.EndStoring(from.name, from.update_id, /*stored=*/true);
-  return attempt_ ? Converse(request) : Wait{generation_};
-}
-
-void SecureDesk::Park(Wait wait, Time until, std::stop_token abandoned,
-                      std::function<void()> wake) {
-  const std::lock_guard lock(mutex_);
-  if (wait.generation != generation_ || dismissed_) return wake();
-  parked_.push_back({until, std::move(abandoned), std::move(wake)});
-}
-
-void SecureDesk::WakeAll() {
-  ++generation_;
-  for (const Parked& parked : std::exchange(parked_, {})) parked.wake();
-}
-
-void SecureDesk::Dismiss() {
-  const std::lock_guard lock(mutex_);
-  dismissed_ = true;
-  WakeAll();
-}
-
-void SecureDesk::Tick() {
-  const std::lock_guard lock(mutex_);
-  parked_.remove_if([now = std::chrono::steady_clock::now()](const Parked& parked) {
-    const bool is_due = now >= parked.until || parked.abandoned.stop_requested();
-    if (is_due) parked.wake();
-    return is_due;
-  });
+  return attempt_ ? Converse(request) : Wait{parking_.generation()};
 }
 
 std::shared_ptr<const Manifest> SecureDesk::MaskedManifest(uint64_t attempt) {
@@ -134,9 +111,9 @@ bool SecureDesk::Reset(bool resumes) {
   attempt_.reset();
   masked_manifest_.reset();
   is_over_ = false;
-  if (const std::vector<Path> saved = store_.FindInSpool(MaskedVersion(version_), kAttemptFile);
-      resumes && !saved.empty()) {
-    const Result<std::string> bytes = ReadFile(saved.back(), kMostSavedBytes);
+  if (const Path saved = store_.SpoolFolder(SideVersion(version_)) / kAttemptFile;
+      resumes && Exists(saved)) {
+    const Result<std::string> bytes = ReadFile(saved, kMostSavedBytes);
     const bool is_whole =
         bytes.ok() && bytes->size() > sizeof(uint64_t) &&
         Load<uint64_t>(AsBytes(*bytes)) == Hash64(AsBytes(*bytes).subspan(sizeof(uint64_t)));
@@ -145,8 +122,8 @@ bool SecureDesk::Reset(bool resumes) {
         restored.ok())
       attempt_ = *std::move(restored);
   }
-  if (!attempt_) store_.DropSpool(MaskedVersion(version_));
-  WakeAll();
+  if (!attempt_) store_.DropSpool(SideVersion(version_));
+  parking_.WakeAll();
   return attempt_.has_value();
 }
 
@@ -166,7 +143,7 @@ void SecureDesk::Begin() {
                              .tensors = static_cast<size_t>(std::ranges::count_if(
                                  store_.job().tensors, &TensorSlot::IsUploaded)),
                              .range = FixedRange(config_, store_)});
-  WakeAll();
+  parking_.WakeAll();
 }
 
 // Only this thread changes the attempt's step, so it may read that without the lock.
@@ -191,7 +168,11 @@ Result<SecureSum> SecureDesk::Conduct(const std::function<bool(const std::string
 }
 
 bool SecureDesk::AwaitAnswers(const std::function<bool(const std::string&)>& keep_waiting) {
-  const Time deadline = std::chrono::steady_clock::now() + config_.privacy.step_timeout;
+  // Shares that come after a failure would still unmask its sum, beside that of the next attempt.
+  const Milliseconds patience = attempt_->step() == SecureStep::REVEAL_UPDATE
+                                    ? LongestWait(config_)
+                                    : config_.privacy.step_timeout;
+  const Time deadline = std::chrono::steady_clock::now() + patience;
   while (true) {
     std::unique_lock lock(mutex_);
     if (answered_.wait_for(lock, Milliseconds(50), [this] { return attempt_->HasEnough(); }) ||
@@ -219,7 +200,7 @@ bool SecureDesk::AwaitUploads(const std::function<bool(const std::string&)>& kee
 }
 
 Result<std::vector<SpooledUpdate>> SecureDesk::MaskedUpdates(uint64_t attempt) const {
-  ASSIGN_OR_RETURN(const std::vector<Path> files, store_.SpooledFiles(MaskedVersion(version_)));
+  ASSIGN_OR_RETURN(const std::vector<Path> files, store_.SpooledFiles(SideVersion(version_)));
   ASSIGN_OR_RETURN(std::vector<SpooledUpdate> updates, OpenSpooledUpdates(files));
   std::erase_if(updates, [&](const SpooledUpdate& update) {
     return !update.participant().masked || update.participant().masked->attempt != attempt;
@@ -244,11 +225,12 @@ Status SecureDesk::Advance() {
   if (attempt_->step() == SecureStep::REVEAL_UPDATE) {
     // Before anyone is asked, so that a restart can never ask about other survivors.
     const std::string saved = attempt_->Save();
-    RETURN_IF_ERROR(WriteFile(store_.SpoolFolder(MaskedVersion(version_)) / kAttemptFile,
+    RETURN_IF_ERROR(WriteFile(store_.SpoolFolder(SideVersion(version_)) / kAttemptFile,
                               std::string(AsText(BytesOf(Hash64(saved)))) + saved));
+    RETURN_IF_ERROR(store_.Confirm());
   }
   is_over_ = false;
-  WakeAll();
+  parking_.WakeAll();
   return {};
 }
 
@@ -259,14 +241,13 @@ void SecureDesk::OpenForUploads() {
     manifest.push_back({slot, NoCompression(), masked});
   masked_manifest_ = std::make_shared<const Manifest>(std::move(manifest));
 
-  masked_lobby_.Open(
-      {.version = attempt_->id(),
-       .round = store_.head().record.round + 1,
-       .rules = {.clients_per_round = attempt_->awaited(),
-                 .min_clients = 0,
-                 .timeout = std::max(config_.round_rules.timeout, config_.privacy.step_timeout),
-                 .lease = config_.privacy.step_timeout},
-       .spool = MaskedVersion(version_)});
+  masked_lobby_.Open({.version = attempt_->id(),
+                      .round = store_.head().record.round + 1,
+                      .rules = {.clients_per_round = attempt_->awaited(),
+                                .min_clients = 0,
+                                .timeout = LongestWait(config_),
+                                .lease = config_.privacy.step_timeout},
+                      .spool = SideVersion(version_)});
   masked_lobby_.Admit();
   for (uint32_t position = 0; position < attempt_->cohort(); ++position) {
     if (attempt_->Awaits(position))

@@ -5,7 +5,6 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
-#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -17,6 +16,7 @@
 
 #include "privacy/secure_server.h"
 #include "server/job/job_config.h"
+#include "server/round/parking.h"
 #include "server/store/spool.h"
 #include "server/store/store.h"
 #include "server/upload.h"
@@ -61,9 +61,7 @@ class SecureDesk {
 
   // For clients. Thread-safe.
   Result<Response> Exchange(const Request& request);
-  // Calls `wake` once, when the response may have changed or the time is up. It must only hand on.
-  void Park(Wait wait, Time until, std::stop_token abandoned, std::function<void()> wake);
-  void Dismiss();
+  Parking& parking() { return parking_; }
   // Where uploads with a token for this attempt go, and in what form; null if it takes none.
   std::shared_ptr<const Manifest> MaskedManifest(uint64_t attempt);
   Lobby& masked_lobby() { return masked_lobby_; }
@@ -72,17 +70,11 @@ class SecureDesk {
   // Forgets the last attempt. With `resumes`, takes up one that an earlier run was unmasking, and
   // says if there is one.
   bool Reset(bool resumes);
-  void Tick();
+
   // Once the lobby has closed. `keep_waiting` is told what for, and is false when the server stops.
   Result<SecureSum> Conduct(const std::function<bool(const std::string&)>& keep_waiting);
 
  private:
-  struct Parked {
-    Time until;
-    std::stop_token abandoned;
-    std::function<void()> wake;
-  };
-
   Result<Response> Converse(const Request& request);
   Result<Response> Join(const Request& request, const Lobby::Prospect& prospect);
   void Begin();
@@ -91,7 +83,6 @@ class SecureDesk {
   Result<std::vector<SpooledUpdate>> MaskedUpdates(uint64_t attempt) const;
   Status Advance();
   void OpenForUploads();
-  void WakeAll();
 
   const JobConfig& config_;
   const Store& store_;
@@ -101,13 +92,12 @@ class SecureDesk {
   std::mutex mutex_;
   std::condition_variable answered_;
   uint64_t version_ = 0;
-  uint64_t generation_ = 0;
+
   std::map<std::string, SecureServer::Member> gathered_;
   std::optional<SecureServer> attempt_;
   bool is_over_ = false;  // The attempt; its clients wait to hear what became of it.
   std::shared_ptr<const Manifest> masked_manifest_;
-  std::list<Parked> parked_;
-  bool dismissed_ = false;
+  Parking parking_;
 };
 
 }  // namespace fedpress

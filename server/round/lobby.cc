@@ -22,6 +22,7 @@ void Lobby::AwaitTask(Poll poll) {
   Waiter waiter{std::move(poll), until};
   last_seen_[waiter.client] = now;
   waiter.is_drawn = !is_drawn_ || is_drawn_(waiter.client);
+  if (round_.rules().takes_all && IsHandingOut()) round_.Start(now);
   if (TryToAnswerSeeker(waiter, now)) return;
   const uint64_t lot = Hash64(waiter.client, seed_);
   seekers_.emplace(lot, std::move(waiter));
@@ -71,7 +72,7 @@ std::optional<Lobby::Prospect> Lobby::ProspectOf(uint64_t version, const std::st
              (standing == Standing::kTooLate && round_.rules().IsAsynchronous())) {
     standing = Standing::kUndecided;
   }
-  return Prospect{standing, spool_, round};
+  return Prospect{standing, spool_, round, round_.rules().is_relayed};
 }
 
 std::optional<Lobby::Prospect> Lobby::Consider(uint64_t version, const std::string& client,
@@ -108,7 +109,9 @@ void Lobby::EndStoring(const std::string& client, uint64_t update_id, bool store
     round_.AbortStoring(client);
   }
   changed_.notify_all();
-  if (round_.closed() || round_.has_free_place()) AnswerAllThatCanBe();
+  // An update takes the place that its task had, unless tasks outlive rounds.
+  if (round_.closed() || (round_.rules().IsAsynchronous() && round_.has_free_place()))
+    AnswerAllThatCanBe();
 }
 
 void Lobby::NoteAbsence(uint64_t version, Absence absence) {
@@ -147,6 +150,36 @@ std::vector<Lobby::Presence> Lobby::Present() {
     present.push_back({client, state, std::chrono::round<Milliseconds>(now - seen)});
   }
   return present;
+}
+
+std::optional<Standing> Lobby::Claim(uint64_t version, const std::string& client,
+                                     uint64_t update_id) {
+  const std::lock_guard lock(mutex_);
+  const std::optional<Prospect> prospect = ProspectOf(version, client, update_id);
+  if (!prospect) return std::nullopt;
+  if (prospect->standing != Standing::kWelcome) return prospect->standing;
+  round_.AcceptProvisionally(client, update_id, clock_());
+  if (round_.closed()) AnswerAllThatCanBe();
+  return Standing::kProvisional;
+}
+
+void Lobby::Withdraw(const std::vector<std::string>& clients) {
+  const std::lock_guard lock(mutex_);
+  for (const std::string& client : clients) round_.Withdraw(client);
+}
+
+size_t Lobby::Lend(uint64_t version, uint64_t relay, Round::Loan loan) {
+  const std::lock_guard lock(mutex_);
+  if (version != version_ || finished_) return 0;
+  if (paused_ || trouble_) loan.most = 0;
+  return round_.Lend(relay, loan, clock_());
+}
+
+void Lobby::SetQuota(uint64_t version, size_t places) {
+  const std::lock_guard lock(mutex_);
+  if (version != version_) return;
+  round_.SetQuota(places);
+  if (round_.has_free_place()) AnswerAllThatCanBe();
 }
 
 void Lobby::Open(Opening opening) {
@@ -199,6 +232,17 @@ Lobby::Progress Lobby::Tick(Milliseconds patience) {
           .updates = round_.updates(),
           .updates_wanted = round_.rules().clients_per_round,
           .tasks_out = round_.tasks_out(),
+          .places_held = round_.places_held(),
+          .population = last_seen_.size(),
+          .wanted_clients = round_.rules().is_relayed
+                                ? static_cast<size_t>(std::ranges::count_if(
+                                      seekers_,
+                                      [this](const auto& entry) {
+                                        return IsWanted(entry.second) &&
+                                               !round_.HasUpdateOf(entry.second.client);
+                                      }))
+                                : 0,
+          .is_handing_out = IsHandingOut(),
           .waiting_clients = seekers_.size(),
           .waiting_for = is_gathering ? fmt::format("clients to gather for the draw: {} so far",
                                                     seekers_.size())
@@ -219,6 +263,13 @@ void Lobby::Abandon() {
   round_ = Round(RoundRules());
   admitted_at_.reset();
   is_drawing_ = finished_ = false;
+}
+
+void Lobby::Suspend() {
+  std::unique_lock lock(mutex_);
+  admitted_at_.reset();
+  is_drawing_ = false;
+  changed_.wait(lock, [this] { return !round_.is_storing(); });
 }
 
 void Lobby::Finish() {
@@ -260,8 +311,7 @@ bool Lobby::TryToAnswerSeeker(const Waiter& waiter, Time now) {
     waiter.reply({.kind = Kind::kFinished});
     return true;
   }
-  const bool is_handing_out = is_drawing_ && !trouble_ && !paused_ && !dismissed_;
-  if (is_handing_out && IsWanted(waiter) && !waiter.abandoned.stop_requested() &&
+  if (IsHandingOut() && IsWanted(waiter) && !waiter.abandoned.stop_requested() &&
       round_.Offer(waiter.client, now)) {
     last_seen_[waiter.client] = now;
     waiter.reply({Kind::kTask, version_, round_.TimeLeft(now)});
@@ -289,8 +339,7 @@ void Lobby::AnswerAllThatCanBe() {
   // An evaluation ends at its timeout even if no client takes such tasks.
   if (is_evaluation_ && is_drawing_ && !paused_) round_.Start(now);
   // So does a sampled round, whoever was drawn; but a job without clients spends no privacy.
-  if (round_.rules().takes_all && is_drawing_ && !paused_ && !trouble_ && !seekers_.empty())
-    round_.Start(now);
+  if (round_.rules().takes_all && IsHandingOut() && !seekers_.empty()) round_.Start(now);
   watchers_.remove_if([&](const Waiter& waiter) { return TryToAnswerWatcher(waiter, now); });
   std::erase_if(seekers_, [&](const auto& entry) { return TryToAnswerSeeker(entry.second, now); });
   if (round_.ready_to_fold() || dismissed_) changed_.notify_all();

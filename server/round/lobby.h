@@ -68,6 +68,7 @@ class Lobby {
     Round::Standing standing = Round::Standing::kWelcome;
     uint64_t spool = 0;
     uint32_t task_round = 0;
+    bool is_provisional = false;
   };
 
   // What keeps the round from going on.
@@ -95,6 +96,10 @@ class Lobby {
     size_t updates = 0;
     size_t updates_wanted = 0;
     size_t tasks_out = 0;
+    size_t places_held = 0;
+    size_t population = 0;      // The clients that were seen lately.
+    size_t wanted_clients = 0;  // On a relay: those that wait, and could have a task.
+    bool is_handing_out = false;
 
     size_t waiting_clients = 0;
     std::string waiting_for;
@@ -134,6 +139,13 @@ class Lobby {
   // In order of name.
   std::vector<Presence> Present();
 
+  // For relays' updates and places; see Round. Nothing, if `version` is not the open one.
+  std::optional<Round::Standing> Claim(uint64_t version, const std::string& client,
+                                       uint64_t update_id);
+  void Withdraw(const std::vector<std::string>& clients);
+  size_t Lend(uint64_t version, uint64_t relay, Round::Loan loan);
+  void SetQuota(uint64_t version, size_t places);
+
   // For the thread that runs the job.
 
   // The round hands out no task and takes no update until Admit().
@@ -145,6 +157,9 @@ class Lobby {
 
   // Cancels all tasks, and returns once no update is being stored.
   void Abandon();
+
+  // Lets no update be stored until Admit(), and returns once none is being.
+  void Suspend();
 
   // From now on clients are told that the job is finished.
   void Finish();
@@ -163,6 +178,7 @@ class Lobby {
   };
 
   bool IsLive(uint64_t version, const std::string& client) const;
+  bool IsHandingOut() const { return is_drawing_ && !trouble_ && !paused_ && !dismissed_; }
   bool IsWanted(const Waiter& waiter) const {
     return waiter.is_drawn && (is_evaluation_ ? waiter.evaluates : waiter.trains);
   }

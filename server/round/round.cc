@@ -21,10 +21,38 @@ void Round::Continue(const Round& previous, Time now) {
 
 size_t Round::free_places() const {
   if (rules_.takes_all) return SIZE_MAX;
-  const size_t places =
+  size_t places =
       rules_.IsAsynchronous() ? rules_.concurrency : rules_.clients_per_round + rules_.extra_places;
-  return places -
-         std::min(places, leases_.size() + (rules_.IsAsynchronous() ? 0 : accepted_.size()));
+  if (rules_.is_relayed) places = quota_;
+  size_t taken = leases_.size() + (rules_.IsAsynchronous() ? 0 : accepted_.size());
+  for (const auto& [relay, loan] : loans_) taken += loan.most;
+  return places - std::min(places, taken);
+}
+
+size_t Round::tasks_out() const {
+  size_t tasks = leases_.size() + displaced_.size();
+  for (const auto& [relay, loan] : loans_) tasks += loan.tasks_out;
+  return tasks;
+}
+
+size_t Round::Lend(uint64_t relay, Loan loan, Time now) {
+  loans_.erase(relay);
+  loan.most = std::max(loan.least, std::min(loan.most, closed_ ? 0 : free_places()));
+  if (loan.tasks_out > 0) Start(now);
+  if (loan.most > 0) loans_[relay] = loan;
+  return loan.most;
+}
+
+void Round::AcceptProvisionally(const std::string& client, uint64_t update_id, Time now) {
+  provisional_.insert(client);
+  Accept(client, update_id, now);
+}
+
+void Round::Withdraw(const std::string& client) {
+  if (provisional_.erase(client) == 0) return;
+  accepted_.erase(client);
+  closed_ = false;
+  CloseIfDue(Time::min());
 }
 
 bool Round::Offer(const std::string& client, Time now) {
@@ -59,11 +87,14 @@ void Round::Release(const std::string& client, Time now) {
 
 Round::Standing Round::StandingOf(const std::string& client, uint64_t update_id) const {
   if (const auto found = accepted_.find(client); found != accepted_.end()) {
-    return found->second == update_id ? Standing::kAccepted : Standing::kDuplicate;
+    const bool is_final = !rules_.is_relayed && !provisional_.contains(client);
+    if (found->second != update_id) return Standing::kDuplicate;
+    return is_final ? Standing::kAccepted : Standing::kProvisional;
   }
   if (storing_.contains(client)) return Standing::kUndecided;
   if (closed_) return Standing::kTooLate;
-  return rules_.takes_all || accepted_.size() + storing_.size() < rules_.clients_per_round
+  return rules_.takes_all || rules_.is_relayed ||
+                 accepted_.size() + storing_.size() < rules_.clients_per_round
              ? Standing::kWelcome
              : Standing::kUndecided;
 }
@@ -120,7 +151,7 @@ std::string Round::WaitingFor() const {
                        Count(tasks_out(), "client is", "clients are"));
   const size_t goal = overdue_ ? rules_.min_clients : rules_.clients_per_round;
   return fmt::format("{}{}: {} training, {} free",
-                     Count(goal - accepted_.size(), "more update", "more updates"),
+                     Count(goal - std::min(goal, accepted_.size()), "more update", "more updates"),
                      overdue_ ? " to reach min_clients, past round_timeout" : "",
                      Count(tasks_out(), "client is", "clients are"),
                      Count(free_places(), "place is", "places are"));
@@ -133,6 +164,7 @@ void Round::Start(Time now) {
 }
 
 void Round::CloseIfDue(Time now) {
+  if (rules_.is_relayed) return;
   if (rules_.takes_all) {
     closed_ = closed_ || overdue_;
     return;

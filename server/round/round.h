@@ -32,6 +32,9 @@ struct RoundRules {
   // Every client that is wanted gets a place, and only the timeout closes the round.
   bool takes_all = false;
 
+  // On a relay: the root grants the places and closes the round, and updates are provisional.
+  bool is_relayed = false;
+
   // If not 0, tasks last this many further rounds, and `concurrency` of them are out at a time.
   uint32_t max_staleness = 0;
   size_t concurrency = 0;
@@ -57,9 +60,10 @@ class Round {
   // What would become of an update.
   enum class Standing : uint8_t {
     kWelcome,
-    kUndecided,  // It depends on an update that is being stored; ask again.
-    kAccepted,   // This very update is in the round.
-    kDuplicate,  // Another from the same client is.
+    kUndecided,    // It depends on an update that is being stored; ask again.
+    kAccepted,     // This very update is in the round.
+    kProvisional,  // It is, as long as the relay that has it lives.
+    kDuplicate,    // Another from the same client is.
     kTooLate,
   };
 
@@ -88,15 +92,32 @@ class Round {
   void AbortStoring(const std::string& client) { storing_.erase(client); }
   void Accept(const std::string& client, uint64_t update_id, Time now);
 
+  // For updates that relays hold. Withdrawing one may open the round again.
+  void AcceptProvisionally(const std::string& client, uint64_t update_id, Time now);
+  void Withdraw(const std::string& client);
+
+  // What a relay has of the round's places.
+  struct Loan {
+    size_t least = 0;  // Those in use.
+    size_t most = 0;
+    size_t tasks_out = 0;
+  };
+  // Returns how many it may have, in place of what it had.
+  size_t Lend(uint64_t relay, Loan loan, Time now);
+  // On a relay: its places, those of its updates included.
+  void SetQuota(size_t places) { quota_ = places; }
+
   // Applies the deadlines that have passed.
   void Tick(Time now);
   void Close() { closed_ = true; }
 
   bool has_free_place() const { return !closed_ && free_places() > 0; }
   bool closed() const { return closed_; }
+  bool is_storing() const { return !storing_.empty(); }
   bool ready_to_fold() const { return closed_ && storing_.empty(); }
   size_t updates() const { return accepted_.size(); }
-  size_t tasks_out() const { return leases_.size() + displaced_.size(); }
+  size_t tasks_out() const;
+  size_t places_held() const { return leases_.size(); }
   std::optional<Time> started() const { return started_; }
   Milliseconds TimeLeft(Time now) const;
 
@@ -127,6 +148,9 @@ class Round {
   std::map<std::string, Time> resting_;
   std::set<std::string> storing_;
   std::map<std::string, uint64_t> accepted_;
+  std::set<std::string> provisional_;
+  std::map<uint64_t, Loan> loans_;  // By relay; `most` is what it has.
+  size_t quota_ = 0;
   std::optional<Time> started_;
   Time deadline_ = Time::max();
   Time grace_ends_ = Time::max();

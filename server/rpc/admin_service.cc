@@ -35,7 +35,7 @@ class AdminService final : public v1::Admin::CallbackService {
                                      std::function<Status(Coordinator&)> act) {
     grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
     reception_.coordinator().workers().Post([this, &context, reactor, act = std::move(act)] {
-      const Call call(reception_, context, "an admin call", Rights::kAdmin);
+      const Call call(reception_, context, "an admin call", {Rights::kAdmin});
       const Status admitted = call.admitted();
       reactor->Finish(call.End(admitted.ok() ? act(call.coordinator()) : admitted));
     });

@@ -3,6 +3,7 @@
 #ifndef FEDPRESS_SERVER_RPC_CALL_H_
 #define FEDPRESS_SERVER_RPC_CALL_H_
 
+#include <stop_token>
 #include <string_view>
 
 #include "core/errors.h"
@@ -15,7 +16,7 @@ class Call {
  public:
   // `what` names the call in the log, as in "an update".
   Call(Reception& reception, const grpc::CallbackServerContext& context, std::string_view what,
-       Rights rights = Rights::kClient)
+       std::initializer_list<Rights> rights = {Rights::kClient})
       : reception_(&reception),
         context_(&context),
         what_(what),
@@ -35,7 +36,9 @@ class Call {
   template <typename Request>
   Result<Caller> CallerOf(const Request& request) const {
     RETURN_IF_ERROR(credential_.status());
-    Caller caller{.name = credential_->name, .certificate = credential_->fingerprint};
+    Caller caller{.name = credential_->name,
+                  .certificate = credential_->fingerprint,
+                  .is_relay = credential_->rights == Rights::kRelay};
     if constexpr (requires { request.token(); }) caller.token = request.token();
     if constexpr (requires { request.capabilities(); })
       caller.capabilities = request.capabilities();
@@ -64,6 +67,8 @@ class Call {
     };
     if (verdict == Verdict::kAccepted) {
       receipt.set_outcome(v1::Receipt::ACCEPTED);
+    } else if (verdict == Verdict::kProvisional) {
+      receipt.set_outcome(v1::Receipt::PROVISIONAL);
     } else if (verdict == Verdict::kDuplicate) {
       turn_down(v1::Receipt::DUPLICATE, RefusalReason::kDuplicate,
                 "the round already has an update from this client");
@@ -81,6 +86,23 @@ class Call {
   const grpc::CallbackServerContext* context_;
   std::string_view what_;
   Result<Credential> credential_;
+};
+
+// A unary call that is answered later, and tells the coordinator if the client has left.
+class LongPoll final : public grpc::ServerUnaryReactor {
+ public:
+  explicit LongPoll(Call call) : call_(std::move(call)) {}
+
+  const Call& call() const { return call_; }
+  std::stop_token abandoned() const { return abandoned_.get_token(); }
+  void End(const Status& status) { Finish(call_.End(status.ok() ? call_.admitted() : status)); }
+
+  void OnCancel() override { abandoned_.request_stop(); }
+  void OnDone() override { delete this; }
+
+ private:
+  Call call_;
+  std::stop_source abandoned_;
 };
 
 }  // namespace fedpress

@@ -1,5 +1,7 @@
 #include "server/rpc/reception.h"
 
+#include <algorithm>
+
 #include <grpc/grpc_security_constants.h>
 #include <spdlog/logger.h>
 
@@ -51,13 +53,17 @@ Address Reception::PeerOf(const grpc::CallbackServerContext& context) {
           static_cast<uint16_t>(std::strtoul(uri.c_str() + colon + 1, nullptr, 10))};
 }
 
-Result<Credential> Reception::Admit(const grpc::CallbackServerContext& context, Rights rights) {
+Result<Credential> Reception::Admit(const grpc::CallbackServerContext& context,
+                                    std::initializer_list<Rights> rights) {
   ASSIGN_OR_RETURN(Credential credential, Identify(context));
-  if (rights == Rights::kAdmin && !credential.admin)
-    return PermissionDenied("{} is no admin of this job", credential.name);
-  if (rights == Rights::kAdmin) return credential;
-  if (credential.admin) return PermissionDenied("an admin's credential cannot act as a client");
-
+  if (std::ranges::count(rights, credential.rights) == 0) {
+    if (*rights.begin() != Rights::kClient)
+      return PermissionDenied("{} is no {} of this job", credential.name,
+                              *rights.begin() == Rights::kAdmin ? "admin" : "relay");
+    return PermissionDenied("{} credential cannot act as a client",
+                            credential.rights == Rights::kAdmin ? "an admin's" : "a relay's");
+  }
+  if (credential.rights != Rights::kClient) return credential;
   Status within_limits;
   if (listener_.IsSurplus(PeerOf(context))) {
     within_limits =
@@ -75,9 +81,12 @@ Result<Credential> Reception::Identify(const grpc::CallbackServerContext& contex
   const std::string claimed = MetadataOf(context, kNameMetadataKey);
   if (gatekeeper_ == nullptr) {
     RETURN_IF_ERROR(CheckClientName(claimed));
-    return Credential{.name = claimed,
-                      .admin = EqualInConstantTime(MetadataOf(context, kAdminMetadataKey),
-                                                   coordinator_.admin_secret())};
+    Credential credential{.name = claimed};
+    if (std::ranges::count(coordinator_.config().tls.relays, claimed) > 0)
+      credential.rights = Rights::kRelay;
+    if (EqualInConstantTime(MetadataOf(context, kAdminMetadataKey), coordinator_.admin_secret()))
+      credential.rights = Rights::kAdmin;
+    return credential;
   }
   ASSIGN_OR_RETURN(Credential credential, gatekeeper_->Identify(ChainOf(context)));
   if (claimed.empty() || claimed == credential.name) return credential;

@@ -13,8 +13,6 @@
 
 namespace fedpress {
 
-enum class Rights : uint8_t { kClient, kAdmin };
-
 // What every call passes before it reaches the coordinator. Thread-safe.
 class Reception {
  public:
@@ -23,8 +21,9 @@ class Reception {
 
   static Address PeerOf(const grpc::CallbackServerContext& context);
 
-  // Who is calling, if it has these rights and is within the limits.
-  Result<Credential> Admit(const grpc::CallbackServerContext& context, Rights rights);
+  // Who is calling, if it has one of these rights and is within the limits.
+  Result<Credential> Admit(const grpc::CallbackServerContext& context,
+                           std::initializer_list<Rights> rights);
 
   // For a call that goes on for a while.
   Status CheckStillAdmitted(const Credential& credential) const;

@@ -10,23 +10,6 @@
 namespace fedpress {
 namespace {
 
-// A unary call that is answered later, and tells the coordinator if the client has left.
-class LongPoll final : public grpc::ServerUnaryReactor {
- public:
-  explicit LongPoll(Call call) : call_(std::move(call)) {}
-
-  const Call& call() const { return call_; }
-  std::stop_token abandoned() const { return abandoned_.get_token(); }
-  void End(const Status& status) { Finish(call_.End(status.ok() ? call_.admitted() : status)); }
-
-  void OnCancel() override { abandoned_.request_stop(); }
-  void OnDone() override { delete this; }
-
- private:
-  Call call_;
-  std::stop_source abandoned_;
-};
-
 // Download is raw; see DownloadReactor.
 using Federation = v1::Federation;
 using ServiceBase = Federation::WithCallbackMethod_CheckIn<
@@ -98,7 +81,8 @@ class FederationService final : public ServiceBase {
 
   grpc::ServerBidiReactor<v1::UploadRequest, v1::UploadResponse>* Upload(
       grpc::CallbackServerContext* context) override {
-    return new UploadReactor(Call(reception_, *context, "an update"));
+    return new UploadReactor(
+        Call(reception_, *context, "an update", {Rights::kClient, Rights::kRelay}));
   }
 
   grpc::ServerUnaryReactor* Secure(grpc::CallbackServerContext* context,

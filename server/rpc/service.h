@@ -17,6 +17,7 @@ namespace fedpress {
 // `reception` must outlive them.
 std::unique_ptr<grpc::Service> MakeFederationService(Reception& reception);
 std::unique_ptr<grpc::Service> MakeAdminService(Reception& reception);
+std::unique_ptr<grpc::Service> MakeRelayService(Reception& reception);
 
 }  // namespace fedpress
 

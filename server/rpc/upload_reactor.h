@@ -72,7 +72,8 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
   void OnMoving() override {
     call_.coordinator().KeepPlace(caller_);
     const std::lock_guard lock(mutex_);
-    if (is_writing_ || outcome_ || !written_at_ || Clock::now() - *written_at_ < kPingInterval / 3)
+    if (is_writing_ || outcome_ || !written_at_ ||
+        Clock::now() - *written_at_ < kEagerPingInterval / 3)
       return;
     response_.mutable_receiving();
     Write();

@@ -1,8 +1,11 @@
 #include "server/store/housekeeping.h"
 
 #include <algorithm>
+#include <span>
 
+#include "core/errors.h"
 #include "server/store/layout.h"
+#include "server/store/snapshot.h"
 
 namespace fedpress {
 namespace {
@@ -28,11 +31,6 @@ std::set<Path> PinnedFiles(const Path& folder, const Commit& commit) {
 std::vector<Path> EntriesOf(const Path& folder) {
   Result<std::vector<Path>> entries = ListDirectory(folder);
   return entries.ok() ? *std::move(entries) : std::vector<Path>();
-}
-
-bool IsOpenSpool(const std::string& name, const Commit& head) {
-  return name == SpoolName(head.version) || name == SpoolName(MaskedVersion(head.version)) ||
-         (!head.record.evaluation && name == SpoolName(EvaluationVersion(head.version)));
 }
 
 void DropDrafts(const Path& folder) {
@@ -81,6 +79,33 @@ void DiscardSpool(const Path& spool) {
   Discard(spool);
 }
 
+// Files only ever move to a later epoch, so going from the oldest up finds each, whoever else is
+// moving them. A leader writes its copy of the pointer once it has adopted all before it.
+Status AdoptSpools(const std::vector<Path>& earlier_epochs, const Path& epoch, const Commit& head) {
+  auto first = earlier_epochs.begin();
+  for (auto other = first; other != earlier_epochs.end(); ++other) {
+    if (Exists(*other / kPointerFile)) first = other;
+  }
+  std::vector<uint64_t> versions = {head.version, SideVersion(head.version)};
+  if (!head.record.evaluation) versions.push_back(EvaluationVersion(head.version));
+  for (const uint64_t version : versions) {
+    const Path spool = epoch / SpoolName(version);
+    for (const Path& earlier : std::span(first, earlier_epochs.end())) {
+      ASSIGN_OR_RETURN(const std::vector<Path> files, ListDirectory(earlier / SpoolName(version)));
+      for (const Path& file : files) {
+        RETURN_IF_ERROR(MakeDirectories(spool));
+        std::error_code error;
+        rename(file, spool / file.filename(), error);
+        if (error && Exists(file))
+          return IoError("cannot move {}: {}", file.string(), error.message());
+      }
+    }
+    DropDrafts(spool);
+    if (Exists(spool)) RETURN_IF_ERROR(SyncDirectory(spool));
+  }
+  return {};
+}
+
 void DropLeftovers(const Path& folder, const std::vector<Path>& earlier_epochs,
                    const Commit& head) {
   const std::set<Path> chain = PinnedFiles(folder, head);
@@ -89,14 +114,12 @@ void DropLeftovers(const Path& folder, const std::vector<Path>& earlier_epochs,
     DropDrafts(epoch);
     for (const Path& entry : EntriesOf(epoch)) {
       const std::string name = entry.filename().string();
-      const bool is_spent_spool =
-          name.starts_with(kSpoolPrefix) && (!IsOpenSpool(name, head) || EntriesOf(entry).empty());
       const bool is_old_patch =
           (name.ends_with(kPatchExtension) || name.ends_with(kReferenceExtension)) &&
           !chain.contains(entry);
       const bool is_orphan = name.starts_with(kRoundPrefix) && !name.ends_with(".json") &&
                              !Exists(epoch / (name.substr(0, name.find('.')) + ".json"));
-      if (is_spent_spool) DiscardSpool(entry);
+      if (name.starts_with(kSpoolPrefix)) DiscardSpool(entry);
       if (is_old_patch || is_orphan) Discard(entry);
     }
     if (const auto rest = ListDirectory(epoch); rest.ok() && rest->empty()) Discard(epoch);

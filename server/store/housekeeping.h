@@ -42,7 +42,11 @@ class Pruner {
 void EraseSecret(const Path& path);
 void DiscardSpool(const Path& spool);
 
-// Removes what a crash leaves: drafts, the spools of committed rounds, patch files outside the
+// Moves the spools of the head into `epoch`, the only place where this run looks for them. So what
+// a deposed leader writes afterwards is never seen, by this run or a later one.
+Status AdoptSpools(const std::vector<Path>& earlier_epochs, const Path& epoch, const Commit& head);
+
+// Removes what a crash leaves: drafts, spools that were not adopted, patch files outside the
 // chain, the files of a commit that was never written, and epoch folders that hold nothing else.
 void DropLeftovers(const Path& folder, const std::vector<Path>& earlier_epochs, const Commit& head);
 

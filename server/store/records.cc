@@ -61,12 +61,14 @@ void from_json(const Json& json, Rollback& rollback) {
 }
 
 void to_json(Json& json, const Pointer& pointer) {
-  json = {{"format", pointer.format}, {"commit", pointer.commit}};
+  json = {{"format", pointer.format}, {"commit", pointer.commit}, {"sequence", pointer.sequence}};
 }
 
 void from_json(const Json& json, Pointer& pointer) {
   json.at("format").get_to(pointer.format);
-  if (pointer.format == kStateFormat) json.at("commit").get_to(pointer.commit);
+  if (pointer.format != kStateFormat) return;
+  json.at("commit").get_to(pointer.commit);
+  json.at("sequence").get_to(pointer.sequence);
 }
 
 void to_json(Json& json, const JobRecord& job) {
@@ -133,6 +135,7 @@ void to_json(Json& json, const Participant& participant) {
   PutIfSet(json, "norm", participant.norm);
   PutIfSet(json, "clip_vote", participant.clip_vote);
   PutIfSet(json, "masked", participant.masked);
+  if (!participant.relay.empty()) json["relay"] = participant.relay;
 }
 
 void from_json(const Json& json, Participant& participant) {
@@ -148,6 +151,7 @@ void from_json(const Json& json, Participant& participant) {
   GetIfThere(json, "norm", participant.norm);
   GetIfThere(json, "clip_vote", participant.clip_vote);
   GetIfThere(json, "masked", participant.masked);
+  participant.relay = json.value("relay", "");
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Evaluation, participants, traffic, server_metrics, failure)
@@ -253,7 +257,7 @@ std::string IdText(uint64_t id) { return fmt::format("{:016x}", id); }
 
 uint64_t EvaluationVersion(uint64_t version) { return Hash64("evaluation", version); }
 
-uint64_t MaskedVersion(uint64_t version) { return Hash64("masked", version); }
+uint64_t SideVersion(uint64_t version) { return Hash64("side", version); }
 
 Metrics Evaluation::AllMetrics() const {
   Metrics all = server_metrics;

@@ -59,6 +59,7 @@ struct Participant {
   std::optional<double> norm;        // Before clipping, if the job caps it.
   std::optional<double> clip_vote;   // With the client's noise on it.
   std::optional<MaskedPart> masked;  // In the spool only.
+  std::string relay;                 // If it came through one.
 };
 
 // The bytes of frames, and what the same tensors would have taken as they are.
@@ -187,13 +188,14 @@ struct Commit {
 // What stands for a version in the tasks that evaluate it.
 uint64_t EvaluationVersion(uint64_t version);
 
-// Names the spool of a version's masked updates.
-uint64_t MaskedVersion(uint64_t version);
+// Names the spool of what is sent on a version besides plain updates: masked ones, or relays' sums.
+uint64_t SideVersion(uint64_t version);
 
 // The one file that is ever replaced.
 struct Pointer {
   int format = kStateFormat;
   StoredFile commit;
+  uint64_t sequence = 0;  // Grows with each swap, so the newest of several copies is known.
 };
 
 // What a running server says about its open round. Nothing depends on it.

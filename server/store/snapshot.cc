@@ -6,6 +6,7 @@
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/text.h"
+#include "server/store/layout.h"
 
 namespace fedpress {
 namespace {
@@ -51,15 +52,46 @@ Result<Record> ReadRecord(const Path& path) {
 
 }  // namespace
 
-Result<std::optional<Snapshot>> Snapshot::Read(const Path& folder) {
-  const Result<Pointer> pointer = ReadRecord<Pointer>(folder / kPointerFile);
-  if (pointer.status().code() == StatusCode::kNotFound) return std::nullopt;
-  RETURN_IF_ERROR(pointer.status());
-  if (pointer->format != kStateFormat) {
-    return FailedPrecondition("{} has state format {}, and this fedpress knows only format {}",
-                              folder.string(), pointer->format, kStateFormat);
+Result<std::vector<Path>> EpochFolders(const Path& folder) {
+  ASSIGN_OR_RETURN(std::vector<Path> entries, ListDirectory(folder));
+  std::erase_if(entries, [](const Path& entry) {
+    return !entry.filename().string().starts_with(kEpochPrefix);
+  });
+  std::ranges::stable_sort(entries, {}, [](const Path& entry) { return entry.native().size(); });
+  return entries;
+}
+
+Result<std::optional<Pointer>> ReadPointer(const Path& folder) {
+  ASSIGN_OR_RETURN(const std::vector<Path> epochs, EpochFolders(folder));
+  std::vector<Path> places = {folder};
+  const auto has_copy = [](const Path& epoch) { return Exists(epoch / kPointerFile); };
+  if (const auto last = std::find_if(epochs.rbegin(), epochs.rend(), has_copy);
+      last != epochs.rend())
+    places.push_back(*last);
+
+  std::optional<Pointer> newest;
+  for (const Path& place : places) {
+    const Result<Pointer> pointer = ReadRecord<Pointer>(place / kPointerFile);
+    if (pointer.status().code() == StatusCode::kNotFound) continue;
+    RETURN_IF_ERROR(pointer.status());
+    if (pointer->format != kStateFormat) {
+      return FailedPrecondition("{} has state format {}, and this fedpress knows only format {}",
+                                folder.string(), pointer->format, kStateFormat);
+    }
+    if (!newest || pointer->sequence > newest->sequence) newest = *pointer;
   }
-  Snapshot snapshot{.folder = folder, .head_file = pointer->commit};
+  return newest;
+}
+
+Result<std::optional<Snapshot>> Snapshot::Read(const Path& folder) {
+  ASSIGN_OR_RETURN(const std::optional<Pointer> pointer, ReadPointer(folder));
+  if (!pointer) return std::nullopt;
+  ASSIGN_OR_RETURN(Snapshot snapshot, At(folder, pointer->commit));
+  return snapshot;
+}
+
+Result<Snapshot> Snapshot::At(const Path& folder, const StoredFile& commit) {
+  Snapshot snapshot{.folder = folder, .head_file = commit};
   ASSIGN_OR_RETURN(snapshot.head, snapshot.ReadCommit(snapshot.head_file));
   ASSIGN_OR_RETURN(const std::string job, snapshot.ReadText(snapshot.head.job));
   ASSIGN_OR_RETURN(snapshot.job, Within(FromJson<JobRecord>(job), "{}", snapshot.head.job.path));

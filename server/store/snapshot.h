@@ -22,6 +22,7 @@ struct Snapshot {
   // Nothing, if no job has been started in the folder.
   static Result<std::optional<Snapshot>> Read(const Path& folder);
   static Result<Snapshot> ReadStarted(const Path& folder);  // A failure instead.
+  static Result<Snapshot> At(const Path& folder, const StoredFile& commit);
 
   Status Verify(const StoredFile& file) const;
   Result<std::string> ReadText(const StoredFile& file) const;
@@ -58,6 +59,13 @@ struct Snapshot {
 
 // Nothing, unless a server is running on the folder.
 Result<std::optional<LiveStatus>> ReadLiveStatus(const Path& folder);
+
+// Oldest first.
+Result<std::vector<Path>> EpochFolders(const Path& folder);
+
+// A single server replaces the folder's pointer. Leaders each keep a copy of etcd's in their own
+// epoch, where one that has been deposed can do no harm. This is the newest of them all.
+Result<std::optional<Pointer>> ReadPointer(const Path& folder);
 
 }  // namespace fedpress
 

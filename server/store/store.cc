@@ -30,18 +30,49 @@ Status CheckHoldsNoProgress(const std::vector<Path>& epoch_folders) {
 
 }  // namespace
 
-Result<std::unique_ptr<Store>> Store::Lock(const Path& folder, size_t keep_checkpoints) {
+// Leaders share the lock. It keeps a single server off their folder, where the file system can.
+Result<std::unique_ptr<Store>> Store::Lock(const Path& folder, size_t keep_checkpoints,
+                                           Lease* lease) {
   RETURN_IF_ERROR(MakeDirectories(folder));
   ASSIGN_OR_RETURN(File lock, File::OpenOrCreate(folder / kLockFile));
-  ASSIGN_OR_RETURN(const bool locked, lock.TryLock());
-  if (!locked) return FailedPrecondition("another server is using {}", folder.string());
+  const Result<bool> locked = lock.TryLock(/*shares=*/lease != nullptr);
+  if (lease == nullptr) RETURN_IF_ERROR(locked.status());
+  if (locked.ok() && !*locked)
+    return FailedPrecondition("another server is using {}", folder.string());
   Discard(folder / kLiveStatusFile);
-  return std::unique_ptr<Store>(new Store(std::move(lock), Pruner(folder, keep_checkpoints)));
+  return std::unique_ptr<Store>(new Store(folder, std::move(lock), keep_checkpoints, lease));
+}
+
+// The folder's is the newer if etcd has lost data, or a single server has run since.
+Result<std::optional<Pointer>> Store::NewestPointer() {
+  ASSIGN_OR_RETURN(std::optional<Pointer> newest, ReadPointer(folder_));
+  ASSIGN_OR_RETURN(const std::optional<std::string> text,
+                   lease_ != nullptr ? lease_->ReadPointer() : std::optional<std::string>());
+  if (text) {
+    ASSIGN_OR_RETURN(const Pointer shared, Within(FromJson<Pointer>(*text), "the pointer in etcd"));
+    if (!Exists(folder_ / shared.commit.path) || shared.format != kStateFormat) {
+      return FailedPrecondition(
+          "etcd has a commit for this cluster.name that {} lacks. All of a job's servers need the "
+          "same folder, and each job a name of its own",
+          folder_.string());
+    }
+    if (!newest || shared.sequence > newest->sequence) newest = shared;
+  }
+  if (newest) sequence_ = newest->sequence;
+  return newest;
+}
+
+Status Store::WritePointer(const StoredFile& commit) {
+  const std::string text = ToJson(Pointer{.commit = commit, .sequence = ++sequence_});
+  if (lease_ == nullptr) return WriteFile(folder_ / kPointerFile, text);
+  RETURN_IF_ERROR(lease_->SwapPointer(text));
+  return WriteFile(epoch_folder_ / kPointerFile, text);
 }
 
 Result<Rollback> Store::RollBackAtRest(const Path& folder, uint32_t round) {
   RETURN_IF_ERROR(Snapshot::ReadStarted(folder).status());
   ASSIGN_OR_RETURN(const std::unique_ptr<Store> store, Lock(folder, /*keep_checkpoints=*/0));
+  RETURN_IF_ERROR(store->NewestPointer().status());
   ASSIGN_OR_RETURN(store->snapshot_, Snapshot::ReadStarted(folder));
   RETURN_IF_ERROR(store->BeginEpoch());
   Result<Rollback> done = store->RollBack(round);
@@ -52,58 +83,68 @@ Result<Rollback> Store::RollBackAtRest(const Path& folder, uint32_t round) {
 }
 
 Result<std::unique_ptr<Store>> Store::Open(const Path& folder, const JobStart& start,
-                                           size_t keep_checkpoints) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Lock(folder, keep_checkpoints));
-  ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(folder));
-  store->snapshot_ = snapshot.value_or(Snapshot{.folder = folder});
-  RETURN_IF_ERROR(snapshot ? store->ResumeJob(start) : store->StartJob(start));
-  ASSIGN_OR_RETURN(store->token_key_, store->snapshot_.ReadText(store->job().token_key));
-  ASSIGN_OR_RETURN(store->fixed_, store->snapshot_.ReadModel(store->job().fixed));
-  RETURN_IF_ERROR(store->SyncWhatEarlierRunsLeft());
-  std::vector<Path>& epochs = store->epoch_folders_;
-  DropLeftovers(folder, {epochs.begin(), epochs.end() - 1}, store->head());
+                                           size_t keep_checkpoints, Lease* lease) {
+  if (Exists(folder / kMirrorFolder))
+    return FailedPrecondition("{} is a relay's folder", folder.string());
+  ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Lock(folder, keep_checkpoints, lease));
+  ASSIGN_OR_RETURN(const std::optional<Pointer> pointer, store->NewestPointer());
+  ASSIGN_OR_RETURN(store->snapshot_,
+                   pointer ? Snapshot::At(folder, pointer->commit) : Snapshot{.folder = folder});
+  RETURN_IF_ERROR(pointer ? store->ResumeJob(start) : store->StartJob(start));
+  RETURN_IF_ERROR(store->TakeOver());
   store->pruner_.Prune();
-  std::erase_if(epochs, [](const Path& epoch) { return !Exists(epoch); });
   return store;
+}
+
+Result<std::unique_ptr<Store>> Store::OpenMirror(const Path& folder, Snapshot root) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Lock(folder, /*keep_checkpoints=*/0));
+  store->snapshot_ = std::move(root);
+  ASSIGN_OR_RETURN(store->master_, store->snapshot_.ReadModel(store->head().master));
+  RETURN_IF_ERROR(store->BeginEpoch());
+  RETURN_IF_ERROR(store->TakeOver());
+  return store;
+}
+
+Status Store::Follow(const Snapshot& root) {
+  if (root.head.version == head().version) return {};
+  ASSIGN_OR_RETURN(master_, MapModel(root.folder / root.head.master.path));
+  DropSpool(head().version);
+  DropSpool(EvaluationVersion(head().version));
+  snapshot_.head = root.head;
+  return {};
 }
 
 // A run that was killed may have renamed a file without syncing its folder. This one will act on
 // what it sees, so that must survive a power cut.
-Status Store::SyncWhatEarlierRunsLeft() const {
-  std::ignore = SyncDirectory(snapshot_.folder / "..");  // It need not be ours to read.
-  for (const Path& epoch : epoch_folders_) {
-    for (const uint64_t version :
-         {head().version, EvaluationVersion(head().version), MaskedVersion(head().version)}) {
-      const Path spool = epoch / SpoolName(version);
-      if (!Exists(spool)) continue;
-      RETURN_IF_ERROR(SyncDirectory(spool));
-      RETURN_IF_ERROR(SyncDirectory(epoch));
-    }
-  }
+Status Store::TakeOver() {
+  ASSIGN_OR_RETURN(token_key_, snapshot_.ReadText(job().token_key));
+  ASSIGN_OR_RETURN(fixed_, snapshot_.ReadModel(job().fixed));
+  std::ignore = SyncDirectory(folder_ / "..");  // It need not be ours to read.
+  RETURN_IF_ERROR(AdoptSpools(earlier_epochs_, epoch_folder_, head()));
+  if (lease_ != nullptr) RETURN_IF_ERROR(WritePointer(snapshot_.head_file));
+  DropLeftovers(folder_, earlier_epochs_, head());
   return {};
 }
 
 Status Store::BeginEpoch() {
-  ASSIGN_OR_RETURN(const std::vector<Path> entries, ListDirectory(snapshot_.folder));
+  ASSIGN_OR_RETURN(earlier_epochs_, EpochFolders(folder_));
   uint64_t latest = 0;
-  for (const Path& entry : entries) {
-    const std::string name = entry.filename().string();
-    if (!name.starts_with(kEpochPrefix)) continue;
+  for (const Path& epoch : earlier_epochs_) {
+    const std::string name = epoch.filename().string();
     uint64_t number = 0;
     std::from_chars(name.data() + kEpochPrefix.size(), name.data() + name.size(), number);
     latest = std::max(latest, number);
-    epoch_folders_.push_back(entry);
   }
-  epoch_folder_ = snapshot_.folder / fmt::format("{}{:06}", kEpochPrefix, latest + 1);
-  epoch_folders_.push_back(epoch_folder_);
-  return MakeDirectories(epoch_folder_);
+  epoch_folder_ = folder_ / fmt::format("{}{:06}", kEpochPrefix, latest + 1);
+  RETURN_IF_ERROR(MakeDirectories(epoch_folder_));
+  return Confirm();  // So every later leader has a later epoch, which this one has not listed.
 }
 
 Status Store::StartJob(const JobStart& start) {
   const auto& [model, tensors, privacy_settings, open_account] = start;
   ASSIGN_OR_RETURN(const std::optional<PrivacySpent> account, open_account());
   RETURN_IF_ERROR(BeginEpoch());
-  RETURN_IF_ERROR(CheckHoldsNoProgress(epoch_folders_));
+  RETURN_IF_ERROR(CheckHoldsNoProgress(earlier_epochs_));
   JobRecord& job = snapshot_.job;
   job = {.id = RandomId(),
          .tensors = tensors,
@@ -174,31 +215,15 @@ Result<Rollback> Store::RollBack(uint32_t round) {
 }
 
 void Store::DropSpool(uint64_t version) const {
-  for (const Path& epoch : epoch_folders_) {
-    DiscardSpool(epoch / SpoolName(version));
-    DiscardSpool(epoch / SpoolName(MaskedVersion(version)));
-  }
-}
-
-std::vector<Path> Store::FindInSpool(uint64_t version, const char* name) const {
-  std::vector<Path> files;
-  for (const Path& epoch : epoch_folders_) {
-    if (Path file = epoch / SpoolName(version) / name; Exists(file))
-      files.push_back(std::move(file));
-  }
-  return files;
+  DiscardSpool(SpoolFolder(version));
+  DiscardSpool(SpoolFolder(SideVersion(version)));
 }
 
 Path Store::SpoolFolder(uint64_t version) const { return epoch_folder_ / SpoolName(version); }
 
 Result<std::vector<Path>> Store::SpooledFiles(uint64_t version) const {
-  std::vector<Path> files;
-  for (const Path& epoch : epoch_folders_) {
-    ASSIGN_OR_RETURN(const auto entries, ListDirectory(epoch / SpoolName(version)));
-    for (const Path& entry : entries) {
-      if (entry.extension() == kSpoolExtension) files.push_back(entry);
-    }
-  }
+  ASSIGN_OR_RETURN(std::vector<Path> files, ListDirectory(SpoolFolder(version)));
+  std::erase_if(files, [](const Path& file) { return file.extension() != kSpoolExtension; });
   return files;
 }
 
@@ -215,15 +240,22 @@ Result<std::optional<uint64_t>> Store::FindUpdate(uint64_t version, const std::s
     const auto found = commit_by_task_version_.find(version);
     if (found == commit_by_task_version_.end()) break;
     const StoredFile file = found->second;
+    std::shared_ptr<const Commit> read =
+        last_read_.first == file.sha256 ? last_read_.second : nullptr;
+    if (read == nullptr) {
+      ASSIGN_OR_RETURN(Commit fresh, snapshot_.ReadCommit(file));
+      last_read_ = {file.sha256, read = std::make_shared<const Commit>(std::move(fresh))};
+    }
     lock.unlock();
-    ASSIGN_OR_RETURN(const Commit commit, snapshot_.ReadCommit(file));
+    const Commit& commit = *read;
     const RoundRecord& record = commit.record;
     const bool is_training = version == record.base_version;
-    for (const Participant& participant :
-         is_training ? record.participants : record.evaluation.value().participants) {
-      if (participant.name == client && participant.task_round + staleness == record.round)
-        return participant.update_id;
-    }
+    const std::vector<Participant>& participants =
+        is_training ? record.participants : record.evaluation.value().participants;
+    const auto own = std::ranges::lower_bound(participants, client, {}, &Participant::name);
+    if (own != participants.end() && own->name == client &&
+        own->task_round + staleness == record.round)
+      return own->update_id;
     if (!is_training) break;
     version = commit.version;
   }
@@ -307,7 +339,7 @@ Status Store::SwapPointer(const Commit& commit) {
       const StoredFile file,
       Publish(PathFor(commit, commit.record.evaluation ? "evaluated.json" : "json").filename(),
               ToJson(commit)));
-  RETURN_IF_ERROR(WriteFile(snapshot_.folder / kPointerFile, ToJson(Pointer{.commit = file})));
+  RETURN_IF_ERROR(WritePointer(file));
   Index(file, commit);
   snapshot_.head = commit;
   snapshot_.head_file = file;
@@ -329,17 +361,19 @@ Status Store::MakeCurrent(PreparedCommit& prepared) {
 }
 
 Status Store::SetPaused(bool paused) const {
-  if (paused) return WriteFile(snapshot_.folder / kPausedFile, "");
-  Discard(snapshot_.folder / kPausedFile);
-  return SyncDirectory(snapshot_.folder);
+  RETURN_IF_ERROR(Confirm());
+  if (paused) return WriteFile(folder_ / kPausedFile, "");
+  Discard(folder_ / kPausedFile);
+  return SyncDirectory(folder_);
 }
 
 void Store::Announce(const LiveStatus& status) const {
   constexpr size_t kFileBytes = 4096;
+  if (!SeemsHeld()) return;
   std::string text = ToJson(status);
   text.resize(std::max(text.size(), kFileBytes), ' ');
   // In place and at one size, so that it can still say that the disk is full.
-  const Result<File> file = File::OpenOrCreate(snapshot_.folder / kLiveStatusFile);
+  const Result<File> file = File::OpenOrCreate(folder_ / kLiveStatusFile);
   if (file.ok()) std::ignore = file->WriteAt(0, AsBytes(text));
 }
 

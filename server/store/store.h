@@ -15,6 +15,7 @@
 #include "core/model_file.h"
 #include "server/store/housekeeping.h"
 #include "server/store/layout.h"
+#include "server/store/lease.h"
 #include "server/store/records.h"
 #include "server/store/snapshot.h"
 
@@ -49,9 +50,14 @@ struct JobStart {
 class Store {
  public:
   // Locks the folder, and resumes the job in it or starts one. Refuses a model or
-  // roles other than those that the job started with.
+  // roles other than those that the job started with. With a lease, which must outlive the store,
+  // other servers may share the folder.
   static Result<std::unique_ptr<Store>> Open(const Path& folder, const JobStart& start,
-                                             size_t keep_checkpoints);
+                                             size_t keep_checkpoints, Lease* lease = nullptr);
+
+  // For a relay, whose job and head are the root's, in files that it has copied.
+  static Result<std::unique_ptr<Store>> OpenMirror(const Path& folder, Snapshot root);
+  Status Follow(const Snapshot& root);
 
   // For a job that no server is running, even if its newest model is damaged.
   static Result<Rollback> RollBackAtRest(const Path& folder, uint32_t round);
@@ -71,8 +77,12 @@ class Store {
                                              uint32_t max_staleness) const;
 
   // Thread-safe.
-  bool IsPaused() const { return Exists(snapshot_.folder / kPausedFile); }
+  bool IsPaused() const { return Exists(folder_ / kPausedFile); }
   Status SetPaused(bool paused) const;
+
+  // See Lease. Without one, both hold. Thread-safe.
+  Status Confirm() const { return lease_ != nullptr ? lease_->Confirm() : Status(); }
+  bool SeemsHeld() const { return lease_ == nullptr || lease_->SeemsHeld(); }
 
   const Snapshot& snapshot() const { return snapshot_; }
   const Commit& head() const { return snapshot_.head; }
@@ -80,10 +90,9 @@ class Store {
 
   const MappedModel& state() const { return state_; }  // The strategy's; empty if there is none.
 
-  // The updates in a version's spool, from this run and earlier ones.
+  // The updates in a version's spool.
   Result<std::vector<Path>> SpooledFiles(uint64_t version) const;
-  // Files of this name in it, the newest last.
-  std::vector<Path> FindInSpool(uint64_t version, const char* name) const;
+
   void DropSpool(uint64_t version) const;
 
   Result<Reservation> Reserve(size_t clients, std::map<std::string, TensorType> state_types) const;
@@ -117,9 +126,17 @@ class Store {
   void Announce(const LiveStatus& status) const;
 
  private:
-  Store(File lock, Pruner pruner) : lock_(std::move(lock)), pruner_(std::move(pruner)) {}
+  Store(Path folder, File lock, size_t keep_checkpoints, Lease* lease)
+      : folder_(std::move(folder)),
+        lock_(std::move(lock)),
+        lease_(lease),
+        pruner_(folder_, keep_checkpoints) {}
 
-  static Result<std::unique_ptr<Store>> Lock(const Path& folder, size_t keep_checkpoints);
+  static Result<std::unique_ptr<Store>> Lock(const Path& folder, size_t keep_checkpoints,
+                                             Lease* lease = nullptr);
+  Result<std::optional<Pointer>> NewestPointer();
+  Status WritePointer(const StoredFile& commit);
+  Status TakeOver();
   Status ReadHistory();
   Status SwapPointer(const Commit& commit);
 
@@ -127,17 +144,19 @@ class Store {
   Status StartJob(const JobStart& start);
   Status ResumeJob(const JobStart& start);
 
-  Status SyncWhatEarlierRunsLeft() const;
   void Index(const StoredFile& file, const Commit& commit);
 
   Result<ModelWriter> CreateModelFile(const std::string& name, bool uploaded_tensors) const;
   Result<StoredFile> Publish(const std::string& name, std::string_view text,
                              Access access = Access::kShared) const;
 
+  const Path folder_;
   File lock_;
+  Lease* const lease_;
   Pruner pruner_;
+  uint64_t sequence_ = 0;
   Path epoch_folder_;
-  std::vector<Path> epoch_folders_;  // This one too.
+  std::vector<Path> earlier_epochs_;
   Snapshot snapshot_;
   std::string token_key_;
   MappedModel fixed_;
@@ -146,6 +165,7 @@ class Store {
 
   mutable std::mutex history_mutex_;
   std::map<uint64_t, StoredFile> commit_by_task_version_;
+  mutable std::pair<std::string, std::shared_ptr<const Commit>> last_read_;  // By its hash.
 };
 
 }  // namespace fedpress

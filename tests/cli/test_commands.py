@@ -68,7 +68,7 @@ def test_status_works_with_the_server_up_and_down(site):
     wait_for(lambda: "waiting for 10 more updates" in site.run("status", "job.toml"))
     assert site.status()["state"] == "running"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    assert direct.open(re.search(r"http://\S+", server.log())[0]).read() == b"ok\n"
+    assert direct.open(re.search(r"http://\S+", server.log())[0] + "healthz").read() == b"ok\n"
     server.terminate()
     assert server.wait(10) == 0
     assert site.status()["state"] == "stopped"

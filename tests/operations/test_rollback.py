@@ -128,7 +128,7 @@ def test_models_that_both_histories_share_are_not_pruned(site):
 
     def run(score, examples=1):
         deliver(client, 1, examples=examples)
-        client.next_task().submit(examples=1, metrics={"score": score})
+        deliver(client, metrics={"score": score})
 
     run(5)
     run(1)

@@ -110,6 +110,18 @@ def test_an_adaptive_clip_norm_finds_the_quantile(site, crowd, mode):
     assert 3.4 < site.round(40)["next_clip_norm"] < 5.8
 
 
+def test_an_update_of_zeros_has_no_vote(site):
+    deliver(join(serve(site, "clip_norm = 1\nclip_quantile = 0.5\nnoise_multiplier = 0.001")))
+    assert site.round(1)["next_clip_norm"] == pytest.approx(1, abs=0.06)  # A vote would make 10%.
+
+
+def test_a_sampled_round_ends_though_nobody_is_drawn_or_waits(site):
+    privacy = "clip_norm = 1\nnoise_multiplier = 1\nsampling_rate = 1e-9"
+    client = join(serve(site, privacy, "round_timeout = '100ms'"))
+    wait_for(lambda: client.check_in().task is None and site.status()["round"] > 0)
+    assert site.round(1)["clients"] == 0
+
+
 def test_each_client_is_charged_for_its_rounds_through_restarts_and_rollbacks(site):
     server = serve(site, "clip_norm = 1\nnoise_multiplier = 3\nepsilon = 3.5")
     spent = []
@@ -246,6 +258,7 @@ NOISY = "privacy={clip_norm=1,noise_multiplier=1}"
         (f"{SECURE} aggregation.max_norm=1", "cannot measure"),
         (f"{SECURE} privacy.range=0", "privacy.range"),
         (f"{SECURE} privacy.range=-1", "privacy.range"),
+        (f"{NOISY} {SECURE} privacy.range=1", "follows from clip_norm"),
         (f"{SECURE} privacy.bits=24 job.clients_per_round=257", "would overflow"),
         (f"{SECURE} job.min_clients=1", "of 2 or more"),
         (f"{NOISY} aggregation.weighting=examples", "weighs the same"),

@@ -102,8 +102,10 @@ class Site:
         )
 
     def serve(self, *flags, env=None):
-        """Starts the server, and returns it once it listens."""
-        server = self.start("serve", "job.toml", *flags, env=env)
+        return self.listening(self.start("serve", "job.toml", *flags, env=env))
+
+    def listening(self, server):
+        """Returns the server or relay once it listens."""
 
         def listening():
             exited = server.poll() is not None

@@ -54,7 +54,9 @@ def simulate(
     if clients < 1:
         raise Error(f"clients: expected 1 or more, got {clients}")
     tables = dict(settings or {})
-    job = {"clients_per_round": clients, **tables.get("job", {})}
+    share = tables.get("privacy", {}).get("sampling_rate", 1)
+    expected = max(1, round(share * clients)) if isinstance(share, float) else clients
+    job = {"clients_per_round": expected, **tables.get("job", {})}
     stated = {"rounds": rounds, "config": config}
     job |= {key: value for key, value in stated.items() if value is not None}
     needed = job.get("min_clients", job["clients_per_round"])

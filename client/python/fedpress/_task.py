@@ -36,10 +36,14 @@ class TensorInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
-    """An update that is not accepted usually came after its round closed, which is no error."""
+    """An update that is not accepted usually came after its round closed, which is no error.
+
+    A relay's is provisional: the SDK keeps the update until it learns that it was counted.
+    """
 
     accepted: bool
     reason: str
+    provisional: bool = False
 
 
 class Task:
@@ -142,14 +146,14 @@ class Task:
             _arrays.to_raw(name, value, self._dtype_of(name))
             for name, value in self._without(sent, "frozen", "local").items()
         ]
-        accepted, reason = self._client.submit(
+        accepted, reason, provisional = self._client.submit(
             self._serial,
             tensors,
             to_examples(examples),
             to_metrics(metrics),
             to_duration("timeout", timeout),
         )
-        return Receipt(accepted=accepted, reason=reason)
+        return Receipt(accepted=accepted, reason=reason, provisional=provisional)
 
     def give_back(self) -> None:
         """Ends the task without an update, so that its place goes to another client at once."""

@@ -1,0 +1,114 @@
+"""Each of these runs one server and its clients on loopback, and says what a round cost it."""
+
+import os
+import socket
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+from local_job import LocalJob, await_all
+from meter import Cost, Process, await_line, measure
+from workload import Work
+
+UNCOMPRESSED = "[compression]\ndownload = 'none'\nupload = 'none'"
+
+# Without these, glibc gives Flower fresh pages for every copy of a model, which is far slower.
+TUNED_ALLOCATOR = ":".join(
+    f"glibc.malloc.{setting}"
+    for setting in ["hugetlb=1", "mmap_max=0", "trim_threshold=17179869184", "arena_max=1"]
+)
+
+
+def serve(job: LocalJob, work: Work, tables: str = "") -> Process:
+    """Starts fedpress with its default settings, and enrolls the clients."""
+    work.save_first_model(job.folder / "first.safetensors")
+    per_round = work.per_round or work.clients
+    server = job.serve(
+        f"rounds = {work.all_rounds}\nclients_per_round = {per_round}\n{tables}",
+        server=f"insecure = {str(not work.tls).lower()}",
+    )
+    (job.folder / "names").write_text("\n".join(map(str, range(work.clients))))
+    job.call(
+        "fedpress", "enroll", "job.toml", "--names=names", "-oclients", "--server", job.address
+    )
+    return server
+
+
+def start_clients(job: LocalJob, work: Work, *flags: str) -> Process:
+    return job.start("load_client", "clients", f"--at-once={work.at_once or 0}", *flags)
+
+
+def check_result(job: LocalJob, work: Work) -> None:
+    work.check(job.folder / "first.safetensors", job.folder / job.export(work.all_rounds))
+
+
+def run_fedpress(build: Path, work: Work, tables: str = "") -> Cost:
+    with LocalJob(build) as job:
+        server = serve(job, work, tables)
+        clients = start_clients(job, work)
+        cost = measure(work, job.log, [server, clients])
+        await_all([clients])
+        check_result(job, work)
+        return cost
+
+
+def install_peer(build: Path, package: str) -> str:
+    """Installs the newest release into the environment build/PACKAGE, and returns its version."""
+    subprocess.check_call([sys.executable, "-m", "venv", build / package])
+    python = build / package / "bin/python"
+    subprocess.check_call([python, "-m", "pip", "install", "-qU", package, "safetensors"])
+    asked = f"import importlib.metadata as m; print(m.version({package!r}))"
+    return subprocess.check_output([python, "-c", asked], text=True).strip()
+
+
+def start_peer(job: LocalJob, package: str, script: str, *arguments: object) -> Process:
+    environment = os.environ | {
+        "FLWR_TELEMETRY_ENABLED": "0",
+        "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "GLIBC_TUNABLES": TUNED_ALLOCATOR,
+        "PYTHONPATH": str(Path(__file__).resolve().parent),
+        "no_proxy": "*",
+    }
+    with job.log.open("a") as log:
+        options = {"env": environment, "stdout": log, "stderr": log, "stdin": subprocess.PIPE}
+        return job.start(f"{package}/bin/python", "-m", script, *arguments, **options)
+
+
+def measure_peer(job: LocalJob, work: Work, processes: list[Process]) -> Cost:
+    cost = measure(work, job.log, processes)
+    processes[0].communicate()
+    work.check(job.folder / "first.safetensors", job.folder / "last.safetensors")
+    return cost
+
+
+def run_flower(build: Path, work: Work) -> Cost:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        flags = [f"127.0.0.1:{probe.getsockname()[1]}", *["--tls"] * work.tls]
+    with LocalJob(build) as job:
+        work.save_first_model(job.folder / "first.safetensors")
+        job.call("fedpress", "init", ".", "--model=first.safetensors")  # For its certificates.
+        start = partial(start_peer, job, "flwr", "flower_peer", *flags)
+        server = start("serve", work.clients, work.all_rounds)
+        await_line(job.log, "gRPC server running", [server])
+        processes = int(os.environ.get("P", 0)) or os.cpu_count() or 1
+        clients = [start("join", *range(k, work.clients, processes)) for k in range(processes)]
+        return measure_peer(job, work, [server, *clients])
+
+
+def run_flare(build: Path, work: Work) -> Cost:
+    with LocalJob(build) as job:
+        work.save_first_model(job.folder / "first.safetensors")
+        server = start_peer(job, "nvflare", "flare_peer", work.clients, work.all_rounds)
+        return measure_peer(job, work, [server])
+
+
+def run_bare_grpc(build: Path, work: Work, update_bytes: int) -> Cost:
+    """A server that only sends each client so many bytes, and writes and syncs as many from it."""
+    with LocalJob(build) as job, job.log.open("w") as log:
+        Work(shapes=((1,),), clients=0, rounds=0).save_first_model(job.folder / "first.safetensors")
+        job.call("fedpress", "init", ".", "--model=first.safetensors")  # For its certificates.
+        flags = [work.clients, work.all_rounds, update_bytes, *["--tls"] * work.tls]
+        server = job.start("bare_grpc", *flags, stderr=log)
+        address = await_line(job.log, r"listening on (\S+)\n", [server])[1]
+        return measure(work, job.log, [server, job.start("bare_grpc", *flags, "--dial", address)])

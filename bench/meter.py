@@ -1,0 +1,73 @@
+"""What a round costs a server process, measured from outside, in the same way for every server."""
+
+import re
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import psutil
+from workload import Work
+
+Process = subprocess.Popen[bytes]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float  # User and system.
+    megabytes: float
+    peak_mib: float  # Resident, mapped files included, since the process began.
+    threads: float
+
+    @classmethod
+    def median(cls, costs: Sequence["Cost"]) -> "Cost":
+        return cls(*map(statistics.median, zip(*map(astuple, costs), strict=True)))
+
+
+def loopback_bytes() -> int:
+    """In both directions, with TLS, TCP and IP."""
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+
+
+def cpu_seconds(process: Process) -> float:
+    times = psutil.Process(process.pid).cpu_times()
+    return times.user + times.system
+
+
+def await_line(log: Path, pattern: str, processes: Sequence[Process]) -> re.Match[str]:
+    """Raises if one of the processes fails first."""
+    text = ""
+    with log.open() as stream:
+        while not (found := re.search(pattern, text := text + stream.read())):
+            if any(process.poll() for process in processes):
+                raise RuntimeError(f"a process has failed; the server said:\n{text}")
+            time.sleep(0.005)
+    return found
+
+
+def measure(
+    work: Work,
+    log: Path,
+    processes: Sequence[Process],
+    count_bytes: Callable[[], int] = loopback_bytes,
+) -> Cost:
+    """The mean of the rounds after the warm-up.
+
+    The first process is the server. It logs "round N/" when a round ends, and outlives the last.
+    """
+    server = processes[0]
+
+    def counters_after(number: int) -> tuple[float, ...]:
+        await_line(log, f"round {number}/" if number > 0 else "listening on", processes)
+        return time.monotonic(), cpu_seconds(server), count_bytes() / 1e6
+
+    before = counters_after(work.warm_up)
+    threads = psutil.Process(server.pid).num_threads()
+    after = counters_after(work.all_rounds)
+    seconds, cpu, megabytes = ((b - a) / work.rounds for a, b in zip(before, after, strict=True))
+    status = Path(f"/proc/{server.pid}/status").read_text()
+    peak_kib = int(status.split("VmHWM:")[1].split()[0])
+    return Cost(seconds, cpu, megabytes, peak_kib / 1024, threads)

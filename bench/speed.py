@@ -1,0 +1,169 @@
+"""Round time, server CPU, peak memory and bytes: beside peers and bare gRPC, and at scale."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from contenders import (
+    UNCOMPRESSED,
+    install_peer,
+    run_bare_grpc,
+    run_fedpress,
+    run_flare,
+    run_flower,
+)
+from meter import Cost
+from workload import RESNET_18, Work, perceptron
+
+RESNET_PARAMETERS = 11_689_512
+SMALL_MODEL = perceptron(784, 126)  # 100,180 parameters.
+MEDIUM_MODEL = perceptron(784, 1260)  # A million.
+HUGE_MODEL = ((34_000, 16_384), (4_150, 16_384))  # 2.5 GB, of which 2.07 GiB in one tensor.
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    rows: dict[str, Callable[[], Cost]]  # The others are compared with the first.
+
+
+def comparisons(build: Path, tls: bool) -> dict[str, Callable[[], Comparison]]:
+    @cache
+    def flower_name() -> str:
+        return f"Flower {install_peer(build, 'flwr')}"
+
+    def resnet() -> Comparison:
+        work = Work(shapes=RESNET_18, clients=32, rounds=4, tls=tls)
+        return Comparison(
+            "ResNet-18, 32 clients",
+            {
+                flower_name(): lambda: run_flower(build, work),
+                "fedpress": lambda: run_fedpress(build, work),
+                "fedpress, `none`": lambda: run_fedpress(build, work, UNCOMPRESSED),
+                "bare gRPC, a byte a value": lambda: run_bare_grpc(build, work, RESNET_PARAMETERS),
+                "bare gRPC, four": lambda: run_bare_grpc(build, work, 4 * RESNET_PARAMETERS),
+            },
+        )
+
+    def flare() -> Comparison:
+        work = Work(shapes=RESNET_18, clients=32, rounds=2, warm_up=1, tls=False)
+        return Comparison(
+            "ResNet-18, 32 clients, no TLS",
+            {
+                f"NVIDIA FLARE {install_peer(build, 'nvflare')}": lambda: run_flare(build, work),
+                "fedpress": lambda: run_fedpress(build, work),
+            },
+        )
+
+    def small() -> Comparison:
+        work = Work(shapes=SMALL_MODEL, clients=200, rounds=20, tls=tls)
+        return Comparison(
+            "100,000 parameters, 200 clients",
+            {
+                flower_name(): lambda: run_flower(build, work),
+                "fedpress": lambda: run_fedpress(build, work),
+                "bare gRPC, a byte a value": lambda: run_bare_grpc(build, work, 100_180),
+            },
+        )
+
+    def alone(title: str, works: dict[str, Work]) -> Callable[[], Comparison]:
+        def row(work: Work) -> Callable[[], Cost]:
+            return lambda: run_fedpress(build, replace(work, tls=tls))
+
+        return lambda: Comparison(title, {name: row(work) for name, work in works.items()})
+
+    return {
+        "resnet": resnet,
+        "small": small,
+        "flare": flare,
+        "scale": alone(
+            "A million parameters, all clients at once",
+            {
+                f"{count} clients": Work(shapes=MEDIUM_MODEL, clients=count, rounds=1280 // count)
+                for count in [32, 320]
+            },
+        ),
+        "scale-resnet": alone(
+            "ResNet-18, 32 clients at a time",
+            {
+                f"{count} clients": Work(
+                    shapes=RESNET_18, clients=count, rounds=rounds, warm_up=1, at_once=32
+                )
+                for count, rounds in [(32, 3), (320, 1)]
+            },
+        ),
+        "crowd": alone(
+            "8,000 parameters, a tenth of the connected clients in each round",
+            {
+                f"{count:,} clients": Work(
+                    shapes=perceptron(784, 10),
+                    clients=count,
+                    per_round=count // 10,
+                    rounds=10,
+                    warm_up=20,
+                )
+                for count in [100, 10_000]
+            },
+        ),
+        "huge": alone(
+            "2.5 GB (2,384 MiB), with one tensor over 2 GiB",
+            {"one client": Work(shapes=HUGE_MODEL, clients=1, rounds=1, warm_up=1)},
+        ),
+    }
+
+
+def run(comparison: Comparison, repeats: int) -> dict[str, list[Cost]]:
+    """The rows take turns, so that a change in the machine's load meets them all."""
+    costs: dict[str, list[Cost]] = {name: [] for name in comparison.rows}
+    for _ in range(repeats):
+        for name, row in comparison.rows.items():
+            costs[name].append(row())
+            print(f"{name}: {costs[name][-1]}", file=sys.stderr)
+    return costs
+
+
+def print_table(title: str, costs: dict[str, Cost]) -> None:
+    first = next(iter(costs.values()))
+
+    def cell(cost: Cost, field: str, digits: int) -> str:
+        value, base = getattr(cost, field), getattr(first, field)
+        ratio = f"÷{base / value:.1f}" if value < base else f"\u00d7{value / base:.1f}"
+        return f"{value:,.{digits}f}" + ("" if cost is first else f" ({ratio})")
+
+    print(f"\n| {title} | Round, s | Server CPU, s | Peak memory, MiB | MB moved | Threads |")
+    print("|---|---|---|---|---|---|")
+    for name, cost in costs.items():
+        columns = [("seconds", 3), ("cpu_seconds", 3), ("peak_mib", 0), ("megabytes", 0)]
+        cells = " | ".join(cell(cost, *column) for column in columns)
+        print(f"| {name} | {cells} | {cost.threads:.0f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=lambda path: Path(path).resolve(), default="build")
+    names = list(comparisons(Path(), tls=True))
+    parser.add_argument("--only", action="append", choices=names, help="may be repeated")
+    parser.add_argument("--repeats", type=int, default=3, help="the tables give their medians")
+    parser.add_argument("--insecure", action="store_true", help="no server uses TLS")
+    parser.add_argument("--json", type=Path, help="a file for every run's figures")
+    options = parser.parse_args()
+    if options.repeats < 1:
+        parser.error("--repeats: expected 1 or more")
+
+    runs = {}
+    offered = comparisons(options.build, tls=not options.insecure)
+    for name in options.only or names:
+        comparison = offered[name]()
+        costs = run(comparison, options.repeats)
+        print_table(comparison.title, {row: Cost.median(some) for row, some in costs.items()})
+        runs[name] = {row: list(map(asdict, some)) for row, some in costs.items()}
+        if options.json:
+            options.json.write_text(json.dumps(runs, indent=2))
+
+
+if __name__ == "__main__":
+    main()

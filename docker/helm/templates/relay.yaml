@@ -1,0 +1,31 @@
+{{- if .Values.relay.replicas }}
+{{- $relay := list . "relay" }}
+{{ include "fedpress.service" $relay }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "fedpress.name" $relay }}
+  labels: {{- include "fedpress.labels" $relay | nindent 4 }}
+spec:
+  replicas: {{ .Values.relay.replicas }}
+  selector:
+    matchLabels: {{- include "fedpress.labels" $relay | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "fedpress.labels" $relay | nindent 8 }}
+    spec:
+      {{- include "fedpress.pod" $relay | nindent 6 }}
+      containers:
+        - {{- include "fedpress.container" $relay | nindent 10 }}
+          args: [relay, relay.toml]
+          volumeMounts:
+            - { name: credentials, mountPath: /job, readOnly: true }
+            - { name: state, mountPath: /state }
+      volumes:
+        - name: credentials
+          secret: { secretName: {{ quote .Values.relay.credentialsSecret }}, defaultMode: 0440 }
+        # Clients keep their updates until the root has committed them.
+        - name: state
+          emptyDir: { sizeLimit: {{ .Values.relay.diskLimit }} }
+{{- end }}

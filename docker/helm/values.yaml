@@ -1,0 +1,56 @@
+# docs/cluster.md says how to install this.
+
+image:
+  # Required: where you have pushed the image of docker/Dockerfile.
+  repository: ""
+  # By default the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+# Required: the text of job.toml, as with --set-file job=job.toml.
+job: ""
+
+# Required: any volume that has the model. It is mounted at /job/model, so the job file says
+# model = "model/NAME.safetensors".
+modelVolume: {}
+
+# A secret with ca.crt, server.crt and server.key, and revoked.toml once there is one. Leave ca.key
+# out of it.
+tlsSecret: fedpress-tls
+
+root:
+  # More than one need etcd, and storage that all of them can write.
+  replicas: 1
+  storage:
+    existingClaim: ""
+    className: ""
+    size: 20Gi
+  service:
+    type: ClusterIP
+  resources:
+    requests: { cpu: "1", memory: 512Mi }
+    limits: { memory: 2Gi }
+
+etcd:
+  # As in ["etcd-0.etcd:2379", "etcd-1.etcd:2379", "etcd-2.etcd:2379"].
+  endpoints: []
+  # A secret with ca.crt, tls.crt and tls.key; without it, no TLS.
+  tlsSecret: ""
+
+relay:
+  replicas: 0
+  # A secret with relay.toml, from `fedpress enroll --relay`. All replicas share it.
+  credentialsSecret: fedpress-relay
+  # For one round's updates and copies of the model.
+  diskLimit: 20Gi
+  service:
+    type: LoadBalancer
+  resources:
+    requests: { cpu: "1", memory: 512Mi }
+    limits: { memory: 2Gi }
+
+# For the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}

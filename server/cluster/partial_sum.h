@@ -1,0 +1,20 @@
+#ifndef FEDPRESS_SERVER_CLUSTER_PARTIAL_SUM_H_
+#define FEDPRESS_SERVER_CLUSTER_PARTIAL_SUM_H_
+
+#include <cstdint>
+#include <set>
+#include <stop_token>
+#include <string>
+
+#include "server/cluster/root_link.h"
+#include "server/job_parts.h"
+
+namespace fedpress {
+
+// Adds up these clients' spooled updates to `version`, and uploads the result to the root.
+Status SendPartialSum(const JobParts& parts, uint64_t version, const std::set<std::string>& clients,
+                      v1::UploadHeader header, RootLink& root, const std::stop_token& stop);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_CLUSTER_PARTIAL_SUM_H_

@@ -1,0 +1,281 @@
+#include "server/cluster/relay_runner.h"
+
+#include <algorithm>
+#include <chrono>
+#include <set>
+#include <span>
+
+#include <spdlog/logger.h>
+
+#include "core/errors.h"
+#include "core/hash.h"
+#include "core/pause.h"
+#include "core/text.h"
+#include "server/cluster/claims.h"
+#include "server/cluster/partial_sum.h"
+
+namespace fedpress {
+namespace {
+
+constexpr Milliseconds kReportTick(20);
+constexpr Milliseconds kBatchingTime(500);
+constexpr size_t kMostClaimBytes = 512 << 10;
+constexpr size_t kMostNamesAtOnce = 8000;
+
+}  // namespace
+
+Status RelayRunner::Recover() {
+  const schema::SyncResponseT& first = start_.first;
+  wanted_ = {first.head_version, first.version, first.is_finished};
+  wanted_head_ = first.head;
+  revocations_id_ = first.revocations_id;
+  answered_at_ = std::chrono::steady_clock::now();
+  instance_ = RandomId();
+  return Open(wanted_);
+}
+
+void RelayRunner::Start(std::string /*address*/) {
+  for (const auto loop : {&RelayRunner::Report, &RelayRunner::Listen, &RelayRunner::Work}) {
+    threads_.emplace_back([this, loop](const std::stop_token& stop) { (this->*loop)(stop); });
+  }
+}
+
+LiveStatus RelayRunner::status() const {
+  const std::lock_guard lock(mutex_);
+  return status_;
+}
+
+Result<Rollback> RelayRunner::RollBack(uint32_t /*round*/) {
+  return FailedPrecondition("this is a relay; ask its root");
+}
+
+Status RelayRunner::CheckServing() const {
+  const std::lock_guard lock(mutex_);
+  if (open_.is_finished ||
+      std::chrono::steady_clock::now() - answered_at_ < parts_.config.cluster.relay_timeout)
+    return {};
+  return Unavailable("the relay cannot reach its root: {}", root_trouble_.message());
+}
+
+void RelayRunner::NoteStored(uint64_t version, const Participant& from) {
+  const std::lock_guard lock(mutex_);
+  if (version == open_.version) claims_.push_back(from);
+}
+
+Result<std::optional<uint64_t>> RelayRunner::FindUpdate(uint64_t version,
+                                                        const std::string& client) {
+  std::unique_lock lock(mutex_);
+  const auto found = settled_.find(client);
+  std::vector<uint64_t> ids;
+  if (version == settled_version_ && found != settled_.end()) ids.push_back(found->second);
+  lock.unlock();
+  if (ids.empty()) {
+    ASSIGN_OR_RETURN(ids, start_.root.Settle(version, {client}, {}));
+  }
+  return ids[0] != 0 ? std::optional(ids[0]) : std::nullopt;
+}
+
+void RelayRunner::Report(const std::stop_token& stop) {
+  for (Time reported_at; !stop.stop_requested();) {
+    const Lobby::Progress progress = parts_.lobby.Tick(Milliseconds(0));
+    if (progress.trouble && parts_.store.TryDisk(progress.trouble->bytes_needed).ok())
+      parts_.lobby.Admit();
+    const Time now = std::chrono::steady_clock::now();
+    std::unique_lock lock(mutex_);
+    status_.updates = progress.updates;
+    if (!IsReportDue(progress, std::chrono::floor<Milliseconds>(now - reported_at))) {
+      changed_.wait_for(lock, stop, kReportTick, [this] { return has_news_; });
+      continue;
+    }
+    reported_at = now;
+    has_news_ = false;
+    waiting_reported_ = progress.wanted_clients;
+    const schema::SyncRequestT request = MakeRequest(progress);
+    lock.unlock();
+
+    Result<schema::SyncResponseT> response = start_.root.Sync(request, stop);
+    lock.lock();
+    const Status before = std::exchange(root_trouble_, response.status());
+    if (response.ok()) Take(request, *std::move(response));
+    has_news_ = has_news_ || !root_trouble_.ok();
+    if (before.ok() != root_trouble_.ok() && !stop.stop_requested()) {
+      before.ok() ? parts_.log.warn("the root does not answer: {}", Quoted(root_trouble_.message()))
+                  : parts_.log.info("the root answers again");
+    }
+    const bool has_failed = !root_trouble_.ok();
+    lock.unlock();
+    if (has_failed) Pause(Milliseconds(200), stop);
+  }
+}
+
+// The root hears at once of what holds its round up, and of the rest in batches.
+bool RelayRunner::IsReportDue(const Lobby::Progress& progress, Milliseconds since_last) const {
+  const bool has_claims = claims_.size() > claims_known_ && open_ == wanted_;
+  if (has_news_ || (has_claims && progress.tasks_out == 0 && since_last >= kReportTick))
+    return true;
+  if (progress.wanted_clients > waiting_reported_ && since_last >= 2 * kReportTick) return true;
+  const Milliseconds heartbeat = parts_.config.cluster.relay_timeout / 5;
+  return since_last >= (has_claims || progress.wanted_clients > 0
+                            ? std::min(kBatchingTime, heartbeat)
+                            : heartbeat);
+}
+
+schema::SyncRequestT RelayRunner::MakeRequest(const Lobby::Progress& progress) const {
+  schema::SyncRequestT request;
+  request.instance = instance_;
+  request.settings_id = start_.first.settings->id;
+  request.revocations_id = revocations_id_;
+  request.head_version = wanted_.head_version;
+  request.assignment_id = assignment_id_;
+  request.version = open_.version;
+  request.first_claim = static_cast<uint32_t>(claims_known_);
+  for (size_t next = claims_known_, bytes = 0; next < claims_.size() && bytes < kMostClaimBytes;
+       ++next) {
+    request.claims.push_back(ToClaim(claims_[next]));
+    bytes += 256 + 160 * claims_[next].report.metrics.size();
+  }
+  request.updates = static_cast<uint32_t>(claims_.size());
+  request.places_held = static_cast<uint32_t>(progress.places_held);
+  request.tasks_out = static_cast<uint32_t>(progress.tasks_out);
+  request.waiting = static_cast<uint32_t>(progress.trouble ? 0 : progress.wanted_clients);
+  request.population = static_cast<uint32_t>(progress.population);
+  const Traffic traffic = parts_.traffic.Read();
+  request.traffic = {traffic.up, traffic.down, traffic.uncompressed_up, traffic.uncompressed_down};
+  request.knows_of_finish = open_.is_finished;
+  return request;
+}
+
+void RelayRunner::Take(const schema::SyncRequestT& request, schema::SyncResponseT response) {
+  answered_at_ = std::chrono::steady_clock::now();
+  parts_.traffic.Deduct(
+      {request.traffic[0], request.traffic[1], request.traffic[2], request.traffic[3]});
+  if (response.settings != nullptr) {
+    start_.is_outdated = true;
+    return;
+  }
+  if (response.revocations_id != revocations_id_ &&
+      WriteFile(parts_.config.tls.revoked, response.revocations).ok())
+    revocations_id_ = response.revocations_id;
+  wanted_ = {response.head_version, response.version, response.is_finished};
+  if (!response.head.empty()) wanted_head_ = std::move(response.head);
+  if (request.instance == instance_ && request.version == open_.version &&
+      response.version == open_.version) {
+    claims_known_ = std::min<size_t>(response.claims_known, claims_.size());
+    parts_.lobby.SetQuota(open_.version, response.quota);
+    has_news_ = has_news_ || (claims_known_ < request.updates && !open_.is_finished);
+    if (response.assignment != nullptr) {
+      assignment_id_ = response.assignment->id;
+      assignment_ = std::move(response.assignment);
+    }
+  }
+  changed_.notify_all();
+}
+
+void RelayRunner::Listen(const std::stop_token& stop) {
+  for (uint64_t generation = 0; !stop.stop_requested();) {
+    const Result<uint64_t> next = start_.root.Listen(generation, stop);
+    if (!next.ok()) Pause(kBatchingTime, stop);
+    if (!next.ok() || std::exchange(generation, *next) == *next) continue;
+    const std::lock_guard lock(mutex_);
+    has_news_ = true;
+    changed_.notify_all();
+  }
+}
+
+void RelayRunner::Work(const std::stop_token& stop) {
+  std::string last_failure;
+  for (bool must_reopen = false;;) {
+    std::unique_lock lock(mutex_);
+    if (!changed_.wait(lock, stop,
+                       [&] { return must_reopen || open_ != wanted_ || assignment_ != nullptr; }) ||
+        stop.stop_requested())
+      return;
+    const bool follows = must_reopen || open_ != wanted_;
+    const Position wanted = wanted_;
+    const std::string head = wanted_head_;
+    const std::unique_ptr<schema::AssignmentT> assignment = std::move(assignment_);
+    lock.unlock();
+
+    const Status done = follows ? Follow(wanted, head, stop) : AddUp(*assignment, stop);
+    must_reopen = !done.ok();
+    if (done.ok() || stop.stop_requested()) continue;
+    if (std::exchange(last_failure, done.message()) != done.message())
+      parts_.log.warn("the relay is held up, and will try again: {}", done.message());
+    Pause(kBatchingTime, stop);
+  }
+}
+
+Status RelayRunner::Follow(const Position& wanted, const std::string& head,
+                           const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const Snapshot snapshot, start_.mirror.Fetch(head, start_.root, stop));
+  if (wanted.version != open_.version || wanted.is_finished) RETURN_IF_ERROR(SettleClaims(stop));
+  RETURN_IF_ERROR(parts_.store.Follow(snapshot));
+  return Open(wanted);
+}
+
+// In one call, before its clients each come to ask.
+Status RelayRunner::SettleClaims(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  std::vector<std::string> names;
+  names.reserve(claims_.size());
+  for (const Participant& claim : claims_) names.push_back(claim.name);
+  lock.unlock();
+  std::map<std::string, uint64_t> settled;
+  for (size_t first = 0; first < names.size(); first += kMostNamesAtOnce) {
+    const auto batch =
+        std::span(names).subspan(first, std::min(kMostNamesAtOnce, names.size() - first));
+    ASSIGN_OR_RETURN(const std::vector<uint64_t> ids,
+                     start_.root.Settle(open_.version, {batch.begin(), batch.end()}, stop));
+    for (size_t i = 0; i < ids.size(); ++i) settled[batch[i]] = ids[i];
+  }
+  if (settled.empty()) return {};
+  const auto counted =
+      std::ranges::count_if(settled, [](const auto& entry) { return entry.second != 0; });
+  parts_.log.info("round {}: the root has counted {} of this relay's {}", served()->round(),
+                  counted, Counted(settled.size(), "update"));
+  lock.lock();
+  settled_version_ = open_.version;
+  settled_ = std::move(settled);
+  return {};
+}
+
+Status RelayRunner::Open(const Position& position) {
+  // Until the new round is open, clients' tasks and receipts are those of the old.
+  parts_.lobby.Suspend();
+  RETURN_IF_ERROR(opener_.Follow(position.version != position.head_version, position.is_finished));
+  ASSIGN_OR_RETURN(const std::vector<Path> files, parts_.store.SpooledFiles(position.version));
+  ASSIGN_OR_RETURN(const std::vector<SpooledUpdate> updates, OpenSpooledUpdates(files));
+  {
+    const std::lock_guard lock(mutex_);
+    // The root knows claims by their order, so those to the same version start over under a new
+    // name.
+    if (position.version == open_.version && !position.is_finished) instance_ = RandomId();
+    open_ = position;
+    claims_ = position.is_finished ? std::vector<Participant>() : ParticipantsOf(updates);
+    claims_known_ = 0;
+    has_news_ = true;
+    status_ = {.committed = parts_.store.head().record.round,
+               .rounds = parts_.config.rounds,
+               .finished = position.is_finished};
+  }
+  parts_.lobby.Admit();
+  changed_.notify_all();
+  return {};
+}
+
+Status RelayRunner::AddUp(const schema::AssignmentT& assignment, const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  std::set<std::string> clients;
+  for (const uint32_t claim : assignment.claims) {
+    if (claim >= claims_.size())
+      return DataLoss("the root has assigned an update that was never claimed");
+    clients.insert(claims_[claim].name);
+  }
+  v1::UploadHeader header;
+  header.set_token(std::string(assignment.token.begin(), assignment.token.end()));
+  header.set_update_id(instance_);
+  lock.unlock();
+  return SendPartialSum(parts_, open_.version, clients, std::move(header), start_.root, stop);
+}
+
+}  // namespace fedpress

@@ -1,0 +1,43 @@
+#ifndef FEDPRESS_SERVER_CLUSTER_ROOT_LINK_H_
+#define FEDPRESS_SERVER_CLUSTER_ROOT_LINK_H_
+
+#include <chrono>
+#include <cstdint>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "client/connection.h"
+#include "compression/flatbuffer.h"
+#include "schema/relay_generated.h"
+
+namespace fedpress {
+
+// A relay's calls to its root, at whichever of its addresses answers. Each is one attempt.
+// Thread-safe.
+class RootLink {
+ public:
+  explicit RootLink(const ClientOptions& options) : name_(options.name), connection_(options) {}
+
+  Result<schema::SyncResponseT> Sync(const schema::SyncRequestT& request,
+                                     const std::stop_token& stop);
+  // Returns the root's generation, once it is no longer this one or after a while.
+  Result<uint64_t> Listen(uint64_t generation, const std::stop_token& stop);
+  Result<std::string> Read(const std::string& path, uint64_t offset, const std::stop_token& stop);
+  // The id of each client's counted update, or 0.
+  Result<std::vector<uint64_t>> Settle(uint64_t version, std::vector<std::string> names,
+                                       const std::stop_token& stop);
+
+  internal::Connection& connection() { return connection_; }
+
+ private:
+  Result<std::string> Call(v1::RelayRequest::Kind kind, std::string body,
+                           std::chrono::seconds patience, const std::stop_token& stop);
+
+  const std::string name_;
+  internal::Connection connection_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_CLUSTER_ROOT_LINK_H_

@@ -1,0 +1,222 @@
+import signal
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from clients import Crowd, deliver, join
+from harness import WITH_MONITOR, fetch, scrape, wait_for
+
+import fedpress
+
+MODEL = {"w": np.zeros(4)}
+RELAYS = "\n[tls]\nrelays = ['r']\n[cluster]\nrelay_timeout = '3s'"
+
+
+def start_relay(site, name, *flags):
+    own = ["--set=server.listen=127.0.0.1:0", f"--set=server.state_dir={name}"]
+    return site.listening(site.start("relay", "r.toml", *own, *WITH_MONITOR, *flags))
+
+
+def start(site, job, model=MODEL):
+    """Returns the root, and two relays that share a credential."""
+    root = site.serve_plainly(model, job + RELAYS, flags=WITH_MONITOR)
+    site.run("enroll", "job.toml", "r", "--relay=localhost", "-o", "r.toml")
+    return root, start_relay(site, "first"), start_relay(site, "second")
+
+
+def either(*servers):
+    return SimpleNamespace(address=",".join(server.address for server in servers))
+
+
+def names_in(record):
+    return [client["name"] for client in record["participants"] if client["outcome"] == "accepted"]
+
+
+def test_relays_give_the_single_servers_model(site):
+    random = np.random.default_rng(1)
+    model = {"w": random.normal(size=70_000).astype(np.float32), "count": np.array(0)}
+    model |= {"bn.running_var": np.ones(3, np.float32), "base": np.ones(5, np.float16)}
+    job = (
+        "clients_per_round = 6\n[aggregation]\nstrategy = 'fedavgm'\nmax_norm = 4\nmax_examples = 4"
+    )
+    job += "\n[compression]\ndownload = 'none'\nupload = 'none'\npatch = 'fp16'"
+    job += "\n[[layer]]\nmatch = 'base'\nrole = 'frozen'"
+    changes = random.normal(0, 0.01, (3, 6, 70_000)).astype(np.float32)
+
+    def train(servers):
+        clients = [join(server, str(i)) for i, server in enumerate(servers)]
+        for number in range(3):
+            for i, client in enumerate(clients):
+                task = client.next_task(timeout=60)
+                trained = {
+                    "w": task.weights["w"] + changes[number, i] * i,
+                    "count": 10 * number + i,
+                }
+                trained["bn.running_var"] = task.weights["bn.running_var"] + i
+                assert task.weights["base"].sum() == 5
+                assert task.submit(trained, examples=i, metrics={"loss": i}).accepted
+        return site.model_after(3), site.round(3)
+
+    expected, plain_record = train([site.serve_plainly(model, job, "state_dir = 'single'")] * 6)
+    root, first, second = start(site, job, model)
+    result, record = train([root, first, first, first, second, second])
+    for name, values in expected.items():
+        assert result[name] == pytest.approx(values, rel=1e-6, abs=5e-7)
+    assert [client.get("relay") for client in record["participants"]] == [None, *"rrrrr"]
+    for field in ["clients", "examples", "metrics", "bytes_up"]:
+        assert record[field] == plain_record[field]
+    assert scrape(root.monitor)["fedpress_relays"] == 2
+
+
+@pytest.mark.parametrize("moves_to", ["second", "root"])
+def test_a_dead_relays_updates_come_again_and_count_once(site, moves_to):
+    job = "clients_per_round = 2\n[compression]\nupload = 'topk:rate=0.5'\nmin_elements = 1"
+    root, first, second = start(site, job)
+    mover = join(either(first, second if moves_to == "second" else root), "a")
+    assert deliver(mover, np.array([2, 4, 6, 8])).provisional
+    wait_for(lambda: site.status()["server"]["updates"] == 1)
+    assert mover.check_in().task is None
+    first.kill()
+    stayer = join(second, "b")
+    with Crowd() as crowd:
+        crowd.run_round([stayer], [0])
+        crowd.run_round([mover, stayer], [0, 0])
+        # The second round has the residual, once.
+        assert site.model_after(1)["w"].tolist() == [0, 0, 3, 4]
+        assert site.model_after(2)["w"].tolist() == [1, 2, 3, 4]
+
+
+def test_a_client_that_is_at_two_relays_counts_once(site):
+    _, first, second = start(site, "clients_per_round = 2")
+    with join(first, "a", state_dir=site.folder / "a") as client:
+        deliver(client, 2)
+    with join(second, "a", state_dir=site.folder / "a") as client:
+        assert client.check_in().task is None
+        assert len(list(site.folder.glob("*/epoch-*/spool-*/*.update"))) == 2
+        deliver(join(first, "b"), 4)
+        assert client.next_task().round == 2
+    assert names_in(site.round(1)) == ["a", "b"]
+    assert site.model_after(1)["w"][0] == 3
+
+
+def test_a_round_opens_again_when_a_relay_hangs_before_its_sum(site):
+    root, first, second = start(site, "clients_per_round = 2")
+    lost = join(first, "lost")
+    deliver(lost, 1000)
+    wait_for(lambda: site.status()["server"]["updates"] == 1)
+    first.send_signal(signal.SIGSTOP)
+    deliver(join(second, "a"), 2)
+    deliver(join(second, "b"), 4)
+    assert site.model_after(1)["w"][0] == 3
+    assert "has gone silent" in root.log()
+    first.send_signal(signal.SIGCONT)
+    deliver(lost, 1)
+    deliver(join(second, "a"), 1)
+    assert site.model_after(2)["w"][0] == 4
+
+
+def test_relays_outlive_a_root_that_restarts_with_other_settings(site):
+    root, first, _ = start(site, "clients_per_round = 2\nconfig.rate = 1")
+    port = f"--set=server.listen={first.address}"
+    first.terminate()
+    assert first.wait(10) == 0
+    first = start_relay(site, "first", port)
+    deliver(join(first, "a"), 2)
+    root.kill()
+    wait_for(lambda: fetch(f"{first.monitor}/readyz")[0] == 503)
+    site.serve("--set=job.config.rate=2")
+    wait_for(lambda: "new settings" in first.log())
+    task = join(first, "b").next_task()
+    assert task.config["rate"] == 2
+    task.submit({"w": task.weights["w"] + 4}, examples=1)
+    assert site.model_after(1)["w"][0] == 3
+
+    site.run("rollback", "job.toml", "--round", 0)
+    wait_for(lambda: scrape(first.monitor)["fedpress_round"] == 0)
+    for name in "ab":
+        deliver(join(first, name), 7)
+    assert site.model_after(1)["w"][0] == 7
+
+
+def test_places_are_shared_in_proportion_and_evaluation_goes_through(site):
+    job = "rounds = 30\nclients_per_round = 4\n[evaluation]\nevery = 10\nclients = 3"
+    root, first, second = start(site, job)
+    site.run("pause", "job.toml")
+
+    def take_part(client):
+        for task in client:
+            task.submit(task.weights, examples=1, metrics={"score": 5})
+
+    with Crowd() as crowd:
+        servers = [first] * 8 + [second] * 4 + [root] * 4
+        runs = [
+            crowd.start(take_part, join(server, f"{i:02}", kinds=["train", "evaluate"]))
+            for i, server in enumerate(servers)
+        ]
+        wait_for(lambda: scrape(second.monitor)['fedpress_clients{state="waiting"}'] == 4)
+        assert scrape(first.monitor)['fedpress_clients{state="training"}'] == 0
+        site.run("resume", "job.toml")
+        for run in runs:
+            run.result(120)
+    numbers = [int(name) for number in range(1, 31) for name in names_in(site.round(number))]
+    assert np.histogram(numbers, [0, 8, 12, 16])[0] == pytest.approx([60, 30, 30], abs=15)
+    evaluation = site.round(30)["evaluation"]
+    assert (evaluation["clients"], evaluation["metrics"]) == (3, {"score": 5})
+
+
+def test_client_noise_goes_through_relays(site):
+    job = "clients_per_round = 4\n[privacy]\nclip_norm = 1\n"
+    job += "noise_multiplier = 0.001\nnoise = 'client'"
+    root, first, second = start(site, job, MODEL | {"bn.running_mean": np.zeros(1)})
+    with Crowd() as crowd:
+        clients = [join(server, str(i)) for i, server in enumerate([root, first, first, second])]
+        crowd.run_round(clients, [{"w": 40, "bn.running_mean": 60}] * 4)
+        model = site.model_after(1)
+    assert (model["w"][0], model["bn.running_mean"][0]) == pytest.approx((0.4, 0.6), abs=0.01)
+
+
+def test_identities_and_revocations_are_the_roots(site):
+    site.run("init", ".", "--model", "model.safetensors")
+    site.write_job(job="clients_per_round = 1" + RELAYS)
+    root = site.serve()
+
+    def enroll(name, *flags, code=0):
+        output = ["-o", f"{name}.toml", "--server", root.address]
+        return site.run("enroll", "job.toml", name, *output, *flags, code=code)
+
+    assert "tls.relays" in enroll("a", "--relay=localhost", code=1)
+    assert "tls.relays" in enroll("r", code=1)
+    enroll("a")
+    enroll("r", "--relay=127.0.0.1")
+    quiet = ["--set=server.monitor=", "--set=server.listen=127.0.0.1:0"]
+    assert "a is no relay" in site.run("relay", "a.toml", *quiet, code=1)
+    assert "from its root" in site.run("relay", "r.toml", "--set=job.rounds=1", code=1)
+    assert "holds a job" in site.run("relay", "r.toml", "--set=server.state_dir=state", code=1)
+    with pytest.raises(fedpress.Error, match="cannot act as a client"):
+        fedpress.Client(site.folder / "r.toml").next_task()
+
+    relay = start_relay(site, "first")
+    client = fedpress.Client(site.folder / "a.toml", server=relay.address)
+    deliver(client)
+    assert len(site.round(1)["participants"][0]["certificate"]) == 64
+    site.run("revoke", "job.toml", "a")
+    wait_for(lambda: "1 revocation" in relay.log())
+    with pytest.raises(fedpress.Error, match="revoked"):
+        client.next_task()
+    site.run("revoke", "job.toml", "r")
+    wait_for(lambda: "r is revoked" in fetch(f"{relay.monitor}/readyz")[1])
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("aggregation.strategy=median", "every update in one place"),
+        ("aggregation.strategy=fedbuff", "many versions"),
+        ("privacy.secure_aggregation=true", "whole cohort"),
+        ("privacy={clip_norm=1,epsilon=1}", "central noise"),
+        ("selection.min_waiting=5", "one server"),
+    ],
+)
+def test_what_cannot_be_split_is_refused(site, setting, message):
+    site.write_job(job=RELAYS, server="insecure = true")
+    assert message in site.run("serve", "job.toml", "--set", setting, code=1)
