@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <CLI/CLI.hpp>
+#include <absl/synchronization/mutex.h>
 #include <fmt/core.h>
 #include <grpcpp/grpcpp.h>
 
@@ -121,6 +122,8 @@ int main(int argc, char** argv) try {
   app.add_flag("--tls", errand.tls);
   app.add_option("--dial", server);
   CLI11_PARSE(app, argc, argv);
+  // Debian builds gRPC's locks with a checker, through which all threads would pass in turn.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
   if (server.empty()) {
     fedpress::Serve(errand);

@@ -1,4 +1,4 @@
-// Codec speed on one thread, for a tensor of ResNet-18's size. Times mean little from one machine
+// Codec speed, for a tensor of ResNet-18's size. Times mean little from one machine
 // to the next, so the run ends with each as a ratio to a memcpy of the same floats.
 
 #include <cstring>
@@ -16,7 +16,7 @@
 namespace fedpress {
 namespace {
 
-constexpr int64_t kRows = 2925;
+constexpr int64_t kRows = 2924;
 constexpr int64_t kColumns = 4000;
 constexpr size_t kValues = kRows * kColumns;  // 11.7 million.
 
@@ -32,16 +32,23 @@ const std::vector<float>& Values() {
   return values;
 }
 
-// The whole tensor, planned and encoded into one array.
+// Each of a benchmark's threads has a tensor of its own, as the server's do, and so its share.
+std::span<const float> ShareOf(const benchmark::State& state) {
+  const size_t count = kValues / static_cast<size_t>(state.threads());
+  return std::span(Values()).subspan(count * static_cast<size_t>(state.thread_index()), count);
+}
+
+// A tensor, planned and encoded into one array.
 class Encoding {
  public:
-  explicit Encoding(const std::string& spec) : spec_(*ParseCodecSpec(spec, CodecRegistry())) {
+  Encoding(const std::string& spec, std::span<const float> values)
+      : spec_(*ParseCodecSpec(spec, CodecRegistry())), values_(values) {
     Encode();
   }
 
   void Encode() {
     const TensorEncoder encoder =
-        *TensorEncoder::Plan(spec_, {type_, DType::kF32, std::as_bytes(std::span(Values()))});
+        *TensorEncoder::Plan(spec_, {type_, DType::kF32, std::as_bytes(values_)});
     payloads_.clear();
     MutableBytes room = bytes_;
     for (uint32_t index = 0; index < encoder.chunk_count(); ++index) {
@@ -61,7 +68,8 @@ class Encoding {
 
  private:
   CodecSpec spec_;
-  TensorType type_ = *TensorType::Of(DType::kF32, {kRows, kColumns});
+  std::span<const float> values_;
+  TensorType type_ = *TensorType::Of(DType::kF32, {std::ssize(values_) / kColumns, kColumns});
   std::vector<std::byte> bytes_ = std::vector<std::byte>(type_.bytes() + 2 * kMaxChunkBytes);
   std::vector<ByteView> payloads_;
 };
@@ -72,13 +80,14 @@ void Repeat(benchmark::State& state, Work work) {
     work();
     benchmark::ClobberMemory();
   }
-  state.SetItemsProcessed(state.iterations() * static_cast<int64_t>(kValues));
+  state.SetItemsProcessed(state.iterations() * std::ssize(ShareOf(state)));
 }
 
 void Memcpy(benchmark::State& state) {
-  std::vector<float> copy = Values();
+  const std::span<const float> values = ShareOf(state);
+  std::vector<float> copy(values.size());
   benchmark::DoNotOptimize(copy.data());
-  Repeat(state, [&] { std::memcpy(copy.data(), Values().data(), kValues * sizeof(float)); });
+  Repeat(state, [&] { std::memcpy(copy.data(), values.data(), values.size_bytes()); });
 }
 
 void ScalarQuant(benchmark::State& state) {
@@ -90,12 +99,12 @@ void ScalarQuant(benchmark::State& state) {
 }
 
 void Encode(benchmark::State& state, const std::string& spec) {
-  Encoding encoding(spec);
+  Encoding encoding(spec, ShareOf(state));
   Repeat(state, [&] { encoding.Encode(); });
 }
 
 void Decode(benchmark::State& state, const std::string& spec) {
-  const Encoding encoding(spec);
+  const Encoding encoding(spec, ShareOf(state));
   std::vector<std::byte> decoded(kValues * sizeof(float));
   Repeat(state, [&] {
     encoding.ForEachChunk([&](const Codec& codec, const Chunk& chunk, ByteView payload) {
@@ -106,7 +115,7 @@ void Decode(benchmark::State& state, const std::string& spec) {
 
 // As the server's fold does it, into one chunk's sum at a time.
 void Accumulate(benchmark::State& state, const std::string& spec) {
-  const Encoding encoding(spec);
+  const Encoding encoding(spec, ShareOf(state));
   std::vector<double> sum(kChunkElements);
   Repeat(state, [&] {
     encoding.ForEachChunk([&](const Codec& codec, const Chunk& chunk, ByteView payload) {
@@ -123,7 +132,9 @@ class RatioReporter : public benchmark::ConsoleReporter {
     ConsoleReporter::ReportRuns(runs);
     for (const Run& run : runs) {
       if (run.run_type == Run::RT_Iteration || run.aggregate_name == "median") {
-        times_[run.run_name.function_name] = run.GetAdjustedRealTime();
+        // The library divides the time by the iterations of all threads.
+        times_[run.run_name.function_name] =
+            run.GetAdjustedRealTime() * static_cast<double>(run.threads);
       }
     }
   }
@@ -145,10 +156,15 @@ class RatioReporter : public benchmark::ConsoleReporter {
 
 void RegisterAll() {
   const auto add = [](const std::string& name, const auto&... how) {
-    benchmark::RegisterBenchmark(name.c_str(), how...)->Unit(benchmark::kMillisecond);
+    return benchmark::RegisterBenchmark(name.c_str(), how...)
+        ->Unit(benchmark::kMillisecond)
+        ->UseRealTime();
   };
   add("memcpy", Memcpy);
   add("quant/encode_scalar", ScalarQuant);
+  add("memcpy/two_threads", Memcpy)->Threads(2);
+  add("quant/encode/two_threads", Encode, std::string("quant"))->Threads(2);
+  add("quant/accumulate/two_threads", Accumulate, std::string("quant"))->Threads(2);
   for (const std::string spec :
        {"none", "quant", "quant:axis=0,bits=4", "quant:bits=4,block=64", "quant:round=stochastic",
         "fp16", "bf16", "threshold", "diff_sparse_quant", "topk", "entropy:bits=0.5",

@@ -1,14 +1,16 @@
 """Each of these runs one server and its clients on loopback, and says what a round cost it."""
 
+import math
 import os
 import socket
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
 from local_job import LocalJob, await_all
-from meter import Cost, Process, await_line, measure
+from meter import Cost, Process, await_line, check_alive, count_connections, measure
 from workload import Work
 
 UNCOMPRESSED = "[compression]\ndownload = 'none'\nupload = 'none'"
@@ -53,6 +55,21 @@ def run_fedpress(build: Path, work: Work, tables: str = "") -> Cost:
         return cost
 
 
+def run_crowd(build: Path, work: Work) -> Cost:
+    """All connect before the first round. One process could not poll for so many."""
+    with LocalJob(build) as job:
+        server = serve(job, work, "[tls]\nadmins = ['admin']")
+        job.call("fedpress", "pause", "job.toml")
+        parts = math.ceil(work.clients / 500)
+        flags = ["--queue-up", f"--parts={parts}"]
+        clients = [start_clients(job, work, *flags, f"--part={part}") for part in range(parts)]
+        while count_connections(server) < work.clients:
+            check_alive([server, *clients], job.log)
+            time.sleep(1)
+        job.call("fedpress", "resume", "job.toml")
+        return measure(work, job.log, [server, *clients])
+
+
 def install_peer(build: Path, package: str) -> str:
     """Installs the newest release into the environment build/PACKAGE, and returns its version."""
     subprocess.check_call([sys.executable, "-m", "venv", build / package])
@@ -91,7 +108,7 @@ def run_flower(build: Path, work: Work) -> Cost:
         start = partial(start_peer, job, "flwr", "flower_peer", *flags)
         server = start("serve", work.clients, work.all_rounds)
         await_line(job.log, "gRPC server running", [server])
-        processes = int(os.environ.get("P", 0)) or os.cpu_count() or 1
+        processes = 8  # No slower than one or two.
         clients = [start("join", *range(k, work.clients, processes)) for k in range(processes)]
         return measure_peer(job, work, [server, *clients])
 

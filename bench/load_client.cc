@@ -9,12 +9,14 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <semaphore>
 #include <stdexcept>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include <CLI/CLI.hpp>
+#include <absl/synchronization/mutex.h>
 
 #include "fedpress/client.h"
 
@@ -24,6 +26,7 @@ struct Load {
   std::vector<fedpress::ClientOptions> clients;
   size_t at_once = 0;
   int most_pause_ms = 0;
+  bool queues_up = false;
 };
 
 // False once the job is finished. `weights` are used again from task to task, as an app's are.
@@ -49,7 +52,14 @@ bool DoOneTask(const Load& load, size_t number, fedpress::Client& client,
 void Work(const Load& load, size_t worker) try {
   fedpress::Model weights;
   if (load.at_once == 0) {
+    static std::counting_semaphore<> door(2);
+    if (load.queues_up) door.acquire();
     fedpress::Client client = *fedpress::Client::Create(load.clients[worker]);
+    if (load.queues_up) {
+      while (!client.CheckIn().ok()) {
+      }
+      door.release();
+    }
     while (DoOneTask(load, worker, client, weights)) {
     }
     return;
@@ -77,9 +87,17 @@ int main(int argc, char** argv) try {
   app.add_option("--at-once", load.at_once,
                  "Only so many clients exist at a time, each for one task");
   app.add_option("--pause-ms", load.most_pause_ms, "Training takes from none to so much time");
+  app.add_flag("--queue-up", load.queues_up, "Connect two at a time, to a paused job");
+  size_t part = 0;
+  size_t parts = 1;
+  app.add_option("--parts", parts, "So many processes share the clients")
+      ->check(CLI::PositiveNumber);
+  app.add_option("--part", part, "Which of them this is, from 0");
   CLI11_PARSE(app, argc, argv);
+  // Debian builds gRPC's locks with a checker, through which all threads would pass in turn.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
-  for (size_t number = 0; exists(folder / (std::to_string(number) + ".toml")); ++number) {
+  for (size_t number = part; exists(folder / (std::to_string(number) + ".toml")); number += parts) {
     load.clients.push_back(*fedpress::ReadCredentials(folder / (std::to_string(number) + ".toml")));
     if (!servers.empty()) load.clients.back().server = servers[number % servers.size()];
   }

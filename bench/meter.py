@@ -37,13 +37,22 @@ def cpu_seconds(process: Process) -> float:
     return times.user + times.system
 
 
+def count_connections(process: Process) -> int:
+    connections = psutil.Process(process.pid).net_connections("tcp")
+    return sum(connection.status == psutil.CONN_ESTABLISHED for connection in connections)
+
+
+def check_alive(processes: Sequence[Process], log: Path) -> None:
+    if any(process.poll() for process in processes):
+        raise RuntimeError(f"a process has failed; the server said:\n{log.read_text()}")
+
+
 def await_line(log: Path, pattern: str, processes: Sequence[Process]) -> re.Match[str]:
     """Raises if one of the processes fails first."""
     text = ""
     with log.open() as stream:
         while not (found := re.search(pattern, text := text + stream.read())):
-            if any(process.poll() for process in processes):
-                raise RuntimeError(f"a process has failed; the server said:\n{text}")
+            check_alive(processes, log)
             time.sleep(0.005)
     return found
 

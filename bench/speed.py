@@ -12,6 +12,7 @@ from contenders import (
     UNCOMPRESSED,
     install_peer,
     run_bare_grpc,
+    run_crowd,
     run_fedpress,
     run_flare,
     run_flower,
@@ -72,7 +73,8 @@ def comparisons(build: Path, tls: bool) -> dict[str, Callable[[], Comparison]]:
 
     def alone(title: str, works: dict[str, Work]) -> Callable[[], Comparison]:
         def row(work: Work) -> Callable[[], Cost]:
-            return lambda: run_fedpress(build, replace(work, tls=tls))
+            start = run_fedpress if work.per_round is None else run_crowd
+            return lambda: start(build, replace(work, tls=tls))
 
         return lambda: Comparison(title, {name: row(work) for name, work in works.items()})
 
@@ -103,8 +105,7 @@ def comparisons(build: Path, tls: bool) -> dict[str, Callable[[], Comparison]]:
                     shapes=perceptron(784, 10),
                     clients=count,
                     per_round=count // 10,
-                    rounds=10,
-                    warm_up=20,
+                    rounds=15,
                 )
                 for count in [100, 10_000]
             },

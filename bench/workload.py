@@ -67,8 +67,6 @@ class Work:
 
     def check(self, first: Path, last: Path) -> None:
         """Raises unless every round took the weighted mean of every client's step."""
-        if self.per_round is not None:
-            return
         clients = range(self.clients)
         weights = list(map(examples_of, clients))
         expected = sum(
@@ -77,6 +75,7 @@ class Work:
         )
         with safe_open(first, "numpy") as before, safe_open(last, "numpy") as after:
             for name in before.keys():  # noqa: SIM118 (it is no dictionary)
-                moved = after.get_slice(name)[-1:] - before.get_slice(name)[-1:]
+                last_row = slice(before.get_slice(name).get_shape()[0] - 1, None)
+                moved = after.get_slice(name)[last_row] - before.get_slice(name)[last_row]
                 if not np.allclose(moved, expected, rtol=0.002, atol=2e-6):
                     raise RuntimeError(f"tensor {name} moved by {moved.mean()}, not {expected}")

@@ -9,6 +9,7 @@
 #include "core/errors.h"
 #include "server/cluster/etcd_lease.h"
 #include "server/coordinator.h"
+#include "server/start_up.h"
 
 namespace fedpress::cli {
 namespace {
@@ -44,9 +45,8 @@ Status Run(const ServeArguments& arguments) {
     }
     const std::unique_ptr<EtcdLease> lease = std::move(candidate);
     ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
-                     Server::Start(config, serving.monitor(), [&] {
-                       return Coordinator::Open(config, serving.log(), lease.get());
-                     }));
+                     Server::Start(config, serving.monitor(),
+                                   [&] { return OpenJob(config, serving.log(), lease.get()); }));
     return serving.Serve(*server, [&] {
       return lease == nullptr || lease->SeemsHeld() ? Status()
                                                     : Unavailable("this server has lost its lease");

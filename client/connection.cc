@@ -128,12 +128,21 @@ Result<v1::Receipt> Connection::Upload(const v1::UploadHeader& header, const Fra
   stream->Write(request);
   Status made;
   if (stream->Read(&response) && response.has_send_frames()) {
-    made = frames(response.send_frames().skip_chunks(), [&](ByteView frame) {
+    const v1::UploadResponse::SendFrames terms = response.send_frames();
+    const auto hear_more = [&] { return stream->Read(&response) && !response.has_receipt(); };
+    uint64_t sent = 0;
+    uint64_t taken = 0;
+    made = frames(terms.skip_chunks(), [&](ByteView frame) {
+      sent += frame.size();
+      while (terms.window_bytes() > 0 && sent > taken + terms.window_bytes()) {
+        if (!hear_more()) return false;
+        taken = std::max(taken, response.receiving().bytes_taken());
+      }
       request.mutable_frame()->assign(AsText(frame));
       return stream->Write(request);
     });
     stream->WritesDone();
-    while (stream->Read(&response) && !response.has_receipt()) {
+    while (!response.has_receipt() && hear_more()) {
     }
   }
   const Status ended = call.Outcome(stream->Finish());

@@ -236,16 +236,17 @@ Status HeldModel::HandOverFrozen(const ManifestEntry& entry, Tensor& tensor) {
   });
 }
 
-void HeldModel::Handed(uint32_t position, DType app_dtype, const Chunk& chunk,
-                       MutableBytes out) const {
+ByteView HeldModel::Handed(uint32_t position, DType app_dtype, const Chunk& chunk) const {
   const Held& held = tensors_[position];
   const bool had_its_own = held.handed_as.find(static_cast<char>(app_dtype)) != std::string::npos;
   const DType handed = had_its_own ? app_dtype : static_cast<DType>(held.handed_as.back());
   const ByteView values = Slice(held.values.bytes(), chunk.dtype, chunk);
-  if (SizeOf(handed) >= SizeOf(chunk.dtype)) return Convert(chunk.dtype, values, chunk.dtype, out);
+  if (SizeOf(handed) >= SizeOf(chunk.dtype)) return values;
   thread_local Buffer rounded;
+  thread_local Buffer widened;
   Convert(chunk.dtype, values, handed, rounded.Reset(chunk.count * SizeOf(handed)));
-  Convert(handed, rounded.bytes(), chunk.dtype, out);
+  Convert(handed, rounded.bytes(), chunk.dtype, widened.Reset(values.size()));
+  return widened.bytes();
 }
 
 void HeldModel::ForgetHandOvers() {

@@ -49,7 +49,8 @@ class HeldModel {
 
   // The exact values of a chunk that the app's tensor of `app_dtype` started from, in master
   // precision: as they were handed over in that dtype or, failing that, the last time.
-  void Handed(uint32_t position, DType app_dtype, const Chunk& chunk, MutableBytes out) const;
+  // Valid until this thread's next call.
+  ByteView Handed(uint32_t position, DType app_dtype, const Chunk& chunk) const;
 
   // The dtypes of those hand-overs, which belong to the task. Restoring says if they fit the model.
   void ForgetHandOvers();

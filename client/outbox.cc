@@ -60,10 +60,11 @@ Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const 
   v1::UploadHeader header;
   encoder_.Clear();
   if (IsTraining(task)) {
-    RETURN_IF_ERROR(
-        encoder_.Gather(model_, weights, IsSecure(privacy) || AddsNoise(privacy), stop));
     // A residual of noisy updates is private already, and must not be clipped with the next.
-    if (!AddsNoise(privacy)) encoder_.AddResiduals(model_.manifest());
+    RETURN_IF_ERROR(encoder_.Gather(model_, weights,
+                                    {.only_changes = IsSecure(privacy) || AddsNoise(privacy),
+                                     .adds_residuals = !AddsNoise(privacy)},
+                                    stop));
     header.set_clip_vote(ApplyNoise(privacy, model_.manifest(), encoder_));
     if (AddsNoise(privacy)) encoder_.AddResiduals(model_.manifest());
     RETURN_IF_ERROR(Encode(task, stop));

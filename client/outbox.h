@@ -34,6 +34,9 @@ class Outbox {
   void Settle(bool accepted);
 
   void ForgetResiduals() { encoder_ = UpdateEncoder(); }
+  void MakeRoomForDownload(uint64_t bytes) {
+    if (!has_update()) encoder_.MakeRoomForDownload(bytes);
+  }
 
  private:
   Status Encode(const v1::Task& task, const std::stop_token& stop);

@@ -238,6 +238,7 @@ Status Session::Download(OpenTask& task, const Model& weights, const std::stop_t
   request.set_token(task.offer.token());
   request.set_capabilities(capabilities_);
   model_.Describe(weights, request);
+  outbox_.MakeRoomForDownload(task.download_bytes);
   Progress progress{Direction::kDownload};
   const auto on_header = [&](const v1::DownloadHeader& header) -> Status {
     if (header.cancelled()) task.round_closed = true;
@@ -246,6 +247,7 @@ Status Session::Download(OpenTask& task, const Model& weights, const std::stop_t
     task.offer.set_manifest_id(header.manifest_id());
     progress.bytes_done = header.skipped_bytes();
     progress.bytes_total = header.total_bytes();
+
     return model_.Begin(request, header);
   };
   const auto on_frame = [&](ByteView frame) -> Status {

@@ -16,14 +16,6 @@ struct FieldHeader {
   uint64_t checksum;
 };
 
-void DropDrafts(const Path& folder) {
-  const Result<std::vector<Path>> entries = ListDirectory(folder);
-  if (!entries.ok()) return;
-  for (const Path& entry : *entries) {
-    if (entry.extension() == DraftFile::kExtension) Discard(entry);
-  }
-}
-
 }  // namespace
 
 StateWriter::StateWriter(const File& file) : file_(file) { Text(kSignature); }
@@ -97,8 +89,8 @@ Result<StateFolder> StateFolder::Open(const Path& path, Warn warn) {
     if (!name.starts_with(kJobPrefix) || name.size() != kJobPrefix.size() + 16) continue;
     std::from_chars(name.data() + kJobPrefix.size(), name.data() + name.size(), folder.job_id_, 16);
   }
-  DropDrafts(folder.JobFolder());
-  DropDrafts(folder.frozen_folder());
+  DiscardDrafts(folder.JobFolder());
+  DiscardDrafts(folder.frozen_folder());
   return folder;
 }
 

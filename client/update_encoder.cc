@@ -13,6 +13,7 @@ namespace fedpress::internal {
 namespace {
 
 constexpr size_t kMostRecordBytesKept = 4 << 20;
+constexpr size_t kLargestDownloadBesideThreeCopies = 12 << 20;
 
 // gRPC reads far ahead in a fast download, and glibc keeps that memory. It has to go before a third
 // copy of a large model comes.
@@ -49,35 +50,48 @@ Status ForEachUploaded(const Manifest& manifest, const std::stop_token& stop, St
 
 }  // namespace
 
-Status UpdateEncoder::Gather(const HeldModel& base, const Model& trained, bool only_changes,
+void UpdateEncoder::MakeRoomForDownload(uint64_t bytes) {
+  if (bytes <= kLargestDownloadBesideThreeCopies) return;
+  for (auto& [name, part] : parts_) {
+    if (part.residual.empty()) continue;
+    part.values = Buffer();
+    gave_room_ = true;
+  }
+}
+
+Status UpdateEncoder::Gather(const HeldModel& base, const Model& trained, Gathering how,
                              const std::stop_token& stop) {
-  size_t residual_bytes = 0;
-  for (const auto& [name, part] : parts_) residual_bytes += part.residual.size();
-  if (residual_bytes > kMostRecordBytesKept) ReturnFreeMemory();
+  if (std::exchange(gave_room_, false)) ReturnFreeMemory();
   return ForEachUploaded(base.manifest(), stop, [&](uint32_t position) {
-    return GatherPart(base, position, trained, only_changes,
-                      parts_[base.manifest()[position].name]);
+    return GatherPart(base, position, trained, how, parts_[base.manifest()[position].name]);
   });
 }
 
 Status UpdateEncoder::GatherPart(const HeldModel& base, uint32_t position, const Model& trained,
-                                 bool only_changes, Part& part) {
+                                 Gathering how, Part& part) {
   const ManifestEntry& entry = base.manifest()[position];
   ASSIGN_OR_RETURN(const Tensor* tensor, TrainedTensor(entry, trained));
   const TensorType type = entry.MasterType();
   const DType dtype = type.dtype();
   const DType app_dtype = tensor->type().dtype();
+  const bool is_trainable = entry.role == Role::kTrainable;
+  const bool adds_residual = how.adds_residuals && part.residual.size() == type.bytes();
   part.values.Reset(type.bytes());
-  thread_local Buffer handed;
+
   for (uint32_t index = 0; index < ChunkCount(type); ++index) {
     const Chunk chunk = ChunkAt(type, index);
     const ByteView source = Slice(tensor->bytes(), app_dtype, chunk);
     const MutableBytes values = Slice(part.values.bytes(), dtype, chunk);
-    RETURN_IF_ERROR(CheckFinite(app_dtype, source, entry.type.dtype()));
-    Convert(app_dtype, source, dtype, values);
-    if (entry.role != Role::kTrainable && !only_changes) continue;
-    base.Handed(position, app_dtype, chunk, handed.Reset(values.size()));
-    (entry.role == Role::kTrainable ? Subtract : SubtractBuffer)(dtype, values, handed.bytes());
+    const bool reads_in_place = is_trainable && app_dtype == dtype;
+    if (!reads_in_place) Convert(app_dtype, source, dtype, values);
+    if (is_trainable) {
+      Difference(dtype, reads_in_place ? source : values, base.Handed(position, app_dtype, chunk),
+                 adds_residual ? Slice(part.residual.bytes(), dtype, chunk) : ByteView(), values);
+    } else if (how.only_changes) {
+      SubtractBuffer(dtype, values, base.Handed(position, app_dtype, chunk));
+    }
+    RETURN_IF_ERROR(
+        CheckFinite(app_dtype, source, entry.type.dtype()));  // Now that it is in cache.
   }
   return {};
 }
@@ -157,10 +171,14 @@ Status UpdateEncoder::EncodePart(uint32_t position, const ManifestEntry& entry, 
   return {};
 }
 
+ByteView UpdateEncoder::KeptRecord(size_t chunk) const {
+  const uint64_t offset = series_.OffsetOf(chunk);
+  if (offset >= first_records_.size()) return {};
+  return AsBytes(first_records_).subspan(offset, series_.OffsetOf(chunk + 1) - offset);
+}
+
 Result<ByteView> UpdateEncoder::Record(size_t chunk) const {
-  if (const uint64_t offset = series_.OffsetOf(chunk); offset < first_records_.size()) {
-    return AsBytes(first_records_).subspan(offset, series_.OffsetOf(chunk + 1) - offset);
-  }
+  if (const ByteView kept = KeptRecord(chunk); !kept.empty()) return kept;
   const auto [part, index] = chunks_[chunk];
   ASSIGN_OR_RETURN(const ByteView payload, part->encoder->Encode(index));
   return SerializeRecord({part->position, index, part->spec.info.id, payload});
@@ -176,20 +194,24 @@ Status UpdateEncoder::Commit() {
   for (size_t number = 0; number < chunks_.size(); ++number) {
     const auto [part, index] = chunks_[number];
     if (part->spec.NeedsErrorFeedback()) {
-      ASSIGN_OR_RETURN(ByteView bytes, Record(number));
-      ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(bytes));
+      ByteView kept = KeptRecord(number);
+      ASSIGN_OR_RETURN(const ByteView payload, kept.empty() ? part->encoder->Encode(index)
+                                                            : TakeTrustedRecord(kept).payload);
       const Chunk chunk = part->encoder->chunk(index);
       const MutableBytes values = Slice(part->values.bytes(), part->dtype, chunk);
-      RETURN_IF_ERROR(DecodeChunk(*part->spec.codec, chunk, record.payload, part->dtype,
-                                  sent.Reset(values.size())));
+      RETURN_IF_ERROR(
+          DecodeChunk(*part->spec.codec, chunk, payload, part->dtype, sent.Reset(values.size())));
       Subtract(part->dtype, values, sent.bytes());
       ClampMagnitude(part->dtype, values, part->encoder->plan().ResidualLimit());
     }
     if (index + 1 < part->encoder->chunk_count()) continue;
     part->encoder.reset();
     part->state = part->next_state;
-    // The old residual goes now, so that training and the next download have its memory.
-    part->residual = part->spec.NeedsErrorFeedback() ? std::exchange(part->values, {}) : Buffer();
+    if (part->spec.NeedsErrorFeedback()) {
+      std::swap(part->residual, part->values);
+    } else {
+      part->residual = Buffer();
+    }
   }
   chunks_.clear();
   return {};

@@ -25,10 +25,18 @@ class UpdateEncoder {
   using Rewriter =
       std::function<std::span<double>(size_t tensor, const TensorView& values, uint32_t index)>;
 
+  struct Gathering {
+    bool only_changes = false;  // Floating buffers are differences too, and other buffers zeros.
+    bool adds_residuals = true;
+  };
+
+  // The memory of the last residual is kept for the next update's values, unless a download is so
+  // large that what gRPC reads ahead of it needs the room.
+  void MakeRoomForDownload(uint64_t bytes);
+
   // Takes the update's values from `trained`, which has passed CheckFitsJob. Fails, naming the
-  // tensor, for a value that is not finite. With `only_changes`, floating buffers are differences
-  // too, and other buffers are zeros.
-  Status Gather(const HeldModel& base, const Model& trained, bool only_changes,
+  // tensor, for a value that is not finite.
+  Status Gather(const HeldModel& base, const Model& trained, Gathering how,
                 const std::stop_token& stop);
   void AddResiduals(const Manifest& manifest);
 
@@ -78,9 +86,10 @@ class UpdateEncoder {
   };
 
   static Status GatherPart(const HeldModel& base, uint32_t position, const Model& trained,
-                           bool only_changes, Part& part);
+                           Gathering how, Part& part);
   Status EncodePart(uint32_t position, const ManifestEntry& entry, uint64_t seed);
 
+  ByteView KeptRecord(size_t chunk) const;  // Empty if it is not kept.
   // Valid until this thread's next call.
   Result<ByteView> Record(size_t chunk) const;
 
@@ -88,6 +97,7 @@ class UpdateEncoder {
   std::vector<Place> chunks_;
   RecordSeries series_;
   std::string first_records_;
+  bool gave_room_ = false;
 };
 
 }  // namespace fedpress::internal

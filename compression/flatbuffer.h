@@ -45,7 +45,7 @@ std::string Serialized(const Message& message) {
 template <typename Message>
 Result<Message> Parsed(ByteView bytes) {
   Buffer aligned(bytes.size());
-  std::ranges::copy(bytes, aligned.bytes().begin());
+  Copy(bytes, aligned.bytes());
   const auto* table = VerifiedRoot<typename Message::TableType>(aligned.bytes());
   if (table == nullptr) return InvalidArgument("a message is not a valid FlatBuffer");
   Message message;

@@ -3,6 +3,7 @@
 #ifndef FEDPRESS_CORE_BYTES_H_
 #define FEDPRESS_CORE_BYTES_H_
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstring>
@@ -56,6 +57,11 @@ T Load(ByteView bytes, size_t offset = 0) {
 template <typename T>
 void Put(const T& value, MutableBytes bytes, size_t offset = 0) {
   std::memcpy(bytes.data() + offset, &value, sizeof(T));
+}
+
+// GCC 12 makes a plain loop of std::ranges::copy, which takes twice as long.
+inline void Copy(ByteView source, MutableBytes target) {
+  std::copy(source.begin(), source.end(), target.begin());
 }
 
 // Memory that is aligned for any number and not cleared. Touching fresh pages costs more than most

@@ -131,6 +131,13 @@ Status File::Allocate(uint64_t size) const {
   return SystemError(fmt::format("reserve {} in", HumanBytes(size)), ParentOf(path_), error);
 }
 
+Status File::Truncate(uint64_t size) const {
+  return ::ftruncate(descriptor_, static_cast<off_t>(size)) == 0 ? Status()
+                                                                 : SystemError("write", path_);
+}
+
+void File::BeginSync() const { ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
+
 Status File::Sync() const {
   return ::fsync(descriptor_) == 0 ? Status() : SystemError("sync", path_);
 }
@@ -158,6 +165,15 @@ Result<DraftFile> DraftFile::Create(const Path& destination, Access access) {
   }
   ASSIGN_OR_RETURN(File file, File::Create(DraftNameIn(ParentOf(destination)), access));
   return DraftFile(std::move(file), destination);
+}
+
+Result<DraftFile> DraftFile::Reuse(const Path& spare, const Path& destination) {
+  const Path path = DraftNameIn(ParentOf(destination));
+  if (::rename(spare.c_str(), path.c_str()) != 0) return SystemError("move", spare);
+  Result<File> file = File::OpenOrCreate(path);
+  if (file.ok()) return DraftFile(*std::move(file), destination);
+  Discard(path);
+  return file.status();
 }
 
 DraftFile::DraftFile(DraftFile&& other) noexcept
@@ -260,6 +276,15 @@ void MatchOwner(const Path& path, const Path& other) {
 void Discard(const Path& path) {
   std::error_code ignored;
   remove_all(path, ignored);
+}
+
+void DiscardDrafts(const Path& folder) {
+  const Result<std::vector<Path>> entries = ListDirectory(folder);
+  if (!entries.ok()) return;
+  for (const Path& entry : *entries) {
+    if (entry.filename().native().starts_with('.') && entry.extension() == DraftFile::kExtension)
+      Discard(entry);
+  }
 }
 
 }  // namespace fedpress

@@ -49,6 +49,9 @@ class File {
 
   // Takes `size` bytes of disk now, so that later writes cannot run out of it.
   Status Allocate(uint64_t size) const;
+  Status Truncate(uint64_t size) const;
+  // Starts the writing that Sync will wait for.
+  void BeginSync() const;
   Status Sync() const;
 
   // Takes a lock that lasts while this object does; false if another has it, unless both share.
@@ -69,6 +72,8 @@ class DraftFile {
   static constexpr std::string_view kExtension = ".draft";
 
   static Result<DraftFile> Create(const Path& destination, Access access = Access::kShared);
+  // The same in a file that is no longer needed. What is not overwritten stays in it.
+  static Result<DraftFile> Reuse(const Path& spare, const Path& destination);
 
   DraftFile(DraftFile&& other) noexcept;
   DraftFile& operator=(DraftFile&&) = delete;
@@ -133,6 +138,8 @@ void MatchOwner(const Path& path, const Path& other);
 
 // Removes a file or tree that nothing needs. Failing to do so costs only disk, so it is ignored.
 void Discard(const Path& path);
+// The same for the drafts and scratch folders that a crash has left in `folder`.
+void DiscardDrafts(const Path& folder);
 
 }  // namespace fedpress
 

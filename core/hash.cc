@@ -1,6 +1,10 @@
 #include "core/hash.h"
 
+#ifdef __x86_64__
+#include <xxh_x86dispatch.h>  // The same functions, in the widest SIMD that the CPU has.
+#else
 #include <xxhash.h>
+#endif
 
 #include <limits>
 #include <random>

@@ -58,9 +58,21 @@ To Narrow(From value) {
 template <typename Combine>
 void CombineInto(DType dtype, MutableBytes target, ByteView source, Combine combine) {
   const auto run = [&]<typename T>(std::span<T> values) {
-    std::ranges::transform(values, As<T>(source), values.begin(), combine);
+    // GCC 12 does not vectorize std::ranges::transform.
+    for (size_t i = 0; i < values.size(); ++i) values[i] = combine(values[i], As<T>(source)[i]);
   };
   dtype == DType::kF32 ? run(AsMutable<float>(target)) : run(AsMutable<double>(target));
+}
+
+template <typename T>
+void DifferenceOf(ByteView after, ByteView before, ByteView extra, MutableBytes target) {
+  const auto change = [=](size_t at) { return Load<T>(after, at) - Load<T>(before, at); };
+  if (extra.empty()) {
+    for (size_t at = 0; at < target.size(); at += sizeof(T)) Put(change(at), target, at);
+  } else {
+    for (size_t at = 0; at < target.size(); at += sizeof(T))
+      Put(change(at) + Load<T>(extra, at), target, at);
+  }
 }
 
 template <typename T>
@@ -78,7 +90,7 @@ double MaxFinite(DType dtype) {
 
 void Convert(DType from, ByteView source, DType to, MutableBytes target) {
   if (from == to) {
-    std::ranges::copy(source, target.begin());
+    Copy(source, target);
     return;
   }
   VisitFloating(from, [=]<typename From>(From) {
@@ -117,6 +129,10 @@ void Add(DType dtype, MutableBytes target, ByteView source) {
 
 void Subtract(DType dtype, MutableBytes target, ByteView source) {
   CombineInto(dtype, target, source, std::minus());
+}
+
+void Difference(DType dtype, ByteView after, ByteView before, ByteView extra, MutableBytes target) {
+  (dtype == DType::kF32 ? DifferenceOf<float> : DifferenceOf<double>)(after, before, extra, target);
 }
 
 void ClampMagnitude(DType dtype, MutableBytes values, double limit) {

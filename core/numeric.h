@@ -32,6 +32,10 @@ inline Status CheckFinite(DType dtype, ByteView values) {
 void Add(DType dtype, MutableBytes target, ByteView source);
 void Subtract(DType dtype, MutableBytes target, ByteView source);
 
+// target[i] = after[i] - before[i] + extra[i] in one pass, for f32 or f64. `extra` may be empty,
+// and `after` may be `target`.
+void Difference(DType dtype, ByteView after, ByteView before, ByteView extra, MutableBytes target);
+
 // Clamps aligned f32 or f64 values to plus or minus `limit`.
 void ClampMagnitude(DType dtype, MutableBytes values, double limit);
 

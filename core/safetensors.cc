@@ -12,7 +12,7 @@ Result<Model> ReadSafetensors(const std::filesystem::path& path) {
   Model model{.metadata = mapped.metadata};
   for (const auto& [name, view] : mapped.tensors) {
     Tensor tensor(view.type);
-    std::ranges::copy(view.bytes, tensor.bytes().begin());
+    Copy(view.bytes, tensor.bytes());
     model.tensors.emplace(name, std::move(tensor));
   }
   return model;

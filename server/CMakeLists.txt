@@ -1,8 +1,8 @@
 # Everything that needs no gRPC, so that ThreadSanitizer can check it.
 fedpress_library(fedpress_coordinator
   SOURCES command.cc coordinator.cc disk_need.cc evaluation.cc job_runner.cc negotiator.cc
-          round_closer.cc round_log.cc round_opener.cc served_version.cc ticket.cc upload.cc
-          upload_desk.cc
+          round_closer.cc round_log.cc round_opener.cc served_version.cc start_up.cc ticket.cc
+          upload.cc upload_desk.cc
           admission/listener.cc admission/transfer_queue.cc
           aggregation/cohort.cc aggregation/external_rule.cc aggregation/fold.cc
           aggregation/strategies/built_in.cc aggregation/strategies/external.cc
@@ -13,14 +13,15 @@ fedpress_library(fedpress_coordinator
           download/encoded_model.cc download/frame_stream.cc download/patcher.cc
           identity/certificates.cc identity/gatekeeper.cc identity/revocations.cc
           identity/tls_config.cc
-          job/cluster_config.cc job/job_config.cc job/job_tensors.cc job/privacy_config.cc job/requirements.cc job/task_config.cc
+          job/cluster_config.cc job/job_config.cc job/job_tensors.cc job/privacy_config.cc
+          job/requirements.cc job/task_config.cc
           monitor/activity.cc monitor/dashboard.cc monitor/instruments.cc monitor/job_status.cc
           monitor/layer_report.cc
           privacy/participation.cc privacy/privacy_terms.cc privacy/private_sum.cc
           privacy/secure_desk.cc
           round/lobby.cc round/round.cc
-          store/housekeeping.cc store/records.cc store/snapshot.cc store/spool.cc
-          store/store.cc
+          store/housekeeping.cc store/records.cc store/snapshot.cc store/spare_files.cc
+          store/spool.cc store/store.cc store/store_opening.cc
   LINKS fedpress_privacy PkgConfig::prometheus spdlog::spdlog)
 
 if(FEDPRESS_WITH_GRPC)
@@ -39,7 +40,7 @@ if(FEDPRESS_WITH_GRPC)
     SOURCES server.cc cluster/etcd_lease.cc monitor/monitor.cc rpc/admin_service.cc
             rpc/live_credentials.cc rpc/reception.cc rpc/relay_service.cc rpc/service.cc
     LINKS fedpress_coordinator fedpress_etcd_proto fedpress_proto gRPC::grpc++_reflection
-          PkgConfig::httplib)
+          OpenSSL::SSL PkgConfig::httplib)
   # A relay is a server to its clients and a client to its root, so it sits above both.
   fedpress_library(fedpress_relay
     SOURCES cluster/mirror.cc cluster/partial_sum.cc cluster/relay.cc cluster/relay_runner.cc

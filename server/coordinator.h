@@ -90,20 +90,12 @@ class Coordinator {
   template <typename Answer>
   using Reply = std::function<void(Result<Answer>)>;
 
-  // Checks the model against the job file, and opens or starts the state folder.
-  static Result<std::unique_ptr<Coordinator>> Open(JobConfig config,
-                                                   std::shared_ptr<spdlog::logger> log,
-                                                   Lease* lease = nullptr);
-
   // Around a store that is open.
   using DriverMaker = std::function<std::unique_ptr<Driver>(JobParts)>;
   static Result<std::unique_ptr<Coordinator>> Assemble(JobConfig config,
                                                        std::shared_ptr<spdlog::logger> log,
                                                        std::unique_ptr<Store> store,
                                                        const DriverMaker& make_driver);
-
-  // Finds the same mistakes, but changes nothing, so a server may be running on the folder.
-  static Status Check(const JobConfig& config, bool reads_state, spdlog::logger& log);
 
   ~Coordinator();
 

@@ -91,6 +91,7 @@ void JobRunner::Run() {
     if (!(opener_.evaluation_is_due() ? RunEvaluation() : RunRound())) return;
     if (!Persevere([this] { return opener_.OpenNext(); })) return;
   }
+  parts_.store.spare_files().Drop();
   const Commit& head = parts_.store.head();
   if (HasStoppedEarly(parts_.config, head)) {
     parts_.log.info("stopping early: {} has not improved since round {}", head.best->metric,
@@ -289,6 +290,7 @@ bool JobRunner::Persevere(const std::function<Status()>& step) {
     const Status status = step();
     if (status.ok()) return true;
     if (stop_.stop_requested()) break;
+    parts_.store.spare_files().Drop();  // Their disk may be what is missing.
     if (Clock::now() >= next_reminder) {
       parts_.log.error("round {} is held up, and will be retried: {}", served()->round(),
                        status.message());

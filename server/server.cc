@@ -11,6 +11,7 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <openssl/ssl.h>
 #include <spdlog/logger.h>
 
 #include "compression/frame.h"
@@ -23,6 +24,7 @@
 #include "server/monitor/monitor.h"
 #include "server/rpc/live_credentials.h"
 #include "server/rpc/service.h"
+#include "server/start_up.h"
 
 namespace fedpress {
 namespace {
@@ -139,12 +141,12 @@ Server::Server() : parts_(std::make_unique<Parts>()) {}
 Status Server::Check(const JobConfig& config, bool reads_state, spdlog::logger& log) {
   Parts parts{config};
   RETURN_IF_ERROR(parts.LoadCertificates());
-  return Coordinator::Check(config, reads_state, log);
+  return CheckJob(config, reads_state, log);
 }
 
 Result<std::unique_ptr<Server>> Server::Start(const JobConfig& config,
                                               const std::shared_ptr<spdlog::logger>& log) {
-  return Start(config, nullptr, [&] { return Coordinator::Open(config, log); });
+  return Start(config, nullptr, [&] { return OpenJob(config, log); });
 }
 
 Result<std::unique_ptr<Server>> Server::Start(
@@ -214,6 +216,11 @@ void Server::AdoptProcess(std::shared_ptr<spdlog::logger> log) {
         "gRPC: {}", Quoted(entry->message));
   });
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  // gRPC has no setting for this, but OpenSSL tells of each session that it makes.
+  const auto on_new_session = [](void* session, void*, CRYPTO_EX_DATA*, int, auto, void*) {
+    SSL_set_mode(static_cast<SSL*>(session), SSL_MODE_RELEASE_BUFFERS);
+  };
+  SSL_get_ex_new_index(0, nullptr, on_new_session, nullptr, nullptr);
 }
 
 const Address& Server::address() const { return parts_->listener->addresses().front(); }

@@ -56,8 +56,10 @@ Upload::Step Upload::Open() {
     return Verdict::kOutdated;
   participant_.task_round = prospect->task_round;
   RETURN_IF_ERROR(CheckReport(participant_.report));
-  ASSIGN_OR_RETURN(SpoolWriter spool,
-                   SpoolWriter::Create(context_.store.epoch_folder(), participant_));
+  ASSIGN_OR_RETURN(
+      SpoolWriter spool,
+      SpoolWriter::Create(context_.store.epoch_folder(), participant_,
+                          context_.is_evaluation ? nullptr : &context_.store.spare_files()));
   spool_.emplace(std::move(spool));
   return StoreIfWhole();
 }

@@ -15,7 +15,7 @@ class NoneEncoder final : public ChunkEncoder {
   explicit NoneEncoder(ByteView tensor) : tensor_(tensor) {}
 
   Result<size_t> Encode(const Chunk& chunk, MutableBytes out) const override {
-    std::ranges::copy(Slice(tensor_, chunk.dtype, chunk), out.begin());
+    Copy(Slice(tensor_, chunk.dtype, chunk), out);
     return chunk.decoded_bytes();
   }
 
@@ -44,7 +44,7 @@ class NoneCodec final : public Codec {
 
   Status Decode(const Chunk& chunk, ByteView encoded, MutableBytes out) const override {
     RETURN_IF_ERROR(CheckEncodedSize(encoded, chunk.decoded_bytes()));
-    std::ranges::copy(encoded, out.begin());
+    Copy(encoded, out);
     return {};
   }
 

@@ -90,8 +90,7 @@ Result<Mapping> Patcher::Step(const Target& target, ByteView reference, ByteView
                               const ModelWriter& next_reference) const {
   const DType dtype = target.type.dtype();
   Buffer gap(master.size());
-  std::ranges::copy(master, gap.bytes().begin());
-  Subtract(dtype, gap.bytes(), reference);
+  Difference(dtype, master, reference, {}, gap.bytes());
   ASSIGN_OR_RETURN(
       const TensorEncoder encoder,
       TensorEncoder::Plan(target.spec, {target.type, dtype, gap.bytes(), seed, &state}));
@@ -102,8 +101,7 @@ Result<Mapping> Patcher::Step(const Target& target, ByteView reference, ByteView
     ASSIGN_OR_RETURN(const ByteView payload, encoder.Encode(index));
     RETURN_IF_ERROR(
         records.Append(SerializeRecord({target.position, index, target.spec.info.id, payload})));
-    std::ranges::copy(Slice(reference, dtype, chunk),
-                      values.Reset(chunk.count * SizeOf(dtype)).begin());
+    Copy(Slice(reference, dtype, chunk), values.Reset(chunk.count * SizeOf(dtype)));
     RETURN_IF_ERROR(ApplyPatchChunk(*target.spec.codec, chunk, payload, dtype, values.bytes()));
     RETURN_IF_ERROR(CheckFinite(dtype, values.bytes()));
     RETURN_IF_ERROR(next_reference.Write(target.name, chunk.first, dtype, values.bytes()));

@@ -28,9 +28,12 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
       const Upload::Step step = ok ? Handle() : WhyItEnded();
       if (!step.ok() || step->has_value()) return Conclude(step);
       is_handling_ = false;
-      if (had_begun) return StartRead(&request_);
-      call_.transfers().Enter(*this, caller_.name, call_.peer(),
-                              std::min(bytes_left_, kMostMemory));
+      if (!had_begun) {
+        return call_.transfers().Enter(*this, caller_.name, call_.peer(),
+                                       std::min(total_bytes_, window_bytes_ + kMaxFrameBytes));
+      }
+      MoveWindow(std::unique_lock(mutex_));
+      StartRead(&request_);
     });
   }
 
@@ -38,7 +41,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
   void OnWriteDone(bool /*ok*/) override {
     std::unique_lock lock(mutex_);
     is_writing_ = false;
-    if (!outcome_) return;
+    if (!outcome_) return MoveWindow(std::move(lock));
     lock.unlock();
     SendOutcome();
   }
@@ -55,13 +58,22 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
  private:
   using Clock = std::chrono::steady_clock;
 
-  // A frame, its copy, and what HTTP/2 reads ahead.
-  static constexpr uint64_t kMostMemory = 4 * kMaxFrameBytes;
+  // The client's share of the memory for transfers, less the copy of the frame in hand. With few
+  // clients it is wide, as a long and fast link needs.
+  uint64_t ChooseWindow() const {
+    const JobConfig& config = call_.coordinator().config();
+    const size_t uploaders = caller_.is_relay ? config.tls.relays.size()
+                                              : std::max(config.round_rules.clients_per_round,
+                                                         config.round_rules.concurrency);
+    return std::clamp<uint64_t>(config.limits.transfer_bytes / uploaders, 4 << 20, 32 << 20) -
+           kMaxFrameBytes;
+  }
 
   void OnAdmitted() override {
     {
       const std::lock_guard lock(mutex_);
       response_.mutable_send_frames()->set_skip_chunks(upload_->chunks_held());
+      response_.mutable_send_frames()->set_window_bytes(window_bytes_);
       Write();
     }
     StartRead(&request_);
@@ -75,7 +87,18 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
     if (is_writing_ || outcome_ || !written_at_ ||
         Clock::now() - *written_at_ < kEagerPingInterval / 3)
       return;
-    response_.mutable_receiving();
+    WriteProgress();
+  }
+
+  // Unless the window already reaches the update's end.
+  void MoveWindow(std::unique_lock<std::mutex> /*lock*/) {
+    if (!is_writing_ && bytes_told_ < bytes_taken_ && total_bytes_ - bytes_told_ > window_bytes_)
+      WriteProgress();
+  }
+
+  void WriteProgress() {
+    bytes_told_ = bytes_taken_;
+    response_.mutable_receiving()->set_bytes_taken(bytes_told_);
     Write();
   }
 
@@ -90,16 +113,17 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
   Upload::Step Handle() {
     RETURN_IF_ERROR(call_.admitted());
     if (upload_.has_value() && request_.has_frame()) {
-      if (request_.frame().size() > bytes_left_)
+      if (request_.frame().size() > total_bytes_ - bytes_taken_)
         return InvalidArgument("the update is larger than its header says");
-      bytes_left_ -= request_.frame().size();
+      bytes_taken_ += request_.frame().size();
       return upload_->Add(AsBytes(request_.frame()));
     }
     if (upload_.has_value() || !request_.has_header())
       return InvalidArgument("expected one header, and then frames");
     const v1::UploadHeader& header = request_.header();
-    if (header.total_bytes() > 0) bytes_left_ = header.total_bytes();
+    if (header.total_bytes() > 0) total_bytes_ = header.total_bytes();
     ASSIGN_OR_RETURN(caller_, call_.CallerOf(header));
+    window_bytes_ = ChooseWindow();
     UploadWishes wishes{header.manifest_id(),
                         header.update_id(),
                         {header.examples(), {header.metrics().begin(), header.metrics().end()}},
@@ -133,13 +157,16 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
   Caller caller_;
   v1::UploadRequest request_;
   std::optional<UploadTurn> upload_;
-  uint64_t bytes_left_ = UINT64_MAX;
+  uint64_t total_bytes_ = UINT64_MAX;
+  uint64_t window_bytes_ = 0;
+  std::atomic<uint64_t> bytes_taken_ = 0;
   std::atomic<bool> is_handling_ = false;
 
   // One write may be under way at a time.
   std::mutex mutex_;
   v1::UploadResponse response_;
   bool is_writing_ = false;
+  uint64_t bytes_told_ = 0;
   std::optional<Clock::time_point> written_at_;
   std::optional<Upload::Step> outcome_;
 };

@@ -33,13 +33,6 @@ std::vector<Path> EntriesOf(const Path& folder) {
   return entries.ok() ? *std::move(entries) : std::vector<Path>();
 }
 
-void DropDrafts(const Path& folder) {
-  for (const Path& entry : EntriesOf(folder)) {
-    const std::string name = entry.filename().string();
-    if (name.starts_with('.') && name.ends_with(DraftFile::kExtension)) Discard(entry);
-  }
-}
-
 }  // namespace
 
 void Pruner::AddEarlier(const Commit& commit) {
@@ -100,7 +93,7 @@ Status AdoptSpools(const std::vector<Path>& earlier_epochs, const Path& epoch, c
           return IoError("cannot move {}: {}", file.string(), error.message());
       }
     }
-    DropDrafts(spool);
+    DiscardDrafts(spool);
     if (Exists(spool)) RETURN_IF_ERROR(SyncDirectory(spool));
   }
   return {};
@@ -109,9 +102,9 @@ Status AdoptSpools(const std::vector<Path>& earlier_epochs, const Path& epoch, c
 void DropLeftovers(const Path& folder, const std::vector<Path>& earlier_epochs,
                    const Commit& head) {
   const std::set<Path> chain = PinnedFiles(folder, head);
-  DropDrafts(folder);  // And nothing else, since it may hold users' files too.
+  DiscardDrafts(folder);  // And nothing else, since it may hold users' files too.
   for (const Path& epoch : earlier_epochs) {
-    DropDrafts(epoch);
+    DiscardDrafts(epoch);
     for (const Path& entry : EntriesOf(epoch)) {
       const std::string name = entry.filename().string();
       const bool is_old_patch =

@@ -23,10 +23,12 @@ Status ReadValue(const File& file, uint64_t offset, T& value) {
 
 }  // namespace
 
-Result<SpoolWriter> SpoolWriter::Create(const Path& folder, Participant participant) {
+Result<SpoolWriter> SpoolWriter::Create(const Path& folder, Participant participant,
+                                        SpareFiles* spares) {
   // Hashed, because a client's name is not ours to put in a path.
   const std::string name = Sha256(participant.name).substr(0, 32) + std::string(kSpoolExtension);
-  ASSIGN_OR_RETURN(DraftFile draft, DraftFile::Create(folder / name));
+  ASSIGN_OR_RETURN(DraftFile draft, spares != nullptr ? spares->Draft(folder / name)
+                                                      : DraftFile::Create(folder / name));
   return SpoolWriter(std::move(draft), std::move(participant));
 }
 
@@ -49,6 +51,7 @@ Status SpoolWriter::Seal() {
   const std::string trailer = std::string(AsText(std::as_bytes(std::span(offsets_)))) + json +
                               std::string(AsText(BytesOf(footer)));
   RETURN_IF_ERROR(draft_.file().WriteAt(participant_.bytes, AsBytes(trailer)));
+  RETURN_IF_ERROR(draft_.file().Truncate(participant_.bytes + trailer.size()));
   return draft_.file().Sync();
 }
 

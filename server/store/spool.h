@@ -10,6 +10,7 @@
 #include "compression/frame.h"
 #include "core/file.h"
 #include "server/store/records.h"
+#include "server/store/spare_files.h"
 
 namespace fedpress {
 
@@ -19,7 +20,8 @@ inline constexpr std::string_view kSpoolExtension = ".update";
 class SpoolWriter {
  public:
   // The draft goes in `folder`, since an upload may outlast the round that it began in.
-  static Result<SpoolWriter> Create(const Path& folder, Participant participant);
+  static Result<SpoolWriter> Create(const Path& folder, Participant participant,
+                                    SpareFiles* spares = nullptr);
 
   // `frame` is whole records that have been verified.
   Status Append(ByteView frame);

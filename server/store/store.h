@@ -18,6 +18,7 @@
 #include "server/store/lease.h"
 #include "server/store/records.h"
 #include "server/store/snapshot.h"
+#include "server/store/spare_files.h"
 
 namespace fedpress {
 
@@ -94,6 +95,8 @@ class Store {
   Result<std::vector<Path>> SpooledFiles(uint64_t version) const;
 
   void DropSpool(uint64_t version) const;
+  // Thread-safe.
+  SpareFiles& spare_files() { return spare_files_; }
 
   Result<Reservation> Reserve(size_t clients, std::map<std::string, TensorType> state_types) const;
   Result<ModelWriter> CreateStateFile(uint64_t version,
@@ -154,6 +157,7 @@ class Store {
   File lock_;
   Lease* const lease_;
   Pruner pruner_;
+  SpareFiles spare_files_;
   uint64_t sequence_ = 0;
   Path epoch_folder_;
   std::vector<Path> earlier_epochs_;

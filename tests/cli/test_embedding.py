@@ -86,11 +86,16 @@ def test_each_languages_page_shows_the_client_that_is_run_here(page, example):
     assert source in (ROOT / "docs" / page).read_text()
 
 
-@pytest.mark.parametrize("upload", ["none", "bf16", "entropy"])
-def test_the_sdk_takes_at_most_three_times_the_model_plus_32_mib(site, upload):
-    elements = 30_000_000
+# The last is the largest download during which the SDK keeps its third copy.
+@pytest.mark.parametrize(
+    ("upload", "elements"),
+    [("none", 30_000_000), ("bf16", 30_000_000), ("entropy", 30_000_000), ("quant", 12_500_000)],
+)
+def test_the_sdk_takes_at_most_three_times_the_model_plus_32_mib(site, upload, elements):
     save_file({"w": np.ones(elements, np.float32)}, site.folder / "large.safetensors")
-    job = f"rounds = 2\nclients_per_round = 1\n[compression]\nupload = '{upload}'\npatch = 'bf16'"
+    patch = "quant" if upload == "quant" else "bf16"
+    codecs = f"[compression]\nupload = '{upload}'\npatch = '{patch}'"
+    job = f"rounds = 3\nclients_per_round = 1\n{codecs}"
     site.write_job("large.safetensors", job, server="insecure = true")
     rise = int(site.run(site.serve().address, elements, "device", program="memory_probe"))
     print(f"{upload}: {rise / 2**20:.0f} MiB for a model of {4 * elements / 2**20:.0f} MiB")

@@ -3,6 +3,7 @@ import re
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from threading import Barrier
 
@@ -63,7 +64,8 @@ def test_memory_descriptors_and_disk_level_off_over_500_rounds(site):
                     deliver(client, np.linspace(0, 1, 100_000))
         site.round(last)
         wait_for(lambda: "more updates" in site.waiting_for())
-        files = [path for path in (site.folder / "state").rglob("*.*") if path.suffix != ".json"]
+        paths = (site.folder / "state").rglob("*")
+        files = [path for path in paths if path.is_file() and path.suffix != ".json"]
         descriptors = len(list(Path(f"/proc/{server.pid}/fd").iterdir()))
         return memory(server, "RssAnon"), descriptors, sum(path.stat().st_size for path in files)
 
@@ -72,6 +74,44 @@ def test_memory_descriptors_and_disk_level_off_over_500_rounds(site):
     assert late[0] < early[0] + 8
     assert late[1] <= early[1] + 4
     assert late[2] <= early[2] * 1.05
+
+
+def test_an_upload_runs_no_further_ahead_of_the_server_than_its_window(site):
+    job = "[compression]\ndownload = 'none'\nupload = 'none'\n[limits]\ntransfer_mib = 4"
+    server = site.serve_plainly({"w": np.zeros(20_000_000, np.float32)}, job)
+    leads = []
+
+    def note_lead(progress):
+        if progress.direction == "upload":
+            drafts = site.folder.glob("state/epoch-*/.*.draft")
+            with suppress(FileNotFoundError):  # The last frame makes it an update.
+                # The reserved model is a draft too, but of the whole size.
+                sizes = [size for draft in drafts if (size := draft.stat().st_size) < 80_000_000]
+                leads.extend(progress.bytes_done - size for size in sizes)
+
+    assert deliver(join(server, progress=note_lead), 1).accepted
+    assert len(leads) > 50
+    assert max(leads) <= 3 * 2**20
+
+
+def test_a_short_update_in_a_longer_ones_file_is_whole_and_no_spare_outlives_the_job(site):
+    job = "rounds = 3\n[compression]\ndownload = 'none'\nupload = 'zstd'"
+    server = site.serve_plainly({"w": np.zeros(100_000, np.float32)}, job)
+    client = join(server)
+    noise = np.random.default_rng(0).integers(2**20, size=100_000).astype(np.float32)
+
+    def spares():
+        return list(site.folder.glob("state/epoch-*/.*.draft/*"))
+
+    deliver(client, noise)
+    assert wait_for(spares)[0].stat().st_size > 100_000
+    deliver(client, 1)
+    task = client.next_task()
+    assert [spare.stat().st_size < 10_000 for spare in spares()] == [True]
+    assert np.array_equal(task.weights["w"], noise + 1)
+    task.submit(task.weights, examples=1)
+    wait_for(lambda: "the job is finished" in server.log())
+    assert not spares()
 
 
 def test_a_connection_past_the_limit_is_told_why_and_gets_in_later(site):

@@ -9,6 +9,7 @@
 #include "compression/chunking.h"
 #include "core/errors.h"
 #include "fedpress/safetensors.h"
+#include "server/start_up.h"
 #include "tests/support/test_job.h"
 
 namespace fedpress {
@@ -39,7 +40,7 @@ class CoordinatorTest : public testing::Test {
 
   Status Restart() {
     coordinator_.reset();
-    ASSIGN_OR_RETURN(coordinator_, Coordinator::Open(*job_.ReadConfig(), job_.log));
+    ASSIGN_OR_RETURN(coordinator_, OpenJob(*job_.ReadConfig(), job_.log));
     coordinator_->Start("nowhere");
     return {};
   }
@@ -218,7 +219,7 @@ TEST_F(CoordinatorTest, CountsEachOfManyRacingClientsOnce) {
 TEST_F(CoordinatorTest, GuardsItsStateFolder) {
   RunRound(1, 1);
   const Snapshot snapshot = job_.AwaitRound(1);
-  EXPECT_FAILS(Coordinator::Open(*job_.ReadConfig(), job_.log), "another server");
+  EXPECT_FAILS(OpenJob(*job_.ReadConfig(), job_.log), "another server");
 
   Model other = Zeros();
   other.tensors.at("w").values<float>()[5] = 1;
