@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include <absl/synchronization/mutex.h>
+#include <grpc/grpc.h>
 #include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
@@ -200,6 +201,13 @@ Server::~Server() {
   if (parts_->monitor != nullptr) parts_->monitor->ShowNothing("stopping");
   parts_->listener->Stop();
   parts_->coordinator->Dismiss();
+  // gRPC would wait out the time for any client that is too idle to answer its farewell.
+  const std::jthread cutter([this](const std::stop_token& done) {
+    while (Pause(kPatrolPeriod, done)) {
+      if (parts_->reception->transfers().IsIdle())
+        grpc_server_cancel_all_calls(parts_->rpc->c_server());
+    }
+  });
   parts_->rpc->Shutdown(std::chrono::system_clock::now() +
                         (parts_->coordinator->CheckServing().ok() ? kDrainTime : 0s));
 }

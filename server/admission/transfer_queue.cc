@@ -26,6 +26,11 @@ void TransferQueue::Leave(Transfer& transfer) {
   AdmitNext(std::move(lock));
 }
 
+bool TransferQueue::IsIdle() {
+  const std::lock_guard lock(mutex_);
+  return running_.empty();
+}
+
 void TransferQueue::AdmitNext(std::unique_lock<std::mutex> lock) {
   std::vector<Transfer*> admitted;
   for (auto next = waiting_.begin();

@@ -52,6 +52,8 @@ class TransferQueue {
   // Needed before a transfer that was admitted is destroyed.
   void Leave(Transfer& transfer);
 
+  bool IsIdle();
+
   // To be called a few times in each stall_timeout. Returns the peers that it has cut.
   std::vector<Address> Patrol();
 

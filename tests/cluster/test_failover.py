@@ -53,7 +53,7 @@ def test_only_the_leader_is_ready_and_the_next_has_its_updates(site, ending):
     pair.leader.send_signal(ending)
     assert task.submit(trained, examples=1).accepted
     assert site.model_after(1)["w"][0] == 3
-    wait_for(lambda: fetch(f"{monitor_of(pair.standby)}/readyz")[0] == 200, seconds=5)
+    wait_for(lambda: fetch(f"{monitor_of(pair.standby)}/readyz")[0] == 200, seconds=4)
     site.run("pause", "job.toml")
     assert "another server" in site.run("serve", "job.toml", "--set=cluster.etcd=[]", code=1)
 
