@@ -15,9 +15,10 @@ namespace fedpress::cli {
 namespace {
 
 // A misspelt name would lock nobody out. The server has no list of clients, but it has a history.
-void WarnOfStrangers(const std::vector<std::string>& names, const Path& state_dir) {
-  std::set<std::string> seen;
-  if (const Result<Snapshot> snapshot = Snapshot::ReadStarted(state_dir); snapshot.ok()) {
+void WarnOfStrangers(const std::vector<std::string>& names, const JobConfig& config) {
+  std::set<std::string> seen(config.tls.relays.begin(), config.tls.relays.end());
+  seen.insert(config.tls.admins.begin(), config.tls.admins.end());
+  if (const Result<Snapshot> snapshot = Snapshot::ReadStarted(config.state_dir); snapshot.ok()) {
     std::ignore = snapshot->WalkHistory([&](const StoredFile& /*file*/, const Commit& commit) {
       for (const Participant& client : commit.record.participants) seen.insert(client.name);
       for (const Absence& client : commit.record.absences) seen.insert(client.name);
@@ -42,7 +43,7 @@ Status Run(const RevokeArguments& arguments) {
   RETURN_IF_ERROR(Revocations::Add(config.tls.revoked, arguments.names, arguments.fingerprints,
                                    std::time(nullptr)));
   MatchOwner(config.tls.revoked, config.state_dir);
-  WarnOfStrangers(arguments.names, config.state_dir);
+  WarnOfStrangers(arguments.names, config);
   // By then a running server has read the file, and a new certificate counts as issued later.
   std::this_thread::sleep_for(std::chrono::milliseconds(1100));
   fmt::print("Revoked, in {}. Updates that were accepted before stay in the model.\n",

@@ -172,7 +172,7 @@ Status Session::Accept(v1::Task offer) {
 }
 
 void Session::GiveBack(const OpenTask& task) {
-  if (&task != task_.get()) return;
+  if (&task != task_.get() || AwaitsFinalReceipt()) return;
   watcher_ = {};
   if (outbox_.has_update()) return;
   if (!task.round_closed) connection_.Release(task.offer.token());
@@ -181,7 +181,7 @@ void Session::GiveBack(const OpenTask& task) {
 }
 
 void Session::Leave(const OpenTask& task) {
-  if (&task != task_.get()) return;
+  if (&task != task_.get() || AwaitsFinalReceipt()) return;
   if (!folder_.enabled()) return GiveBack(task);
   watcher_ = {};
   task_is_with_app_ = false;
@@ -285,22 +285,29 @@ Status Session::Settle(const RetryPolicy& retry, bool until_final, const std::st
   v1::Receipt receipt;
   const auto is_provisional = [&] { return receipt.outcome() == v1::Receipt::PROVISIONAL; };
   bool must_wait = false;
+  const auto try_once = [&]() -> Status {
+    // This is answered when the round closes, and its commit follows soon after.
+    if (until_final && std::exchange(must_wait, false)) {
+      if (task_->round_closed) Pause(milliseconds(50), stop);
+      RETURN_IF_ERROR(task_->Renew(connection_, /*at_once=*/false, stop));
+    }
+    ASSIGN_OR_RETURN(receipt, outbox_.Send(connection_, stop));
+    must_wait = is_provisional();
+    return {};
+  };
   Status sent;
   do {
-    sent = connection_.Retry(retry, stop, [&]() -> Status {
-      // This is answered when the round closes, and its commit follows soon after.
-      if (until_final && std::exchange(must_wait, false)) {
-        if (task_->round_closed) Pause(milliseconds(50), stop);
-
-        RETURN_IF_ERROR(task_->Renew(connection_, /*at_once=*/false, stop));
-      }
-      ASSIGN_OR_RETURN(receipt, outbox_.Send(connection_, stop));
-      must_wait = is_provisional();
-      return {};
+    sent = connection_.Retry(retry, stop, [&] {
+      Status tried = try_once();
+      // A relay that has taken the update and has finished the job may well have exited.
+      if (tried.code() != StatusCode::kUnavailable || !task_->receipt || !task_->EndedTheJob())
+        return tried;
+      receipt.set_outcome(v1::Receipt::ACCEPTED);
+      return Status();
     });
   } while (sent.ok() && until_final && is_provisional());
   if (sent.ok() && is_provisional()) {
-    watcher_ = {};
+    // The watcher goes on, so that it sees the round close however long the app is away.
     task_->receipt = Receipt{.accepted = true, .provisional = true};
     return {};
   }

@@ -60,6 +60,7 @@ class Session {
   Status Settle(const RetryPolicy& retry, bool until_final, const std::stop_token& stop);
   void EndTask(std::optional<Receipt> receipt);
   Status CheckUsable(const OpenTask& task) const;
+  bool AwaitsFinalReceipt() const { return outbox_.has_update() && task_->receipt; }
 
   const ClientOptions options_;
   const RetryPolicy retry_;

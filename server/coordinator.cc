@@ -160,7 +160,8 @@ void Coordinator::Watch(const Caller& caller, bool at_once, std::stop_token aban
 }
 
 void Coordinator::Secure(const Caller& caller, SecureDesk::Request request,
-                         std::stop_token abandoned, Reply<SecureDesk::Response> reply) {
+                         const std::stop_token& abandoned,
+                         const Reply<SecureDesk::Response>& reply) {
   const Result<uint64_t> version =
       config_.privacy.secure ? tickets_.Redeem(caller.name, caller.token)
                              : FailedPrecondition("the job does not use secure aggregation");
@@ -172,7 +173,7 @@ void Coordinator::Secure(const Caller& caller, SecureDesk::Request request,
              std::chrono::steady_clock::now() + kLongestPoll * 5 / 6, abandoned, reply);
 }
 
-void Coordinator::PollSecure(std::shared_ptr<const SecureDesk::Request> request, Time until,
+void Coordinator::PollSecure(const std::shared_ptr<const SecureDesk::Request>& request, Time until,
                              const std::stop_token& abandoned,
                              const Reply<SecureDesk::Response>& reply) {
   workers_.Post([=, this] {

@@ -111,8 +111,8 @@ class Coordinator {
   void Watch(const Caller& caller, bool at_once, std::stop_token abandoned, Reply<TaskState> reply);
 
   // `request` gets its version and its client from `caller`.
-  void Secure(const Caller& caller, SecureDesk::Request request, std::stop_token abandoned,
-              Reply<SecureDesk::Response> reply);
+  void Secure(const Caller& caller, SecureDesk::Request request, const std::stop_token& abandoned,
+              const Reply<SecureDesk::Response>& reply);
 
   Status Release(const Caller& caller);
 
@@ -153,7 +153,7 @@ class Coordinator {
   Result<std::shared_ptr<const Terms>> TermsFor(const Caller& caller, bool evaluation);
   Result<CheckInAnswer> Answer(const Caller& caller, bool evaluates, Lobby::Answer answer);
 
-  void PollSecure(std::shared_ptr<const SecureDesk::Request> request, Time until,
+  void PollSecure(const std::shared_ptr<const SecureDesk::Request>& request, Time until,
                   const std::stop_token& abandoned, const Reply<SecureDesk::Response>& reply);
 
   Result<UploadTurn> OpenSum(const Caller& relay, uint64_t assignment, uint64_t instance);

@@ -74,9 +74,11 @@ class EtcdLease::Client {
     arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 5000);
-    for (const Address& address : config.etcd)
+    for (const Address& address : config.etcd) {
+      addresses_.push_back(address.ToString());
       members_.push_back(
-          grpc::CreateCustomChannel("dns:///" + address.ToString(), credentials, arguments));
+          grpc::CreateCustomChannel("dns:///" + addresses_.back(), credentials, arguments));
+    }
   }
 
   template <typename Service, typename Call>
@@ -87,14 +89,15 @@ class EtcdLease::Client {
       grpc::ClientContext context;
       context.set_deadline(std::chrono::system_clock::now() + Milliseconds(term) / 4);
       context.AddMetadata("hasleader", "true");  // A member that is cut off then says so at once.
-      context.set_wait_for_ready(members_.size() == 1);
+      context.set_wait_for_ready(true);          // gRPC reconnects only while a call waits.
       typename Service::Stub stub(members_[member]);
       status = call(stub, context);
       if (!status.ok()) continue;
       preferred_ = member;
       return {};
     }
-    return Unavailable("etcd does not answer: {}", Quoted(status.error_message()));
+    return Unavailable("etcd does not answer at {}: {}", Joined(addresses_),
+                       Quoted(status.error_message()));
   }
 
   Result<Outcome> Run(const Transaction& transaction) {
@@ -129,6 +132,7 @@ class EtcdLease::Client {
   const std::string pointer_key;
 
  private:
+  std::vector<std::string> addresses_;
   std::vector<std::shared_ptr<grpc::Channel>> members_;
   std::atomic<size_t> preferred_ = 0;
 };

@@ -4,8 +4,6 @@
 #include <string>
 #include <string_view>
 
-#include "client/channel.h"
-#include "client/tls_diagnosis.h"
 #include "core/errors.h"
 #include "core/text.h"
 
@@ -48,7 +46,7 @@ Result<JobConfig> Relay::ConfigFrom(const schema::SyncResponseT& first) const {
   } catch (const toml::parse_error& error) {
     return DataLoss("the root's job file: {}", error.description());
   }
-  document.erase("server");
+
   for (const auto& [table, key] : {std::pair{"compression", "plugins"},
                                    {"tls", "certificate"},
                                    {"tls", "key"},
@@ -79,18 +77,19 @@ Result<JobConfig> Relay::ConfigFrom(const schema::SyncResponseT& first) const {
 }
 
 Result<std::unique_ptr<Coordinator>> Relay::Join(const std::shared_ptr<spdlog::logger>& log) {
-  const ClientOptions& dialled = root_.connection().endpoints().current().options;
-  Result<schema::SyncResponseT> first = root_.Sync({}, {});
-  if (first.status().code() == StatusCode::kUnavailable)
-    RETURN_IF_ERROR(internal::DiagnoseTls(dialled));
-  RETURN_IF_ERROR(Within(first.status(), "the root at {}", dialled.server));
-  if (first->settings == nullptr) return Unavailable("the root has no job for relays yet");
-  ASSIGN_OR_RETURN(JobConfig config, ConfigFrom(*first));
-  ASSIGN_OR_RETURN(Snapshot snapshot, mirror_.Fetch(first->head, root_, {}));
+  schema::SyncResponseT first;
+  const Status asked = root_.connection().Retry({std::chrono::seconds(2)}, {}, [&]() -> Status {
+    ASSIGN_OR_RETURN(first, root_.Sync({}, {}));
+    return {};
+  });
+  RETURN_IF_ERROR(Within(asked, "the root at {}", credentials_.server));
+  if (first.settings == nullptr) return Unavailable("the root has no job for relays yet");
+  ASSIGN_OR_RETURN(JobConfig config, ConfigFrom(first));
+  ASSIGN_OR_RETURN(Snapshot snapshot, mirror_.Fetch(first.head, root_, {}));
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
                    Store::OpenMirror(config.state_dir, std::move(snapshot)));
   is_outdated_ = false;
-  start_.emplace(root_, mirror_, *std::move(first), is_outdated_);
+  start_.emplace(root_, mirror_, std::move(first), is_outdated_);
   return Coordinator::Assemble(std::move(config), log, std::move(store), [this](JobParts parts) {
     return std::make_unique<RelayRunner>(std::move(parts), *start_);
   });

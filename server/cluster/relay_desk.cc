@@ -27,8 +27,8 @@ std::string ContentsOf(const std::optional<Path>& path) {
 }  // namespace
 
 void Relayed::AddParticipantsTo(std::vector<Participant>& others) const {
-  const auto middle = others.insert(others.end(), participants.begin(), participants.end());
-  std::ranges::inplace_merge(others, middle, {}, &Participant::name);
+  others.insert(others.end(), participants.begin(), participants.end());
+  std::ranges::sort(others, {}, &Participant::name);
 }
 
 Manifest ManifestOfSums(const std::vector<TensorSlot>& tensors) {

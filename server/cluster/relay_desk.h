@@ -52,9 +52,9 @@ class RelayDesk {
         log_(log) {}
 
   // For relays. Thread-safe.
-  Result<std::string> Sync(const std::string& name, ByteView request);
-  Result<std::string> Read(ByteView request);
-  Result<std::string> Settle(ByteView request);
+  Result<std::string> Sync(const std::string& name, ByteView bytes);
+  Result<std::string> Read(ByteView bytes);
+  Result<std::string> Settle(ByteView bytes);
   Parking& parking() { return parking_; }
   // Where the sum of this relay goes, and in what form; null if none is due.
   std::shared_ptr<const Manifest> SumManifest(uint64_t assignment, uint64_t instance);

@@ -22,6 +22,16 @@ constexpr Milliseconds kBatchingTime(500);
 constexpr size_t kMostClaimBytes = 512 << 10;
 constexpr size_t kMostNamesAtOnce = 8000;
 
+// As when the relay has been revoked.
+bool IsRefusal(const Status& status) {
+  return status.code() == StatusCode::kUnauthenticated ||
+         status.code() == StatusCode::kPermissionDenied;
+}
+
+Milliseconds PauseAfter(const Status& failure) {
+  return Milliseconds(IsRefusal(failure) ? 10'000 : 200);
+}
+
 }  // namespace
 
 Status RelayRunner::Recover() {
@@ -51,6 +61,8 @@ Result<Rollback> RelayRunner::RollBack(uint32_t /*round*/) {
 
 Status RelayRunner::CheckServing() const {
   const std::lock_guard lock(mutex_);
+  if (IsRefusal(root_trouble_))
+    return Unavailable("the root refuses the relay: {}", root_trouble_.message());
   if (open_.is_finished ||
       std::chrono::steady_clock::now() - answered_at_ < parts_.config.cluster.relay_timeout)
     return {};
@@ -98,13 +110,15 @@ void RelayRunner::Report(const std::stop_token& stop) {
     const Status before = std::exchange(root_trouble_, response.status());
     if (response.ok()) Take(request, *std::move(response));
     has_news_ = has_news_ || !root_trouble_.ok();
-    if (before.ok() != root_trouble_.ok() && !stop.stop_requested()) {
-      before.ok() ? parts_.log.warn("the root does not answer: {}", Quoted(root_trouble_.message()))
-                  : parts_.log.info("the root answers again");
-    }
-    const bool has_failed = !root_trouble_.ok();
+    const Status trouble = root_trouble_;
     lock.unlock();
-    if (has_failed) Pause(Milliseconds(200), stop);
+    if (before.code() != trouble.code() && !stop.stop_requested()) {
+      trouble.ok() ? parts_.log.info("the root answers again")
+                   : parts_.log.warn("the root {}: {}",
+                                     IsRefusal(trouble) ? "refuses this relay" : "does not answer",
+                                     Quoted(trouble.message()));
+    }
+    if (!trouble.ok()) Pause(PauseAfter(trouble), stop);
   }
 }
 
@@ -115,7 +129,8 @@ bool RelayRunner::IsReportDue(const Lobby::Progress& progress, Milliseconds sinc
     return true;
   if (progress.wanted_clients > waiting_reported_ && since_last >= 2 * kReportTick) return true;
   const Milliseconds heartbeat = parts_.config.cluster.relay_timeout / 5;
-  return since_last >= (has_claims || progress.wanted_clients > 0
+  const bool has_idle_places = quota_ > claims_.size() + progress.places_held;
+  return since_last >= (has_claims || has_idle_places || progress.wanted_clients > 0
                             ? std::min(kBatchingTime, heartbeat)
                             : heartbeat);
 }
@@ -158,10 +173,12 @@ void RelayRunner::Take(const schema::SyncRequestT& request, schema::SyncResponse
     revocations_id_ = response.revocations_id;
   wanted_ = {response.head_version, response.version, response.is_finished};
   if (!response.head.empty()) wanted_head_ = std::move(response.head);
+  quota_ = 0;
   if (request.instance == instance_ && request.version == open_.version &&
       response.version == open_.version) {
     claims_known_ = std::min<size_t>(response.claims_known, claims_.size());
-    parts_.lobby.SetQuota(open_.version, response.quota);
+    quota_ = response.quota;
+    parts_.lobby.SetQuota(open_.version, quota_);
     has_news_ = has_news_ || (claims_known_ < request.updates && !open_.is_finished);
     if (response.assignment != nullptr) {
       assignment_id_ = response.assignment->id;
@@ -174,7 +191,7 @@ void RelayRunner::Take(const schema::SyncRequestT& request, schema::SyncResponse
 void RelayRunner::Listen(const std::stop_token& stop) {
   for (uint64_t generation = 0; !stop.stop_requested();) {
     const Result<uint64_t> next = start_.root.Listen(generation, stop);
-    if (!next.ok()) Pause(kBatchingTime, stop);
+    if (!next.ok()) Pause(PauseAfter(next.status()), stop);
     if (!next.ok() || std::exchange(generation, *next) == *next) continue;
     const std::lock_guard lock(mutex_);
     has_news_ = true;

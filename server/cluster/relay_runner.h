@@ -79,6 +79,7 @@ class RelayRunner final : public Driver {
   uint64_t instance_ = 0;
   std::vector<Participant> claims_;
   size_t claims_known_ = 0;
+  size_t quota_ = 0;
   uint64_t assignment_id_ = 0;
   std::unique_ptr<schema::AssignmentT> assignment_;
   uint64_t settled_version_ = 0;

@@ -273,9 +273,10 @@ Result<JobConfig> ParseJob(toml::table document, const std::string& name, const 
   for (const Override& change : overrides) RETURN_IF_ERROR(Apply(change, document));
   TomlReader root(&document, name);
   JobConfig config = JobFileParser(folder).Parse(root);
-  config.document = (std::ostringstream() << document).str();
   RETURN_IF_ERROR(root.Finish());
   for (const std::string& key : root.KnownKeys()) config.keys.insert(key);
+  document.erase("server");
+  config.document = (std::ostringstream() << document).str();
   return config;
 }
 

@@ -58,7 +58,7 @@ struct EvaluationConfig {
 
 struct JobConfig {
   Path folder;           // The job file's.
-  std::string document;  // The file as TOML, with its overrides.
+  std::string document;  // For relays: the file as TOML, with its overrides, less [server].
   bool is_relay = false;
   // [server]
   Address listen;

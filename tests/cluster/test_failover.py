@@ -147,3 +147,15 @@ def test_etcd_with_three_members_and_tls(site):
     assert "cluster.etcd_ca" in site.run(
         "serve", "job.toml", "--set=cluster.etcd_ca=absent", code=1
     )
+
+
+def test_a_server_with_several_etcd_addresses_leads_soon_after_one_returns(site):
+    etcd = Etcd(site)
+    etcd.kill()
+    save_file({"w": np.zeros(4)}, site.folder / "model.safetensors")
+    addresses = [*etcd.addresses, f"127.0.0.1:{free_port()}"]
+    site.write_job(job=f"[cluster]\netcd = {addresses}\nlease = '3s'", server="insecure = true")
+    server = site.start("serve", "job.toml", *WITH_MONITOR)
+    wait_for(lambda: f"etcd does not answer at {', '.join(addresses)}" in server.log())
+    etcd.start()
+    wait_for(lambda: "listening on" in server.log(), seconds=10)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from clients import Crowd, deliver, join
-from harness import WITH_MONITOR, fetch, scrape, wait_for
+from harness import WITH_MONITOR, fetch, free_port, scrape, wait_for
 
 import fedpress
 
@@ -220,3 +220,30 @@ def test_identities_and_revocations_are_the_roots(site):
 def test_what_cannot_be_split_is_refused(site, setting, message):
     site.write_job(job=RELAYS, server="insecure = true")
     assert message in site.run("serve", "job.toml", "--set", setting, code=1)
+
+
+def test_a_relay_that_is_started_before_its_roots_joins_soon_after(site):
+    root, first, second = start(site, "clients_per_round = 1")
+    for server in (root, first, second):
+        server.kill()
+        server.wait()
+    addresses = f"127.0.0.1:{free_port()},{root.address}"
+    site.run(
+        "enroll", "job.toml", "r", "--relay=localhost", "-o", "early.toml", "--server", addresses
+    )
+    early = site.start("relay", "early.toml", "--set=server.listen=127.0.0.1:0", *WITH_MONITOR)
+    wait_for(lambda: "standing by" in early.log())
+    site.serve(f"--set=server.listen={root.address}")
+    wait_for(lambda: "listening on" in early.log(), seconds=10)
+
+
+def test_a_client_that_returns_after_its_relay_has_exited_finds_the_job_finished(site):
+    root, relay, _ = start(site, "rounds = 1\nclients_per_round = 1")
+    client = join(relay)
+    task = client.next_task(timeout=60)
+    assert task.submit(task.weights, examples=1).provisional
+    wait_for(lambda: task.cancelled)
+    for server in (relay, root):
+        server.kill()
+        server.wait()
+    assert client.next_task(timeout=20) is None

@@ -45,7 +45,7 @@ def tool(site):
         *[f"--secure-port={port}", "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"],
         *["--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/24"],
         *["--tls-cert-file=tls/server.crt", "--tls-private-key-file=tls/server.key"],
-        *["--service-account-key-file=tls/ca.key", "--service-account-signing-key-file=tls/ca.key"],
+        *["--service-account-key-file=tls/ca.crt", "--service-account-signing-key-file=tls/ca.key"],
         *["--service-account-issuer=test", "--token-auth-file=tokens"],
         program=TOOLS / "kube-apiserver",
     )
