@@ -16,8 +16,8 @@ constexpr const char* kManifestFile = "manifest";
 constexpr const char* kModelFile = "model";
 
 // The server falls back on `none` for values that the agreed codec cannot carry.
-const CodecSpec& CodecOf(const ChunkRecord& record, const CodecSpec& agreed) {
-  return record.codec == agreed.info.id ? agreed : NoCompression();
+const CodecSpec& DownloadCodec(const ChunkRecord& record, const ManifestEntry& entry) {
+  return record.codec == entry.download.info.id ? entry.download : NoCompression();
 }
 
 }  // namespace
@@ -179,7 +179,7 @@ Status HeldModel::TakeValues(const ChunkRecord& record) {
   const ManifestEntry& entry = (*manifest_)[record.tensor];
   const TensorType master = entry.MasterType();
   const bool is_patch = entry.patch && transfer_->patches > 0;
-  const CodecSpec& spec = is_patch ? *entry.patch : CodecOf(record, entry.download);
+  const CodecSpec& spec = is_patch ? *entry.patch : DownloadCodec(record, entry);
   const Chunk chunk = CodedChunkAt(is_patch ? master : entry.type, record.index, spec.info);
   const MutableBytes values = Slice(tensors_[record.tensor].values.bytes(), master.dtype(), chunk);
   return (is_patch ? ApplyPatchChunk : DecodeChunk)(*spec.codec, chunk, record.payload,
@@ -226,7 +226,7 @@ Status HeldModel::HandOverFrozen(const ManifestEntry& entry, Tensor& tensor) {
     ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(bytes));
     if (record.index != next++ || record.index >= chunks)
       return DataLoss("a chunk is out of place");
-    const CodecSpec& spec = CodecOf(record, entry.download);
+    const CodecSpec& spec = DownloadCodec(record, entry);
     const Chunk chunk = CodedChunkAt(entry.type, record.index, spec.info);
     thread_local Buffer aligned;  // Which the app's memory need not be.
     RETURN_IF_ERROR(

@@ -97,7 +97,10 @@ def test_the_sdk_takes_at_most_three_times_the_model_plus_32_mib(site, upload, e
     codecs = f"[compression]\nupload = '{upload}'\npatch = '{patch}'"
     job = f"rounds = 3\nclients_per_round = 1\n{codecs}"
     site.write_job("large.safetensors", job, server="insecure = true")
-    rise = int(site.run(site.serve().address, elements, "device", program="memory_probe"))
+    server = site.serve()
+    rise = int(site.run(server.address, elements, "device", program="memory_probe"))
+    server.kill()
+    server.wait()
     print(f"{upload}: {rise / 2**20:.0f} MiB for a model of {4 * elements / 2**20:.0f} MiB")
     assert 4 * elements < rise <= 3 * 4 * elements + 32 * 2**20
     for large in ("state", "device"):

@@ -32,6 +32,7 @@ class Attempt {
           const std::vector<SecureClient::Settings>& identities = {})
       : updates_(std::move(updates)), weights_(weights), sum_(updates_[0].size()) {
     std::vector<SecureServer::Member> members;
+    members.reserve(updates_.size());
     for (size_t i = 0; i < updates_.size(); ++i) {
       members.push_back(
           {std::to_string(i),

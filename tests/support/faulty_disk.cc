@@ -35,7 +35,7 @@ Function* Real(const char* name) {
 void CountOperation() {
   static std::atomic<int> count = 0;
   const char* kill_at = std::getenv("FAULTY_DISK_KILL_AT");
-  if (kill_at != nullptr && ++count == std::atoi(kill_at)) ::raise(SIGKILL);
+  if (kill_at != nullptr && ++count == std::strtol(kill_at, nullptr, 10)) ::raise(SIGKILL);
 }
 
 bool Fails(const char* control_file) {
