@@ -25,7 +25,7 @@ class LocalJob:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for process in self._processes:
+        for process in reversed(self._processes):  # Clients first, lest they complain.
             process.kill()
             process.wait()
         self._home.cleanup()

@@ -82,6 +82,7 @@ Status UpdateEncoder::GatherPart(const HeldModel& base, uint32_t position, const
     const Chunk chunk = ChunkAt(type, index);
     const ByteView source = Slice(tensor->bytes(), app_dtype, chunk);
     const MutableBytes values = Slice(part.values.bytes(), dtype, chunk);
+    RETURN_IF_ERROR(CheckFinite(app_dtype, source, entry.type.dtype()));
     const bool reads_in_place = is_trainable && app_dtype == dtype;
     if (!reads_in_place) Convert(app_dtype, source, dtype, values);
     if (is_trainable) {
@@ -90,8 +91,6 @@ Status UpdateEncoder::GatherPart(const HeldModel& base, uint32_t position, const
     } else if (how.only_changes) {
       SubtractBuffer(dtype, values, base.Handed(position, app_dtype, chunk));
     }
-    RETURN_IF_ERROR(
-        CheckFinite(app_dtype, source, entry.type.dtype()));  // Now that it is in cache.
   }
   return {};
 }

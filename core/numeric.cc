@@ -112,6 +112,7 @@ Status CheckFinite(DType dtype, ByteView values, DType range) {
     const size_t count = values.size() / sizeof(T);
 
     unsigned any_outside = 0;  // No early exit, so that the common case is vectorized.
+#pragma GCC unroll 8
     for (size_t i = 0; i < count; ++i) any_outside |= std::abs(at(i)) <= limit ? 0 : 1;
     if (any_outside == 0) return {};
 
