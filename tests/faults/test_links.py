@@ -1,7 +1,10 @@
 """Bad links, through a proxy on loopback."""
 
+import socket
+import struct
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,6 +28,32 @@ def test_a_transfer_cut_at_60_percent_resumes_there(site, direction):
     assert proxy.connections == 2
     assert 60e6 < proxy.moved[direction] < 72e6  # Starting over would take 96e6.
     assert set(site.model_after(1)["w"]) == {2}
+
+
+@pytest.mark.parametrize("code", [1, 2, 11], ids=["protocol", "internal", "calm"])
+def test_a_call_whose_stream_is_reset_is_made_again(code):
+    """Load balancers do that, and so does gRPC itself under load. The numbers are RFC 9113's."""
+    headers, reset, settings = 1, 3, 4
+
+    def frame(kind, stream, payload=b""):
+        return len(payload).to_bytes(3) + struct.pack(">BBI", kind, 0, stream) + payload
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        server = SimpleNamespace(address=f"127.0.0.1:{listener.getsockname()[1]}")
+        with join(server) as client:
+            pool.submit(client.next_task, timeout=30)
+            with listener.accept()[0] as link, link.makefile("rb") as incoming:
+                link.settimeout(20)
+                incoming.read(24)  # The preface.
+                link.sendall(frame(settings, 0))
+                calls = 0
+                while calls < 3:
+                    size = int.from_bytes(incoming.read(3))
+                    kind, _, stream = struct.unpack(">BBI", incoming.read(6))
+                    incoming.read(size)
+                    if kind == headers:
+                        calls += 1
+                        link.sendall(frame(reset, stream, code.to_bytes(4)))
 
 
 @pytest.mark.parametrize("others", [0, 1], ids=["round closed", "round open"])
