@@ -5,6 +5,7 @@ This process is the server. The simulator gives each client a process, which dia
 
 import argparse
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,17 +20,18 @@ from safetensors.numpy import load_file, save_file
 from workload import examples_of, step_of
 
 numpy_decomposers.register()
+FOLDER = Path.cwd()  # The simulator moves elsewhere.
 
 
 class AnnouncingFedAvg(FedAvg):  # type: ignore[misc]
     def load_model(self) -> Any:
-        return FLModel(ParamsType.FULL, params=load_file("first.safetensors"))
+        return FLModel(ParamsType.FULL, params=load_file(FOLDER / "first.safetensors"))
 
     def save_model(self, model: Any) -> None:
         print(f"round {self.current_round + 1}/", flush=True)
         if self.current_round + 1 == self.num_rounds:
             sys.stdin.read()  # Until it has been measured.
-            save_file(model.params, "last.safetensors")
+            save_file(model.params, FOLDER / "last.safetensors")
 
 
 class Client(Executor):  # type: ignore[misc]

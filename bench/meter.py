@@ -43,7 +43,8 @@ def count_connections(process: Process) -> int:
 
 
 def check_alive(processes: Sequence[Process], log: Path) -> None:
-    if any(process.poll() for process in processes):
+    """The first is the server, which may not even end well."""
+    if processes[0].poll() is not None or any(process.poll() for process in processes):
         raise RuntimeError(f"a process has failed; the server said:\n{log.read_text()}")
 
 

@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include <cstdlib>
 #include <mutex>
 
 #include <absl/synchronization/mutex.h>
@@ -46,6 +47,9 @@ void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kCallsPerConnection);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, milliseconds(20s));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, milliseconds(5min));
+  // A connection keeps its read buffer while it idles, and a fast upload would grow that to
+  // megabytes.
+  builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, 64 << 10);
   // By default gRPC drops a client that pings more often than every five minutes.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              milliseconds(kPingInterval / 6));
@@ -224,6 +228,8 @@ void Server::AdoptProcess(std::shared_ptr<spdlog::logger> log) {
         "gRPC: {}", Quoted(entry->message));
   });
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  // With this on, as it is by default, gRPC 1.51 ignores the limit on its read buffers.
+  ::setenv("GRPC_EXPERIMENTS", "-tcp_read_chunks", /*replace=*/0);
   // gRPC has no setting for this, but OpenSSL tells of each session that it makes.
   const auto on_new_session = [](void* session, void*, CRYPTO_EX_DATA*, int, auto, void*) {
     SSL_set_mode(static_cast<SSL*>(session), SSL_MODE_RELEASE_BUFFERS);

@@ -3,7 +3,7 @@ import re
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import Barrier
 
@@ -48,6 +48,20 @@ def test_memory_does_not_grow_with_clients(site):
     few, many = peak_mib(4), peak_mib(64)
     print(f"peak memory: {few:.0f} MiB with 4 clients, {many:.0f} MiB with 64")
     assert many < few + 32  # The 60 further updates come to 458 MiB.
+
+
+@without_sanitizers
+def test_a_connection_that_idles_after_a_fast_upload_holds_little_memory(site):
+    job = "clients_per_round = 100\n[compression]\nupload = 'none'"
+    server = site.serve_plainly({"w": np.ones(1_000_000, np.float32)}, job)
+    used = []
+    with ExitStack() as connected:
+        for index in range(80):
+            assert deliver(connected.enter_context(join(server, str(index)))).accepted
+            used.append(memory(server, "RssAnon"))
+    each = (used[79] - used[15]) / 64
+    print(f"{1024 * each:.0f} KiB for each connection")
+    assert each < 0.3
 
 
 @without_sanitizers
