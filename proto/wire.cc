@@ -7,15 +7,30 @@
 namespace fedpress {
 namespace {
 
-// Any other failure may pass: it is the server's own, or the transport's, such as a reset stream.
-constexpr std::array<std::pair<StatusCode, grpc::StatusCode>, 6> kCodes = {{
+// Each direction takes the first row that matches.
+constexpr std::array<std::pair<StatusCode, grpc::StatusCode>, 13> kCodes = {{
     {StatusCode::kOk, grpc::OK},
     {StatusCode::kInvalidArgument, grpc::INVALID_ARGUMENT},
     {StatusCode::kFailedPrecondition, grpc::FAILED_PRECONDITION},
     {StatusCode::kPermissionDenied, grpc::PERMISSION_DENIED},
     {StatusCode::kDataLoss, grpc::DATA_LOSS},
+    {StatusCode::kUnavailable, grpc::UNAVAILABLE},
+    {StatusCode::kIoError, grpc::UNAVAILABLE},
+    {StatusCode::kNotFound, grpc::UNAVAILABLE},
+    {StatusCode::kCancelled, grpc::UNAVAILABLE},
+    {StatusCode::kUnavailable, grpc::CANCELLED},  // As when the server shuts down.
+    {StatusCode::kUnavailable, grpc::DEADLINE_EXCEEDED},
     {StatusCode::kUnauthenticated, grpc::UNAUTHENTICATED},
+    {StatusCode::kInvalidArgument, grpc::RESOURCE_EXHAUSTED},
 }};
+
+// gRPC gives these the codes of lasting failures, so only its words tell them apart.
+bool IsBrokenStream(const grpc::Status& status) {
+  constexpr std::array kBeginnings = {"Received RST_STREAM", "Stream removed", "Buffers full",
+                                      "frame of size"};
+  return std::ranges::any_of(
+      kBeginnings, [&](const char* words) { return status.error_message().starts_with(words); });
+}
 
 struct ValueWriter {
   void operator()(bool value) const { out->set_boolean(value); }
@@ -48,21 +63,18 @@ grpc::Status ToGrpc(const Status& status) {
   for (const auto& [ours, theirs] : kCodes) {
     if (ours == status.code()) return {theirs, status.message()};
   }
-  return {grpc::UNAVAILABLE, status.message()};
+  return {grpc::INTERNAL, status.message()};
 }
 
 Status FromGrpc(const grpc::Status& status) {
+  if (IsBrokenStream(status)) return {StatusCode::kUnavailable, status.error_message()};
   if (status.error_code() == grpc::UNIMPLEMENTED) {
     return {StatusCode::kFailedPrecondition, "the server does not speak fedpress's protocol"};
   }
   for (const auto& [ours, theirs] : kCodes) {
     if (theirs == status.error_code()) return {ours, status.error_message()};
   }
-  // gRPC has one code for a message that is too large, and for a server that is short of memory.
-  const bool is_too_large = status.error_code() == grpc::RESOURCE_EXHAUSTED &&
-                            status.error_message().find("larger than max") != std::string::npos;
-  return {is_too_large ? StatusCode::kInvalidArgument : StatusCode::kUnavailable,
-          status.error_message()};
+  return {StatusCode::kInternal, status.error_message()};
 }
 
 v1::Table ToProto(const Config& config) {

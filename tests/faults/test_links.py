@@ -6,11 +6,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import grpc
 import numpy as np
 import pytest
 from clients import deliver, join
 from harness import PYTHON_ENVIRONMENT, wait_for
 from proxy import DOWN, UP, Proxy
+
+import fedpress
 
 PLAIN = "[compression]\ndownload = 'none'\nupload = 'none'\n"
 
@@ -54,6 +57,25 @@ def test_a_call_whose_stream_is_reset_is_made_again(code):
                     if kind == headers:
                         calls += 1
                         link.sendall(frame(reset, stream, code.to_bytes(4)))
+
+
+def test_a_fault_that_the_server_itself_reports_reaches_the_app():
+    class Broken(grpc.GenericRpcHandler):
+        def service(self, _):
+            return grpc.unary_unary_rpc_method_handler(
+                lambda _, context: context.abort(grpc.StatusCode.INTERNAL, "a plug-in has failed")
+            )
+
+    server = grpc.server(ThreadPoolExecutor(1), [Broken()])
+    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    with (
+        join(SimpleNamespace(address=address)) as client,
+        pytest.raises(fedpress.Error, match="a plug-in has failed") as failure,
+    ):
+        client.next_task(timeout=20)
+    server.stop(0)
+    assert failure.value.code == "internal"
 
 
 @pytest.mark.parametrize("others", [0, 1], ids=["round closed", "round open"])
