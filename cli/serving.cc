@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <set>
 #include <string>
 #include <thread>
@@ -33,6 +34,9 @@ Serving::Serving(const ServeArguments& arguments)
     : exits_when_done_(arguments.exit_when_done), stop_(arguments.stop_on_eof) {
   std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away must not end the job.
   RaiseOpenFileLimit();
+  // With this on, as it is by default, gRPC 1.51 ignores the server's limit on read buffers. It
+  // looks only once, when it is first used.
+  ::setenv("GRPC_EXPERIMENTS", "-tcp_read_chunks", /*replace=*/0);
 }
 
 Status Serving::Run(const JobConfig& config, const std::function<Status()>& term) {

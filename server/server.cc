@@ -1,6 +1,5 @@
 #include "server/server.h"
 
-#include <cstdlib>
 #include <mutex>
 
 #include <absl/synchronization/mutex.h>
@@ -228,8 +227,6 @@ void Server::AdoptProcess(std::shared_ptr<spdlog::logger> log) {
         "gRPC: {}", Quoted(entry->message));
   });
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  // With this on, as it is by default, gRPC 1.51 ignores the limit on its read buffers.
-  ::setenv("GRPC_EXPERIMENTS", "-tcp_read_chunks", /*replace=*/0);
   // gRPC has no setting for this, but OpenSSL tells of each session that it makes.
   const auto on_new_session = [](void* session, void*, CRYPTO_EX_DATA*, int, auto, void*) {
     SSL_set_mode(static_cast<SSL*>(session), SSL_MODE_RELEASE_BUFFERS);

@@ -34,8 +34,8 @@ class Server {
   ~Server();
 
   // For a program that is the server: sends gRPC's own messages to `log`, turns off a lock checker
-  // that is known to abort inside gRPC, and keeps the buffers of idle connections small. All three
-  // are process-wide. Call it before gRPC is first used.
+  // that is known to abort inside gRPC, and lets idle TLS sessions free their buffers. All three
+  // are process-wide.
   static void AdoptProcess(std::shared_ptr<spdlog::logger> log);
 
   const Address& address() const;

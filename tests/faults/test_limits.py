@@ -51,9 +51,14 @@ def test_memory_does_not_grow_with_clients(site):
 
 
 @without_sanitizers
-def test_a_connection_that_idles_after_a_fast_upload_holds_little_memory(site):
-    job = "clients_per_round = 100\n[compression]\nupload = 'none'"
+@pytest.mark.parametrize("at_relay", [False, True], ids=["root", "relay"])
+def test_a_connection_that_idles_after_a_fast_upload_holds_little_memory(site, at_relay):
+    job = "clients_per_round = 100\n[compression]\nupload = 'none'\n[tls]\nrelays = ['r']"
     server = site.serve_plainly({"w": np.ones(1_000_000, np.float32)}, job)
+    if at_relay:
+        site.run("enroll", "job.toml", "r", "--relay=localhost", "-o", "r.toml")
+        own = ["--set=server.listen=127.0.0.1:0", "--set=server.monitor="]
+        server = site.listening(site.start("relay", "r.toml", *own))
     used = []
     with ExitStack() as connected:
         for index in range(80):
