@@ -1,4 +1,4 @@
-// The floor under the server's cost: gRPC alone. The server sends each client so many bytes, takes
+// A baseline for the server's cost: plain gRPC. The server sends each client so many bytes, takes
 // as many back, and writes and syncs them. It checks, decodes and adds nothing.
 
 #include <algorithm>

@@ -42,7 +42,11 @@ def start_clients(job: LocalJob, work: Work, *flags: str) -> Process:
 
 
 def check_result(job: LocalJob, work: Work) -> None:
-    work.check(job.folder / "first.safetensors", job.folder / job.export(work.all_rounds))
+    counts = [record["clients"] for record in job.history()]
+    if counts != [work.per_round or work.clients] * work.all_rounds:
+        raise RuntimeError(f"the rounds had {counts} clients")
+    if work.per_round is None:
+        work.check(job.folder / "first.safetensors", job.folder / job.export(work.all_rounds))
 
 
 def run_fedpress(build: Path, work: Work, tables: str = "") -> Cost:
@@ -67,7 +71,9 @@ def run_crowd(build: Path, work: Work) -> Cost:
             check_alive([server, *clients], job.log)
             time.sleep(1)
         job.call("fedpress", "resume", "job.toml")
-        return measure(work, job.log, [server, *clients])
+        cost = measure(work, job.log, [server, *clients])
+        check_result(job, work)
+        return cost
 
 
 def install_peer(build: Path, package: str) -> str:

@@ -24,14 +24,15 @@ namespace {
 
 struct Load {
   std::vector<fedpress::ClientOptions> clients;
+  size_t part = 0;
+  size_t parts = 1;
   size_t at_once = 0;
   int most_pause_ms = 0;
   bool queues_up = false;
 };
 
 // False once the job is finished. `weights` are used again from task to task, as an app's are.
-bool DoOneTask(const Load& load, size_t number, fedpress::Client& client,
-               fedpress::Model& weights) {
+bool DoOneTask(const Load& load, size_t index, fedpress::Client& client, fedpress::Model& weights) {
   std::optional<fedpress::Task> task = *client.NextTask();
   if (!task) return false;
   if (weights.tensors.empty()) {
@@ -39,12 +40,13 @@ bool DoOneTask(const Load& load, size_t number, fedpress::Client& client,
   } else if (const fedpress::Status fetched = task->FetchInto(weights); !fetched.ok()) {
     throw std::runtime_error(fetched.message());
   }
+  const size_t number = load.part + index * load.parts;
   const float step = 1e-4F * static_cast<float>(number + 1 + task->round());
   for (auto& [name, tensor] : weights.tensors) {
     for (float& value : tensor.values<float>()) value += step;
   }
   std::this_thread::sleep_for(
-      std::chrono::milliseconds(load.most_pause_ms * number / load.clients.size()));
+      std::chrono::milliseconds(load.most_pause_ms * index / load.clients.size()));
   *task->Submit(weights, {.examples = static_cast<int64_t>(1 + number % 7)});
   return true;
 }
@@ -56,7 +58,7 @@ void Work(const Load& load, size_t worker) try {
     if (load.queues_up) door.acquire();
     fedpress::Client client = *fedpress::Client::Create(load.clients[worker]);
     if (load.queues_up) {
-      while (!client.CheckIn().ok()) {
+      while (client.CheckIn().status().code() == fedpress::StatusCode::kUnavailable) {
       }
       door.release();
     }
@@ -88,16 +90,15 @@ int main(int argc, char** argv) try {
                  "Only so many clients exist at a time, each for one task");
   app.add_option("--pause-ms", load.most_pause_ms, "Training takes from none to so much time");
   app.add_flag("--queue-up", load.queues_up, "Connect two at a time, to a paused job");
-  size_t part = 0;
-  size_t parts = 1;
-  app.add_option("--parts", parts, "So many processes share the clients")
+  app.add_option("--parts", load.parts, "So many processes share the clients")
       ->check(CLI::PositiveNumber);
-  app.add_option("--part", part, "Which of them this is, from 0");
+  app.add_option("--part", load.part, "Which of them this is, from 0");
   CLI11_PARSE(app, argc, argv);
   // Debian builds gRPC's locks with a checker, through which all threads would pass in turn.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
-  for (size_t number = part; exists(folder / (std::to_string(number) + ".toml")); number += parts) {
+  for (size_t number = load.part; exists(folder / (std::to_string(number) + ".toml"));
+       number += load.parts) {
     load.clients.push_back(*fedpress::ReadCredentials(folder / (std::to_string(number) + ".toml")));
     if (!servers.empty()) load.clients.back().server = servers[number % servers.size()];
   }

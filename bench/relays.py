@@ -8,7 +8,7 @@ from pathlib import Path
 from contenders import check_result, serve, start_clients
 from local_job import LocalJob, await_all
 from meter import Process, await_line, cpu_seconds, measure
-from workload import Work, perceptron
+from workload import MEDIUM_MODEL, Work
 
 RELAYS = ["east", "west"]
 
@@ -57,8 +57,9 @@ def main() -> None:
     print("| Clients | Round, s | Root's CPU, ms | Root's MB | Relays' CPU for each update, ms |")
     print("|---|---|---|---|---|")
     for clients in options.clients:
-        shapes = perceptron(784, 1260)
-        work = Work(shapes=shapes, clients=clients, rounds=options.rounds, warm_up=1, at_once=50)
+        work = Work(
+            shapes=MEDIUM_MODEL, clients=clients, rounds=options.rounds, warm_up=1, at_once=50
+        )
         print_row(options.build, work)
 
 

@@ -18,11 +18,9 @@ from contenders import (
     run_flower,
 )
 from meter import Cost
-from workload import RESNET_18, Work, perceptron
+from workload import MEDIUM_MODEL, RESNET_18, Work, perceptron
 
-RESNET_PARAMETERS = 11_689_512
 SMALL_MODEL = perceptron(784, 126)  # 100,180 parameters.
-MEDIUM_MODEL = perceptron(784, 1260)  # A million.
 HUGE_MODEL = ((34_000, 16_384), (4_150, 16_384))  # 2.5 GB, of which 2.07 GiB in one tensor.
 
 
@@ -45,8 +43,8 @@ def comparisons(build: Path, tls: bool) -> dict[str, Callable[[], Comparison]]:
                 flower_name(): lambda: run_flower(build, work),
                 "fedpress": lambda: run_fedpress(build, work),
                 "fedpress, `none`": lambda: run_fedpress(build, work, UNCOMPRESSED),
-                "bare gRPC, a byte a value": lambda: run_bare_grpc(build, work, RESNET_PARAMETERS),
-                "bare gRPC, four": lambda: run_bare_grpc(build, work, 4 * RESNET_PARAMETERS),
+                "bare gRPC, a byte a value": lambda: run_bare_grpc(build, work, work.parameters),
+                "bare gRPC, four": lambda: run_bare_grpc(build, work, 4 * work.parameters),
             },
         )
 
@@ -67,7 +65,7 @@ def comparisons(build: Path, tls: bool) -> dict[str, Callable[[], Comparison]]:
             {
                 flower_name(): lambda: run_flower(build, work),
                 "fedpress": lambda: run_fedpress(build, work),
-                "bare gRPC, a byte a value": lambda: run_bare_grpc(build, work, 100_180),
+                "bare gRPC, a byte a value": lambda: run_bare_grpc(build, work, work.parameters),
             },
         )
 
@@ -155,15 +153,20 @@ def main() -> None:
     if options.repeats < 1:
         parser.error("--repeats: expected 1 or more")
 
-    runs = {}
+    runs: dict[str, object] = {"tls": not options.insecure}
+
+    def save() -> None:
+        if options.json:
+            options.json.write_text(json.dumps(runs, indent=2))
+
+    save()  # A bad path then fails at once.
     offered = comparisons(options.build, tls=not options.insecure)
     for name in options.only or names:
         comparison = offered[name]()
         costs = run(comparison, options.repeats)
         print_table(comparison.title, {row: Cost.median(some) for row, some in costs.items()})
         runs[name] = {row: list(map(asdict, some)) for row, some in costs.items()}
-        if options.json:
-            options.json.write_text(json.dumps(runs, indent=2))
+        save()
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ Client k returns the model plus a constant that differs by client and round, and
 examples. load_client.cc does the same.
 """
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +34,7 @@ def perceptron(inputs: int, width: int) -> Shapes:
 
 
 RESNET_18 = _resnet_18()
+MEDIUM_MODEL = perceptron(784, 1260)  # A million parameters.
 
 
 def step_of(client: int, round_number: int) -> float:
@@ -57,6 +59,10 @@ class Work:
     def all_rounds(self) -> int:
         return self.warm_up + self.rounds
 
+    @property
+    def parameters(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
     def save_first_model(self, path: Path) -> None:
         random = np.random.default_rng(0)
         tensors = {
@@ -66,7 +72,7 @@ class Work:
         save_file(tensors, path)
 
     def check(self, first: Path, last: Path) -> None:
-        """Raises unless every round took the weighted mean of every client's step."""
+        """Raises unless each tensor's last row has moved by the rounds' weighted mean steps."""
         clients = range(self.clients)
         weights = list(map(examples_of, clients))
         expected = sum(
