@@ -110,7 +110,7 @@ def test_an_upload_runs_no_further_ahead_of_the_server_than_its_window(site):
 
     assert deliver(join(server, progress=note_lead), 1).accepted
     assert len(leads) > 50
-    assert max(leads) <= 3 * 2**20
+    assert max(leads) <= 4 * 2**20  # The window, and the frame in the server's hand.
 
 
 def test_a_short_update_in_a_longer_ones_file_is_whole_and_no_spare_outlives_the_job(site):
