@@ -4,6 +4,7 @@
 #include <array>
 
 #include <arpa/inet.h>
+#include <fmt/format.h>
 #include <openssl/ec.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>

@@ -9,6 +9,7 @@
 #include <optional>
 #include <utility>
 
+#include "core/errors.h"
 #include "core/text.h"
 
 namespace fedpress {

@@ -16,6 +16,7 @@
 #include "core/hash.h"
 #include "core/pem.h"
 #include "core/report.h"
+#include "core/text.h"
 
 namespace fedpress {
 namespace {
