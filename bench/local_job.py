@@ -51,13 +51,17 @@ class LocalJob:
         self.address = await_line(self.log, r"listening on (\S+) ", [process])[1]
         return process
 
-    def enroll(self, name: str) -> str:
+    def enroll(self, name: str, address: str | None = None) -> str:
         """Returns the credentials' file."""
-        self.call("fedpress", "enroll", "job.toml", name, "-o", name, "--server", self.address)
+        address = address or self.address
+        self.call("fedpress", "enroll", "job.toml", name, "-o", name, "--server", address)
         return name
 
+    def status(self) -> dict[str, Any]:
+        return dict(json.loads(self.call("fedpress", "status", "job.toml", "--json")))
+
     def history(self) -> list[dict[str, Any]]:
-        return list(json.loads(self.call("fedpress", "status", "job.toml", "--json"))["history"])
+        return list(self.status()["history"])
 
     def export(self, number: int) -> str:
         """Returns the file of the model after that round."""

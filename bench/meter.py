@@ -20,7 +20,7 @@ class Cost:
     cpu_seconds: float  # User and system.
     megabytes: float
     peak_mib: float  # Resident, mapped files included, since the process began.
-    threads: float
+    threads: float  # The most at the start of any round.
 
     @classmethod
     def median(cls, costs: Sequence["Cost"]) -> "Cost":
@@ -75,8 +75,11 @@ def measure(
         return time.monotonic(), cpu_seconds(server), count_bytes() / 1e6
 
     before = counters_after(work.warm_up)
-    threads = psutil.Process(server.pid).num_threads()
-    after = counters_after(work.all_rounds)
+    threads = 0
+    after = before
+    for number in range(work.warm_up + 1, work.all_rounds + 1):
+        threads = max(threads, psutil.Process(server.pid).num_threads())
+        after = counters_after(number)
     seconds, cpu, megabytes = ((b - a) / work.rounds for a, b in zip(before, after, strict=True))
     status = Path(f"/proc/{server.pid}/status").read_text()
     peak_kib = int(status.split("VmHWM:")[1].split()[0])

@@ -1,9 +1,7 @@
 """What each privacy feature costs on the demo's task: accuracy, TCP bytes and time."""
 
 import argparse
-import asyncio
 import statistics
-import tempfile
 from pathlib import Path
 
 from traffic import mean_accuracy, mean_bytes, train
@@ -32,11 +30,7 @@ def main() -> None:
     print("| Setting | Test accuracy, % | Epsilon | MB up | MB in all | Seconds |")
     print("|---|---|---|---|---|---|")
     for name, privacy in SETTINGS.items():
-        runs = []
-        for seed in range(1, options.seeds + 1):
-            with tempfile.TemporaryDirectory() as folder:
-                tables = f"[privacy]\n{privacy}"
-                runs.append(asyncio.run(train(options, tables, seed, Path(folder))))
+        runs = [train(options, f"[privacy]\n{privacy}", seed + 1) for seed in range(options.seeds)]
         epsilon = "" if runs[0].epsilon is None else f"{runs[0].epsilon:.0f}"
         print(
             f"| {name} | {mean_accuracy(runs):.2f} | {epsilon} "

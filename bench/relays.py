@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from contenders import check_result, serve, start_clients
+from fedpress_runs import check_result, serve, start_clients
 from local_job import LocalJob, await_all
 from meter import Process, await_line, cpu_seconds, measure
 from workload import MEDIUM_MODEL, Work

@@ -2,22 +2,18 @@
 
 import argparse
 import json
+import os
+import re
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from contenders import (
-    UNCOMPRESSED,
-    install_peer,
-    run_bare_grpc,
-    run_crowd,
-    run_fedpress,
-    run_flare,
-    run_flower,
-)
+from fedpress_runs import UNCOMPRESSED, run_crowd, run_fedpress
 from meter import Cost
+from peer_runs import install_peer, run_bare_grpc, run_flare, run_flower
 from workload import MEDIUM_MODEL, RESNET_18, Work, perceptron
 
 SMALL_MODEL = perceptron(784, 126)  # 100,180 parameters.
@@ -141,6 +137,14 @@ def print_table(title: str, costs: dict[str, Cost]) -> None:
         print(f"| {name} | {cells} | {cost.threads:.0f} |", flush=True)
 
 
+def describe_set_up(build: Path) -> dict[str, object]:
+    return {
+        "version": subprocess.check_output([build / "fedpress", "--version"], text=True).strip(),
+        "cpu": sorted(set(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()))),
+        "cores": len(os.sched_getaffinity(0)),
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=lambda path: Path(path).resolve(), default="build")
@@ -153,7 +157,7 @@ def main() -> None:
     if options.repeats < 1:
         parser.error("--repeats: expected 1 or more")
 
-    runs: dict[str, object] = {"tls": not options.insecure}
+    runs = describe_set_up(options.build) | {"tls": not options.insecure}
 
     def save() -> None:
         if options.json:
