@@ -4,13 +4,13 @@
 
 #include <chrono>
 #include <csignal>
-#include <cstdlib>
 #include <set>
 #include <string>
 #include <thread>
 
 #include "cli/log.h"
 #include "core/errors.h"
+#include "server/rpc/process_settings.h"
 
 namespace fedpress::cli {
 namespace {
@@ -34,14 +34,12 @@ Serving::Serving(const ServeArguments& arguments)
     : exits_when_done_(arguments.exit_when_done), stop_(arguments.stop_on_eof) {
   std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away must not end the job.
   RaiseOpenFileLimit();
-  // With this on, as it is by default, gRPC 1.51 ignores the server's limit on read buffers. It
-  // looks only once, when it is first used.
-  ::setenv("GRPC_EXPERIMENTS", "-tcp_read_chunks", /*replace=*/0);
+  TuneGrpcForServing();
 }
 
 Status Serving::Run(const JobConfig& config, const std::function<Status()>& term) {
   log_ = MakeLog(config.logs_json);
-  Server::AdoptProcess(log_);
+  SendGrpcMessagesTo(log_);
   Status outcome = RunTerms(config, term);
   if (outcome.ok() || !config.logs_json) return outcome;
   log_->error(outcome.message());

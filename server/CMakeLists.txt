@@ -38,7 +38,8 @@ if(FEDPRESS_WITH_GRPC)
 
   fedpress_library(fedpress_server
     SOURCES server.cc cluster/etcd_lease.cc monitor/monitor.cc rpc/admin_service.cc
-            rpc/live_credentials.cc rpc/reception.cc rpc/relay_service.cc rpc/service.cc
+            rpc/live_credentials.cc rpc/process_settings.cc rpc/reception.cc rpc/relay_service.cc
+            rpc/service.cc
     LINKS fedpress_coordinator fedpress_etcd_proto fedpress_proto gRPC::grpc++_reflection
           OpenSSL::SSL PkgConfig::httplib)
   # A relay is a server to its clients and a client to its root, so it sits above both.

@@ -2,9 +2,7 @@
 
 #include <mutex>
 
-#include <absl/synchronization/mutex.h>
 #include <grpc/grpc.h>
-#include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
@@ -12,13 +10,11 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
-#include <openssl/ssl.h>
 #include <spdlog/logger.h>
 
 #include "compression/frame.h"
 #include "core/errors.h"
 #include "core/pause.h"
-#include "core/text.h"
 #include "proto/wire.h"
 #include "server/coordinator.h"
 #include "server/monitor/dashboard.h"
@@ -148,11 +144,6 @@ Status Server::Check(const JobConfig& config, bool reads_state, spdlog::logger& 
   return CheckJob(config, reads_state, log);
 }
 
-Result<std::unique_ptr<Server>> Server::Start(const JobConfig& config,
-                                              const std::shared_ptr<spdlog::logger>& log) {
-  return Start(config, nullptr, [&] { return OpenJob(config, log); });
-}
-
 Result<std::unique_ptr<Server>> Server::Start(
     JobConfig config, Monitor* monitor,
     const std::function<Result<std::unique_ptr<Coordinator>>()>& open) {
@@ -213,25 +204,6 @@ Server::~Server() {
   });
   parts_->rpc->Shutdown(std::chrono::system_clock::now() +
                         (parts_->coordinator->CheckServing().ok() ? kDrainTime : 0s));
-}
-
-void Server::AdoptProcess(std::shared_ptr<spdlog::logger> log) {
-  // Never freed, since gRPC's threads may outlive main.
-  static auto* const sink = new std::shared_ptr<spdlog::logger>();
-  *sink = std::move(log);
-  gpr_set_log_function([](gpr_log_func_args* entry) {
-    static auto* const lines = new RateLimiter(10);  // Any stranger can fail a handshake.
-    if (!lines->Allow("", std::chrono::steady_clock::now())) return;
-    (*sink)->log(
-        entry->severity == GPR_LOG_SEVERITY_ERROR ? spdlog::level::warn : spdlog::level::info,
-        "gRPC: {}", Quoted(entry->message));
-  });
-  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  // gRPC has no setting for this, but OpenSSL tells of each session that it makes.
-  const auto on_new_session = [](void* session, void*, CRYPTO_EX_DATA*, int, auto, void*) {
-    SSL_set_mode(static_cast<SSL*>(session), SSL_MODE_RELEASE_BUFFERS);
-  };
-  SSL_get_ex_new_index(0, nullptr, on_new_session, nullptr, nullptr);
 }
 
 const Address& Server::address() const { return parts_->listener->addresses().front(); }

@@ -18,12 +18,9 @@ class Monitor;
 // One job, served over gRPC. Destroying it stops it, and loses nothing that was acknowledged.
 class Server {
  public:
-  // Returns once it listens. Every mistake in the job's set-up is found here. It has no monitor.
-  static Result<std::unique_ptr<Server>> Start(const JobConfig& config,
-                                               const std::shared_ptr<spdlog::logger>& log);
-
-  // The same around the coordinator that `open` gives, once the port and the certificates of
-  // `config` are in hand. `monitor` may be null, and must outlive the server.
+  // Serves the coordinator that `open` gives, once the port and the certificates of `config` are in
+  // hand, and returns when it listens. Every mistake in the job's set-up is found here. `monitor`
+  // may be null, and must outlive the server.
   static Result<std::unique_ptr<Server>> Start(
       JobConfig config, Monitor* monitor,
       const std::function<Result<std::unique_ptr<Coordinator>>()>& open);
@@ -32,11 +29,6 @@ class Server {
   static Status Check(const JobConfig& config, bool reads_state, spdlog::logger& log);
 
   ~Server();
-
-  // For a program that is the server: sends gRPC's own messages to `log`, turns off a lock checker
-  // that is known to abort inside gRPC, and lets idle TLS sessions free their buffers. All three
-  // are process-wide.
-  static void AdoptProcess(std::shared_ptr<spdlog::logger> log);
 
   const Address& address() const;
 

@@ -1,5 +1,8 @@
 #include "tests/federation/federation.h"
 
+#include "server/coordinator.h"
+#include "server/start_up.h"
+
 namespace fedpress {
 
 Federation::Federation(const Model& model, std::string settings)
@@ -9,7 +12,8 @@ Federation::Federation(const Model& model, std::string settings)
 
 void Federation::Start() {
   server_.reset();
-  server_ = *Server::Start(*ReadConfig(), log);
+  const JobConfig config = *ReadConfig();
+  server_ = *Server::Start(config, /*monitor=*/nullptr, [&] { return OpenJob(config, log); });
   address_ = server_->address().ToString();
   server_settings = "listen = '" + address_ + "'";
 }
