@@ -10,7 +10,7 @@ WORKDIR /source
 COPY run .
 RUN ./run deps build
 COPY . .
-RUN cmake -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_UNITY_BUILD=ON \
+RUN cmake -B build -G Ninja -DCMAKE_BUILD_TYPE=Release \
         -DFEDPRESS_BUILD_BENCHMARKS=OFF -DFEDPRESS_BUILD_TESTS=OFF \
     && ninja -C build -j "$(nproc)" fedpress fashion_client fashion_model \
     && cpack --config build/CPackConfig.cmake -B /packages

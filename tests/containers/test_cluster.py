@@ -8,7 +8,8 @@ from containers import Compose, build_debian_image, build_images, inspect
 from harness import BUILD, call, fetch, scrape, wait_for
 from safetensors.numpy import load_file, save_file
 
-pytestmark = pytest.mark.cluster
+# The time to build the images does not count.
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900, func_only=True)]
 CLIENTS = 200
 ROUNDS = 14
 ROOTS = ["root-a", "root-b"]

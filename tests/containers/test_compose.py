@@ -4,7 +4,8 @@ import pytest
 from containers import IMAGES, Compose, build_debian_image, build_images, inspect
 from harness import ask_prometheus, call, fetch, free_port, scrape, wait_for
 
-pytestmark = pytest.mark.docker
+# The time to build the images does not count.
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(900, func_only=True)]
 ROUNDS = 6
 
 
