@@ -30,6 +30,35 @@ def test_a_folder_keeps_the_job_for_more_rounds(tmp_path):
     assert result.weights["w"].tolist() == [3] * 3
 
 
+def test_it_runs_under_secure_aggregation():
+    secure = {"privacy": {"secure_aggregation": True}}
+
+    def add_a_hundredth(client, index):
+        for task in client:
+            task.submit({"w": task.weights["w"] + 0.01 * index}, examples=1)
+
+    result = fedpress.simulate(MODEL, add_a_hundredth, clients=4, rounds=2, settings=secure)
+    assert result.weights["w"] == pytest.approx(2 * 0.015, rel=0.1)
+    assert [entry["clients"] for entry in result.history] == [4, 4]
+
+
+def test_it_runs_when_each_round_samples_its_clients():
+    settings = {
+        "job": {"round_timeout": "1s"},
+        "privacy": {"clip_norm": 1.0, "noise_multiplier": 1.0, "sampling_rate": 0.5},
+    }
+    rounds = []
+
+    def take_part(client, index):
+        for task in client:
+            rounds.append(task.round)
+            task.submit(task.weights, examples=1)
+
+    result = fedpress.simulate(MODEL, take_part, clients=10, rounds=3, settings=settings)
+    assert len(result.history) == 3
+    assert 0 < len(rounds) < 30  # Either end has a chance of 1e-9.
+
+
 def test_clients_may_count_the_rounds_themselves():
     def two_rounds(client, index):
         for _ in range(2):
