@@ -15,11 +15,6 @@ namespace {
 constexpr const char* kManifestFile = "manifest";
 constexpr const char* kModelFile = "model";
 
-// The server falls back on `none` for values that the agreed codec cannot carry.
-const CodecSpec& DownloadCodec(const ChunkRecord& record, const ManifestEntry& entry) {
-  return record.codec == entry.download.info.id ? entry.download : NoCompression();
-}
-
 }  // namespace
 
 HeldModel::HeldModel(const StateFolder& folder, const CodecRegistry& registry)
@@ -36,11 +31,8 @@ Status HeldModel::RestoreValues(StateReader& reader) {
   const uint64_t version = reader.Number();
   patches_in_a_row_ = reader.Number();
   for (size_t position = 0; position < tensors_.size(); ++position) {
-    const ManifestEntry& entry = (*manifest_)[position];
-    reader.Bytes(tensors_[position].values);
-    if (tensors_[position].values.size() != (entry.IsUploaded() ? entry.MasterType().bytes() : 0)) {
-      return DataLoss("tensor {} has another size", Quoted(entry.name));
-    }
+    RETURN_IF_ERROR(Within(tensors_[position].RestoreValues(reader), "tensor {}",
+                           Quoted((*manifest_)[position].name)));
   }
   RETURN_IF_ERROR(reader.status());
   version_ = version;
@@ -62,7 +54,7 @@ uint64_t HeldModel::VerifiedVersion() {
 uint64_t HeldModel::HashOfPatchedTensors() const {
   uint64_t hash = 0;
   for (size_t position = 0; position < tensors_.size(); ++position) {
-    if ((*manifest_)[position].patch) hash = Hash64(tensors_[position].values.bytes(), hash);
+    if ((*manifest_)[position].patch) hash = Hash64(tensors_[position].values(), hash);
   }
   return hash;
 }
@@ -88,7 +80,7 @@ Status HeldModel::UseManifest(uint64_t id, ByteView bytes) {
   manifest_ = std::make_unique<Manifest>(std::move(manifest));
   manifest_id_ = id;
   version_ = 0;
-  tensors_ = std::vector<Held>(manifest_->size());
+  tensors_ = std::vector<HeldTensor>(manifest_->begin(), manifest_->end());
   return {};
 }
 
@@ -138,7 +130,7 @@ Status HeldModel::Begin(const v1::DownloadRequest& request, const v1::DownloadHe
       runs.insert(runs.end(), patches, {position, entry.patch->info.id});
       continue;
     }
-    if (entry.IsUploaded()) tensors_[position].values.Reset(entry.MasterType().bytes());
+    if (entry.IsUploaded()) tensors_[position].BeginWholeDownload();
     runs.push_back({position, entry.download.info.id, /*may_be_uncompressed=*/true});
   }
   transfer_ = Transfer{header.stream_id(),
@@ -168,22 +160,16 @@ Status HeldModel::TakeFirstRecord(ByteView& frame) {
   ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(frame));
   RETURN_IF_ERROR(transfer_.value().order.Accept(record));
   const ManifestEntry& entry = (*manifest_)[record.tensor];
-  Status taken = entry.IsUploaded()
-                     ? TakeValues(record)
-                     : frozen_.Add(entry.content_id, record.index, ChunkCount(entry.type),
-                                   before.first(before.size() - frame.size()));
+  Status taken;
+  if (!entry.IsUploaded()) {
+    taken = frozen_.Add(entry.content_id, record.index, ChunkCount(entry.type),
+                        before.first(before.size() - frame.size()));
+  } else if (entry.patch && transfer_->patches > 0) {
+    taken = tensors_[record.tensor].TakePatch(record);
+  } else {
+    taken = tensors_[record.tensor].TakeValues(record);
+  }
   return taken.ok() ? taken : Within(taken, "tensor {}", Quoted(entry.name));
-}
-
-Status HeldModel::TakeValues(const ChunkRecord& record) {
-  const ManifestEntry& entry = (*manifest_)[record.tensor];
-  const TensorType master = entry.MasterType();
-  const bool is_patch = entry.patch && transfer_->patches > 0;
-  const CodecSpec& spec = is_patch ? *entry.patch : DownloadCodec(record, entry);
-  const Chunk chunk = CodedChunkAt(is_patch ? master : entry.type, record.index, spec.info);
-  const MutableBytes values = Slice(tensors_[record.tensor].values.bytes(), master.dtype(), chunk);
-  return (is_patch ? ApplyPatchChunk : DecodeChunk)(*spec.codec, chunk, record.payload,
-                                                    master.dtype(), values);
 }
 
 Status HeldModel::End() {
@@ -196,7 +182,7 @@ Status HeldModel::End() {
   folder_.Save(kModelFile, [this](StateWriter& writer) {
     writer.Number(version_);
     writer.Number(patches_in_a_row_);
-    for (const Held& held : tensors_) writer.Bytes(held.values.bytes());
+    for (const HeldTensor& held : tensors_) held.SaveValues(writer);
   });
   return {};
 }
@@ -206,11 +192,7 @@ Status HeldModel::HandOver(Model& weights) {
     const ManifestEntry& entry = (*manifest_)[position];
     for (Tensor* tensor : TensorsOf(entry, weights)) {
       if (entry.role == Role::kFrozen) RETURN_IF_ERROR(HandOverFrozen(entry, *tensor));
-      if (!entry.IsUploaded()) continue;
-      Held& held = tensors_[position];
-      const DType dtype = tensor->type().dtype();
-      held.handed_as.push_back(static_cast<char>(dtype));
-      Convert(entry.MasterType().dtype(), held.values.bytes(), dtype, tensor->bytes());
+      if (entry.IsUploaded()) tensors_[position].HandOver(*tensor);
     }
   }
   return {};
@@ -226,7 +208,7 @@ Status HeldModel::HandOverFrozen(const ManifestEntry& entry, Tensor& tensor) {
     ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(bytes));
     if (record.index != next++ || record.index >= chunks)
       return DataLoss("a chunk is out of place");
-    const CodecSpec& spec = DownloadCodec(record, entry);
+    const CodecSpec& spec = entry.DownloadSpec(record.codec);
     const Chunk chunk = CodedChunkAt(entry.type, record.index, spec.info);
     thread_local Buffer aligned;  // Which the app's memory need not be.
     RETURN_IF_ERROR(
@@ -236,35 +218,28 @@ Status HeldModel::HandOverFrozen(const ManifestEntry& entry, Tensor& tensor) {
   });
 }
 
-ByteView HeldModel::Handed(uint32_t position, DType app_dtype, const Chunk& chunk) const {
-  const Held& held = tensors_[position];
-  const bool had_its_own = held.handed_as.find(static_cast<char>(app_dtype)) != std::string::npos;
-  const DType handed = had_its_own ? app_dtype : static_cast<DType>(held.handed_as.back());
-  const ByteView values = Slice(held.values.bytes(), chunk.dtype, chunk);
-  if (SizeOf(handed) >= SizeOf(chunk.dtype)) return values;
-  thread_local Buffer rounded;
-  thread_local Buffer widened;
-  Convert(chunk.dtype, values, handed, rounded.Reset(chunk.count * SizeOf(handed)));
-  Convert(handed, rounded.bytes(), chunk.dtype, widened.Reset(values.size()));
-  return widened.bytes();
+uint64_t HeldModel::SparedBytes() const {
+  uint64_t spared = 0;
+  for (const HeldTensor& held : tensors_) spared += held.SparedBytes();
+  return spared;
 }
 
 void HeldModel::ForgetHandOvers() {
-  for (Held& held : tensors_) held.handed_as.clear();
+  for (HeldTensor& held : tensors_) held.set_handed_as("");
 }
 
 void HeldModel::SaveHandOvers(StateWriter& writer) const {
   writer.Number(version_);
-  for (const Held& held : tensors_) writer.Text(held.handed_as);
+  for (const HeldTensor& held : tensors_) writer.Text(held.handed_as());
 }
 
 bool HeldModel::RestoreHandOvers(StateReader& reader) {
   if (reader.Number() != version_ || version_ == 0) return false;
   bool all_handed = true;
   for (size_t position = 0; position < tensors_.size(); ++position) {
-    tensors_[position].handed_as = reader.Text();
+    tensors_[position].set_handed_as(reader.Text());
     all_handed = all_handed &&
-                 (!(*manifest_)[position].IsUploaded() || !tensors_[position].handed_as.empty());
+                 (!(*manifest_)[position].IsUploaded() || !tensors_[position].handed_as().empty());
   }
   return all_handed;
 }

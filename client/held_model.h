@@ -8,14 +8,15 @@
 #include <vector>
 
 #include "client/frozen_cache.h"
+#include "client/held_tensor.h"
 #include "compression/chunk_order.h"
 #include "compression/manifest.h"
 #include "proto/federation.pb.h"
 
 namespace fedpress::internal {
 
-// The client's copy of the server's model, in master precision, and the download that fills it.
-// It keeps itself in the state folder.
+// The client's copy of the server's model, and the download that fills it. It keeps itself in the
+// state folder.
 class HeldModel {
  public:
   // Starts with what `folder` has. Both arguments must outlive this.
@@ -47,22 +48,17 @@ class HeldModel {
   // damaged; it is then missing.
   Status HandOver(Model& weights);
 
-  // The exact values of a chunk that the app's tensor of `app_dtype` started from, in master
-  // precision: as they were handed over in that dtype or, failing that, the last time.
-  // Valid until this thread's next call.
-  ByteView Handed(uint32_t position, DType app_dtype, const Chunk& chunk) const;
+  const HeldTensor& tensor(uint32_t position) const { return tensors_[position]; }
 
-  // The dtypes of those hand-overs, which belong to the task. Restoring says if they fit the model.
+  // How much less memory it takes than its values would in master precision.
+  uint64_t SparedBytes() const;
+
+  // The dtypes of the hand-overs, which belong to the task. Restoring says if they fit the model.
   void ForgetHandOvers();
   void SaveHandOvers(StateWriter& writer) const;
   bool RestoreHandOvers(StateReader& reader);
 
  private:
-  struct Held {
-    Buffer values;
-    std::string handed_as;  // A DType for each hand-over, oldest first.
-  };
-
   struct Transfer {
     uint64_t stream_id;
     uint64_t version;
@@ -75,7 +71,6 @@ class HeldModel {
   Status UseManifest(uint64_t id, ByteView bytes);
   Status RestoreValues(StateReader& reader);
   Status TakeFirstRecord(ByteView& frame);
-  Status TakeValues(const ChunkRecord& record);
   Status HandOverFrozen(const ManifestEntry& entry, Tensor& tensor);
   uint64_t HashOfPatchedTensors() const;
 
@@ -87,7 +82,7 @@ class HeldModel {
   uint64_t version_ = 0;
   uint64_t patched_hash_ = 0;
   uint64_t patches_in_a_row_ = 0;
-  std::vector<Held> tensors_;  // By position; empty for frozen and local ones.
+  std::vector<HeldTensor> tensors_;  // By position.
   std::optional<Transfer> transfer_;
 };
 

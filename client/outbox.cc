@@ -40,8 +40,7 @@ bool Outbox::RestoreUpdate(const v1::Task& task) {
 
 // A secure update is rounded anew in each attempt.
 Status Outbox::Encode(const v1::Task& task, const std::stop_token& stop) {
-  return IsSecure(task.privacy()) ? Status()
-                                  : encoder_.Encode(model_.manifest(), task.seed(), stop);
+  return IsSecure(task.privacy()) ? Status() : encoder_.Encode(model_, task.seed(), stop);
 }
 
 void Outbox::Hold(const v1::Task& task, v1::UploadHeader header) {

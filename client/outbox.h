@@ -35,7 +35,7 @@ class Outbox {
 
   void ForgetResiduals() { encoder_ = UpdateEncoder(); }
   void MakeRoomForDownload(uint64_t bytes) {
-    if (!has_update()) encoder_.MakeRoomForDownload(bytes);
+    if (!has_update()) encoder_.MakeRoomForDownload(model_, bytes);
   }
 
  private:

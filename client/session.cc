@@ -247,7 +247,6 @@ Status Session::Download(OpenTask& task, const Model& weights, const std::stop_t
     task.offer.set_manifest_id(header.manifest_id());
     progress.bytes_done = header.skipped_bytes();
     progress.bytes_total = header.total_bytes();
-
     return model_.Begin(request, header);
   };
   const auto on_frame = [&](ByteView frame) -> Status {

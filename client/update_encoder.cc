@@ -12,8 +12,10 @@
 namespace fedpress::internal {
 namespace {
 
-constexpr size_t kMostRecordBytesKept = 4 << 20;
-constexpr size_t kLargestDownloadBesideThreeCopies = 12 << 20;
+// The SDK may take three copies of the model and a fixed amount. These two share that amount, and
+// whatever the held model spares of its copy.
+uint64_t RoomForRecords(const HeldModel& base) { return (4 << 20) + base.SparedBytes() / 3; }
+uint64_t RoomForDownload(const HeldModel& base) { return (12 << 20) + base.SparedBytes() / 2; }
 
 // gRPC reads far ahead in a fast download, and glibc keeps that memory. It has to go before a third
 // copy of a large model comes.
@@ -50,8 +52,8 @@ Status ForEachUploaded(const Manifest& manifest, const std::stop_token& stop, St
 
 }  // namespace
 
-void UpdateEncoder::MakeRoomForDownload(uint64_t bytes) {
-  if (bytes <= kLargestDownloadBesideThreeCopies) return;
+void UpdateEncoder::MakeRoomForDownload(const HeldModel& base, uint64_t bytes) {
+  if (bytes <= RoomForDownload(base)) return;
   for (auto& [name, part] : parts_) {
     if (part.residual.empty()) continue;
     part.values = Buffer();
@@ -71,6 +73,7 @@ Status UpdateEncoder::GatherPart(const HeldModel& base, uint32_t position, const
                                  Gathering how, Part& part) {
   const ManifestEntry& entry = base.manifest()[position];
   ASSIGN_OR_RETURN(const Tensor* tensor, TrainedTensor(entry, trained));
+  const HeldTensor& held = base.tensor(position);
   const TensorType type = entry.MasterType();
   const DType dtype = type.dtype();
   const DType app_dtype = tensor->type().dtype();
@@ -82,15 +85,16 @@ Status UpdateEncoder::GatherPart(const HeldModel& base, uint32_t position, const
     const Chunk chunk = ChunkAt(type, index);
     const ByteView source = Slice(tensor->bytes(), app_dtype, chunk);
     const MutableBytes values = Slice(part.values.bytes(), dtype, chunk);
-    RETURN_IF_ERROR(CheckFinite(app_dtype, source, entry.type.dtype()));
     const bool reads_in_place = is_trainable && app_dtype == dtype;
     if (!reads_in_place) Convert(app_dtype, source, dtype, values);
     if (is_trainable) {
-      Difference(dtype, reads_in_place ? source : values, base.Handed(position, app_dtype, chunk),
+      Difference(dtype, reads_in_place ? source : values, held.Handed(app_dtype, index),
                  adds_residual ? Slice(part.residual.bytes(), dtype, chunk) : ByteView(), values);
     } else if (how.only_changes) {
-      SubtractBuffer(dtype, values, base.Handed(position, app_dtype, chunk));
+      SubtractBuffer(dtype, values, held.Handed(app_dtype, index));
     }
+    // Last, since it would wait on memory that the steps above have now brought into the cache.
+    RETURN_IF_ERROR(CheckFinite(app_dtype, source, entry.type.dtype()));
   }
   return {};
 }
@@ -142,9 +146,11 @@ void UpdateEncoder::Clear() {
   first_records_.clear();
 }
 
-Status UpdateEncoder::Encode(const Manifest& manifest, uint64_t seed, const std::stop_token& stop) {
+Status UpdateEncoder::Encode(const HeldModel& base, uint64_t seed, const std::stop_token& stop) {
+  const Manifest& manifest = base.manifest();
   Clear();
-  first_records_.reserve(kMostRecordBytesKept);  // Growing would hold it twice for a moment.
+  room_for_records_ = RoomForRecords(base);
+  first_records_.reserve(room_for_records_);  // Growing would hold it twice for a moment.
   return ForEachUploaded(manifest, stop, [&](uint32_t position) {
     return EncodePart(position, manifest[position], Hash64(manifest[position].name, seed));
   });
@@ -165,7 +171,7 @@ Status UpdateEncoder::EncodePart(uint32_t position, const ManifestEntry& entry, 
     chunks_.push_back({&part, index});
     ASSIGN_OR_RETURN(const ByteView record, Record(chunks_.size() - 1));
     series_.Add(record.size());
-    if (series_.bytes() <= kMostRecordBytesKept) first_records_.append(AsText(record));
+    if (series_.bytes() <= room_for_records_) first_records_.append(AsText(record));
   }
   return {};
 }

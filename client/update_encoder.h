@@ -17,8 +17,8 @@ namespace fedpress::internal {
 // Turns trained weights into frames, with error feedback: what a biased codec leaves out of one
 // update is kept as a residual, and added to the next (Seide et al. 2014).
 //
-// It holds the residual and the update's values. Encoding is deterministic, so beyond a fixed
-// amount it keeps no encoded bytes, and makes them again whenever they are needed.
+// It holds the residual and the update's values. Encoding is deterministic, so it keeps only as
+// many encoded bytes as there is room for, and makes the others again whenever they are needed.
 class UpdateEncoder {
  public:
   // Gives a chunk's new values.
@@ -32,7 +32,7 @@ class UpdateEncoder {
 
   // The memory of the last residual is kept for the next update's values, unless a download is so
   // large that what gRPC reads ahead of it needs the room.
-  void MakeRoomForDownload(uint64_t bytes);
+  void MakeRoomForDownload(const HeldModel& base, uint64_t bytes);
 
   // Takes the update's values from `trained`, which has passed CheckFitsJob. Fails, naming the
   // tensor, for a value that is not finite.
@@ -45,7 +45,7 @@ class UpdateEncoder {
   void Rewrite(const Manifest& manifest, const Rewriter& rewrite);
 
   // Encodes the gathered or restored values. Fails, naming the tensor, if its codec refuses them.
-  Status Encode(const Manifest& manifest, uint64_t seed, const std::stop_token& stop);
+  Status Encode(const HeldModel& base, uint64_t seed, const std::stop_token& stop);
 
   // Makes the update one without frames.
   void Clear();
@@ -97,6 +97,7 @@ class UpdateEncoder {
   std::vector<Place> chunks_;
   RecordSeries series_;
   std::string first_records_;
+  uint64_t room_for_records_ = 0;
   bool gave_room_ = false;
 };
 

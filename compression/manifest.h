@@ -53,6 +53,12 @@ struct ManifestEntry : TensorSlot {
   uint64_t download_bytes = 0;
 
   std::optional<CodecSpec> patch;  // If the tensor may come as patches.
+
+  // Of a downloaded record. The server falls back on `none` for values that `download` cannot
+  // carry.
+  const CodecSpec& DownloadSpec(CodecId codec) const {
+    return codec == download.info.id ? download : NoCompression();
+  }
 };
 
 // schema/manifest.fbs, parsed.

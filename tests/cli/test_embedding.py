@@ -86,14 +86,20 @@ def test_each_languages_page_shows_the_client_that_is_run_here(page, example):
     assert source in (ROOT / "docs" / page).read_text()
 
 
-# The last is the largest download during which the SDK keeps its third copy.
+# The fourth is the largest download during which the SDK keeps its third copy. Without patches, it
+# holds the model encoded.
 @pytest.mark.parametrize(
-    ("upload", "elements"),
-    [("none", 30_000_000), ("bf16", 30_000_000), ("entropy", 30_000_000), ("quant", 12_500_000)],
+    ("upload", "patch", "elements"),
+    [
+        ("none", "bf16", 30_000_000),
+        ("bf16", "bf16", 30_000_000),
+        ("entropy", "bf16", 30_000_000),
+        ("quant", "quant", 12_500_000),
+        ("quant", "", 30_000_000),
+    ],
 )
-def test_the_sdk_takes_at_most_three_times_the_model_plus_32_mib(site, upload, elements):
+def test_the_sdk_takes_at_most_three_times_the_model_plus_32_mib(site, upload, patch, elements):
     save_file({"w": np.ones(elements, np.float32)}, site.folder / "large.safetensors")
-    patch = "quant" if upload == "quant" else "bf16"
     codecs = f"[compression]\nupload = '{upload}'\npatch = '{patch}'"
     job = f"rounds = 3\nclients_per_round = 1\n{codecs}"
     site.write_job("large.safetensors", job, server="insecure = true")
@@ -158,6 +164,11 @@ def test_the_wheel_needs_nothing_but_pip(site, tmp_path):
 
 
 @slow
+@pytest.mark.timeout(1800)
 def test_pip_installs_from_a_git_url(site, tmp_path):
-    unoptimized = "--config-settings=cmake.build-type=None"  # It builds in half the time.
-    use_from_pip(site, tmp_path / "venv", unoptimized, f"git+file://{ROOT}")
+    settings = [
+        "cmake.build-type=None",  # It builds in half the time.
+        "cmake.define.CMAKE_UNITY_BUILD=OFF",  # Batches would hide a missing include.
+    ]
+    flags = [f"--config-settings={setting}" for setting in settings]
+    use_from_pip(site, tmp_path / "venv", *flags, f"git+file://{ROOT}")

@@ -27,6 +27,7 @@ def test_a_job_goes_on_from_its_state_and_a_clients(site, sample, caplog):
     model = site.model_after(3)
     assert model["w"].tolist() == [0, 4, 9, 12] * 4
     assert (model["count"], model["base"].tolist()) == (8, [1, 1])
+    assert model["whole"].tolist() == [1, 2, 3, 4] * 4
     assert deliver(join(server)).accepted
     assert "damaged" not in caplog.text
     assert "patches failed" not in server.log()

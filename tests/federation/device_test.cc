@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <thread>
 
+#include "fedpress/encoded_tensor.h"
 #include "fedpress/safetensors.h"
+#include "server/coordinator.h"
+#include "server/start_up.h"
 #include "tests/federation/federation.h"
 
 namespace fedpress {
@@ -90,6 +93,31 @@ TEST(StateFolder, KeepsTheOpenTaskSoThatWorkOutlivesTheApp) {
   EXPECT_THAT(AsDoubles(job.ModelAfter(1).tensors.at("w")), Each(2));
 }
 
+TEST(StateFolder, KeepsAQuantizedModelAsItCameAndGivesTheSameValuesAgain) {
+  constexpr int64_t kSize = 150'000;
+  const Model first = ModelOf({{"w", MakeTensor({kSize}, Gaussian(kSize, 1))}});
+  const Federation job(first, "clients_per_round = 1");
+  const Device device(job);
+  Model weights;
+  {
+    Client client = device.Launch();
+    weights = *NextTask(client).Fetch();
+  }
+  const EncodedTensor sent = *EncodedTensor::Encode(first.tensors.at("w"), "quant");
+  EXPECT_EQ(AsDoubles(weights.tensors.at("w")), AsDoubles(*sent.Decode()));
+  uint64_t stored = 0;
+  for (const Path& file : device.Files()) stored += file_size(file);
+  EXPECT_NEAR(stored, kSize, 5000);
+
+  Client client = device.Launch();
+  Task task = NextTask(client);
+  EXPECT_EQ(task.download_bytes(), 0);
+  EXPECT_TRUE(SameTensors(*task.Fetch(), weights));
+  EXPECT_TRUE(task.Submit(weights, {1})->accepted);
+  EXPECT_TRUE(SameTensors(job.ModelAfter(1), first));
+  EXPECT_EQ(device.log, "");
+}
+
 TEST(StateFolder, DropsAKeptTaskWhoseRoundHasClosed) {
   const Federation job(Zeros(), "clients_per_round = 2\nmin_clients = 1\ngrace = '0s'");
   const Device device(job);
@@ -102,7 +130,8 @@ TEST(StateFolder, DropsAKeptTaskWhoseRoundHasClosed) {
 
 TEST(StateFolder, ADeviceThatSleepsAt90PercentUploadedFinishesLater) {
   constexpr int64_t kSize = 20'000'000;  // More encoded bytes than the SDK keeps in memory.
-  const Federation job(Zeros(kSize), "rounds = 1\nclients_per_round = 1");
+  const Federation job(Zeros(kSize),
+                       "rounds = 1\nclients_per_round = 1\n[compression]\ndownload = 'bf16'");
   Device device(job);
   {
     std::optional<Client> client;
@@ -241,7 +270,7 @@ TEST(TiedWeights, TravelOnceAndStayIdentical) {
   }
   const TestJob differing(ModelOf({{"w", shared}, {"head", MakeTensor({5000}, Gaussian(5000, 2))}}),
                           rules);
-  EXPECT_FAILS(Server::Start(*differing.ReadConfig(), differing.log), "cannot be tied");
+  EXPECT_FAILS(OpenJob(*differing.ReadConfig(), differing.log), "cannot be tied");
 }
 
 }  // namespace

@@ -23,6 +23,10 @@ download = "none"
 upload = "topk:rate=0.5"
 patch = "fp16"
 [[layer]]
+match = "whole"
+download = "quant"
+patch = ""
+[[layer]]
 match = "base"
 role = "frozen"
 """
@@ -31,6 +35,7 @@ STEP = np.array([1, 2, 3, 4] * 4, np.float32)
 site = Site(Path(sys.argv[1]).resolve())
 site.folder.mkdir()
 model = {"w": np.zeros(16, np.float32), "base": np.ones(2, np.float16), "count": np.array(7)}
+model["whole"] = STEP
 fedpress.save(model, site.folder / "model.safetensors")
 site.run("init", ".", "--model", "model.safetensors")
 site.run("enroll", "job.toml", "a", "-o", "credentials.toml")
@@ -41,7 +46,7 @@ for _ in range(2):
     deliver(second, STEP)
 deliver(first, STEP)
 task = second.next_task()
-trained = {"w": task.weights["w"] + STEP, "count": 8}
+trained = {"w": task.weights["w"] + STEP, "count": 8, "whole": task.weights["whole"]}
 server.terminate()
 server.wait()
 try:
