@@ -84,6 +84,8 @@ task.submit(task.weights, examples=1)
 
 def test_ctrl_c_ends_a_wait_and_leaves_the_client_usable(site):
     script = f"""{WAITER}
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 try:
     client.next_task()
 except KeyboardInterrupt:
