@@ -9,8 +9,10 @@
 
 namespace fedpress::internal {
 
-void HeldTensor::BeginWholeDownload() {
-  if (!entry_.patch && entry_.download.info.id == IdOf(schema::CompressType::QUANT)) {
+void HeldTensor::ChooseForm(const ChunkRecord& first) {
+  const bool is_small_quant = first.codec == IdOf(schema::CompressType::QUANT) &&
+                              first.payload.size() < ChunkAt(master_, 0).decoded_bytes();
+  if (is_small_quant && !entry_.patch) {
     values_ = Buffer();
     encoded_.resize(ChunkCount(master_));
   } else {
@@ -20,6 +22,7 @@ void HeldTensor::BeginWholeDownload() {
 }
 
 Status HeldTensor::TakeValues(const ChunkRecord& record) {
+  if (record.index == 0) ChooseForm(record);
   if (!encoded_.empty()) {
     encoded_[record.index].codec = record.codec;
     Copy(record.payload, encoded_[record.index].payload.Reset(record.payload.size()));

@@ -14,14 +14,14 @@ namespace fedpress::internal {
 // The client's copy of one trainable tensor or buffer; for any other, it stays empty.
 //
 // `quant` decodes faster than memory moves floats. So a tensor that always comes whole in it is
-// held as it came, and decoded a chunk at a time at each use. Others are held in master precision.
+// held as it came, if that is smaller, and decoded a chunk at a time at each use. Others are held
+// in master precision.
 class HeldTensor {
  public:
   explicit HeldTensor(const ManifestEntry& entry) : entry_(entry) {}
 
   // The records have passed ChunkOrder. Until a whole download has brought all of its own, nothing
   // may use the values.
-  void BeginWholeDownload();
   Status TakeValues(const ChunkRecord& record);
   Status TakePatch(const ChunkRecord& record);
 
@@ -52,6 +52,7 @@ class HeldTensor {
     Buffer payload;
   };
 
+  void ChooseForm(const ChunkRecord& first);
   Status Validate(uint32_t index) const;
   ByteView ValuesOf(uint32_t index) const;  // Valid until this thread's next call.
 

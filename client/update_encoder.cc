@@ -63,6 +63,10 @@ void UpdateEncoder::MakeRoomForDownload(const HeldModel& base, uint64_t bytes) {
 
 Status UpdateEncoder::Gather(const HeldModel& base, const Model& trained, Gathering how,
                              const std::stop_token& stop) {
+  if (RoomForRecords(base) < room_for_records_) {
+    Clear();
+    first_records_.shrink_to_fit();
+  }
   if (std::exchange(gave_room_, false)) ReturnFreeMemory();
   return ForEachUploaded(base.manifest(), stop, [&](uint32_t position) {
     return GatherPart(base, position, trained, how, parts_[base.manifest()[position].name]);

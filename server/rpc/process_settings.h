@@ -12,7 +12,7 @@ class logger;
 
 namespace fedpress {
 
-// Must come before the first use of gRPC, and before the first other thread.
+// Must come before the first use of gRPC, while no other thread reads the environment.
 void TuneGrpcForServing();
 
 void SendGrpcMessagesTo(std::shared_ptr<spdlog::logger> log);

@@ -107,7 +107,7 @@ def test_the_sdk_takes_at_most_three_times_the_model_plus_32_mib(site, upload, p
     rise = int(site.run(server.address, elements, "device", program="memory_probe"))
     server.kill()
     server.wait()
-    print(f"{upload}: {rise / 2**20:.0f} MiB for a model of {4 * elements / 2**20:.0f} MiB")
+    print(f"{upload=}, {patch=}: {rise / 2**20:.0f} MiB for {4 * elements / 2**20:.0f} MiB")
     assert 4 * elements < rise <= 3 * 4 * elements + 32 * 2**20
     for large in ("state", "device"):
         shutil.rmtree(site.folder / large)

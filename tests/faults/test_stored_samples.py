@@ -33,6 +33,17 @@ def test_a_job_goes_on_from_its_state_and_a_clients(site, sample, caplog):
     assert "patches failed" not in server.log()
 
 
+def test_a_client_goes_on_from_the_model_that_it_holds(site, sample):
+    shutil.copytree(sample, site.folder, dirs_exist_ok=True)
+    next(site.folder.glob("client/job-*/update")).unlink()
+    with join(site.serve(), "b", state_dir=site.folder / "client") as client:
+        task = client.next_task()
+        assert (task.round, task.download_bytes) == (3, 0)
+        assert task.weights["w"].tolist() == [0, 4, 3, 8] * 4
+        assert task.weights["whole"] == pytest.approx([1, 2, 3, 4] * 4, abs=1e-6)
+        assert (task.weights["count"], task.weights["base"].tolist()) == (7, [1, 1])
+
+
 def test_credentials_open(sample):
     fedpress.Client(sample / "credentials.toml").close()
 

@@ -118,6 +118,32 @@ TEST(StateFolder, KeepsAQuantizedModelAsItCameAndGivesTheSameValuesAgain) {
   EXPECT_EQ(device.log, "");
 }
 
+TEST(StateFolder, KeepsValuesWhereQuantIsLargerOrCannotCarryThem) {
+  constexpr int64_t kColumns = 30'000;
+  std::vector<float> extreme = Gaussian(2 * kColumns, 2);
+  extreme[0] = -3e38F;
+  extreme[kColumns] = 3e38F;
+  const Model first = ModelOf({{"w", MakeTensor({2, kColumns}, Gaussian(2 * kColumns, 1))},
+                               {"extreme", MakeTensor({2, kColumns}, extreme)}});
+  const Federation job(first, "clients_per_round = 1\n[compression]\ndownload = 'quant:axis=1'");
+  const Device device(job);
+  Model weights;
+  {
+    Client client = device.Launch();
+    weights = *NextTask(client).Fetch();
+  }
+  EXPECT_THAT(job.Log(), HasSubstr("\"extreme\" travels uncompressed"));
+  EXPECT_EQ(AsDoubles(weights.tensors.at("extreme")), AsDoubles(first.tensors.at("extreme")));
+  uint64_t stored = 0;
+  for (const Path& file : device.Files()) stored += file_size(file);
+  EXPECT_NEAR(stored, 4 * kColumns * sizeof(float), 5000);
+
+  Client client = device.Launch();
+  Task task = NextTask(client);
+  EXPECT_EQ(task.download_bytes(), 0);
+  EXPECT_TRUE(SameTensors(*task.Fetch(), weights));
+}
+
 TEST(StateFolder, DropsAKeptTaskWhoseRoundHasClosed) {
   const Federation job(Zeros(), "clients_per_round = 2\nmin_clients = 1\ngrace = '0s'");
   const Device device(job);
