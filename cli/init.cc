@@ -56,7 +56,7 @@ min_elements = 1024             # smaller tensors travel lossless
 
 # Recommended where traffic matters: use these two lines, and drop the `upload` above. On the demo's
 # task they move over 50 times fewer bytes than "none", at the same accuracy. If training
-# oscillates with them, raise the bits or lower the learning rate.
+# oscillates with them, or each client takes part only now and then, raise the bits.
 #
 # upload = ["entropy:bits=0.3", "quant", "none"]
 # patch = "entropy:bits=0.3"    # returning clients get only the change
