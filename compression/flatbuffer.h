@@ -12,8 +12,12 @@
 
 namespace fedpress {
 
+// Whether each vector of numbers, at any depth of a verified table, starts at a multiple of their
+// size. It does not look into unions or vectors of structs, of which the schemas have none.
+bool VectorsAreAligned(const flatbuffers::Table& table, const flatbuffers::TypeTable& type);
+
 // The root table of untrusted bytes, or null if they are malformed. FlatBuffers' verifier checks
-// offsets but neither the address nor the 2 GiB limit, so those are checked here.
+// offsets, but not the address, the 2 GiB limit or the alignment of 8-byte elements.
 template <typename Root>
 const Root* VerifiedRoot(ByteView bytes, bool size_prefixed = false) {
   const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
@@ -22,12 +26,14 @@ const Root* VerifiedRoot(ByteView bytes, bool size_prefixed = false) {
     return nullptr;
   }
   flatbuffers::Verifier verifier(data, bytes.size());
-  if (size_prefixed) {
-    return verifier.VerifySizePrefixedBuffer<Root>(nullptr)
-               ? flatbuffers::GetSizePrefixedRoot<Root>(data)
-               : nullptr;
-  }
-  return verifier.VerifyBuffer<Root>(nullptr) ? flatbuffers::GetRoot<Root>(data) : nullptr;
+  const bool is_verified = size_prefixed ? verifier.VerifySizePrefixedBuffer<Root>(nullptr)
+                                         : verifier.VerifyBuffer<Root>(nullptr);
+  if (!is_verified) return nullptr;
+  if (size_prefixed) data += sizeof(flatbuffers::uoffset_t);
+  return VectorsAreAligned(*flatbuffers::GetRoot<flatbuffers::Table>(data),
+                           *Root::MiniReflectTypeTable())
+             ? flatbuffers::GetRoot<Root>(data)
+             : nullptr;
 }
 
 inline ByteView FinishedBytes(const flatbuffers::FlatBufferBuilder& builder) {

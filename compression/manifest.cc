@@ -26,10 +26,7 @@ Result<CodecSpec> DecoderFor(schema::CompressType type, const flatbuffers::Strin
 }
 
 Result<ManifestEntry> ParseEntry(const schema::TensorEntry& entry, const CodecRegistry& registry) {
-  Shape shape(entry.shape()->size());
-  if (!shape.empty()) {
-    std::memcpy(shape.data(), entry.shape()->Data(), shape.size() * sizeof(int64_t));
-  }
+  Shape shape(entry.shape()->begin(), entry.shape()->end());
   ASSIGN_OR_RETURN(TensorType type,
                    TensorType::Named(entry.dtype()->str(), std::move(shape), entry.bytes()));
   if (entry.role() > schema::Role::LOCAL) {

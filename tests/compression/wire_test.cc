@@ -1,9 +1,12 @@
 // Codec specs, the registry, negotiation, manifests and frames.
 
 #include "compression/chunk_order.h"
+#include "compression/flatbuffer.h"
 #include "compression/frame.h"
 #include "compression/manifest.h"
 #include "compression/negotiation.h"
+#include "schema/relay_generated.h"
+#include "schema/secure_generated.h"
 #include "tests/support/support.h"
 
 namespace fedpress {
@@ -57,6 +60,35 @@ TEST(Manifest, SurvivesTheWire) {
   EXPECT_EQ(TensorSlot(parsed[1]), TensorSlot(TwoTensors()[1]));
   EXPECT_EQ(parsed[1].content_id, 7);
   EXPECT_EQ(parsed[1].download_bytes, 9);
+}
+
+// A vector of one 8-byte element, which starts `shift` bytes, 4 or 8, after an aligned address.
+template <typename Element>
+flatbuffers::Offset<flatbuffers::Vector<Element>> ShiftedVector(
+    flatbuffers::FlatBufferBuilder& builder, uint32_t shift) {
+  const std::vector<uint64_t> lengths_and_room = {0x1'0000'0001, 0};
+  return builder.CreateVector(lengths_and_room).o - shift;
+}
+
+TEST(Messages, AreRefusedIfAVectorIsMisaligned) {
+  for (const uint32_t shift : {4U, 8U}) {
+    flatbuffers::FlatBufferBuilder builder;
+    const auto ranges = ShiftedVector<double>(builder, shift);
+    schema::PromptBuilder prompt(builder);
+    prompt.add_ranges(ranges);
+    builder.Finish(prompt.Finish());
+    EXPECT_EQ(Parsed<schema::PromptT>(FinishedBytes(builder)).ok(), shift == 8);
+
+    builder.Clear();
+    const auto metrics = ShiftedVector<double>(builder, shift);
+    schema::ClaimBuilder claim(builder);
+    claim.add_metric_values(metrics);
+    const auto claims = builder.CreateVector(std::vector{claim.Finish()});
+    schema::SyncRequestBuilder request(builder);
+    request.add_claims(claims);
+    builder.Finish(request.Finish());
+    EXPECT_EQ(Parsed<schema::SyncRequestT>(FinishedBytes(builder)).ok(), shift == 8);
+  }
 }
 
 TEST(Frame, DetectsEveryChangeToWhatItCarries) {

@@ -1,16 +1,17 @@
-# Without libFuzzer the targets are not built, and exist so that clang-tidy can check them.
+# Without libFuzzer they are built all the same, so that every build shows that they still link.
 foreach(name capabilities codecs frames safetensors secure specs state_files)
   if(FEDPRESS_SANITIZERS MATCHES fuzzer)
     add_executable(fuzz_${name} ${name}.cc fuzz.cc)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   else()
-    add_library(fuzz_${name} OBJECT EXCLUDE_FROM_ALL ${name}.cc fuzz.cc)
+    add_library(fuzz_${name} MODULE ${name}.cc fuzz.cc)
+    target_link_options(fuzz_${name} PRIVATE LINKER:--no-undefined)
   endif()
   fedpress_configure(fuzz_${name})
   target_link_libraries(fuzz_${name} PRIVATE fedpress_privacy)
 endforeach()
 
-target_sources(fuzz_state_files PRIVATE ../../client/state_folder.cc 
-                                        ../../server/store/records.cc ../../server/store/spool.cc)
+target_sources(fuzz_state_files PRIVATE ../../client/state_folder.cc ../../server/store/records.cc
+                                        ../../server/store/spare_files.cc ../../server/store/spool.cc)
 target_compile_definitions(fuzz_state_files PRIVATE
                            SAMPLE_FOLDER="${PROJECT_SOURCE_DIR}/tests/samples/format-1")
