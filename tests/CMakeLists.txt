@@ -41,7 +41,7 @@ fedpress_test(codec_tests
   LINKS)
 
 fedpress_test(server_tests
-  server/coordinator_test.cc server/job_file_test.cc server/round_test.cc
+  server/coordinator_test.cc server/job_file_test.cc server/records_test.cc server/round_test.cc
   privacy/accountant_test.cc privacy/primitives_test.cc privacy/secure_aggregation_test.cc
   LINKS)
 

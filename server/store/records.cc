@@ -2,17 +2,16 @@
 
 #include <algorithm>
 
-#include <nlohmann/json.hpp>
-
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/report.h"
 #include "core/text.h"
+#include "server/store/strict_json.h"
 
 namespace fedpress {
 namespace {
 
-using Json = nlohmann::json;
+using Json = StrictJson;
 
 // Ids are text, since many JSON readers would round a 64-bit number.
 uint64_t IdFrom(const Json& json) { return std::stoull(json.get<std::string>(), nullptr, 16); }
@@ -32,17 +31,15 @@ void GetIfThere(const Json& json, const char* key, std::optional<T>& value) {
 // NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage): the library finds these
 // by name.
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredFile, path, sha256)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, up, down, uncompressed_up, uncompressed_down)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LiveStatus, address, committed, rounds, updates, updates_wanted,
-                                   waiting_clients, waiting_for, paused, evaluating, finished,
-                                   epsilon)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PrivacySpent, noise_multiplier, clip_norm, rounds_charged,
-                                   epsilon, next_epsilon, delta)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StrategyState, strategy, file)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BestModel, metric, higher_is_better, value, round, master,
-                                   evaluations_since)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Absence, name, outcome, reason)
+FEDPRESS_JSON_FIELDS(StoredFile, path, sha256)
+FEDPRESS_JSON_FIELDS(Traffic, up, down, uncompressed_up, uncompressed_down)
+FEDPRESS_JSON_FIELDS(LiveStatus, address, committed, rounds, updates, updates_wanted,
+                     waiting_clients, waiting_for, paused, evaluating, finished, epsilon)
+FEDPRESS_JSON_FIELDS(PrivacySpent, noise_multiplier, clip_norm, rounds_charged, epsilon,
+                     next_epsilon, delta)
+FEDPRESS_JSON_FIELDS(StrategyState, strategy, file)
+FEDPRESS_JSON_FIELDS(BestModel, metric, higher_is_better, value, round, master, evaluations_since)
+FEDPRESS_JSON_FIELDS(Absence, name, outcome, reason)
 
 void to_json(Json& json, const Rollback& rollback) {
   json = {{"number", rollback.number},
@@ -154,7 +151,7 @@ void from_json(const Json& json, Participant& participant) {
   participant.relay = json.value("relay", "");
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Evaluation, participants, traffic, server_metrics, failure)
+FEDPRESS_JSON_FIELDS(Evaluation, participants, traffic, server_metrics, failure)
 
 void to_json(Json& json, const StoredPatch& patch) {
   json = {{"base", IdText(patch.base)}, {"bytes", patch.bytes}, {"file", patch.file}};
@@ -237,7 +234,7 @@ Result<Record> FromJson(std::string_view text) {
     return Json::parse(text).get<Record>();
   } catch (const Json::exception& error) {
     return DataLoss("damaged record: {}", Quoted(error.what()));
-  } catch (const std::logic_error& error) {  // A bad id, dtype or role.
+  } catch (const std::logic_error& error) {  // A bad id, dtype, role or number.
     return DataLoss("damaged record: {}", error.what());
   }
 }
