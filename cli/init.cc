@@ -55,8 +55,8 @@ upload = ["quant", "none"]
 min_elements = 1024             # smaller tensors travel lossless
 
 # Recommended where traffic matters: use these two lines, and drop the `upload` above. On the demo's
-# task they move over 50 times fewer bytes than "none", at the same accuracy. If training
-# oscillates with them, or each client takes part only now and then, raise the bits.
+# task they move over 50 times fewer bytes than "none", for 0.2 points of accuracy. If
+# training oscillates with them, or each client takes part only now and then, raise the bits.
 #
 # upload = ["entropy:bits=0.3", "quant", "none"]
 # patch = "entropy:bits=0.3"    # returning clients get only the change
