@@ -23,8 +23,12 @@ add_library(faulty_disk MODULE support/faulty_disk.cc)
 target_compile_options(faulty_disk PRIVATE -fno-sanitize=all)
 set_target_properties(faulty_disk PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+# A program of all the C++ files in these folders.
 function(fedpress_test target)
-  fedpress_program(${target} SOURCES ${ARGN} fedpress_test_support)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;LINKS")
+  list(TRANSFORM arg_FOLDERS APPEND /*.cc)
+  file(GLOB sources CONFIGURE_DEPENDS ${arg_FOLDERS})
+  fedpress_program(${target} SOURCES ${sources} LINKS ${arg_LINKS} fedpress_test_support)
   add_dependencies(${target} sign_codec name_clash_plugin other_version_plugin)
   target_compile_definitions(${target} PRIVATE
     SIGN_CODEC_LIBRARY="$<TARGET_FILE:sign_codec>"
@@ -34,22 +38,11 @@ function(fedpress_test target)
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS ${target})
 endfunction()
 
-fedpress_test(codec_tests
-  core/broadcast_test.cc core/numeric_test.cc core/safetensors_test.cc core/utilities_test.cc
-  compression/codecs_test.cc compression/conformance_test.cc compression/kernels_test.cc
-  compression/quant_test.cc compression/threshold_test.cc compression/wire_test.cc
-  LINKS)
-
-fedpress_test(server_tests
-  server/coordinator_test.cc server/job_file_test.cc server/records_test.cc server/round_test.cc
-  privacy/accountant_test.cc privacy/primitives_test.cc privacy/secure_aggregation_test.cc
-  LINKS)
+fedpress_test(codec_tests FOLDERS core compression)
+fedpress_test(server_tests FOLDERS server privacy)
 
 if(FEDPRESS_WITH_GRPC)
-  fedpress_test(federation_tests
-    federation/averaging_test.cc federation/client_test.cc federation/device_test.cc
-    federation/federation.cc federation/c_api_test.cc federation/patch_test.cc
-    LINKS fedpress_client fedpress_server)
+  fedpress_test(federation_tests FOLDERS federation LINKS fedpress_client fedpress_server)
   fedpress_program(memory_probe SOURCES support/memory_probe.cc LINKS fedpress_client)
 endif()
 
