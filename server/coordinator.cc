@@ -196,8 +196,13 @@ void Coordinator::PollSecure(const std::shared_ptr<const SecureDesk::Request>& r
   });
 }
 
-Status Coordinator::Release(const Caller& caller) {
+Status Coordinator::Release(const Caller& caller, std::string_view reason) {
   ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
+  if (!reason.empty()) {
+    const Absence absence{caller.name, "gave back", Quoted(reason)};
+    activity_.NoteRefusal({RefusalReason::kIneligible, "a task", caller.name, absence.reason});
+    lobby_.NoteAbsence(version, absence);
+  }
   lobby_.Release(version, caller.name);
   return {};
 }

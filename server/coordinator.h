@@ -114,7 +114,8 @@ class Coordinator {
   void Secure(const Caller& caller, SecureDesk::Request request, const std::stop_token& abandoned,
               const Reply<SecureDesk::Response>& reply);
 
-  Status Release(const Caller& caller);
+  // `reason` is the client's own text, and may be empty.
+  Status Release(const Caller& caller, std::string_view reason = {});
 
   // Renews the lease of a task whose transfer is moving.
   void KeepPlace(const Caller& caller);

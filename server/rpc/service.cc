@@ -70,7 +70,7 @@ class FederationService final : public ServiceBase {
     const Call call(reception_, *context, "a returned task");
     const Result<Caller> caller = call.CallerOf(*request);
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    reactor->Finish(call.End(caller.ok() ? coordinator_.Release(*caller) : caller.status()));
+    reactor->Finish(call.End(caller.ok() ? coordinator_.Release(*caller, request->reason()) : caller.status()));
     return reactor;
   }
 
