@@ -24,6 +24,9 @@ inline constexpr int kStateFormat = 1;
 // prefixes and the tensor's name. The tool that saves a model knows both better than a glob does.
 inline constexpr const char* kRoleNotePrefix = "fedpress.role:";
 inline constexpr const char* kTieNotePrefix = "fedpress.same_as:";
+// What an export says of the job that made it. A job that starts from that file ignores these.
+inline constexpr const char* kLocalNotePrefix = "fedpress.local:";
+inline constexpr const char* kPrivacyNotePrefix = "fedpress.privacy:";
 
 // A file that never changes.
 struct StoredFile {

@@ -44,6 +44,19 @@ Status CheckHash(const Path& path, const std::string& found, const StoredFile& e
                   found);
 }
 
+// The first model's metadata, less what an earlier job has said of itself. The account is the
+// newest, since later rounds may have been seen in choosing which one to export.
+Metadata NotesOnExport(const JobRecord& job, const Commit& head) {
+  Metadata notes = job.metadata;
+  std::erase_if(notes, [](const auto& note) {
+    return note.first.starts_with(kLocalNotePrefix) || note.first.starts_with(kPrivacyNotePrefix);
+  });
+  if (!head.privacy) return notes;
+  notes[kPrivacyNotePrefix + std::string("epsilon")] = fmt::to_string(head.privacy->epsilon);
+  notes[kPrivacyNotePrefix + std::string("delta")] = fmt::to_string(head.privacy->delta);
+  return notes;
+}
+
 template <typename Record>
 Result<Record> ReadRecord(const Path& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxRecordBytes));
@@ -189,7 +202,7 @@ Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) c
 
   std::map<std::string, TensorType> types;
   std::map<std::string, const TensorView*> sources;
-  Metadata metadata = job.metadata;
+  Metadata metadata = NotesOnExport(job, head);
   for (const TensorSlot& slot : job.tensors) {
     for (const std::string& name : slot.Names()) {
       if (only_trained && !slot.IsUploaded()) {
@@ -197,6 +210,7 @@ Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) c
         metadata.erase(kTieNotePrefix + name);
         continue;
       }
+      if (slot.role == Role::kLocal) metadata[kLocalNotePrefix + name] = "true";
       types.emplace(name, slot.type);
       sources[name] = &(slot.IsUploaded() ? master : fixed).tensors.at(slot.name);
     }
