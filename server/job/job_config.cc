@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "core/toml_reader.h"
 #include "server/aggregation/strategies/built_in.h"
+#include "server/job/default_codecs.h"
 
 namespace fedpress {
 namespace {
@@ -169,9 +170,10 @@ class JobFileParser {
       if (const Status loaded = config_.registry.Load(folder_ / plugin); !loaded.ok())
         table.Fail("plugins", loaded.message());
     }
-    const CodecList defaults = {*ParseCodecSpec("quant", config_.registry), NoCompression()};
-    config_.download = ReadCodecs(table, Direction::kDownload).value_or(defaults);
-    config_.upload = ReadCodecs(table, Direction::kUpload).value_or(defaults);
+    config_.download =
+        ReadCodecs(table, Direction::kDownload).value_or(DefaultDownloadCodecs(config_.registry));
+    config_.upload =
+        ReadCodecs(table, Direction::kUpload).value_or(DefaultUploadCodecs(config_.registry));
     config_.patch = ReadPatchCodec(table).value_or(CodecList{});
     config_.min_elements = ReadMinElements(table).value_or(1024);
   }
