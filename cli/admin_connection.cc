@@ -34,7 +34,7 @@ Result<Target> LocalServer(const AdminArguments& arguments) {
                    config.cluster.etcd.empty() ? AddressOfRunning(config) : config.address);
   Target target;
   if (config.insecure) {
-    ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::ReadStarted(config.state_dir));
+    ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::Salvage(config.state_dir));
     ASSIGN_OR_RETURN(const std::string key, snapshot.ReadText(snapshot.job.token_key));
     target = {{.insecure = true, .name = "admin"}, AdminSecret(key)};
   } else {

@@ -34,9 +34,16 @@ Status CheckMayReplace(const Path& output, const JobConfig& config) {
 Status Run(const ExportArguments& arguments) {
   ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
   RETURN_IF_ERROR(CheckMayReplace(arguments.output, config));
-  ASSIGN_OR_RETURN(Snapshot snapshot, Snapshot::ReadStarted(config.state_dir));
+  ASSIGN_OR_RETURN(Snapshot snapshot, Snapshot::Salvage(config.state_dir));
   if (arguments.before_rollback) {
     ASSIGN_OR_RETURN(snapshot, snapshot.BeforeRollback(*arguments.before_rollback));
+  }
+  if (!snapshot.damage.ok()) {
+    if (!arguments.round && !arguments.best) {
+      return DataLoss("{}. The newest round that is intact is exported with --round {}",
+                      snapshot.damage.message(), snapshot.head.record.round);
+    }
+    fmt::print(stderr, "fedpress: warning: {}\n", snapshot.damage.message());
   }
   const std::optional<BestModel>& best = snapshot.head.best;
   if (arguments.best && !best)

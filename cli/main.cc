@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "cli/commands.h"
+#include "cli/mapping_faults.h"
 
 namespace fedpress::cli {
 namespace {
@@ -182,6 +183,8 @@ class CommandLine {
 }  // namespace fedpress::cli
 
 int main(int argc, char** argv) {
+  fedpress::cli::ExplainMappingFaults(
+      [](const std::string& message) { std::fprintf(stderr, "fedpress: %s\n", message.c_str()); });
   try {
     return fedpress::cli::CommandLine().Execute(argc, argv);
   } catch (const std::exception& error) {

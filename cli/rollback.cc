@@ -19,9 +19,17 @@ Status Run(const RollbackArguments& arguments) {
   Rollback done{.number = response.number(), .from_round = response.from_round()};
   if (called.code() == StatusCode::kNotFound) {
     ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
-    ASSIGN_OR_RETURN(done, Store::RollBackAtRest(config.state_dir, arguments.round));
+    const auto charge = [&](const PrivacySpent& spent, uint32_t rounds) {
+      return config.privacy.Charged(spent, spent.rounds_charged + rounds);
+    };
+    ASSIGN_OR_RETURN(done, Store::RollBackAtRest(config.state_dir, arguments.round, charge));
   } else {
     RETURN_IF_ERROR(called);
+  }
+  if (done.number == 0) {
+    fmt::print("The state folder points to round {} again, which is the newest.\n",
+               arguments.round);
+    return {};
   }
   fmt::print(
       "Rolled back from round {} to round {}. `fedpress export --before-rollback {}` reaches the "

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "cli/log.h"
+#include "cli/mapping_faults.h"
 #include "core/errors.h"
 #include "server/rpc/process_settings.h"
 
@@ -40,6 +41,7 @@ Serving::Serving(const ServeArguments& arguments)
 Status Serving::Run(const JobConfig& config, const std::function<Status()>& term) {
   log_ = MakeLog(config.logs_json);
   SendGrpcMessagesTo(log_);
+  ExplainMappingFaults([log = log_](const std::string& message) { log->error(message); });
   Status outcome = RunTerms(config, term);
   if (outcome.ok() || !config.logs_json) return outcome;
   log_->error(outcome.message());
@@ -68,6 +70,7 @@ Status Serving::Serve(const Server& server, const std::function<Status()>& check
   stop_.AllowDraining();
   for (Clock::time_point last_busy = Clock::now(); !stop_.requested();
        std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+    RETURN_IF_ERROR(server.damage());
     RETURN_IF_ERROR(check_term());
     if (!exits_when_done_ || !server.finished()) {
       last_busy = Clock::now();

@@ -102,7 +102,7 @@ Status Run(const StatusArguments& arguments) {
   ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
   if (arguments.watch) return Watch(config);
   if (arguments.round) {
-    ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::ReadStarted(config.state_dir));
+    ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::Salvage(config.state_dir));
     ASSIGN_OR_RETURN(const Commit commit, snapshot.FindRound(*arguments.round));
     arguments.json ? PrintRoundJson(commit) : PrintRoundText(commit, config.rounds);
     return {};

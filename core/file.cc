@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -262,9 +263,30 @@ Result<std::vector<Path>> ListDirectory(const Path& path) {
   return entries;
 }
 
+Result<bool> IsPresent(const Path& path) {
+  struct stat facts{};
+  if (::stat(path.c_str(), &facts) == 0) return true;
+  if (errno == ENOENT || errno == ENOTDIR) return false;
+  return SystemError("examine", path);
+}
+
 bool Exists(const Path& path) {
-  std::error_code ignored;
-  return exists(path, ignored);
+  const Result<bool> present = IsPresent(path);
+  return !present.ok() || *present;
+}
+
+Status RestrictToOwner(const Path& path) {
+  struct stat facts{};
+  if (::stat(path.c_str(), &facts) != 0) return SystemError("examine", path);
+  if ((facts.st_mode & (S_IRWXG | S_IRWXO)) == 0) return {};
+  if (::chmod(path.c_str(), facts.st_mode & S_IRWXU) == 0) return {};
+  return SystemError("keep other users from reading", path);
+}
+
+size_t OpenFileBudget() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur / 8;
 }
 
 void MatchOwner(const Path& path, const Path& other) {

@@ -130,7 +130,17 @@ Status SyncDirectory(const Path& path);
 // The entries in order of name; none if the directory does not exist.
 Result<std::vector<Path>> ListDirectory(const Path& path);
 
+// Fails if the system cannot tell.
+Result<bool> IsPresent(const Path& path);
+// False only if nothing is there. For callers that go on to use the file, and so meet any other
+// failure; or that would delete something if it were gone.
 bool Exists(const Path& path);
+
+// Takes away all rights but the owner's.
+Status RestrictToOwner(const Path& path);
+
+// How many files one part of the program may keep open, so that the others have their share.
+size_t OpenFileBudget();
 
 // Gives the file to the owner of `other`, if this process may. For an operator's commands, so that
 // a server that runs as another user can read what they write.

@@ -7,6 +7,7 @@
 
 #include "core/errors.h"
 #include "core/foreign_formats.h"
+#include "core/hash.h"
 #include "core/numeric.h"
 #include "core/text.h"
 
@@ -60,6 +61,19 @@ Status AddShards(const Path& index, MappedModel& model) {
 }
 
 }  // namespace
+
+void MappedModel::TakeChecksums() {
+  for (size_t i = 0; i < files.size(); ++i)
+    checksums.push_back({files[i], mappings[i], Hash64(mappings[i].bytes)});
+}
+
+Status MappedModel::CheckUnchanged() const {
+  for (const auto& [file, mapping, value] : checksums) {
+    if (Hash64(mapping.bytes) != value)
+      return DataLoss("{} was damaged while it was in use", file.string());
+  }
+  return {};
+}
 
 Result<MappedModel> MapModel(std::span<const Path> paths) {
   MappedModel model;

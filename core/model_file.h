@@ -15,8 +15,20 @@ namespace fedpress {
 
 // A view together with the mappings that it points into. Copies share them.
 struct MappedModel : ModelView {
+  struct Checksum {
+    Path file;
+    Mapping mapping;
+    uint64_t value;
+  };
+
+  // A mapping shows whatever its file holds now. These two tell whether that is still what it held
+  // when it was known to be sound. The second fails with kDataLoss, naming the file.
+  void TakeChecksums();
+  Status CheckUnchanged() const;
+
   std::vector<Mapping> mappings;
   std::vector<Path> files;  // The safetensors files, shards included.
+  std::vector<Checksum> checksums;
 };
 
 // Opens safetensors files, or index.json files that name shards, as one model.

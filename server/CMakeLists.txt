@@ -9,7 +9,7 @@ fedpress_library(fedpress_coordinator
           aggregation/strategies/fedavg.cc aggregation/strategies/fedavgm.cc
           aggregation/strategies/fedbuff.cc aggregation/strategies/fedopt.cc
           aggregation/strategies/robust.cc
-          cluster/relay_desk.cc
+          cluster/mirror.cc cluster/partial_sum.cc cluster/relay_desk.cc cluster/relay_runner.cc
           download/encoded_model.cc download/frame_stream.cc download/patcher.cc
           identity/certificates.cc identity/gatekeeper.cc identity/revocations.cc
           identity/tls_config.cc
@@ -20,7 +20,8 @@ fedpress_library(fedpress_coordinator
           privacy/participation.cc privacy/privacy_terms.cc privacy/private_sum.cc
           privacy/secure_desk.cc
           round/lobby.cc round/round.cc
-          store/housekeeping.cc store/records.cc store/snapshot.cc store/spare_files.cc
+          store/housekeeping.cc store/record_search.cc
+          store/records.cc store/snapshot.cc store/spare_files.cc
           store/spool.cc store/store.cc store/store_opening.cc
   LINKS fedpress_privacy PkgConfig::prometheus spdlog::spdlog)
 
@@ -44,7 +45,6 @@ if(FEDPRESS_WITH_GRPC)
           OpenSSL::SSL PkgConfig::httplib)
   # A relay is a server to its clients and a client to its root, so it sits above both.
   fedpress_library(fedpress_relay
-    SOURCES cluster/mirror.cc cluster/partial_sum.cc cluster/relay.cc cluster/relay_runner.cc
-            cluster/root_link.cc
+    SOURCES cluster/relay.cc cluster/root_link.cc
     LINKS fedpress_client fedpress_server)
 endif()

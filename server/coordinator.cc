@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 
 #include <spdlog/logger.h>
 
@@ -19,6 +20,14 @@ constexpr Milliseconds kShortestAbsence = std::chrono::seconds(1);
 
 // Workers spend much of their time waiting for a sync, so there are more of them than cores.
 size_t WorkersFor(size_t threads) { return std::max<size_t>(4, 2 * threads); }
+
+// A random time within half of `pause` either way, or as wide a range from the shortest absence. So
+// clients that are sent away together do not come back together.
+Milliseconds SpreadAround(Milliseconds pause) {
+  const Milliseconds width = std::max(kShortestAbsence, pause);
+  return std::max(kShortestAbsence, width / 2) +
+         Milliseconds(RandomId() % static_cast<uint64_t>(width.count()));
+}
 
 }  // namespace
 
@@ -54,7 +63,8 @@ Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
       admin_secret_(AdminSecret(store_->token_key())),
       number_crunchers_(config_.threads - 1),  // The thread that asks for help works too.
       workshop_{store_->epoch_folder(), number_crunchers_,
-                [this](const std::string& warning) { log_->warn(warning); }},
+                [this](const std::string& warning) { log_->warn(warning); },
+                [this](const MappedModel& model) { return store_->CheckUnchanged(model); }},
       frozen_(store_->fixed(), config_.seed, workshop_),
       patcher_(*store_, codecs, number_crunchers_),
       exact_negotiator_(store_->job(), EvaluationCodecs(store_->job().tensors, codecs), frozen_),
@@ -63,7 +73,13 @@ Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
       lobby_(std::chrono::steady_clock::now),
       workers_(WorkersFor(config_.threads)) {}
 
-Coordinator::~Coordinator() { Dismiss(); }
+Coordinator::~Coordinator() {
+  Dismiss();
+  // Check-ins on the encoder hand their answers to the workers, which go first.
+  std::promise<void> drained;
+  encoder_.Post([&drained] { drained.set_value(); });
+  drained.get_future().wait();
+}
 
 void Coordinator::Dismiss() {
   lobby_.Dismiss();
@@ -73,13 +89,18 @@ void Coordinator::Dismiss() {
 
 void Coordinator::CheckIn(Caller caller, Milliseconds patience, std::stop_token abandoned,
                           Reply<CheckInAnswer> reply) {
-  workers_.Post([this, caller = std::move(caller), patience, abandoned = std::move(abandoned),
-                 reply = std::move(reply)] {
+  ThreadPool& pool = PoolFor(caller.capabilities);
+  pool.Post([this, caller = std::move(caller), patience, abandoned = std::move(abandoned),
+             reply = std::move(reply)] {
     const Result<Capabilities> able = CheckEligible(caller);
     if (!able.ok()) return reply(able.status());
     const auto answer_later = [this, caller, evaluates = able->evaluates,
                                reply](Lobby::Answer answer) {
-      workers_.Post([=, this] { reply(Answer(caller, evaluates, answer)); });
+      workers_.Post([=, this] {
+        const std::shared_ptr<ServedVersion> served = driver_->served();
+        const auto send = [=, this] { reply(Answer(caller, evaluates, answer, served)); };
+        answer.kind == Kind::kTask ? WhenEncoded(caller, served, send) : send();
+      });
     };
     lobby_.AwaitTask({caller.name, std::min(patience, kLongestPoll), abandoned, answer_later,
                       able->trains, able->evaluates});
@@ -105,15 +126,29 @@ Result<std::shared_ptr<const Terms>> Coordinator::TermsFor(const Caller& caller,
   return negotiator.TermsFor(AsBytes(caller.capabilities));
 }
 
+ThreadPool& Coordinator::PoolFor(std::string_view capabilities) {
+  // Both send frozen tensors alike, so either has encoded them for the other.
+  const bool is_quick = negotiator_.IsQuick(AsBytes(capabilities)) ||
+                        exact_negotiator_.IsQuick(AsBytes(capabilities));
+  return is_quick ? workers_ : encoder_;
+}
+
+// For a thread of PoolFor(), on which `work` runs too if it has nothing to encode.
+void Coordinator::WhenEncoded(const Caller& caller, const std::shared_ptr<ServedVersion>& served,
+                              std::function<void()> work) {
+  const Result<std::shared_ptr<const Terms>> terms = TermsFor(caller, served->is_evaluation());
+  if (!terms.ok() || served->IsEncodedFor(**terms)) return work();
+  encoder_.Post(std::move(work));
+}
+
 Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, bool evaluates,
-                                          Lobby::Answer answer) {
+                                          Lobby::Answer answer,
+                                          const std::shared_ptr<ServedVersion>& served) {
   if (answer.kind == Kind::kFinished) return JobFinished{};
-  const std::shared_ptr<ServedVersion> served = driver_->served();
   if (answer.kind == Kind::kTask && answer.version != served->id()) return NoTaskYet{};
   if (answer.kind != Kind::kTask) {
     // The open round may well take as long as the last one did.
-    return NoTaskYet{
-        std::max(kShortestAbsence, std::min(served->last_round_time(), answer.time_left))};
+    return NoTaskYet{SpreadAround(std::min(served->last_round_time(), answer.time_left))};
   }
   ASSIGN_OR_RETURN(auto terms, TermsFor(caller, served->is_evaluation()));
   const Result<Parcel> parcel = served->Pack(*terms, caller.held_version, {});
@@ -213,11 +248,21 @@ void Coordinator::KeepPlace(const Caller& caller) {
     secure_.masked_lobby().Renew(*version, caller.name);
 }
 
-Result<Download> Coordinator::OpenDownload(const Caller& caller, const DownloadWishes& wishes) {
+void Coordinator::OpenDownload(Caller caller, DownloadWishes wishes, Reply<Download> reply) {
+  ThreadPool& pool = PoolFor(caller.capabilities);
+  pool.Post(
+      [this, caller = std::move(caller), wishes = std::move(wishes), reply = std::move(reply)] {
+        const std::shared_ptr<ServedVersion> served = driver_->served();
+        WhenEncoded(caller, served, [=, this] { reply(PackDownload(caller, wishes, served)); });
+      });
+}
+
+Result<Download> Coordinator::PackDownload(const Caller& caller, const DownloadWishes& wishes,
+                                           std::shared_ptr<ServedVersion> served) {
   ASSIGN_OR_RETURN(const uint64_t version, tickets_.Redeem(caller.name, caller.token));
   if (version == 0) return FailedPrecondition("the server now runs another job");
   Download download{
-      .served = driver_->served(), .traffic = &traffic_, .instruments = &activity_.instruments()};
+      .served = std::move(served), .traffic = &traffic_, .instruments = &activity_.instruments()};
   ASSIGN_OR_RETURN(download.terms, TermsFor(caller, download.served->is_evaluation()));
 
   download.cancelled = !lobby_.Renew(version, caller.name);

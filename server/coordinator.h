@@ -120,8 +120,14 @@ class Coordinator {
   // Renews the lease of a task whose transfer is moving.
   void KeepPlace(const Caller& caller);
 
-  // These may encode or touch the disk, so a transport calls them on workers().
-  Result<Download> OpenDownload(const Caller& caller, const DownloadWishes& wishes);
+  // Returns at once, and calls `reply` once the model is encoded for this client.
+  void OpenDownload(Caller caller, DownloadWishes wishes, Reply<Download> reply);
+
+  // Where work for a client with these capabilities runs: on the workers; or on the encoder, if it
+  // would first have to encode frozen tensors.
+  ThreadPool& PoolFor(std::string_view capabilities);
+
+  // A transport calls the first on PoolFor(), and the others on workers(), as they touch the disk.
   Result<UploadTurn> OpenUpload(const Caller& caller, UploadWishes wishes);
   Status SetPaused(bool paused);
   Result<Rollback> RollBack(uint32_t round);
@@ -144,6 +150,8 @@ class Coordinator {
     return lobby_.EveryoneKnowsOfFinish() && relays_.AllKnowOfFinish();
   }
   Status CheckServing() const { return driver_->CheckServing(); }
+  // A stored model has changed under the server, which must stop.
+  Status damage() const { return store_->damage(); }
   RelayDesk& relays() { return relays_; }
 
  private:
@@ -152,7 +160,12 @@ class Coordinator {
 
   Result<Capabilities> CheckEligible(const Caller& caller);
   Result<std::shared_ptr<const Terms>> TermsFor(const Caller& caller, bool evaluation);
-  Result<CheckInAnswer> Answer(const Caller& caller, bool evaluates, Lobby::Answer answer);
+  void WhenEncoded(const Caller& caller, const std::shared_ptr<ServedVersion>& served,
+                   std::function<void()> work);
+  Result<CheckInAnswer> Answer(const Caller& caller, bool evaluates, Lobby::Answer answer,
+                               const std::shared_ptr<ServedVersion>& served);
+  Result<Download> PackDownload(const Caller& caller, const DownloadWishes& wishes,
+                                std::shared_ptr<ServedVersion> served);
 
   void PollSecure(const std::shared_ptr<const SecureDesk::Request>& request, Time until,
                   const std::stop_token& abandoned, const Reply<SecureDesk::Response>& reply);
@@ -179,7 +192,10 @@ class Coordinator {
   RelayDesk relays_{config_, *store_, lobby_, tickets_, traffic_, *log_};
   TrafficMeter relays_traffic_;  // Apart, so that the history has what clients moved.
   std::unique_ptr<Driver> driver_;
-  ThreadPool workers_;  // Last, since its jobs use the rest.
+  // Last, since their jobs use the rest. Requests that need an encode queue for the one thread of
+  // `encoder_`, so they keep no worker from uploads and renewals.
+  ThreadPool encoder_{1};
+  ThreadPool workers_;
 };
 
 }  // namespace fedpress

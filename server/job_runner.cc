@@ -23,7 +23,8 @@ constexpr Milliseconds kReminderPeriod = std::chrono::minutes(1);
 
 Status JobRunner::Recover() {
   const Store& store = parts_.store;
-  parts_.lobby.SetPaused(store.IsPaused());
+  ASSIGN_OR_RETURN(const bool is_paused, store.IsPaused());
+  parts_.lobby.SetPaused(is_paused);
   RETURN_IF_ERROR(opener_.Recover());
   const EvaluationConfig& evaluation = parts_.config.evaluation;
   if (const auto& best = store.head().best;
@@ -61,20 +62,33 @@ Status JobRunner::CheckServing() const {
   return parts_.store.SeemsHeld() ? Status() : Unavailable("this server is no longer the leader");
 }
 
+Status JobRunner::Confirm() {
+  if (is_rolling_back_) return Unavailable("the server is in the middle of a rollback");
+  return parts_.store.Confirm();
+}
+
 Result<Rollback> JobRunner::RollBack(uint32_t round) {
   const std::lock_guard lock(launch_mutex_);
   // From the disk, so that a mistake disturbs no round.
-  ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::ReadStarted(parts_.config.state_dir));
+  ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::Salvage(parts_.config.state_dir));
   RETURN_IF_ERROR(snapshot.FindRollbackTarget(round).status());
 
   thread_ = {};
+  is_rolling_back_ = true;
   parts_.lobby.Abandon();
   Result<Rollback> done = parts_.store.RollBack(round);
   if (done.ok()) parts_.traffic.Deduct(parts_.traffic.Read());
   lateness_ = {};
-  needs_recovery_ = !opener_.Recover().ok();
+  std::ignore = Reopen();  // The loop tries again.
   Launch();
   return done;
+}
+
+Status JobRunner::Reopen() {
+  RETURN_IF_ERROR(parts_.store.SettlePointer());
+  RETURN_IF_ERROR(opener_.Recover());
+  is_rolling_back_ = false;
+  return {};
 }
 
 void JobRunner::Launch() {
@@ -86,7 +100,7 @@ void JobRunner::Launch() {
 }
 
 void JobRunner::Run() {
-  if (needs_recovery_ && !Persevere([this] { return opener_.Recover(); })) return;
+  if (is_rolling_back_ && !Persevere([this] { return Reopen(); })) return;
   while (!IsFinished(parts_.config, parts_.store.head())) {
     if (!(opener_.evaluation_is_due() ? RunEvaluation() : RunRound())) return;
     if (!Persevere([this] { return opener_.OpenNext(); })) return;
@@ -138,6 +152,8 @@ bool JobRunner::RunRound() {
     Result<PreparedCommit> prepared = CloseRound(parts_, std::move(reservation.value()), closed,
                                                  WaitingFor("aggregation.command"));
     reservation.reset();
+    RETURN_IF_ERROR(parts_.store.CheckUnchanged(parts_.store.master()));
+    RETURN_IF_ERROR(parts_.store.CheckUnchanged(parts_.store.state()));
     if (prepared.status().code() == StatusCode::kDataLoss) {
       if (closed.secure) return GiveUpAttempt(prepared.status()) ? Status() : prepared.status();
       RETURN_IF_ERROR(opener_.OpenNext());
@@ -177,6 +193,8 @@ bool JobRunner::RunEvaluation() {
   Evaluation evaluation;
   const auto run_command = [&]() -> Status {
     const Result<Metrics> metrics = EvaluateOnServer(parts_, WaitingFor("evaluation.command"));
+    RETURN_IF_ERROR(parts_.store.CheckUnchanged(parts_.store.master()));
+    RETURN_IF_ERROR(parts_.store.CheckUnchanged(parts_.store.fixed()));
     if (stop_.stop_requested() || metrics.status().code() == StatusCode::kIoError)
       return metrics.status();
     if (metrics.ok()) evaluation.server_metrics = *metrics;
@@ -213,7 +231,10 @@ bool JobRunner::EvaluateOnClients(Evaluation& evaluation) {
   return Persevere([&]() -> Status {
     ASSIGN_OR_RETURN(const std::vector<Path> files, parts_.store.SpooledFiles(version));
     const Result<std::vector<SpooledUpdate>> reports = OpenSpooledUpdates(files);
-    if (reports.status().code() == StatusCode::kDataLoss) RETURN_IF_ERROR(opener_.OpenNext());
+    const bool has_lost_one = reports.ok() ? reports->size() + closed->relayed.participants.size() <
+                                                 closed->progress.updates
+                                           : reports.status().code() == StatusCode::kDataLoss;
+    if (has_lost_one) RETURN_IF_ERROR(opener_.OpenNext());  // It says which.
     RETURN_IF_ERROR(reports.status());
     evaluation.participants = ParticipantsOf(*reports);
     closed->relayed.AddParticipantsTo(evaluation.participants);
@@ -289,7 +310,7 @@ bool JobRunner::Persevere(const std::function<Status()>& step) {
   while (!stop_.stop_requested()) {
     const Status status = step();
     if (status.ok()) return true;
-    if (stop_.stop_requested()) break;
+    if (stop_.stop_requested() || !parts_.store.damage().ok()) break;
     parts_.store.spare_files().Drop();  // Their disk may be what is missing.
     if (Clock::now() >= next_reminder) {
       parts_.log.error("round {} is held up, and will be retried: {}", served()->round(),

@@ -4,6 +4,7 @@
 #ifndef FEDPRESS_SERVER_JOB_RUNNER_H_
 #define FEDPRESS_SERVER_JOB_RUNNER_H_
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -31,13 +32,14 @@ class JobRunner final : public Driver {
   // Halts the loop, and starts it again from an earlier round.
   Result<Rollback> RollBack(uint32_t round) override;
   Status CheckServing() const override;
-  Status Confirm() override { return parts_.store.Confirm(); }
+  Status Confirm() override;
   Result<std::optional<uint64_t>> FindUpdate(uint64_t version, const std::string& client) override {
     return parts_.store.FindUpdate(version, client, parts_.config.round_rules.max_staleness);
   }
 
  private:
   void Launch();
+  Status Reopen();
 
   // Those that return a bool or an optional give up when the server stops.
   void Run();
@@ -64,7 +66,7 @@ class JobRunner final : public Driver {
   LiveStatus announced_;
   std::optional<Time> next_disk_try_;
   std::string address_;
-  bool needs_recovery_ = false;
+  std::atomic<bool> is_rolling_back_ = false;  // Until a round is open again, whichever it is.
   std::mutex launch_mutex_;
   std::stop_token stop_;
 

@@ -27,7 +27,7 @@ Negotiator::Negotiator(const JobRecord& job, std::vector<CodecChoices> codecs, E
   }
 }
 
-Result<std::shared_ptr<const Terms>> Negotiator::TermsFor(ByteView capability_list) {
+Result<Capabilities> Negotiator::RelevantPart(ByteView capability_list) const {
   ASSIGN_OR_RETURN(Capabilities capabilities, Capabilities::Parse(capability_list));
   capabilities.trains = capabilities.evaluates = true;
   // What the job does not use is left out of the key, so clients cannot grow the cache at will.
@@ -36,12 +36,27 @@ Result<std::shared_ptr<const Terms>> Negotiator::TermsFor(ByteView capability_li
   std::erase_if(capabilities.upload, is_unused);
   std::erase_if(capabilities.features,
                 [](const std::string& name) { return name != kPatchesFeature; });
-  const std::string key = capabilities.Serialize();
+  return capabilities;
+}
 
+std::shared_ptr<const Terms> Negotiator::Find(const std::string& key) {
   const std::lock_guard lock(mutex_);
-  if (const auto found = terms_.find(key); found != terms_.end()) return found->second;
+  const auto found = terms_.find(key);
+  return found != terms_.end() ? found->second : nullptr;
+}
+
+bool Negotiator::IsQuick(ByteView capability_list) {
+  const Result<Capabilities> capabilities = RelevantPart(capability_list);
+  return !capabilities.ok() || Find(capabilities->Serialize()) != nullptr;
+}
+
+Result<std::shared_ptr<const Terms>> Negotiator::TermsFor(ByteView capability_list) {
+  ASSIGN_OR_RETURN(const Capabilities capabilities, RelevantPart(capability_list));
+  const std::string key = capabilities.Serialize();
+  if (std::shared_ptr<const Terms> known = Find(key)) return known;
   ASSIGN_OR_RETURN(Terms terms, Agree(capabilities));
-  return terms_[key] = std::make_shared<const Terms>(std::move(terms));
+  const std::lock_guard lock(mutex_);
+  return terms_.try_emplace(key, std::make_shared<const Terms>(std::move(terms))).first->second;
 }
 
 Result<Terms> Negotiator::Agree(const Capabilities& capabilities) const {

@@ -37,7 +37,12 @@ class Negotiator {
   // The first use of a codec for a frozen tensor encodes that tensor.
   Result<std::shared_ptr<const Terms>> TermsFor(ByteView capability_list);
 
+  // Whether that would return at once.
+  bool IsQuick(ByteView capability_list);
+
  private:
+  Result<Capabilities> RelevantPart(ByteView capability_list) const;
+  std::shared_ptr<const Terms> Find(const std::string& key);
   Result<Terms> Agree(const Capabilities& capabilities) const;
 
   const JobRecord& job_;
@@ -45,7 +50,7 @@ class Negotiator {
   EncodedModel& frozen_;
   std::set<CodecId> ids_in_use_;
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // Never held during an encode.
   std::map<std::string, std::shared_ptr<const Terms>> terms_;
 };
 

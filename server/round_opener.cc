@@ -1,5 +1,7 @@
 #include "server/round_opener.h"
 
+#include <algorithm>
+
 #include <spdlog/logger.h>
 
 #include "core/crypto.h"
@@ -17,17 +19,19 @@ Status RoundOpener::Recover() {
   const Store& store = parts_.store;
   edition_ = OrPlain(parts_.patcher.Load(), store.head(), store.master());
   past_.clear();
-  RETURN_IF_ERROR(store.snapshot().WalkHistory([this](const StoredFile& /*file*/,
-                                                      const Commit& commit) {
-    const RoundRecord& record = commit.record;
-    // A rollback cancels every task from before it.
-    const bool is_rollback =
-        !commit.rollbacks.empty() && commit.rollbacks.back().version == commit.version;
-    if (record.round == 0 || is_rollback || past_.size() == parts_.config.round_rules.max_staleness)
-      return false;
-    past_.push_front({record.round, record.base_version, record.participants});
-    return true;
-  }));
+  RETURN_IF_ERROR(
+      store.snapshot().WalkHistory([this](const StoredFile& /*file*/, const Commit& commit) {
+        const RoundRecord& record = commit.record;
+        // A rollback cancels every task from before it.
+        const bool is_rollback =
+            !commit.rollbacks.empty() && commit.rollbacks.back().version == commit.version;
+        const bool follows_gap = !past_.empty() && past_.front().round != record.round + 1;
+        if (record.round == 0 || is_rollback || follows_gap ||
+            past_.size() == parts_.config.round_rules.max_staleness)
+          return false;
+        past_.push_front({record.round, record.base_version, record.participants});
+        return true;
+      }));
   ASSIGN_OR_RETURN(participation_, Participation::Count(parts_.config.privacy, store.snapshot()));
   return Open(/*resumes=*/true);
 }
@@ -71,19 +75,23 @@ void RoundOpener::Serve(bool evaluation) {
   served_.swap(version);
 }
 
-void RoundOpener::ApplyPrivacy(bool resumes, Lobby::Opening& opening) const {
+Status RoundOpener::ApplyPrivacy(bool resumes, Lobby::Opening& opening) const {
   const PrivacyConfig& privacy = parts_.config.privacy;
   // Once a round has its noise, no further update may join it.
-  opening.is_closed = privacy.secure
-                          ? resumes && parts_.secure.Reset(/*resumes=*/true)
-                          : Exists(parts_.store.SpoolFolder(opening.version) / kNoiseSeedFile);
-  if (!privacy.sampling_rate) return;
+  if (privacy.secure) {
+    opening.is_closed = resumes && parts_.secure.Reset(/*resumes=*/true);
+  } else {
+    ASSIGN_OR_RETURN(opening.is_closed,
+                     IsPresent(parts_.store.SpoolFolder(opening.version) / kNoiseSeedFile));
+  }
+  if (!privacy.sampling_rate) return {};
   // Each client on its own, by the job's secret key. No version comes twice, so no draw does.
   opening.rules.takes_all = true;
   opening.is_drawn = [key = Hmac(parts_.store.token_key(), "draw " + IdText(opening.version)),
                       rate = *privacy.sampling_rate](const std::string& client) {
     return static_cast<double>(Load<uint64_t>(AsBytes(Hmac(key, client)))) * 0x1p-64 < rate;
   };
+  return {};
 }
 
 Status RoundOpener::Open(bool resumes) {
@@ -98,16 +106,17 @@ Status RoundOpener::Open(bool resumes) {
 }
 
 Status RoundOpener::Follow(bool is_evaluation, bool is_finished) {
-  ASSIGN_OR_RETURN(edition_, parts_.patcher.Load());
+  edition_ = OrPlain(parts_.patcher.Load(), parts_.store.head(), parts_.store.master());
   return OpenRound(is_evaluation, is_finished, /*resumes=*/false);
 }
 
 Status RoundOpener::OpenRound(bool on_clients, bool is_finished, bool resumes) {
   const JobConfig& config = parts_.config;
+  const bool serves_patches = edition_.id != parts_.store.head().version;
   Serve(on_clients);
   if (is_finished) {
     parts_.lobby.Finish();
-    parts_.relays.Reset(*served_, /*is_finished=*/true);
+    parts_.relays.Reset(*served_, serves_patches, /*is_finished=*/true);
     parts_.secure.Reset(/*resumes=*/false);
     parts_.keep_only_uploads_to({});
     return {};
@@ -120,7 +129,7 @@ Status RoundOpener::OpenRound(bool on_clients, bool is_finished, bool resumes) {
                          .seed = Hash64(on_clients ? "evaluation" : "training", served_->seed())};
   if (!on_clients) {
     opening.earlier = EarlierTasks();
-    ApplyPrivacy(resumes, opening);
+    RETURN_IF_ERROR(ApplyPrivacy(resumes, opening));
   }
   const bool is_unmasking = opening.is_closed;
   opening.rules.is_relayed = config.is_relay;
@@ -129,10 +138,11 @@ Status RoundOpener::OpenRound(bool on_clients, bool is_finished, bool resumes) {
   for (const Participant& participant : accepted)
     opening.accepted.emplace(participant.name, participant.update_id);
 
+  if (on_clients || !config.privacy.secure) NoteVanished(opening, lost);
   std::set<uint64_t> versions = {opening.version};
   for (const auto& [version, tasks] : opening.earlier) versions.insert(version);
   parts_.lobby.Open(std::move(opening));
-  parts_.relays.Reset(*served_, /*is_finished=*/false);
+  parts_.relays.Reset(*served_, serves_patches, /*is_finished=*/false);
   // After the lobby, so that the last attempt's clients learn whether their round goes on.
   if (config.privacy.secure && !is_unmasking) parts_.secure.Reset(/*resumes=*/false);
   parts_.keep_only_uploads_to(versions);
@@ -158,6 +168,23 @@ Result<std::vector<Participant>> RoundOpener::CheckSpool(uint64_t version,
     Discard(file);
   }
   return accepted;
+}
+
+// For a round that opens again: those whom it has acknowledged, and whose files are not there.
+void RoundOpener::NoteVanished(const Lobby::Opening& opening, std::vector<Absence>& lost) const {
+  for (const std::string& client : parts_.lobby.Spooled(opening.version)) {
+    const auto is_its = [&](const Absence& absence) {
+      return absence.name == client || absence.name == SpoolFileName(client);
+    };
+    if (opening.accepted.contains(client)) continue;
+    if (const auto damaged = std::ranges::find_if(lost, is_its); damaged != lost.end()) {
+      damaged->name = client;
+      continue;
+    }
+    parts_.log.error("the accepted update from {} has gone from {}, so its place goes out again",
+                     client, parts_.store.SpoolFolder(opening.version).string());
+    lost.push_back({client, "damaged", "its file has gone from the spool"});
+  }
 }
 
 std::map<uint64_t, Lobby::Tasks> RoundOpener::EarlierTasks() const {

@@ -49,9 +49,10 @@ class RoundOpener {
   Edition OrPlain(Result<Edition> edition, const Commit& commit, const MappedModel& master) const;
   Status Open(bool resumes);
   Status OpenRound(bool on_clients, bool is_finished, bool resumes);
-  void ApplyPrivacy(bool resumes, Lobby::Opening& opening) const;
+  Status ApplyPrivacy(bool resumes, Lobby::Opening& opening) const;
   void Serve(bool evaluation);
   Result<std::vector<Participant>> CheckSpool(uint64_t version, std::vector<Absence>& lost) const;
+  void NoteVanished(const Lobby::Opening& opening, std::vector<Absence>& lost) const;
   std::map<uint64_t, Lobby::Tasks> EarlierTasks() const;
 
   const JobParts& parts_;

@@ -40,9 +40,23 @@ ServedVersion::ServedVersion(const Commit& commit, MappedModel master, Edition e
       edition_(std::move(edition)),
       model_(edition_.values, seed_, workshop) {}
 
+ServedVersion::Records ServedVersion::Find(const Terms& terms) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = records_.find(terms.manifest_id);
+  return found != records_.end() ? found->second : nullptr;
+}
+
+Result<ServedVersion::Records> ServedVersion::WholeTensors(const Terms& terms) {
+  if (Records known = Find(terms)) return known;
+  ASSIGN_OR_RETURN(std::vector<Mapping> records, model_.Records(terms.manifest));
+  const std::lock_guard lock(mutex_);
+  return records_[terms.manifest_id] = std::make_shared<std::vector<Mapping>>(std::move(records));
+}
+
 Result<Parcel> ServedVersion::Pack(const Terms& terms, uint64_t held,
                                    const std::set<uint32_t>& frozen_tensors) {
-  ASSIGN_OR_RETURN(const std::vector<Mapping> whole, WholeTensors(terms));
+  ASSIGN_OR_RETURN(const Records records, WholeTensors(terms));
+  const std::vector<Mapping>& whole = *records;
   const Patches patches = PatchesToSend(edition_, held, terms.manifest, whole);
   Parcel parcel{.id = Hash64(patches.size(), Hash64(edition_.id, terms.manifest_id)),
                 .unchanged = held == edition_.id,

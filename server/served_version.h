@@ -2,6 +2,9 @@
 #define FEDPRESS_SERVER_SERVED_VERSION_H_
 
 #include <chrono>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <set>
 
 #include "server/download/encoded_model.h"
@@ -35,16 +38,19 @@ class ServedVersion {
   const std::optional<PrivacySpent>& account() const { return account_; }
   const MappedModel& master() const { return master_; }
 
-  // By position in the manifest; empty for those that are frozen or local.
-  Result<std::vector<Mapping>> WholeTensors(const Terms& terms) {
-    return model_.Records(terms.manifest);
-  }
+  // By position in the manifest; empty for those that are frozen or local. The first call for these
+  // terms encodes the tensors, or waits for another that does.
+  using Records = std::shared_ptr<const std::vector<Mapping>>;
+  Result<Records> WholeTensors(const Terms& terms);
+  bool IsEncodedFor(const Terms& terms) const { return Find(terms) != nullptr; }
 
   // For a client that holds the edition `held`: the patches that it missed or the whole tensors,
-  // whichever is smaller. The first use of a codec encodes the tensors.
+  // whichever is smaller.
   Result<Parcel> Pack(const Terms& terms, uint64_t held, const std::set<uint32_t>& frozen_tensors);
 
  private:
+  Records Find(const Terms& terms) const;
+
   const bool is_evaluation_;
   const uint64_t id_;
   const uint32_t round_;
@@ -54,6 +60,9 @@ class ServedVersion {
   const MappedModel master_;
   const Edition edition_;
   EncodedModel model_;
+
+  mutable std::mutex mutex_;             // Never held during an encode.
+  std::map<uint64_t, Records> records_;  // By manifest id.
 };
 
 }  // namespace fedpress

@@ -208,6 +208,8 @@ Server::~Server() {
 
 const Address& Server::address() const { return parts_->listener->addresses().front(); }
 bool Server::finished() const { return parts_->coordinator->finished(); }
+Status Server::damage() const { return parts_->coordinator->damage(); }
+
 bool Server::EveryoneKnowsOfFinish() const { return parts_->coordinator->EveryoneKnowsOfFinish(); }
 
 }  // namespace fedpress

@@ -36,6 +36,9 @@ class Server {
   bool finished() const;
   bool EveryoneKnowsOfFinish() const;
 
+  // Not OK once a stored model has changed under the server, which then commits nothing more.
+  Status damage() const;
+
  private:
   struct Parts;
   Server();

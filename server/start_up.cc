@@ -61,7 +61,8 @@ Status CheckJob(const JobConfig& config, bool reads_state, spdlog::logger& log) 
     RETURN_IF_ERROR(snapshot->Verify(file));
   if (snapshot->head.state) RETURN_IF_ERROR(snapshot->Verify(snapshot->head.state->file));
   RETURN_IF_ERROR(snapshot->WalkHistory(
-      [](const StoredFile& /*file*/, const Commit& /*commit*/) { return true; }));
+      [](const StoredFile& /*file*/, const Commit& /*commit*/) { return true; },
+      [&](const Status& damage) { log.warn(DescribeGap(damage)); }));
   return CheckSameStrategy(config, snapshot->head);
 }
 
@@ -74,6 +75,7 @@ Result<std::unique_ptr<Coordinator>> OpenJob(JobConfig config, std::shared_ptr<s
                                {model, tensors.slots, config.privacy.FixedSettings(),
                                 [&] { return config.privacy.Begin(config.rounds); }},
                                config.keep_checkpoints, lease));
+  for (const std::string& warning : store->warnings()) log->warn(warning);
   RETURN_IF_ERROR(CheckSamePrivacy(config, store->job()));
   RETURN_IF_ERROR(CheckSameStrategy(config, store->head()));
   for (const std::string& line : DescribePrivacy(config, tensors.slots, store->head().privacy))

@@ -46,15 +46,30 @@ Upload::Step UploadTurn::DropIfOver(Upload::Step step) {
 
 UploadTurn UploadDesk::TakeTurn(const std::string& client, std::unique_ptr<Upload> fresh) {
   const std::lock_guard lock(mutex_);
+  if (uploads_.size() >= next_sweep_at_) DropIdle();
   std::shared_ptr<UploadTurn::Shared>& shared = uploads_[{fresh->version(), client}];
   if (shared == nullptr) shared = std::make_shared<UploadTurn::Shared>();
   return {shared, std::move(fresh)};
+}
+
+// Each broken upload holds a descriptor. Past half of the budget they go, and start over if their
+// clients return.
+void UploadDesk::DropIdle() {
+  const size_t half = OpenFileBudget() / 2;
+  size_t broken = 0;
+  std::erase_if(uploads_, [&](const auto& entry) {
+    if (entry.second.use_count() > 1) return false;  // A stream has it.
+    const std::lock_guard lock(entry.second->mutex);
+    return entry.second->upload == nullptr || ++broken > half;
+  });
+  next_sweep_at_ = uploads_.size() + half;
 }
 
 void UploadDesk::KeepOnly(const std::set<uint64_t>& versions) {
   decltype(uploads_) dropped;  // Their files go after the lock does.
   const std::lock_guard lock(mutex_);
   dropped.swap(uploads_);
+  next_sweep_at_ = 0;
   for (const auto& [key, upload] : dropped) {
     if (versions.contains(key.first)) uploads_.emplace(key, upload);
   }

@@ -58,7 +58,10 @@ class UploadDesk {
   void KeepOnly(const std::set<uint64_t>& versions);
 
  private:
+  void DropIdle();
+
   std::mutex mutex_;
+  size_t next_sweep_at_ = 0;
   std::map<std::pair<uint64_t, std::string>, std::shared_ptr<UploadTurn::Shared>>
       uploads_;  // By version and client.
 };

@@ -6,7 +6,7 @@ include(GoogleTest)
 add_compile_options($<$<CONFIG:Release>:-O0>)
 
 fedpress_library(fedpress_test_support
-  SOURCES support/support.cc support/test_job.cc
+  SOURCES support/plain_calls.cc support/support.cc support/test_job.cc
   LINKS fedpress_coordinator GTest::gmock GTest::gtest_main rapidcheck)
 
 function(faulty_plugin target name version)

@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "server/cluster/root_link.h"
+#include "server/cluster/root.h"
 #include "server/store/snapshot.h"
 
 namespace fedpress {
@@ -20,12 +20,12 @@ class Mirror {
   const Path& folder() const { return folder_; }
 
   // Copies what it lacks of that commit, checks it, and drops the files of others.
-  Result<Snapshot> Fetch(const std::string& commit, RootLink& root, const std::stop_token& stop);
+  Result<Snapshot> Fetch(const std::string& commit, Root& root, const std::stop_token& stop);
 
  private:
   Mirror(Path folder, File lock) : folder_(std::move(folder)), lock_(std::move(lock)) {}
 
-  Status Copy(const StoredFile& file, RootLink& root, const std::stop_token& stop);
+  Status Copy(const StoredFile& file, Root& root, const std::stop_token& stop);
 
   Path folder_;
   File lock_;

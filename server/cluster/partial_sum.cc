@@ -40,7 +40,7 @@ Result<MappedModel> AddUp(const JobParts& parts, uint64_t version,
 }  // namespace
 
 Status SendPartialSum(const JobParts& parts, uint64_t version, const std::set<std::string>& clients,
-                      v1::UploadHeader header, RootLink& root, const std::stop_token& stop) {
+                      PartialSum upload, Root& root, const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const MappedModel sum, AddUp(parts, version, clients));
   const std::vector<TensorSlot>& slots = parts.store.job().tensors;
   std::vector<ChunkRecord> records;
@@ -54,16 +54,14 @@ Status SendPartialSum(const JobParts& parts, uint64_t version, const std::set<st
       series.Add(SerializeRecord(records.back()).size());
     }
   }
-  header.set_total_bytes(series.bytes());
+  upload.bytes = series.bytes();
 
-  const auto frames = [&](uint64_t first_chunk, const internal::Connection::FrameWriter& write) {
+  upload.write_frames = [&](uint64_t first_chunk, const PartialSum::FrameWriter& write) {
     return series.ForEachFrame(
         first_chunk, [&](size_t chunk) { return SerializeRecord(records[chunk]); },
         [&](ByteView frame, uint64_t /*offset*/) { return write(frame); });
   };
-  // Whatever the receipt, the root will say what it wants next.
-  return root.connection().Retry(
-      {}, stop, [&] { return root.connection().Upload(header, frames, stop).status(); });
+  return root.Send(upload, stop);
 }
 
 }  // namespace fedpress

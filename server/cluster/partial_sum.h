@@ -6,14 +6,15 @@
 #include <stop_token>
 #include <string>
 
-#include "server/cluster/root_link.h"
+#include "server/cluster/root.h"
 #include "server/job_parts.h"
 
 namespace fedpress {
 
 // Adds up these clients' spooled updates to `version`, and uploads the result to the root.
+// `upload` has its token and its instance.
 Status SendPartialSum(const JobParts& parts, uint64_t version, const std::set<std::string>& clients,
-                      v1::UploadHeader header, RootLink& root, const std::stop_token& stop);
+                      PartialSum upload, Root& root, const std::stop_token& stop);
 
 }  // namespace fedpress
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/cluster/relay_runner.h"
+#include "server/cluster/root_link.h"
 #include "server/coordinator.h"
 
 namespace fedpress {

@@ -105,13 +105,16 @@ uint32_t RelayDesk::Grant(uint64_t instance, Relay& relay, const schema::SyncReq
       std::max<size_t>(request.updates, relay.claims_tried) - relay.claims_tried;
   Round::Loan loan{request.places_held + unseated, request.places_held + unseated + request.waiting,
                    request.tasks_out};
-  relay.arrived_at = relay.arrived_at.value_or(relay.heard_at);
+  const Time arrived_at = relay.arrived_at.value_or(relay.heard_at);
   if (relay.heard_at <
-      *relay.arrived_at + kReservationTime + config_.round_rules.wait.value_or(Milliseconds(0))) {
+      arrived_at + kReservationTime + config_.round_rules.wait.value_or(Milliseconds(0))) {
     loan.most = std::max(loan.most, relay.reserved - std::min(relay.reserved, relay.claims_tried));
   }
-  return static_cast<uint32_t>(lobby_.Lend(version_, instance, loan) -
-                               (relay.claims.size() - relay.claims_tried));
+  const std::optional<size_t> places = lobby_.Lend(version_, instance, loan);
+  if (!places) return 0;
+  relay.arrived_at = arrived_at;
+  return static_cast<uint32_t>(*places -
+                               std::min(*places, relay.claims.size() - relay.claims_tried));
 }
 
 Result<std::string> RelayDesk::Read(ByteView bytes) {
@@ -162,7 +165,7 @@ size_t RelayDesk::count() {
   return relays_.size();
 }
 
-void RelayDesk::Reset(const ServedVersion& served, bool is_finished) {
+void RelayDesk::Reset(const ServedVersion& served, bool serves_patches, bool is_finished) {
   if (config_.tls.relays.empty()) return;
   sums_lobby_.Abandon();
   const std::lock_guard lock(mutex_);
@@ -171,7 +174,7 @@ void RelayDesk::Reset(const ServedVersion& served, bool is_finished) {
            .record = {.round = head.record.round, .seconds = head.record.seconds},
            .job = head.job,
            .master = head.master,
-           .chain = head.chain,
+           .chain = serves_patches ? head.chain : std::nullopt,
            .privacy = head.privacy};
   version_ = served.id();
   round_ = served.round();
@@ -197,7 +200,7 @@ void RelayDesk::Reserve() {
   size_t remainder = Hash64(version_, 0) % population;
   for (auto& [instance, relay] : relays_) {
     remainder += places * relay.population;
-    relay.reserved = lobby_.Lend(version_, instance, {.most = remainder / population});
+    relay.reserved = lobby_.Reserve(version_, instance, remainder / population);
     remainder %= population;
   }
 }
@@ -242,7 +245,7 @@ void RelayDesk::DropSilent(Time now) {
     log_.warn("relay {} has gone silent, with {} that their clients will send again", relay.name,
               Counted(names.size(), "update"));
     for (const std::string& name : names) seats_.erase(name);
-    lobby_.Lend(version_, instance, {});
+    lobby_.Reserve(version_, instance, 0);
     lobby_.Withdraw(names);
     if (!names.empty()) assignment_ = 0;
     for (auto& [other, its] : relays_) its.claims_tried = 0;

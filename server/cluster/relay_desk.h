@@ -64,7 +64,8 @@ class RelayDesk {
 
   // For the thread that runs the job.
   // Once the lobby has opened `served`, or has finished.
-  void Reset(const ServedVersion& served, bool is_finished);
+  // Relays are told of the head's patches only if this server has found them sound.
+  void Reset(const ServedVersion& served, bool serves_patches, bool is_finished);
   void Tick(const Lobby::Progress& progress);
   // Once the lobby has closed. After a failure it may be open again.
   Result<Relayed> Collect(const KeepWaiting& keep_waiting);

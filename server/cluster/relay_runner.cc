@@ -63,6 +63,10 @@ Status RelayRunner::CheckServing() const {
   const std::lock_guard lock(mutex_);
   if (IsRefusal(root_trouble_))
     return Unavailable("the root refuses the relay: {}", root_trouble_.message());
+  if (!revocations_trouble_.ok()) {
+    return Unavailable("the relay cannot store the root's revocations: {}",
+                       revocations_trouble_.message());
+  }
   if (open_.is_finished ||
       std::chrono::steady_clock::now() - answered_at_ < parts_.config.cluster.relay_timeout)
     return {};
@@ -168,9 +172,10 @@ void RelayRunner::Take(const schema::SyncRequestT& request, schema::SyncResponse
     start_.is_outdated = true;
     return;
   }
-  if (response.revocations_id != revocations_id_ &&
-      WriteFile(parts_.config.tls.revoked, response.revocations).ok())
-    revocations_id_ = response.revocations_id;
+  revocations_trouble_ = response.revocations_id != revocations_id_
+                             ? WriteFile(parts_.config.tls.revoked, response.revocations)
+                             : Status();
+  if (revocations_trouble_.ok()) revocations_id_ = response.revocations_id;
   wanted_ = {response.head_version, response.version, response.is_finished};
   if (!response.head.empty()) wanted_head_ = std::move(response.head);
   quota_ = 0;
@@ -288,11 +293,9 @@ Status RelayRunner::AddUp(const schema::AssignmentT& assignment, const std::stop
       return DataLoss("the root has assigned an update that was never claimed");
     clients.insert(claims_[claim].name);
   }
-  v1::UploadHeader header;
-  header.set_token(std::string(assignment.token.begin(), assignment.token.end()));
-  header.set_update_id(instance_);
+  PartialSum upload{{assignment.token.begin(), assignment.token.end()}, instance_};
   lock.unlock();
-  return SendPartialSum(parts_, open_.version, clients, std::move(header), start_.root, stop);
+  return SendPartialSum(parts_, open_.version, clients, std::move(upload), start_.root, stop);
 }
 
 }  // namespace fedpress

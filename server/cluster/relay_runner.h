@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "server/cluster/mirror.h"
-#include "server/cluster/root_link.h"
+#include "server/cluster/root.h"
 #include "server/driver.h"
 #include "server/job_parts.h"
 #include "server/round_opener.h"
@@ -24,7 +24,7 @@ namespace fedpress {
 
 // What a relay's life with one set of the root's settings begins with.
 struct RelayStart {
-  RootLink& root;
+  Root& root;
   Mirror& mirror;
   schema::SyncResponseT first;     // With the settings and the head.
   std::atomic<bool>& is_outdated;  // Set once the root has other settings.
@@ -85,6 +85,7 @@ class RelayRunner final : public Driver {
   uint64_t settled_version_ = 0;
   std::map<std::string, uint64_t> settled_;
   uint64_t revocations_id_ = 0;
+  Status revocations_trouble_;
 
   bool has_news_ = true;
   size_t waiting_reported_ = 0;

@@ -66,4 +66,13 @@ Result<std::vector<uint64_t>> RootLink::Settle(uint64_t version, std::vector<std
   return std::move(response.update_ids);
 }
 
+Status RootLink::Send(const PartialSum& sum, const std::stop_token& stop) {
+  v1::UploadHeader header;
+  header.set_token(sum.token);
+  header.set_update_id(sum.instance);
+  header.set_total_bytes(sum.bytes);
+  return connection_.Retry(
+      {}, stop, [&] { return connection_.Upload(header, sum.write_frames, stop).status(); });
+}
+
 }  // namespace fedpress

@@ -9,24 +9,23 @@
 
 #include "client/connection.h"
 #include "compression/flatbuffer.h"
-#include "schema/relay_generated.h"
+#include "server/cluster/root.h"
 
 namespace fedpress {
 
-// A relay's calls to its root, at whichever of its addresses answers. Each is one attempt.
-// Thread-safe.
-class RootLink {
+// The root over gRPC, at whichever of its addresses answers.
+class RootLink final : public Root {
  public:
   explicit RootLink(const ClientOptions& options) : name_(options.name), connection_(options) {}
 
   Result<schema::SyncResponseT> Sync(const schema::SyncRequestT& request,
-                                     const std::stop_token& stop);
-  // Returns the root's generation, once it is no longer this one or after a while.
-  Result<uint64_t> Listen(uint64_t generation, const std::stop_token& stop);
-  Result<std::string> Read(const std::string& path, uint64_t offset, const std::stop_token& stop);
-  // The id of each client's counted update, or 0.
+                                     const std::stop_token& stop) override;
+  Result<uint64_t> Listen(uint64_t generation, const std::stop_token& stop) override;
+  Result<std::string> Read(const std::string& path, uint64_t offset,
+                           const std::stop_token& stop) override;
   Result<std::vector<uint64_t>> Settle(uint64_t version, std::vector<std::string> names,
-                                       const std::stop_token& stop);
+                                       const std::stop_token& stop) override;
+  Status Send(const PartialSum& sum, const std::stop_token& stop) override;
 
   internal::Connection& connection() { return connection_; }
 

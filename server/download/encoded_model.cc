@@ -34,6 +34,7 @@ Result<std::vector<Mapping>> EncodedModel::Records(const Manifest& manifest) {
     ASSIGN_OR_RETURN(records[missing[i]], std::move(encoded));
     return {};
   }));
+  if (!missing.empty()) RETURN_IF_ERROR(workshop_.check_unchanged(values_));
   for (const uint32_t position : missing) {
     records_[{position, manifest[position].download.text}] = records[position];
   }

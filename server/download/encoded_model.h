@@ -22,6 +22,7 @@ class EncodedModel {
     Path scratch_folder;
     ThreadPool& pool;
     std::function<void(const std::string&)> warn;
+    std::function<Status(const MappedModel&)> check_unchanged;
   };
 
   EncodedModel(MappedModel values, uint64_t seed, const Workshop& workshop)

@@ -57,6 +57,7 @@ Result<Edition> Patcher::Advance(const Edition& current, PreparedCommit& next,
                                         "tensor {}", Quoted(name)));
     return {};
   }));
+  RETURN_IF_ERROR(current.values.CheckUnchanged());
   std::erase_if(states, [](const auto& entry) { return entry.second == CodecState{}; });
 
   ASSIGN_OR_RETURN(DraftFile patch_file,
@@ -69,7 +70,7 @@ Result<Edition> Patcher::Advance(const Edition& current, PreparedCommit& next,
   ASSIGN_OR_RETURN(stored.file, store_.Publish(patch_file));
   PatchChain chain{.signature = signature_, .codec_states = states};
   ASSIGN_OR_RETURN(chain.reference, store_.Publish(reference.draft()));
-  ASSIGN_OR_RETURN(const MappedModel mapped, MapModel(reference.draft().destination()));
+  ASSIGN_OR_RETURN(const MappedModel mapped, MapStoredModel(reference.draft().destination()));
 
   Edition edition = Overlay(next.commit, next.master, mapped);
   edition.codec_states = std::move(states);
@@ -111,7 +112,11 @@ Result<Mapping> Patcher::Step(const Target& target, ByteView reference, ByteView
 
 Result<std::shared_ptr<const Patch>> Patcher::MapPatch(StoredPatch stored) const {
   ASSIGN_OR_RETURN(const File file, File::Open(store_.snapshot().folder / stored.file.path));
-  ASSIGN_OR_RETURN(const Mapping mapping, file.Map());
+  ASSIGN_OR_RETURN(const Mapping original, file.Map());
+  // Downloads trust these records' lengths, so they come from a copy that nothing can damage.
+  SpillingBuffer copy(store_.epoch_folder());
+  RETURN_IF_ERROR(copy.Append(original.bytes));
+  ASSIGN_OR_RETURN(const Mapping mapping, copy.Finish());
   Patch patch{std::move(stored), std::vector<Mapping>(store_.job().tensors.size())};
   ByteView rest = mapping.bytes;
   for (const Target& target : targets_) {
@@ -127,6 +132,8 @@ Edition Patcher::Overlay(const Commit& commit, MappedModel master,
   for (const auto& [name, tensor] : reference.tensors) master.tensors.at(name) = tensor;
   master.mappings.insert(master.mappings.end(), reference.mappings.begin(),
                          reference.mappings.end());
+  master.checksums.insert(master.checksums.end(), reference.checksums.begin(),
+                          reference.checksums.end());
   return {Hash64(commit.version, signature_), std::move(master)};
 }
 

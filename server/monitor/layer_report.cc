@@ -82,7 +82,7 @@ Result<std::vector<LayerReport>> ReportLayers(const Activity::Usage& usage, Serv
   positions.resize(std::min(positions.size(), most));
   std::ranges::sort(positions);
 
-  ASSIGN_OR_RETURN(const std::vector<Mapping> records, served.WholeTensors(*usage.terms));
+  ASSIGN_OR_RETURN(const ServedVersion::Records records, served.WholeTensors(*usage.terms));
   std::vector<LayerReport> layers;
   for (const size_t position : positions) {
     const ManifestEntry& entry = manifest[position];
@@ -94,7 +94,7 @@ Result<std::vector<LayerReport>> ReportLayers(const Activity::Usage& usage, Serv
     }
     if (!entry.IsUploaded()) continue;
     const TensorView& exact = served.master().tensors.at(entry.name);
-    ASSIGN_OR_RETURN(layer.download, DownloadLeg(entry, records[position].bytes, exact));
+    ASSIGN_OR_RETURN(layer.download, DownloadLeg(entry, records->at(position).bytes, exact));
     if (entry.patch) {
       ASSIGN_OR_RETURN(layer.patch, PatchLeg(entry, position, served.edition(), exact));
     }

@@ -25,6 +25,7 @@ class Participation {
 
  private:
   std::unordered_map<std::string, uint32_t> rounds_;
+  uint32_t unknown_rounds_ = 0;  // Their records are lost, so every client may have been in them.
 };
 
 }  // namespace fedpress

@@ -13,6 +13,12 @@ namespace {
 using Kind = Lobby::Answer::Kind;
 using Standing = Round::Standing;
 
+// A relay gets its places from the root, by the demand that it reports. So a client that asks
+// without waiting is held while the root answers; and if that takes longer, it still counts as
+// demand until it should have come back.
+constexpr Milliseconds kTimeToAskRoot(750);
+constexpr Milliseconds kTimeToComeBack(3000);
+
 }  // namespace
 
 void Lobby::AwaitTask(Poll poll) {
@@ -22,6 +28,9 @@ void Lobby::AwaitTask(Poll poll) {
   Waiter waiter{std::move(poll), until};
   last_seen_[waiter.client] = now;
   waiter.is_drawn = !is_drawn_ || is_drawn_(waiter.client);
+  if (round_.rules().is_relayed && !round_.HasUpdateOf(waiter.client))
+    waiter.until = std::max(until, now + kTimeToAskRoot);
+  sent_away_.erase(waiter.client);
   if (round_.rules().takes_all && IsHandingOut()) round_.Start(now);
   if (TryToAnswerSeeker(waiter, now)) return;
   const uint64_t lot = Hash64(waiter.client, seed_);
@@ -168,9 +177,15 @@ void Lobby::Withdraw(const std::vector<std::string>& clients) {
   for (const std::string& client : clients) round_.Withdraw(client);
 }
 
-size_t Lobby::Lend(uint64_t version, uint64_t relay, Round::Loan loan) {
+size_t Lobby::Reserve(uint64_t version, uint64_t relay, size_t places) {
   const std::lock_guard lock(mutex_);
   if (version != version_ || finished_) return 0;
+  return round_.Lend(relay, {.most = paused_ || trouble_ ? 0 : places}, clock_());
+}
+
+std::optional<size_t> Lobby::Lend(uint64_t version, uint64_t relay, Round::Loan loan) {
+  const std::lock_guard lock(mutex_);
+  if (version != version_ || finished_ || !admitted_at_) return std::nullopt;
   if (paused_ || trouble_) loan.most = 0;
   return round_.Lend(relay, loan, clock_());
 }
@@ -234,14 +249,7 @@ Lobby::Progress Lobby::Tick(Milliseconds patience) {
           .tasks_out = round_.tasks_out(),
           .places_held = round_.places_held(),
           .population = last_seen_.size(),
-          .wanted_clients = round_.rules().is_relayed
-                                ? static_cast<size_t>(std::ranges::count_if(
-                                      seekers_,
-                                      [this](const auto& entry) {
-                                        return IsWanted(entry.second) &&
-                                               !round_.HasUpdateOf(entry.second.client);
-                                      }))
-                                : 0,
+          .wanted_clients = round_.rules().is_relayed ? CountDemand(now) : 0,
           .is_handing_out = IsHandingOut(),
           .waiting_clients = seekers_.size(),
           .waiting_for = is_gathering ? fmt::format("clients to gather for the draw: {} so far",
@@ -252,6 +260,20 @@ Lobby::Progress Lobby::Tick(Milliseconds patience) {
           .trouble = trouble_,
           .paused = paused_,
           .absences = round_.ready_to_fold() ? round_.absences() : std::vector<Absence>()};
+}
+
+size_t Lobby::CountDemand(Time now) {
+  std::erase_if(sent_away_,
+                [&](const auto& entry) { return now - entry.second > kTimeToComeBack; });
+  const auto waiting = std::ranges::count_if(seekers_, [this](const auto& entry) {
+    return IsWanted(entry.second) && !round_.HasUpdateOf(entry.second.client);
+  });
+  return sent_away_.size() + static_cast<size_t>(waiting);
+}
+
+std::vector<std::string> Lobby::Spooled(uint64_t version) {
+  const std::lock_guard lock(mutex_);
+  return version == version_ && !finished_ ? round_.Spooled() : std::vector<std::string>();
 }
 
 void Lobby::Abandon() {
@@ -317,7 +339,11 @@ bool Lobby::TryToAnswerSeeker(const Waiter& waiter, Time now) {
     waiter.reply({Kind::kTask, version_, round_.TimeLeft(now)});
     return true;
   }
-  return TryToSendAway(waiter, now);
+  if (!TryToSendAway(waiter, now)) return false;
+  if (round_.rules().is_relayed && IsWanted(waiter) && !waiter.abandoned.stop_requested() &&
+      !round_.HasUpdateOf(waiter.client))
+    sent_away_[waiter.client] = now;
+  return true;
 }
 
 bool Lobby::TryToAnswerWatcher(const Waiter& waiter, Time now) {

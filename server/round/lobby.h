@@ -98,7 +98,7 @@ class Lobby {
     size_t tasks_out = 0;
     size_t places_held = 0;
     size_t population = 0;      // The clients that were seen lately.
-    size_t wanted_clients = 0;  // On a relay: those that wait, and could have a task.
+    size_t wanted_clients = 0;  // On a relay: those that could have a task, and ask for one.
     bool is_handing_out = false;
 
     size_t waiting_clients = 0;
@@ -143,7 +143,10 @@ class Lobby {
   std::optional<Round::Standing> Claim(uint64_t version, const std::string& client,
                                        uint64_t update_id);
   void Withdraw(const std::vector<std::string>& clients);
-  size_t Lend(uint64_t version, uint64_t relay, Round::Loan loan);
+  // Sets places aside, in place of all that the relay had, and returns how many.
+  size_t Reserve(uint64_t version, uint64_t relay, size_t places);
+  // The places that it may hand out now. Before Admit() there are none, and its reservation stays.
+  std::optional<size_t> Lend(uint64_t version, uint64_t relay, Round::Loan loan);
   void SetQuota(uint64_t version, size_t places);
 
   // For the thread that runs the job.
@@ -154,6 +157,9 @@ class Lobby {
 
   // Applies deadlines, after waiting up to `patience` for the round to be ready to fold.
   Progress Tick(Milliseconds patience);
+
+  // The clients whose updates the round on `version` has stored itself.
+  std::vector<std::string> Spooled(uint64_t version);
 
   // Cancels all tasks, and returns once no update is being stored.
   void Abandon();
@@ -184,6 +190,7 @@ class Lobby {
   }
   std::optional<Prospect> ProspectOf(uint64_t version, const std::string& client,
                                      uint64_t update_id) const;
+  size_t CountDemand(Time now);
   void DrawIfDue(Time now);
   bool TryToAnswerSeeker(const Waiter& waiter, Time now);
   bool TryToAnswerWatcher(const Waiter& waiter, Time now);
@@ -210,6 +217,7 @@ class Lobby {
   std::multimap<uint64_t, Waiter> seekers_;  // By their lot in this round.
   std::list<Waiter> watchers_;
   std::map<std::string, Time> last_seen_;
+  std::map<std::string, Time> sent_away_;  // On a relay: when, for those who lacked only a place.
 };
 
 }  // namespace fedpress

@@ -110,6 +110,14 @@ void Round::Accept(const std::string& client, uint64_t update_id, Time now) {
   CloseIfDue(now);
 }
 
+std::vector<std::string> Round::Spooled() const {
+  std::vector<std::string> clients;
+  for (const auto& [client, update_id] : accepted_) {
+    if (!provisional_.contains(client)) clients.push_back(client);
+  }
+  return clients;
+}
+
 void Round::NoteAbsence(Absence absence) {
   if (accepted_.contains(absence.name)) return;
   Absence& entry = absences_[absence.name];

@@ -133,6 +133,9 @@ class Round {
   }
   bool HasUpdateOf(const std::string& client) const { return accepted_.contains(client); }
 
+  // The clients whose updates are here, and not with a relay.
+  std::vector<std::string> Spooled() const;
+
   // In plain words, for example "2 more updates: 1 client is training, 1 place is free".
   std::string WaitingFor() const;
 

@@ -18,9 +18,7 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
  public:
   DownloadReactor(Call call, const grpc::ByteBuffer& request)
       : call_(std::move(call)), message_(request) {
-    call_.coordinator().workers().Post([this] {
-      if (const Status status = Begin(); !status.ok()) Finish(call_.End(status));
-    });
+    if (const Status status = Open(); !status.ok()) Finish(call_.End(status));
   }
 
   void OnWriteDone(bool ok) override {
@@ -47,7 +45,7 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
   bool IsRevoked() const override { return !call_.admitted().ok(); }
 
   void OnMoving() override { call_.coordinator().KeepPlace(caller_); }
-  Status Begin() {
+  Status Open() {
     v1::DownloadRequest request;
     if (!grpc::SerializationTraits<v1::DownloadRequest>::Deserialize(&message_, &request).ok()) {
       return InvalidArgument("the request is not a DownloadRequest");
@@ -56,14 +54,22 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
     const DownloadWishes wishes{{request.frozen_tensors().begin(), request.frozen_tensors().end()},
                                 request.resume_stream_id(),
                                 request.resume_chunks()};
-    ASSIGN_OR_RETURN(download_, call_.coordinator().OpenDownload(caller_, wishes));
+    call_.coordinator().OpenDownload(
+        caller_, wishes, [this, held = request.held_manifest_id()](Result<Download> download) {
+          if (!download.ok()) return Finish(call_.End(download.status()));
+          download_ = *std::move(download);
+          Begin(held);
+        });
+    return {};
+  }
 
+  void Begin(uint64_t held_manifest_id) {
     v1::DownloadResponse response;
     v1::DownloadHeader& header = *response.mutable_header();
     header.set_version(download_.served->edition().id);
     header.set_cancelled(download_.cancelled);
     header.set_manifest_id(download_.terms->manifest_id);
-    if (header.manifest_id() != request.held_manifest_id()) {
+    if (header.manifest_id() != held_manifest_id) {
       header.set_manifest(download_.terms->manifest_bytes);
     }
     header.set_stream_id(download_.parcel.id);
@@ -78,7 +84,6 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
     call_.transfers().Enter(
         *this, caller_.name, call_.peer(),
         bytes.size() + std::min<uint64_t>(download_.parcel.frames.bytes_left(), kMaxFrameBytes));
-    return {};
   }
 
   // A DownloadResponse with `frame` set: the field's tag and length, then the pieces in place.

@@ -23,7 +23,11 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
 
   void OnReadDone(bool ok) override {
     is_handling_ = true;
-    call_.coordinator().workers().Post([this, ok] {
+    Coordinator& coordinator = call_.coordinator();
+    ThreadPool& pool = ok && !upload_ && request_.has_header()
+                           ? coordinator.PoolFor(request_.header().capabilities())
+                           : coordinator.workers();
+    pool.Post([this, ok] {
       const bool had_begun = upload_.has_value();
       const Upload::Step step = ok ? Handle() : WhyItEnded();
       if (!step.ok() || step->has_value()) return Conclude(step);

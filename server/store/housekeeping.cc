@@ -28,6 +28,19 @@ std::set<Path> PinnedFiles(const Path& folder, const Commit& commit) {
   return files;
 }
 
+// Whether this is a model of a commit that was never written. A round that the job has ever
+// reached keeps its models even without a record, since that may have been lost and not unwritten.
+bool IsOrphan(const Path& file, const Commit& head) {
+  uint32_t highest = head.record.round;
+  for (const Rollback& rollback : head.rollbacks) highest = std::max(highest, rollback.from_round);
+  const std::optional<uint32_t> round = RoundOfFile(file);
+  if (!round || file.extension() == ".json") return false;
+  // A crash during the first start leaves a first model that is another job's.
+  const bool is_of_no_job =
+      round == 0 && !head.job.path.starts_with(file.parent_path().filename().string() + "/");
+  return (round > highest || is_of_no_job) && !Exists(Path(file).replace_extension("json"));
+}
+
 std::vector<Path> EntriesOf(const Path& folder) {
   Result<std::vector<Path>> entries = ListDirectory(folder);
   return entries.ok() ? *std::move(entries) : std::vector<Path>();
@@ -37,13 +50,11 @@ std::vector<Path> EntriesOf(const Path& folder) {
 
 void Pruner::AddEarlier(const Commit& commit) {
   if (checkpoints_.empty()) pinned_ = PinnedFiles(folder_, commit);
-  if (commit.record.round == 0) first_ = CheckpointFiles(folder_, commit);
   checkpoints_.push_front(CheckpointFiles(folder_, commit));
 }
 
 void Pruner::AddNewest(const Commit& commit) {
   outdated_.merge(std::exchange(pinned_, PinnedFiles(folder_, commit)));
-  if (commit.record.round == 0) first_ = CheckpointFiles(folder_, commit);
   if (!commit.record.evaluation) checkpoints_.push_back(CheckpointFiles(folder_, commit));
 }
 
@@ -52,7 +63,7 @@ void Pruner::Prune() {
     outdated_.merge(checkpoints_.front());
   for (const Path& file : std::exchange(outdated_, {})) {
     const auto has_it = [&](const std::set<Path>& files) { return files.contains(file); };
-    if (!has_it(first_) && !has_it(pinned_) && std::ranges::none_of(checkpoints_, has_it))
+    if (RoundOfFile(file) != 0 && !has_it(pinned_) && std::ranges::none_of(checkpoints_, has_it))
       Discard(file);
   }
 }
@@ -77,7 +88,8 @@ void DiscardSpool(const Path& spool) {
 Status AdoptSpools(const std::vector<Path>& earlier_epochs, const Path& epoch, const Commit& head) {
   auto first = earlier_epochs.begin();
   for (auto other = first; other != earlier_epochs.end(); ++other) {
-    if (Exists(*other / kPointerFile)) first = other;
+    ASSIGN_OR_RETURN(const bool has_led, IsPresent(*other / kPointerFile));
+    if (has_led) first = other;
   }
   std::vector<uint64_t> versions = {head.version, SideVersion(head.version)};
   if (!head.record.evaluation) versions.push_back(EvaluationVersion(head.version));
@@ -110,10 +122,8 @@ void DropLeftovers(const Path& folder, const std::vector<Path>& earlier_epochs,
       const bool is_old_patch =
           (name.ends_with(kPatchExtension) || name.ends_with(kReferenceExtension)) &&
           !chain.contains(entry);
-      const bool is_orphan = name.starts_with(kRoundPrefix) && !name.ends_with(".json") &&
-                             !Exists(epoch / (name.substr(0, name.find('.')) + ".json"));
       if (name.starts_with(kSpoolPrefix)) DiscardSpool(entry);
-      if (is_old_patch || is_orphan) Discard(entry);
+      if (is_old_patch || IsOrphan(entry, head)) Discard(entry);
     }
     if (const auto rest = ListDirectory(epoch); rest.ok() && rest->empty()) Discard(epoch);
   }

@@ -33,7 +33,6 @@ class Pruner {
   Path folder_;
   size_t keep_;
   std::deque<std::set<Path>> checkpoints_;  // Oldest first. A failed round shares its parent's.
-  std::set<Path> first_;
   std::set<Path> pinned_;
   std::set<Path> outdated_;
 };

@@ -3,6 +3,9 @@
 #ifndef FEDPRESS_SERVER_STORE_LAYOUT_H_
 #define FEDPRESS_SERVER_STORE_LAYOUT_H_
 
+#include <charconv>
+#include <filesystem>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -29,6 +32,16 @@ inline constexpr const char* kAttemptFile = "unmasking.attempt";
 // The version is part of the name, so that a second attempt at a commit replaces no file.
 inline std::string RoundFileName(uint32_t round, uint64_t version, std::string_view extension) {
   return fmt::format("{}{:06}-{}.{}", kRoundPrefix, round, IdText(version), extension);
+}
+
+// The round that a file of such a name belongs to; nothing for any other file.
+inline std::optional<uint32_t> RoundOfFile(const std::filesystem::path& file) {
+  const std::string name = file.filename().string();
+  uint32_t round = 0;
+  if (!name.starts_with(kRoundPrefix)) return std::nullopt;
+  const auto [end, error] =
+      std::from_chars(name.data() + kRoundPrefix.size(), name.data() + name.size(), round);
+  return error == std::errc() && *end == '-' ? std::optional(round) : std::nullopt;
 }
 
 inline std::string SpoolName(uint64_t version) {

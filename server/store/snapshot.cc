@@ -1,17 +1,18 @@
 #include "server/store/snapshot.h"
 
 #include <algorithm>
+#include <ranges>
+#include <utility>
 
 #include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/text.h"
 #include "server/store/layout.h"
+#include "server/store/record_search.h"
 
 namespace fedpress {
 namespace {
-
-constexpr size_t kMaxRecordBytes = 1'000'000'000;
 
 // What differs between the stored job and the one now asked for, or "".
 std::string Difference(const JobRecord& job, const ModelView& model,
@@ -52,8 +53,8 @@ Metadata NotesOnExport(const JobRecord& job, const Commit& head) {
     return note.first.starts_with(kLocalNotePrefix) || note.first.starts_with(kPrivacyNotePrefix);
   });
   if (!head.privacy) return notes;
-  notes[kPrivacyNotePrefix + std::string("epsilon")] = fmt::to_string(head.privacy->epsilon);
-  notes[kPrivacyNotePrefix + std::string("delta")] = fmt::to_string(head.privacy->delta);
+  notes[kPrivacyNotePrefix + std::string("epsilon")] = fmt::format("{}", head.privacy->epsilon);
+  notes[kPrivacyNotePrefix + std::string("delta")] = fmt::format("{}", head.privacy->delta);
   return notes;
 }
 
@@ -63,7 +64,29 @@ Result<Record> ReadRecord(const Path& path) {
   return Within(FromJson<Record>(text), "{}", path.string());
 }
 
+Status NoJobIn(const Path& folder) {
+  return NotFound("{} holds no job yet; `fedpress serve` starts it", folder.string());
+}
+
+Result<std::optional<Snapshot>> ReadCurrent(const Path& folder) {
+  ASSIGN_OR_RETURN(std::optional<Pointer> pointer, ReadPointer(folder));
+  if (!pointer) {
+    const Status is_new = CheckHoldsNoProgress(folder);
+    if (is_new.ok()) return std::nullopt;
+    ASSIGN_OR_RETURN(pointer, ReadPointer(folder));  // A server may have started the job meanwhile.
+    if (!pointer) return is_new;
+  }
+  ASSIGN_OR_RETURN(Snapshot snapshot, Snapshot::At(folder, pointer->commit));
+  return snapshot;
+}
+
 }  // namespace
+
+Result<MappedModel> MapStoredModel(const Path& path) {
+  ASSIGN_OR_RETURN(MappedModel model, MapModel(path));
+  model.TakeChecksums();
+  return model;
+}
 
 Result<std::vector<Path>> EpochFolders(const Path& folder) {
   ASSIGN_OR_RETURN(std::vector<Path> entries, ListDirectory(folder));
@@ -77,11 +100,12 @@ Result<std::vector<Path>> EpochFolders(const Path& folder) {
 Result<std::optional<Pointer>> ReadPointer(const Path& folder) {
   ASSIGN_OR_RETURN(const std::vector<Path> epochs, EpochFolders(folder));
   std::vector<Path> places = {folder};
-  const auto has_copy = [](const Path& epoch) { return Exists(epoch / kPointerFile); };
-  if (const auto last = std::find_if(epochs.rbegin(), epochs.rend(), has_copy);
-      last != epochs.rend())
-    places.push_back(*last);
-
+  for (const Path& epoch : std::views::reverse(epochs)) {
+    ASSIGN_OR_RETURN(const bool has_copy, IsPresent(epoch / kPointerFile));
+    if (!has_copy) continue;
+    places.push_back(epoch);
+    break;
+  }
   std::optional<Pointer> newest;
   for (const Path& place : places) {
     const Result<Pointer> pointer = ReadRecord<Pointer>(place / kPointerFile);
@@ -96,10 +120,66 @@ Result<std::optional<Pointer>> ReadPointer(const Path& folder) {
   return newest;
 }
 
+Result<uint64_t> DropDamagedPointers(const Path& folder) {
+  ASSIGN_OR_RETURN(std::vector<Path> places, EpochFolders(folder));
+  places.push_back(folder);
+  uint64_t sequence = 0;
+  for (const Path& place : places) {
+    const Result<Pointer> pointer = ReadRecord<Pointer>(place / kPointerFile);
+    if (pointer.ok()) {
+      sequence = std::max(sequence, pointer->sequence);
+    } else if (IsLoss(pointer.status())) {
+      Discard(place / kPointerFile);
+    } else {
+      return pointer.status();
+    }
+  }
+  return sequence;
+}
+
+Status CheckHoldsNoProgress(const Path& folder) {
+  ASSIGN_OR_RETURN(const std::vector<Path> epochs, EpochFolders(folder));
+  for (const Path& epoch : epochs) {
+    ASSIGN_OR_RETURN(const std::vector<Path> entries, ListDirectory(epoch));
+    for (const Path& entry : entries) {
+      if (RoundOfFile(entry) > 0 || entry.filename().string().starts_with(kSpoolPrefix)) {
+        return DataLoss("{} is damaged: {} is missing, though it holds results such as {}",
+                        folder.string(), kPointerFile, entry.string());
+      }
+    }
+  }
+  return {};
+}
+
+Status WithAdvice(const Status& failure, const Path& folder) {
+  if (!IsLoss(failure)) return failure;
+  const Result<Snapshot> intact = Snapshot::Salvage(folder);
+  if (!intact.ok() || intact->damage.ok()) return failure;
+  return DataLoss(
+      "{}. Restore that file; or, with the server down, `fedpress rollback --round {}` goes on "
+      "from the newest round that is intact",
+      failure.message(), intact->head.record.round);
+}
+
 Result<std::optional<Snapshot>> Snapshot::Read(const Path& folder) {
-  ASSIGN_OR_RETURN(const std::optional<Pointer> pointer, ReadPointer(folder));
-  if (!pointer) return std::nullopt;
-  ASSIGN_OR_RETURN(Snapshot snapshot, At(folder, pointer->commit));
+  Result<std::optional<Snapshot>> current = ReadCurrent(folder);
+  return current.ok() ? std::move(current) : WithAdvice(current.status(), folder);
+}
+
+Result<Snapshot> Snapshot::Salvage(const Path& folder) {
+  Result<std::optional<Snapshot>> current = ReadCurrent(folder);
+  if (current.ok()) return *current ? Result<Snapshot>(**std::move(current)) : NoJobIn(folder);
+  if (!IsLoss(current.status())) return current.status();
+
+  const Result<std::optional<Pointer>> pointer = ReadPointer(folder);
+  const std::string newest = pointer.ok() && *pointer ? (*pointer)->commit.path : "";
+  ASSIGN_OR_RETURN(const std::optional<StoredCommit> intact, FindNewestCommit(folder, newest));
+  if (!intact) return current.status();
+  ASSIGN_OR_RETURN(Snapshot snapshot, At(folder, intact->file));
+  ASSIGN_OR_RETURN(const uint32_t last_round, newest.empty() ? FindHighestDamagedRound(folder)
+                                                             : RoundOfFile(newest).value_or(0));
+  snapshot.damage = current.status();
+  snapshot.lost_rounds = last_round - std::min(last_round, snapshot.head.record.round);
   return snapshot;
 }
 
@@ -114,7 +194,7 @@ Result<Snapshot> Snapshot::At(const Path& folder, const StoredFile& commit) {
 Result<Snapshot> Snapshot::ReadStarted(const Path& folder) {
   ASSIGN_OR_RETURN(std::optional<Snapshot> snapshot, Read(folder));
   if (snapshot) return *std::move(snapshot);
-  return NotFound("{} holds no job yet; `fedpress serve` starts it", folder.string());
+  return NoJobIn(folder);
 }
 
 Result<std::string> Snapshot::ReadText(const StoredFile& file) const {
@@ -136,28 +216,40 @@ Status Snapshot::Verify(const StoredFile& file) const {
 
 Result<MappedModel> Snapshot::ReadModel(const StoredFile& file) const {
   RETURN_IF_ERROR(Verify(file));
-  return MapModel(folder / file.path);
+  return MapStoredModel(folder / file.path);
 }
 
-Status Snapshot::WalkHistory(
-    const std::function<bool(const StoredFile&, const Commit&)>& visit) const {
-  StoredFile file = head_file;
-  Commit commit = head;
-  while (visit(file, commit) && commit.parent) {
-    file = *commit.parent;
-    ASSIGN_OR_RETURN(commit, ReadCommit(file));
+Status Snapshot::WalkHistory(const std::function<bool(const StoredFile&, const Commit&)>& visit,
+                             const std::function<void(const Status&)>& on_damage) const {
+  std::optional<StoredCommit> at = StoredCommit{head_file, head};
+  while (at && visit(at->file, at->commit) && at->commit.parent) {
+    Result<Commit> parent = ReadCommit(*at->commit.parent);
+    if (parent.ok()) {
+      at = StoredCommit{*at->commit.parent, *std::move(parent)};
+      continue;
+    }
+    if (!IsLoss(parent.status())) return parent.status();
+    if (on_damage) on_damage(parent.status());
+    ASSIGN_OR_RETURN(at, FindNewestAncestor(folder, at->commit));
   }
   return {};
 }
 
 Result<Commit> Snapshot::FindRound(uint32_t round) const {
+  if (round > head.record.round + lost_rounds) {
+    return NotFound("there is no round {}: the job has committed {}", round,
+                    head.record.round + lost_rounds);
+  }
   std::optional<Commit> found;
-  RETURN_IF_ERROR(WalkHistory([&](const StoredFile& /*file*/, const Commit& commit) {
-    if (commit.record.round == round) found = commit;
-    return commit.record.round > round;
-  }));
+  Status loss = damage;
+  RETURN_IF_ERROR(WalkHistory(
+      [&](const StoredFile& /*file*/, const Commit& commit) {
+        if (commit.record.round == round) found = commit;
+        return commit.record.round > round;
+      },
+      [&](const Status& why) { loss = why; }));
   if (found) return *std::move(found);
-  return NotFound("there is no round {}: the job has committed {}", round, head.record.round);
+  return DataLoss("the record of round {} is lost: {}", round, loss.message());
 }
 
 Result<Commit> Snapshot::FindKeptRound(uint32_t round) const {
@@ -172,12 +264,29 @@ Result<Snapshot> Snapshot::BeforeRollback(size_t number) const {
   if (number == 0 || number > head.rollbacks.size())
     return NotFound("there is no rollback {}: the job has had {}", number, head.rollbacks.size());
   Snapshot earlier{.folder = folder, .job = job, .head_file = head.rollbacks[number - 1].replaced};
-  ASSIGN_OR_RETURN(earlier.head, ReadCommit(earlier.head_file));
+  Result<Commit> commit = ReadCommit(earlier.head_file);
+  if (commit.ok()) {
+    earlier.head = *std::move(commit);
+    return earlier;
+  }
+  earlier.damage = commit.status();
+  if (!IsLoss(earlier.damage)) return earlier.damage;
+  // What a further round would have said of its past, had there been no rollback.
+  const uint32_t last_round = head.rollbacks[number - 1].from_round;
+  Commit next{.record = {.round = last_round + 1},
+              .parent = earlier.head_file,
+              .rollbacks = head.rollbacks};
+  next.rollbacks.resize(number - 1);
+  ASSIGN_OR_RETURN(std::optional<StoredCommit> intact, FindNewestAncestor(folder, next));
+  if (!intact) return earlier.damage;
+  earlier.head = std::move(intact->commit);
+  earlier.head_file = std::move(intact->file);
+  earlier.lost_rounds = last_round - earlier.head.record.round;
   return earlier;
 }
 
 Result<Commit> Snapshot::FindRollbackTarget(uint32_t round) const {
-  if (round == head.record.round)
+  if (round == head.record.round && damage.ok())
     return FailedPrecondition("round {} is the newest already", round);
   Result<Commit> commit = FindKeptRound(round);
   Status whole = commit.ok() ? Verify(commit->master) : commit.status();
@@ -217,6 +326,8 @@ Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) c
   }
   ASSIGN_OR_RETURN(ModelWriter writer, ModelWriter::Create(output, std::move(types), metadata));
   for (const auto& [name, source] : sources) RETURN_IF_ERROR(writer.Write(name, *source));
+  RETURN_IF_ERROR(master.CheckUnchanged());
+  RETURN_IF_ERROR(fixed.CheckUnchanged());
   return writer.draft().Publish();
 }
 

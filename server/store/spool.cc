@@ -23,10 +23,13 @@ Status ReadValue(const File& file, uint64_t offset, T& value) {
 
 }  // namespace
 
+std::string SpoolFileName(const std::string& client) {
+  return Sha256(client).substr(0, 32) + std::string(kSpoolExtension);
+}
+
 Result<SpoolWriter> SpoolWriter::Create(const Path& folder, Participant participant,
                                         SpareFiles* spares) {
-  // Hashed, because a client's name is not ours to put in a path.
-  const std::string name = Sha256(participant.name).substr(0, 32) + std::string(kSpoolExtension);
+  const std::string name = SpoolFileName(participant.name);
   ASSIGN_OR_RETURN(DraftFile draft, spares != nullptr ? spares->Draft(folder / name)
                                                       : DraftFile::Create(folder / name));
   return SpoolWriter(std::move(draft), std::move(participant));
@@ -82,16 +85,23 @@ Result<SpooledUpdate> SpooledUpdate::Open(const Path& path) {
 }
 
 Result<ChunkRecord> SpooledUpdate::Read(uint64_t position, Buffer& memory) const {
+  if (file_) return ReadFrom(*file_, position, memory);
+  ASSIGN_OR_RETURN(const File file, File::Open(path_));
+  return ReadFrom(file, position, memory);
+}
+
+Result<ChunkRecord> SpooledUpdate::ReadFrom(const File& file, uint64_t position,
+                                            Buffer& memory) const {
   std::array<uint64_t, 2> extent{};
   if (position < records_) {
-    RETURN_IF_ERROR(ReadValue(file_, participant_.bytes + position * sizeof(uint64_t), extent));
+    RETURN_IF_ERROR(ReadValue(file, participant_.bytes + position * sizeof(uint64_t), extent));
   }
   if (extent[0] >= extent[1] || extent[1] - extent[0] > kMaxFrameBytes) {
-    return DataLoss("the spooled update {} has no chunk {}", file_.path().string(), position);
+    return DataLoss("the spooled update {} has no chunk {}", path_.string(), position);
   }
-  RETURN_IF_ERROR(file_.ReadAt(extent[0], memory.Reset(extent[1] - extent[0])));
+  RETURN_IF_ERROR(file.ReadAt(extent[0], memory.Reset(extent[1] - extent[0])));
   ByteView bytes = memory.bytes();
-  return Within(TakeRecord(bytes), "the spooled update {}", file_.path().native());
+  return Within(TakeRecord(bytes), "the spooled update {}", path_.native());
 }
 
 Status SpooledUpdate::Verify(const CodecRegistry& registry) const {
@@ -109,9 +119,11 @@ Status SpooledUpdate::Verify(const CodecRegistry& registry) const {
 }
 
 Result<std::vector<SpooledUpdate>> OpenSpooledUpdates(const std::vector<Path>& paths) {
+  const size_t most_open = OpenFileBudget();
   std::vector<SpooledUpdate> updates;
   for (const Path& path : paths) {
     ASSIGN_OR_RETURN(SpooledUpdate update, SpooledUpdate::Open(path));
+    if (updates.size() >= most_open) update.Close();
     updates.push_back(std::move(update));
   }
   std::ranges::sort(updates, {}, [](const SpooledUpdate& update) -> const std::string& {

@@ -4,6 +4,7 @@
 #ifndef FEDPRESS_SERVER_STORE_SPOOL_H_
 #define FEDPRESS_SERVER_STORE_SPOOL_H_
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +16,9 @@
 namespace fedpress {
 
 inline constexpr std::string_view kSpoolExtension = ".update";
+
+// A hash, because a client's name is not ours to put in a path.
+std::string SpoolFileName(const std::string& client);
 
 // Leaves no trace unless it is published.
 class SpoolWriter {
@@ -47,7 +51,10 @@ class SpooledUpdate {
   static Result<SpooledUpdate> Open(const Path& path);
 
   const Participant& participant() const { return participant_; }
-  const Path& path() const { return file_.path(); }
+  const Path& path() const { return path_; }
+
+  // Gives up its descriptor. From now on each read opens the file.
+  void Close() { file_.reset(); }
 
   // Reads all of it. Fails with kDataLoss if it is damaged, and with kNotFound for a codec that
   // `registry` lacks.
@@ -58,14 +65,21 @@ class SpooledUpdate {
 
  private:
   SpooledUpdate(File file, Participant participant, uint64_t records)
-      : file_(std::move(file)), participant_(std::move(participant)), records_(records) {}
+      : path_(file.path()),
+        file_(std::move(file)),
+        participant_(std::move(participant)),
+        records_(records) {}
 
-  File file_;
+  Result<ChunkRecord> ReadFrom(const File& file, uint64_t position, Buffer& memory) const;
+
+  Path path_;
+  std::optional<File> file_;
   Participant participant_;
   uint64_t records_;
 };
 
-// In order of client name, which is the order of the fold.
+// In order of client name, which is the order of the fold. There may be more of them than the
+// process can have open.
 Result<std::vector<SpooledUpdate>> OpenSpooledUpdates(const std::vector<Path>& paths);
 std::vector<Participant> ParticipantsOf(const std::vector<SpooledUpdate>& updates);
 

@@ -11,33 +11,64 @@
 namespace fedpress {
 Status Store::WritePointer(const StoredFile& commit) {
   const std::string text = ToJson(Pointer{.commit = commit, .sequence = ++sequence_});
-  if (lease_ == nullptr) return WriteFile(folder_ / kPointerFile, text);
-  RETURN_IF_ERROR(lease_->SwapPointer(text));
-  return WriteFile(epoch_folder_ / kPointerFile, text);
+  is_pointer_in_doubt_ = true;
+  if (lease_ != nullptr) RETURN_IF_ERROR(lease_->SwapPointer(text));
+  RETURN_IF_ERROR(WriteFile((lease_ != nullptr ? epoch_folder_ : folder_) / kPointerFile, text));
+  is_pointer_in_doubt_ = false;
+  return {};
+}
+
+Status Store::SettlePointer() {
+  return is_pointer_in_doubt_ ? WritePointer(snapshot_.head_file) : Status();
+}
+
+Status Store::CheckUnchanged(const MappedModel& model) const {
+  const Status whole = model.CheckUnchanged();
+  if (whole.ok()) return {};
+  const std::lock_guard lock(damage_mutex_);
+  damage_ = whole;
+  return Unavailable("the server is stopping: {}", whole.message());
+}
+
+Status Store::damage() const {
+  const std::lock_guard lock(damage_mutex_);
+  return damage_;
 }
 
 Status Store::Follow(const Snapshot& root) {
-  if (root.head.version == head().version) return {};
-  ASSIGN_OR_RETURN(master_, MapModel(root.folder / root.head.master.path));
+  if (root.head.version == head().version) {
+    snapshot_.head.chain = root.head.chain;
+    return {};
+  }
+  ASSIGN_OR_RETURN(master_, MapStoredModel(root.folder / root.head.master.path));
   DropSpool(head().version);
   DropSpool(EvaluationVersion(head().version));
   snapshot_.head = root.head;
   return {};
 }
 
+Status Store::ReadModels(const Commit& commit, MappedModel& master, MappedModel& state) const {
+  ASSIGN_OR_RETURN(master, snapshot_.ReadModel(commit.master));
+  ASSIGN_OR_RETURN(state, commit.state ? snapshot_.ReadModel(commit.state->file) : MappedModel());
+  return {};
+}
+
 Status Store::ReadHistory() {
-  ASSIGN_OR_RETURN(master_, snapshot_.ReadModel(head().master));
-  ASSIGN_OR_RETURN(state_, head().state ? snapshot_.ReadModel(head().state->file) : MappedModel());
   pruner_.Forget();
-  return snapshot_.WalkHistory([this](const StoredFile& file, const Commit& commit) {
-    Index(file, commit);
-    pruner_.AddEarlier(commit);
-    return true;
-  });
+  return snapshot_.WalkHistory(
+      [this](const StoredFile& file, const Commit& commit) {
+        Index(file, commit);
+        pruner_.AddEarlier(commit);
+        return true;
+      },
+      [this](const Status& damage) { warnings_.push_back(DescribeGap(damage)); });
 }
 
 Result<Rollback> Store::RollBack(uint32_t round) {
   ASSIGN_OR_RETURN(Commit commit, snapshot_.FindRollbackTarget(round));
+  MappedModel master;
+  MappedModel state;
+  RETURN_IF_ERROR(ReadModels(commit, master, state));
   const uint64_t replaced_version = head().version;
   commit.version = RandomId();
   commit.chain.reset();                                             // Its files are gone.
@@ -51,15 +82,19 @@ Result<Rollback> Store::RollBack(uint32_t round) {
   rollback = {static_cast<uint32_t>(commit.rollbacks.size()),
               commit.version,
               UtcText(std::time(nullptr)),
-              head().record.round,
+              head().record.round + snapshot_.lost_rounds,
               round,
               snapshot_.head_file,
               {commit.master}};
   if (head().best) rollback.kept.push_back(head().best->master);
-  RETURN_IF_ERROR(SwapPointer(commit));
+  RETURN_IF_ERROR(Within(SwapPointer(commit),
+                         "the rollback has failed, though a restart before the disk works again "
+                         "may find it done"));
+  master_ = std::move(master);
+  state_ = std::move(state);
   DropSpool(replaced_version);
   DropSpool(EvaluationVersion(replaced_version));
-  RETURN_IF_ERROR(ReadHistory());
+  std::ignore = ReadHistory();  // At worst, old checkpoints stay until the next start.
   return commit.rollbacks.back();
 }
 
@@ -162,13 +197,13 @@ Result<PreparedCommit> Store::Prepare(Reservation reservation, RoundRecord recor
   if (!prepared.commit.record.failure.empty()) return prepared;
   DraftFile& master = reservation.master.draft();
   ASSIGN_OR_RETURN(prepared.commit.master, Publish(master));
-  ASSIGN_OR_RETURN(prepared.master, MapModel(master.destination()));
+  ASSIGN_OR_RETURN(prepared.master, MapStoredModel(master.destination()));
   if (!reservation.state) return prepared;
   const Result<StoredFile> state = Publish(reservation.state->draft());
   if (!state.ok()) Discard(master.destination());
   RETURN_IF_ERROR(state.status());
   prepared.commit.state = {strategy, *state};
-  ASSIGN_OR_RETURN(prepared.state, MapModel(reservation.state->draft().destination()));
+  ASSIGN_OR_RETURN(prepared.state, MapStoredModel(reservation.state->draft().destination()));
   return prepared;
 }
 
@@ -218,6 +253,8 @@ Status Store::SetPaused(bool paused) const {
   RETURN_IF_ERROR(Confirm());
   if (paused) return WriteFile(folder_ / kPausedFile, "");
   Discard(folder_ / kPausedFile);
+  if (Exists(folder_ / kPausedFile))
+    return IoError("cannot remove {}", (folder_ / kPausedFile).string());
   return SyncDirectory(folder_);
 }
 

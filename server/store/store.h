@@ -60,8 +60,19 @@ class Store {
   static Result<std::unique_ptr<Store>> OpenMirror(const Path& folder, Snapshot root);
   Status Follow(const Snapshot& root);
 
-  // For a job that no server is running, even if its newest model is damaged.
-  static Result<Rollback> RollBackAtRest(const Path& folder, uint32_t round);
+  // For a job that no server is running, even if its pointer, its newest record or its newest model
+  // is damaged. `charge` adds so many rounds to a privacy account, for those whose records are
+  // lost. If only the pointer was, it may be set to the newest round again; the number is then 0.
+  using Charge = std::function<PrivacySpent(const PrivacySpent&, uint32_t rounds)>;
+  static Result<Rollback> RollBackAtRest(const Path& folder, uint32_t round, const Charge& charge);
+
+  // What was found amiss on opening, and does not stop the job.
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
+  // To be called after a stored model was read, and before anything that was made of it is used. A
+  // failure is kept in damage(), and the job must then stop. Both are thread-safe.
+  Status CheckUnchanged(const MappedModel& model) const;
+  Status damage() const;
 
   // Thread-safe.
   const JobRecord& job() const { return snapshot_.job; }
@@ -78,7 +89,7 @@ class Store {
                                              uint32_t max_staleness) const;
 
   // Thread-safe.
-  bool IsPaused() const { return Exists(folder_ / kPausedFile); }
+  Result<bool> IsPaused() const { return IsPresent(folder_ / kPausedFile); }
   Status SetPaused(bool paused) const;
 
   // See Lease. Without one, both hold. Thread-safe.
@@ -122,8 +133,12 @@ class Store {
   Status MakeCurrent(PreparedCommit& prepared);
 
   // Makes an earlier round the newest, under a new version, and drops the open round's spool. What
-  // it replaces is never pruned.
+  // it replaces is never pruned. After a failure the head is as it was, but the pointer may not be.
   Result<Rollback> RollBack(uint32_t round);
+
+  // Makes the pointer name the head for certain, if a swap has failed. Until then a restart might
+  // not find the open round, so nothing may be acknowledged for it.
+  Status SettlePointer();
 
   // Failures are ignored, since nothing depends on it.
   void Announce(const LiveStatus& status) const;
@@ -140,6 +155,7 @@ class Store {
   Result<std::optional<Pointer>> NewestPointer();
   Status WritePointer(const StoredFile& commit);
   Status TakeOver();
+  Status ReadModels(const Commit& commit, MappedModel& master, MappedModel& state) const;
   Status ReadHistory();
   Status SwapPointer(const Commit& commit);
 
@@ -159,6 +175,8 @@ class Store {
   Pruner pruner_;
   SpareFiles spare_files_;
   uint64_t sequence_ = 0;
+  bool is_pointer_in_doubt_ = false;
+  std::vector<std::string> warnings_;
   Path epoch_folder_;
   std::vector<Path> earlier_epochs_;
   Snapshot snapshot_;
@@ -166,6 +184,9 @@ class Store {
   MappedModel fixed_;
   MappedModel master_;
   MappedModel state_;
+
+  mutable std::mutex damage_mutex_;
+  mutable Status damage_;
 
   mutable std::mutex history_mutex_;
   std::map<uint64_t, StoredFile> commit_by_task_version_;

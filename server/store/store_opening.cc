@@ -9,25 +9,6 @@
 #include "server/store/store.h"
 
 namespace fedpress {
-namespace {
-
-// Without a pointer, a folder may hold no more than a crash during the first start leaves.
-Status CheckHoldsNoProgress(const std::vector<Path>& epoch_folders) {
-  for (const Path& epoch : epoch_folders) {
-    ASSIGN_OR_RETURN(const std::vector<Path> entries, ListDirectory(epoch));
-    for (const Path& entry : entries) {
-      const std::string name = entry.filename().string();
-      const bool is_result = name.starts_with(kRoundPrefix) && !name.starts_with("round-000000-");
-      if (is_result || name.starts_with(kSpoolPrefix)) {
-        return DataLoss("{} is missing, though the folder holds results such as {}",
-                        (epoch.parent_path() / kPointerFile).string(), entry.string());
-      }
-    }
-  }
-  return {};
-}
-
-}  // namespace
 
 // Leaders share the lock. It keeps a single server off their folder, where the file system can.
 Result<std::unique_ptr<Store>> Store::Lock(const Path& folder, size_t keep_checkpoints,
@@ -49,7 +30,8 @@ Result<std::optional<Pointer>> Store::NewestPointer() {
                    lease_ != nullptr ? lease_->ReadPointer() : std::optional<std::string>());
   if (text) {
     ASSIGN_OR_RETURN(const Pointer shared, Within(FromJson<Pointer>(*text), "the pointer in etcd"));
-    if (!Exists(folder_ / shared.commit.path) || shared.format != kStateFormat) {
+    ASSIGN_OR_RETURN(const bool is_here, IsPresent(folder_ / shared.commit.path));
+    if (!is_here || shared.format != kStateFormat) {
       return FailedPrecondition(
           "etcd has a commit for this cluster.name that {} lacks. All of a job's servers need the "
           "same folder, and each job a name of its own",
@@ -61,13 +43,23 @@ Result<std::optional<Pointer>> Store::NewestPointer() {
   return newest;
 }
 
-Result<Rollback> Store::RollBackAtRest(const Path& folder, uint32_t round) {
-  RETURN_IF_ERROR(Snapshot::ReadStarted(folder).status());
+Result<Rollback> Store::RollBackAtRest(const Path& folder, uint32_t round, const Charge& charge) {
+  RETURN_IF_ERROR(Snapshot::Salvage(folder).status());
   ASSIGN_OR_RETURN(const std::unique_ptr<Store> store, Lock(folder, /*keep_checkpoints=*/0));
-  RETURN_IF_ERROR(store->NewestPointer().status());
-  ASSIGN_OR_RETURN(store->snapshot_, Snapshot::ReadStarted(folder));
+  Snapshot& snapshot = store->snapshot_;
+  ASSIGN_OR_RETURN(snapshot, Snapshot::Salvage(folder));
+  RETURN_IF_ERROR(snapshot.FindRollbackTarget(round).status());
+  if (std::optional<PrivacySpent>& account = snapshot.head.privacy;
+      account && snapshot.lost_rounds > 0)
+    account = charge(*account, snapshot.lost_rounds);
+  ASSIGN_OR_RETURN(store->sequence_, DropDamagedPointers(folder));
   RETURN_IF_ERROR(store->BeginEpoch());
-  Result<Rollback> done = store->RollBack(round);
+  Result<Rollback> done = Rollback{.from_round = round, .to_round = round};
+  if (round == snapshot.head.record.round + snapshot.lost_rounds) {
+    RETURN_IF_ERROR(store->WritePointer(snapshot.head_file));  // So the open round keeps its spool.
+  } else {
+    done = store->RollBack(round);
+  }
   for (const Path& path :
        {store->epoch_folder_, folder / store->snapshot_.head_file.path, folder / kPointerFile})
     MatchOwner(path, folder / kLockFile);
@@ -76,12 +68,16 @@ Result<Rollback> Store::RollBackAtRest(const Path& folder, uint32_t round) {
 
 Result<std::unique_ptr<Store>> Store::Open(const Path& folder, const JobStart& start,
                                            size_t keep_checkpoints, Lease* lease) {
-  if (Exists(folder / kMirrorFolder))
-    return FailedPrecondition("{} is a relay's folder", folder.string());
+  ASSIGN_OR_RETURN(const bool is_relays, IsPresent(folder / kMirrorFolder));
+  if (is_relays) return FailedPrecondition("{} is a relay's folder", folder.string());
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Lock(folder, keep_checkpoints, lease));
-  ASSIGN_OR_RETURN(const std::optional<Pointer> pointer, store->NewestPointer());
-  ASSIGN_OR_RETURN(store->snapshot_,
-                   pointer ? Snapshot::At(folder, pointer->commit) : Snapshot{.folder = folder});
+  const Result<std::optional<Pointer>> newest = store->NewestPointer();
+  if (!newest.ok()) return WithAdvice(newest.status(), folder);
+  const std::optional<Pointer>& pointer = *newest;
+  Result<Snapshot> head =
+      pointer ? Snapshot::At(folder, pointer->commit) : Snapshot{.folder = folder};
+  if (!head.ok()) return WithAdvice(head.status(), folder);
+  store->snapshot_ = *std::move(head);
   RETURN_IF_ERROR(pointer ? store->ResumeJob(start) : store->StartJob(start));
   RETURN_IF_ERROR(store->TakeOver());
   store->pruner_.Prune();
@@ -101,6 +97,9 @@ Result<std::unique_ptr<Store>> Store::OpenMirror(const Path& folder, Snapshot ro
 // what it sees, so that must survive a power cut.
 Status Store::TakeOver() {
   ASSIGN_OR_RETURN(token_key_, snapshot_.ReadText(job().token_key));
+  // Restoring a volume, or mounting it for a pod's group, may have widened its mode.
+  if (const Status kept = RestrictToOwner(snapshot_.folder / job().token_key.path); !kept.ok())
+    warnings_.push_back(kept.message());
   ASSIGN_OR_RETURN(fixed_, snapshot_.ReadModel(job().fixed));
   std::ignore = SyncDirectory(folder_ / "..");  // It need not be ours to read.
   RETURN_IF_ERROR(AdoptSpools(earlier_epochs_, epoch_folder_, head()));
@@ -126,8 +125,8 @@ Status Store::BeginEpoch() {
 Status Store::StartJob(const JobStart& start) {
   const auto& [model, tensors, privacy_settings, open_account] = start;
   ASSIGN_OR_RETURN(const std::optional<PrivacySpent> account, open_account());
+  RETURN_IF_ERROR(WithAdvice(CheckHoldsNoProgress(folder_), folder_));
   RETURN_IF_ERROR(BeginEpoch());
-  RETURN_IF_ERROR(CheckHoldsNoProgress(earlier_epochs_));
   JobRecord& job = snapshot_.job;
   job = {.id = RandomId(),
          .tensors = tensors,
@@ -148,13 +147,18 @@ Status Store::StartJob(const JobStart& start) {
   ASSIGN_OR_RETURN(job.fixed, Publish(fixed.draft()));
   ASSIGN_OR_RETURN(commit.job, Publish("job.json", ToJson(job)));
   ASSIGN_OR_RETURN(commit.master, Publish(master.draft()));
-  ASSIGN_OR_RETURN(MappedModel mapped, MapModel(master.draft().destination()));
+  ASSIGN_OR_RETURN(MappedModel mapped, MapStoredModel(master.draft().destination()));
   PreparedCommit first{std::move(commit), std::move(mapped)};
   return MakeCurrent(first);
 }
 
 Status Store::ResumeJob(const JobStart& start) {
   RETURN_IF_ERROR(snapshot_.CheckSameModel(start.model, start.tensors));
+  if (const Status read = ReadModels(head(), master_, state_); !read.ok()) {
+    if (!IsLoss(read) || head().record.round == 0) return read;
+    return DataLoss("{}. Restore that file, or go back with `fedpress rollback --round {}`",
+                    read.message(), head().record.round - 1);
+  }
   RETURN_IF_ERROR(ReadHistory());
   return BeginEpoch();
 }

@@ -1,4 +1,6 @@
+import json
 import signal
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -164,7 +166,7 @@ def test_places_are_shared_in_proportion_and_evaluation_goes_through(site):
     assert (evaluation["clients"], evaluation["metrics"]) == (3, {"score": 5})
 
 
-def test_client_noise_goes_through_relays(site):
+def test_clipping_by_clients_goes_through_relays(site):
     job = "clients_per_round = 4\n[privacy]\nclip_norm = 1\n"
     job += "noise_multiplier = 0.001\nnoise = 'client'"
     root, first, second = start(site, job, MODEL | {"bn.running_mean": np.zeros(1)})
@@ -173,6 +175,60 @@ def test_client_noise_goes_through_relays(site):
         crowd.run_round(clients, [{"w": 40, "bn.running_mean": 60}] * 4)
         model = site.model_after(1)
     assert (model["w"][0], model["bn.running_mean"][0]) == pytest.approx((0.4, 0.6), abs=0.01)
+
+
+def test_each_clients_noise_goes_through_relays(site):
+    job = "clients_per_round = 4\n[compression]\nupload = 'none'\n"
+    job += "[privacy]\nclip_norm = 2\nnoise_multiplier = 1.5\nnoise = 'client'"
+    root, first, second = start(site, job, {"w": np.zeros(50_000)})
+    with Crowd() as crowd:
+        clients = [join(server, str(i)) for i, server in enumerate([root, first, first, second])]
+        crowd.run_round(clients, [0] * 4)
+        noise = site.model_after(1)["w"]
+    assert noise.std() == pytest.approx(2 * 1.5 * 4**0.5 / 4, rel=0.03)
+
+
+def test_relays_get_no_places_while_the_server_evaluates(site):
+    wait = ["sh", "-c", "until [ -e go ]; do sleep 0.05; done; echo '{\"loss\": 1}'"]
+    job = f"clients_per_round = 1\n[evaluation]\nevery = 1\ncommand = {json.dumps(wait)}"
+    _, relay, _ = start(site, job)
+    client = join(relay)
+    deliver(client, 1)
+    wait_for(lambda: scrape(relay.monitor)["fedpress_round"] == 1)
+    with pytest.raises(fedpress.Error, match="time"):
+        client.next_task(timeout=2)
+    (site.folder / "go").touch()
+    assert client.next_task(timeout=60).round == 2
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_new_relay_does_without_damaged_patches(site, restart):
+    job = "clients_per_round = 1\n[compression]\ndownload = 'none'\nupload = 'none'\npatch = 'fp16'"
+    root = site.serve_plainly({"w": np.zeros(2000, np.float32)}, job + RELAYS)
+    site.run("enroll", "job.toml", "r", "--relay=localhost", "-o", "r.toml")
+    deliver(join(root), 1)
+    site.round(1)
+    next(site.folder.rglob("*.patch")).write_text("damaged")
+    if restart:
+        root.kill()
+        root.wait()
+        site.serve()
+    client = join(start_relay(site, "first"))
+    for number in (2, 3):
+        deliver(client, 1)
+        assert set(site.model_after(number)["w"]) == {number}
+
+
+def test_a_client_that_asks_without_waiting_gets_a_free_place(site):
+    _, relay, _ = start(site, "clients_per_round = 3")
+    deliver(join(relay, "a"))
+    time.sleep(2)  # Until the relay's first share of the round has lapsed.
+    client = join(relay, "b")
+    for _ in range(5):
+        if (answer := client.check_in()).task:
+            return
+        time.sleep(answer.come_back_after)
+    pytest.fail("the client never got a task")
 
 
 def test_identities_and_revocations_are_the_roots(site):

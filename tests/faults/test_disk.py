@@ -95,7 +95,9 @@ def test_any_damaged_or_missing_file_is_named_and_the_job_never_starts_over(site
     shutil.copytree(state, site.folder / "whole")
     needed = [state / "CURRENT", *state.glob("epoch-*/*.*")]
     needed.remove(next(state.rglob("round-000000*.safetensors")))  # Only `export` reads it.
-    assert len(needed) == 8
+    for record in state.rglob("round-00000[01]*.json"):  # See test_damage.py.
+        needed.remove(record)
+    assert len(needed) == 6
     for path in needed:
         for spoil in (
             lambda path: damage(path, 0),

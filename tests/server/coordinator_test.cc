@@ -2,14 +2,17 @@
 
 #include "server/coordinator.h"
 
+#include <atomic>
 #include <cmath>
 #include <future>
+#include <set>
 #include <thread>
 
 #include "compression/chunking.h"
 #include "core/errors.h"
 #include "fedpress/safetensors.h"
 #include "server/start_up.h"
+#include "tests/support/plain_calls.h"
 #include "tests/support/test_job.h"
 
 namespace fedpress {
@@ -17,22 +20,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using testing::Each;
-
-constexpr int64_t kSize = kChunkElements + 10;
-
-Model Zeros() {
-  Model model;
-  model.tensors.emplace("w", MakeTensor({kSize}, std::vector<float>(kSize)));
-  return model;
-}
-
-std::string Record(uint32_t tensor, uint32_t index, const std::vector<float>& values) {
-  return std::string(AsText(SerializeRecord({tensor, index, 0, std::as_bytes(std::span(values))})));
-}
-
-std::string FirstChunk(float value) { return Record(0, 0, std::vector(kChunkElements, value)); }
-std::string LastChunk(float value) { return Record(0, 1, std::vector(10, value)); }
-std::vector<std::string> Update(float value) { return {FirstChunk(value), LastChunk(value)}; }
 
 class CoordinatorTest : public testing::Test {
  protected:
@@ -45,37 +32,16 @@ class CoordinatorTest : public testing::Test {
     return {};
   }
 
-  Caller TaskFor(const std::string& name) {
-    while (true) {
-      const auto answer = std::make_shared<std::promise<CheckInAnswer>>();
-      coordinator_->CheckIn({name}, 1min, {},
-                            [answer](const auto& reply) { answer->set_value(*reply); });
-      const CheckInAnswer got = answer->get_future().get();
-      if (!std::holds_alternative<NoTaskYet>(got)) return {name, std::get<Offer>(got).token};
-    }
-  }
+  Caller TaskFor(const std::string& name) { return fedpress::TaskFor(*coordinator_, name); }
 
   Result<Verdict> Send(const Caller& caller, const std::vector<std::string>& frames,
                        const Report& report = {.examples = 1}, uint64_t update_id = 1) {
-    ASSIGN_OR_RETURN(const Download download, coordinator_->OpenDownload(caller, {}));
-    ASSIGN_OR_RETURN(
-        UploadTurn upload,
-        coordinator_->OpenUpload(caller, {download.terms->manifest_id, update_id, report}));
-    Upload::Step step = upload.Begin();
-    for (const std::string& frame : std::span(frames).subspan(upload.chunks_held())) {
-      if (step.ok() && !*step) step = upload.Add(AsBytes(frame));
-    }
-    if (step.status().code() == StatusCode::kUnavailable) {
-      std::this_thread::sleep_for(1ms);
-      return Send(caller, frames, report, update_id);
-    }
-    RETURN_IF_ERROR(step.status());
-    return *step ? Result<Verdict>(step->value()) : upload.Incomplete();
+    return Deliver(*coordinator_, caller, frames, report, update_id);
   }
 
   void RunRound(float a, float b, int64_t examples = 1) {
-    EXPECT_EQ(*Send(TaskFor("a"), Update(a), {examples}), Verdict::kAccepted);
-    EXPECT_EQ(*Send(TaskFor("b"), Update(b), {examples}), Verdict::kAccepted);
+    EXPECT_EQ(*Send(TaskFor("a"), PlainUpdate(a), {examples}), Verdict::kAccepted);
+    EXPECT_EQ(*Send(TaskFor("b"), PlainUpdate(b), {examples}), Verdict::kAccepted);
   }
 
   std::vector<double> WeightsAfter(uint32_t round) {
@@ -90,7 +56,7 @@ class CoordinatorTest : public testing::Test {
     return count;
   }
 
-  TestJob job_{Zeros(), "clients_per_round = 2"};
+  TestJob job_{ZeroModel(), "clients_per_round = 2"};
   std::unique_ptr<Coordinator> coordinator_;
 };
 
@@ -98,15 +64,15 @@ TEST_F(CoordinatorTest, RefusesBadUpdatesWithTheCauseAndGoesOnUnharmed) {
   const Caller a = TaskFor("a");
   EXPECT_FAILS(Send(a, {}), "\"w\" is missing");
   EXPECT_FAILS(Send(a, {FirstChunk(9)}), "\"w\" is missing from chunk 1");
-  EXPECT_FAILS(Send(a, {Record(7, 0, {9})}), "unknown tensor");
-  EXPECT_FAILS(Send(a, {FirstChunk(9), Record(0, 1, {9})}), "\"w\"", "40 bytes, got 4");
+  EXPECT_FAILS(Send(a, {PlainRecord(7, 0, {9})}), "unknown tensor");
+  EXPECT_FAILS(Send(a, {FirstChunk(9), PlainRecord(0, 1, {9})}), "\"w\"", "40 bytes, got 4");
   EXPECT_FAILS(Send(a, {FirstChunk(9), LastChunk(NAN)}), "\"w\"", "NaN");
   EXPECT_FAILS(Send(a, {FirstChunk(9), LastChunk(INFINITY)}), "\"w\"", "infinity");
   EXPECT_FAILS(Send(a, {FirstChunk(9), LastChunk(9) + LastChunk(9)}), "nothing more");
   EXPECT_FAILS(Send(a, {FirstChunk(9).replace(5000, 1, "x")}), "checksum");
   EXPECT_FAILS(Send(a, {std::string(kMaxFrameBytes + 8, 'x')}), "a frame may have");
-  EXPECT_FAILS(Send(a, Update(9), {.examples = -1}), "example count", "-1");
-  EXPECT_FAILS(Send(a, Update(9), {1, {{"loss", NAN}}}), "\"loss\"", "finite");
+  EXPECT_FAILS(Send(a, PlainUpdate(9), {.examples = -1}), "example count", "-1");
+  EXPECT_FAILS(Send(a, PlainUpdate(9), {1, {{"loss", NAN}}}), "\"loss\"", "finite");
   EXPECT_EQ(SpoolFiles(), 0);
   RunRound(1, 2);
   EXPECT_THAT(WeightsAfter(1), Each(1.5));
@@ -132,40 +98,40 @@ TEST_F(CoordinatorTest, RefusesANonFiniteCodecScale) {
 
 TEST_F(CoordinatorTest, RepeatsAReceiptEvenAfterTheRoundAndARestart) {
   const Caller a = TaskFor("a");
-  EXPECT_EQ(*Send(a, Update(1)), Verdict::kAccepted);
-  EXPECT_EQ(*Send(a, Update(1)), Verdict::kAccepted);
-  EXPECT_EQ(*Send(a, Update(9), {1}, /*update_id=*/2), Verdict::kDuplicate);
-  EXPECT_EQ(*Send(TaskFor("b"), Update(3)), Verdict::kAccepted);
+  EXPECT_EQ(*Send(a, PlainUpdate(1)), Verdict::kAccepted);
+  EXPECT_EQ(*Send(a, PlainUpdate(1)), Verdict::kAccepted);
+  EXPECT_EQ(*Send(a, PlainUpdate(9), {1}, /*update_id=*/2), Verdict::kDuplicate);
+  EXPECT_EQ(*Send(TaskFor("b"), PlainUpdate(3)), Verdict::kAccepted);
   EXPECT_THAT(WeightsAfter(1), Each(2));
   ASSERT_OK(Restart());
-  EXPECT_EQ(*Send(a, Update(1)), Verdict::kAccepted);
-  EXPECT_EQ(*Send(a, Update(9), {1}, /*update_id=*/2), Verdict::kDuplicate);
+  EXPECT_EQ(*Send(a, PlainUpdate(1)), Verdict::kAccepted);
+  EXPECT_EQ(*Send(a, PlainUpdate(9), {1}, /*update_id=*/2), Verdict::kDuplicate);
   EXPECT_EQ(SpoolFiles(), 0);
 }
 
 TEST_F(CoordinatorTest, KeepsSpooledUpdatesAndTasksThroughARestart) {
   RunRound(1, 1);
   const Caller b = TaskFor("b");
-  EXPECT_EQ(*Send(TaskFor("a"), Update(4), {3}), Verdict::kAccepted);
+  EXPECT_EQ(*Send(TaskFor("a"), PlainUpdate(4), {3}), Verdict::kAccepted);
   ASSERT_OK(Restart());
-  EXPECT_EQ(*Send(b, Update(8), {1}), Verdict::kAccepted);
+  EXPECT_EQ(*Send(b, PlainUpdate(8), {1}), Verdict::kAccepted);
   EXPECT_THAT(WeightsAfter(2), Each(6));
   EXPECT_THAT(WeightsAfter(1), Each(1));
 }
 
 TEST_F(CoordinatorTest, HonoursATokenOnlyForItsOwner) {
   Caller a = TaskFor("a");
-  EXPECT_FAILS(Send({"b", a.token}, Update(1)), "not issued to b");
+  EXPECT_FAILS(Send({"b", a.token}, PlainUpdate(1)), "not issued to b");
   a.token[10] ^= 1;
-  EXPECT_FAILS(Send(a, Update(1)), "not issued to a");
+  EXPECT_FAILS(Send(a, PlainUpdate(1)), "not issued to a");
 }
 
 TEST_F(CoordinatorTest, FailsARoundWithoutExamplesAndKeepsTheModel) {
   RunRound(1, 2, /*examples=*/0);
   EXPECT_THAT(WeightsAfter(1), Each(0));
   EXPECT_EQ(job_.AwaitRound(1).head.record.failure, "every client reported zero examples");
-  EXPECT_EQ(*Send(TaskFor("a"), Update(1), {0}), Verdict::kAccepted);
-  EXPECT_EQ(*Send(TaskFor("b"), Update(7), {5}), Verdict::kAccepted);
+  EXPECT_EQ(*Send(TaskFor("a"), PlainUpdate(1), {0}), Verdict::kAccepted);
+  EXPECT_EQ(*Send(TaskFor("b"), PlainUpdate(7), {5}), Verdict::kAccepted);
   EXPECT_THAT(WeightsAfter(2), Each(7));
 }
 
@@ -178,15 +144,15 @@ TEST_F(CoordinatorTest, KeepsAnOverflowingMeanOutOfTheMaster) {
 
 TEST_F(CoordinatorTest, ResumesADownloadAtAChunk) {
   const Caller a = TaskFor("a");
-  const uint64_t stream = coordinator_->OpenDownload(a, {})->parcel.id;
-  Download rest = *coordinator_->OpenDownload(a, {.resume_stream_id = stream, .resume_chunks = 1});
+  const uint64_t stream = Fetch(*coordinator_, a)->parcel.id;
+  Download rest = *Fetch(*coordinator_, a, {.resume_stream_id = stream, .resume_chunks = 1});
   EXPECT_EQ(rest.skipped_chunks, 1);
   EXPECT_EQ(AsText(rest.NextFrame().at(0).bytes), LastChunk(0));
   EXPECT_TRUE(rest.NextFrame().empty());
 }
 
 TEST_F(CoordinatorTest, KeepsADownloadOnTheVersionWhereItBegan) {
-  Download begun = *coordinator_->OpenDownload(TaskFor("a"), {});
+  Download begun = *Fetch(*coordinator_, TaskFor("a"));
   RunRound(1, 1);
   RunRound(1, 1);
   job_.AwaitRound(2);
@@ -203,9 +169,9 @@ TEST_F(CoordinatorTest, CountsEachOfManyRacingClientsOnce) {
       clients.emplace_back([this, i] {
         for (int round = 1; round <= 5; ++round) {
           const Caller caller = TaskFor(std::to_string(i));
-          EXPECT_OK(coordinator_->OpenDownload(caller, {}));
+          EXPECT_OK(Fetch(*coordinator_, caller));
           const auto send = [&] {
-            EXPECT_EQ(*Send(caller, Update(static_cast<float>(i))), Verdict::kAccepted);
+            EXPECT_EQ(*Send(caller, PlainUpdate(static_cast<float>(i))), Verdict::kAccepted);
           };
           const std::jthread twice(send);
           send();
@@ -216,16 +182,110 @@ TEST_F(CoordinatorTest, CountsEachOfManyRacingClientsOnce) {
   EXPECT_THAT(WeightsAfter(5), Each(5 * 3.5));
 }
 
+TEST_F(CoordinatorTest, RollsBackAmongRacingClients) {
+  job_.settings = "clients_per_round = 2\nrounds = 100000";
+  job_.server_settings += "\nkeep_checkpoints = 0";
+  ASSERT_OK(Restart());
+  std::vector<std::jthread> clients;
+  for (const char* name : {"a", "b", "c"}) {
+    clients.emplace_back([this, name](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        const CheckInAnswer answer = *CheckIn(*coordinator_, {name}, 50ms);
+        if (const auto* offer = std::get_if<Offer>(&answer)) {
+          EXPECT_OK(Send({name, offer->token}, PlainUpdate(1)));
+        }
+      }
+    });
+  }
+  for (const uint32_t round : {2, 0, 3, 1}) {
+    job_.AwaitRound(round + 1);
+    EXPECT_EQ(coordinator_->RollBack(round)->to_round, round);
+  }
+  EXPECT_THAT(WeightsAfter(5), Each(5));
+  EXPECT_EQ(job_.AwaitRound(5).head.rollbacks.size(), 4);
+}
+
+TEST_F(CoordinatorTest, SpreadsTheTimesAtWhichClientsComeBack) {
+  TaskFor("a");
+  TaskFor("b");
+  std::set<Milliseconds> pauses;
+  for (int i = 0; i < 100; ++i)
+    pauses.insert(std::get<NoTaskYet>(*CheckIn(*coordinator_, {"c"}, 0ms)).come_back_after);
+  EXPECT_GT(pauses.size(), 50);
+  EXPECT_GE(*pauses.begin(), 1s);
+  EXPECT_GT(*pauses.rbegin() - *pauses.begin(), 500ms);
+  EXPECT_LT(*pauses.rbegin(), 2s);
+}
+
+// fp16 under another name, which encodes nothing until it is let go.
+class HeldCodec final : public Codec {
+ public:
+  CodecInfo Info() const override { return {kFirstPluginCodecId, "held"}; }
+  Result<CodecTraits> Check(const CodecParams& params) const override {
+    return half_->Check(params);
+  }
+  Result<std::unique_ptr<ChunkEncoder>> Plan(const CodecParams& params,
+                                             const PlanInput& input) const override {
+    is_encoding = true;
+    is_let_go.wait(false);
+    return half_->Plan(params, input);
+  }
+  Status Decode(const Chunk& chunk, ByteView encoded, MutableBytes out) const override {
+    return half_->Decode(chunk, encoded, out);
+  }
+
+  mutable std::atomic<bool> is_encoding = false;
+  std::atomic<bool> is_let_go = false;
+
+ private:
+  std::shared_ptr<const Codec> half_ = ParseCodecSpec("fp16", {})->codec;
+};
+
+TEST(Coordinator, AnswersOthersWhileManyWaitForAnEncode) {
+  for (const std::string role : {"trainable", "frozen"}) {
+    SCOPED_TRACE(role);
+    Model model = ZeroModel();
+    model.tensors.emplace("z", MakeTensor({2000}, std::vector<float>(2000)));
+    TestJob job(model, "clients_per_round = 30\n[[layer]]\nmatch = 'z'\nrole = '" + role + "'");
+    job.server_settings += "\nthreads = 1";
+    JobConfig config = *job.ReadConfig();
+    const auto codec = std::make_shared<HeldCodec>();
+    ASSERT_OK(config.registry.Add(codec));
+    config.layers[0].download = {*ParseCodecSpec("held", config.registry), NoCompression()};
+    const std::unique_ptr<Coordinator> server = *OpenJob(std::move(config), job.log);
+    server->Start("nowhere");
+    const Caller early = TaskFor(*server, "early");
+
+    std::atomic<int> offers = 0;
+    for (int i = 0; i < 20; ++i) {
+      server->CheckIn({.name = std::to_string(i),
+                       .capabilities = Capabilities{.download = {kFirstPluginCodecId}}.Serialize()},
+                      1min, {}, [&](const auto& answer) { offers += answer->index() == 0; });
+    }
+    EXPECT_TRUE(Eventually([&] { return codec->is_encoding.load(); }));
+    auto others = std::async(std::launch::async, [&] {
+      TaskFor(*server, "late");
+      return Fetch(*server, early).status();
+    });
+    EXPECT_EQ(others.wait_for(30s), std::future_status::ready);
+    EXPECT_EQ(offers, 0);
+    codec->is_let_go = true;
+    codec->is_let_go.notify_all();
+    EXPECT_OK(others.get());
+    EXPECT_TRUE(Eventually([&] { return offers == 20; }));
+  }
+}
+
 TEST_F(CoordinatorTest, GuardsItsStateFolder) {
   RunRound(1, 1);
   const Snapshot snapshot = job_.AwaitRound(1);
   EXPECT_FAILS(OpenJob(*job_.ReadConfig(), job_.log), "another server");
 
-  Model other = Zeros();
+  Model other = ZeroModel();
   other.tensors.at("w").values<float>()[5] = 1;
   ASSERT_OK(WriteSafetensors(other, job_.dir / "model.safetensors"));
   EXPECT_FAILS(Restart(), "\"w\" has other initial values");
-  ASSERT_OK(WriteSafetensors(Zeros(), job_.dir / "model.safetensors"));
+  ASSERT_OK(WriteSafetensors(ZeroModel(), job_.dir / "model.safetensors"));
 
   ASSERT_OK(
       File::OpenOrCreate(snapshot.folder / snapshot.head.master.path)->WriteAt(999, AsBytes("x")));

@@ -2,6 +2,7 @@
 // $FAULTY_DISK, where it also keeps a copy of exactly what has been synced:
 //
 //   full, sync-fails   while these exist, writes or syncs fail
+//   sync-of, stat-of   while these exist, that call fails for paths that end with their contents
 //   data-ID            a file's contents at its last sync
 //   list-ID            a folder's entries at its last sync, each as its id and name
 //   pin-ID             a link, so that the number is not used again
@@ -41,6 +42,11 @@ void CountOperation() {
 bool Fails(const char* control_file) {
   CountOperation();
   return ::access(Shadow(control_file).c_str(), F_OK) == 0;
+}
+
+bool FailsFor(const char* control_file, const std::string& path) {
+  std::string ending;
+  return std::getline(std::ifstream(Shadow(control_file)), ending) && path.ends_with(ending);
 }
 
 // The name by which the shadow knows a file or folder; empty if it has gone.
@@ -87,11 +93,17 @@ void Remember(const fs::path& path) {
 extern "C" {
 
 int fsync(int descriptor) {
-  if (Fails("sync-fails")) return errno = EIO, -1;
+  const std::string held = "/proc/self/fd/" + std::to_string(descriptor);
+  if (Fails("sync-fails") || FailsFor("sync-of", fs::read_symlink(held))) return errno = EIO, -1;
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
-  Remember("/proc/self/fd/" + std::to_string(descriptor));
+  Remember(held);
   return 0;
+}
+
+int stat(const char* path, struct stat* facts) noexcept {
+  if (FailsFor("stat-of", path)) return errno = EIO, -1;
+  return ::fstatat(AT_FDCWD, path, facts, 0);
 }
 
 // As on a real disk, a write within space that is already taken succeeds.

@@ -23,9 +23,9 @@ class FaultyDisk:
         }
 
     @contextlib.contextmanager
-    def failing(self, how):
-        """`how` is "full" or "sync-fails"."""
-        (self.shadow / how).touch()
+    def failing(self, how, ending=""):
+        """`how` is "full" or "sync-fails"; or "sync-of" or "stat-of", for paths with that ending."""
+        (self.shadow / how).write_text(ending)
         yield
         (self.shadow / how).unlink()
 

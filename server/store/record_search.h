@@ -1,0 +1,33 @@
+// Finding commits by their files' names, where a damaged file has broken the chain of hashes that
+// leads to them. Such a record has no hash to be checked against, but its models still do.
+
+#ifndef FEDPRESS_SERVER_STORE_RECORD_SEARCH_H_
+#define FEDPRESS_SERVER_STORE_RECORD_SEARCH_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "core/file.h"
+#include "server/store/records.h"
+
+namespace fedpress {
+
+struct StoredCommit {
+  StoredFile file;
+  Commit commit;
+};
+
+// The commit that was written last, of those that parse and are not the file `damaged`.
+Result<std::optional<StoredCommit>> FindNewestCommit(const Path& folder,
+                                                     const std::string& damaged);
+
+// The newest ancestor of `child` that can be read, given that the file of its parent cannot.
+Result<std::optional<StoredCommit>> FindNewestAncestor(const Path& folder, const Commit& child);
+
+// The highest round that has a record which does not parse, or 0.
+Result<uint32_t> FindHighestDamagedRound(const Path& folder);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_STORE_RECORD_SEARCH_H_

@@ -1,0 +1,140 @@
+// A root and its relays with all their threads, and no transport between them.
+
+#include <deque>
+#include <future>
+#include <memory>
+#include <thread>
+
+#include "compression/flatbuffer.h"
+#include "core/errors.h"
+#include "server/cluster/relay_runner.h"
+#include "server/start_up.h"
+#include "tests/support/plain_calls.h"
+#include "tests/support/test_job.h"
+
+namespace fedpress {
+namespace {
+
+// Hands a relay's calls straight to its root.
+class DirectRoot final : public Root {
+ public:
+  explicit DirectRoot(Coordinator& root) : root_(root) {}
+
+  Result<schema::SyncResponseT> Sync(const schema::SyncRequestT& request,
+                                     const std::stop_token& /*stop*/) override {
+    ASSIGN_OR_RETURN(const std::string body,
+                     root_.relays().Sync("r", AsBytes(Serialized(request))));
+    return Parsed<schema::SyncResponseT>(AsBytes(body));
+  }
+
+  Result<uint64_t> Listen(uint64_t generation, const std::stop_token& stop) override {
+    const auto woken = std::make_shared<std::promise<void>>();
+    root_.relays().parking().Park(generation, Time::max(), stop, [woken] { woken->set_value(); });
+    woken->get_future().wait();
+    return root_.relays().parking().generation();
+  }
+
+  Result<std::string> Read(const std::string& path, uint64_t offset,
+                           const std::stop_token& /*stop*/) override {
+    schema::ReadRequestT request;
+    request.path = path;
+    request.offset = offset;
+    return root_.relays().Read(AsBytes(Serialized(request)));
+  }
+
+  Result<std::vector<uint64_t>> Settle(uint64_t version, std::vector<std::string> names,
+                                       const std::stop_token& /*stop*/) override {
+    schema::SettlementT request;
+    request.version = version;
+    request.names = std::move(names);
+    ASSIGN_OR_RETURN(const std::string body, root_.relays().Settle(AsBytes(Serialized(request))));
+    return Parsed<schema::SettlementT>(AsBytes(body))->update_ids;
+  }
+
+  Status Send(const PartialSum& sum, const std::stop_token& /*stop*/) override {
+    std::vector<std::string> frames;
+    RETURN_IF_ERROR(sum.write_frames(0, [&](ByteView frame) {
+      frames.emplace_back(AsText(frame));
+      return true;
+    }));
+    return fedpress::Send(root_, {.name = "r", .token = sum.token, .is_relay = true}, frames,
+                          {.update_id = sum.instance})
+        .status();
+  }
+
+ private:
+  Coordinator& root_;
+};
+
+class LocalRelay {
+ public:
+  LocalRelay(Coordinator& root, const TestJob& job, const std::string& folder)
+      : root_(root),
+        mirror_(*Mirror::Open(job.dir / folder)),
+        start_{root_, mirror_, *root_.Sync({}, {}), is_outdated_} {
+    JobConfig config = *job.ReadConfig();
+    config.is_relay = true;
+    config.state_dir = job.dir / folder;
+    config.tls.relays.clear();
+    config.tls.revoked = mirror_.folder() / "revoked.toml";
+    auto store = *Store::OpenMirror(config.state_dir, *mirror_.Fetch(start_.first.head, root_, {}));
+    server = *Coordinator::Assemble(config, job.log, std::move(store), [this](JobParts parts) {
+      return std::make_unique<RelayRunner>(std::move(parts), start_);
+    });
+    server->Start("nowhere");
+  }
+  ~LocalRelay() { server.reset(); }
+
+  std::unique_ptr<Coordinator> server;
+
+ private:
+  DirectRoot root_;
+  Mirror mirror_;
+  std::atomic<bool> is_outdated_ = false;
+  RelayStart start_;
+};
+
+// As the SDK does: it repeats the upload until the receipt is final.
+void TakePartThrough(Coordinator& server, const std::string& name, float step) {
+  const Caller caller = TaskFor(server, name);
+  Verdict verdict = Verdict::kProvisional;
+  EXPECT_TRUE(Eventually([&] {
+    verdict = *Deliver(server, caller, PlainUpdate(step));
+    return verdict != Verdict::kProvisional;
+  }));
+  EXPECT_EQ(verdict, Verdict::kAccepted);
+}
+
+TEST(Relays, AddUpRacingClientsBeforeAndAfterARollback) {
+  TestJob job(ZeroModel(), "clients_per_round = 5\n[tls]\nrelays = ['r']");
+  const std::unique_ptr<Coordinator> root = *OpenJob(*job.ReadConfig(), job.log);
+  root->Start("nowhere");
+  const LocalRelay first(*root, job, "first");
+  const LocalRelay second(*root, job, "second");
+  const auto run_rounds = [&](int rounds, float scale) {
+    std::deque<std::jthread> clients;
+    for (Coordinator* server : {root.get(), first.server.get(), first.server.get(),
+                                second.server.get(), second.server.get()}) {
+      clients.emplace_back([=, number = clients.size()] {
+        for (int round = 0; round < rounds; ++round)
+          TakePartThrough(*server, std::to_string(number), scale * static_cast<float>(number));
+      });
+    }
+  };
+  const auto weights_after = [&](uint32_t round) {
+    return AsDoubles(job.ModelAfter(round).tensors.at("w"));
+  };
+
+  run_rounds(3, 1);
+  EXPECT_THAT(weights_after(3), testing::Each(6));
+  ASSERT_OK(root->RollBack(1));
+  ASSERT_TRUE(Eventually([&] {
+    return first.server->served()->id() == root->served()->id() &&
+           second.server->served()->id() == root->served()->id();
+  }));
+  run_rounds(2, 10);
+  EXPECT_THAT(weights_after(3), testing::Each(42));
+}
+
+}  // namespace
+}  // namespace fedpress

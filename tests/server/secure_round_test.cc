@@ -1,0 +1,98 @@
+// Secure rounds through the server's threads, with no transport.
+
+#include <deque>
+#include <future>
+#include <memory>
+#include <thread>
+
+#include "compression/chunking.h"
+#include "compression/frame.h"
+#include "core/errors.h"
+#include "privacy/ring.h"
+#include "privacy/secure_client.h"
+#include "server/start_up.h"
+#include "tests/support/plain_calls.h"
+#include "tests/support/test_job.h"
+
+namespace fedpress {
+namespace {
+
+SecureDesk::Response Exchange(Coordinator& server, const Caller& caller,
+                              const SecureDesk::Request& request) {
+  const auto response = std::make_shared<std::promise<Result<SecureDesk::Response>>>();
+  server.Secure(caller, request, {},
+                [response](auto reply) { response->set_value(std::move(reply)); });
+  return *response->get_future().get();
+}
+
+void UploadMasked(Coordinator& server, const Caller& caller, const SecureClient& protocol,
+                  const TensorView& update) {
+  const RoundedUpdate rounded({update}, protocol.grid(), 1, std::nullopt);
+  const int bits = protocol.grid().accord.ring_bits();
+  std::vector<std::string> frames;
+  for (uint32_t index = 0; index < ChunkCount(update.type); ++index) {
+    std::vector<uint32_t> codes(ChunkAt(update.type, index).count);
+    std::vector<std::byte> packed(RingBytes(codes.size(), bits));
+    rounded.Codes(0, index, codes);
+    protocol.masks().AddTo(index, codes);
+    PackRing(codes, bits, packed);
+    frames.emplace_back(AsText(SerializeRecord({0, index, kMaskedCodecId, packed})));
+  }
+  std::vector<uint32_t> tallies = Tallies().ToCodes();
+  protocol.masks().AddTo(Masks::kTallyChunk, tallies);
+  EXPECT_EQ(
+      *Send(server, caller, frames, {.update_id = 1, .report = {1}, .masked_tallies = tallies}),
+      Verdict::kAccepted);
+}
+
+// Returns once the round is committed; or, for a client that drops out, just before its upload.
+void TakePartSecurely(Coordinator& server, const std::string& name, float step, bool drops_out) {
+  Offer offer;
+  const Caller caller = TaskFor(server, name, &offer);
+  const std::vector<float> values(kPlainModelSize, step);
+  const TensorView update{*TensorType::Of(DType::kF32, {kPlainModelSize}),
+                          std::as_bytes(std::span(values))};
+  SecureClient protocol({.occasion = {server.job_id(), offer.task_version}});
+  SecureDesk::Request request{.from = {.update_id = 1, .report = {1}},
+                              .answer = *protocol.Advertise()};
+  while (true) {
+    const SecureDesk::Response response = Exchange(server, caller, request);
+    ASSERT_FALSE(std::holds_alternative<SecureDesk::Again>(response));
+    if (const auto* verdict = std::get_if<Verdict>(&response)) {
+      EXPECT_EQ(*verdict, Verdict::kAccepted);
+      return;
+    }
+    const auto* prompt = std::get_if<SecureDesk::Prompt>(&response);
+    if (prompt == nullptr) continue;
+    request.answer = *protocol.Answer(AsBytes(prompt->bytes), std::span(&update, 1));
+    request.attempt = protocol.grid().accord.attempt();
+    request.step = protocol.step();
+    if (request.step != SecureStep::UPDATE) continue;
+    if (drops_out) return;
+    UploadMasked(server, {name, prompt->upload_token}, protocol, update);
+  }
+}
+
+TEST(SecureRounds, SumRacingClientsOfWhichOneDropsOut) {
+  TestJob job(ZeroModel(),
+              "clients_per_round = 4\n[privacy]\nsecure_aggregation = true\nbits = 16\n"
+              "step_timeout = '3s'");
+  const std::unique_ptr<Coordinator> server = *OpenJob(*job.ReadConfig(), job.log);
+  server->Start("nowhere");
+  {
+    std::deque<std::jthread> clients;
+    for (int number = 0; number < 4; ++number) {
+      clients.emplace_back([&, number] {
+        for (const int round : {1, 2}) {
+          TakePartSecurely(*server, std::to_string(number), static_cast<float>(number),
+                           /*drops_out=*/round == 2 && number == 3);
+        }
+      });
+    }
+  }
+  EXPECT_THAT(AsDoubles(job.ModelAfter(2).tensors.at("w")),
+              testing::Each(testing::DoubleNear(1.5 + 1, 1e-3)));
+}
+
+}  // namespace
+}  // namespace fedpress
