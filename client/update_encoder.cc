@@ -17,6 +17,15 @@ namespace {
 uint64_t RoomForRecords(const HeldModel& base) { return (4 << 20) + base.SparedBytes() / 3; }
 uint64_t RoomForDownload(const HeldModel& base) { return (12 << 20) + base.SparedBytes() / 2; }
 
+// In the residuals' file, an entry with this before a tensor's name has the owner of that tensor's
+// state. No tensor's name begins so, since it is not UTF-8, and a reader may ignore such entries.
+constexpr std::string_view kOwnerPrefix = "\xff";
+
+// Plug-ins choose their own ids, so one id may stand for another codec after a restart.
+std::string OwnerName(const CodecSpec& spec) {
+  return fmt::format("{} {}", spec.info.id, spec.info.name);
+}
+
 // gRPC reads far ahead in a fast download, and glibc keeps that memory. It has to go before a third
 // copy of a large model comes.
 void ReturnFreeMemory() {
@@ -166,7 +175,7 @@ Status UpdateEncoder::EncodePart(uint32_t position, const ManifestEntry& entry, 
   part.position = position;
   part.dtype = type.dtype();
   part.spec = entry.upload;
-  part.next_state = part.state;
+  part.next_state = part.state_owner == OwnerName(part.spec) ? part.state : CodecState{};
   part.encoder.reset();
   ASSIGN_OR_RETURN(part.encoder,
                    TensorEncoder::Plan(
@@ -216,6 +225,7 @@ Status UpdateEncoder::Commit() {
     if (index + 1 < part->encoder->chunk_count()) continue;
     part->encoder.reset();
     part->state = part->next_state;
+    part->state_owner = OwnerName(part->spec);
     if (part->spec.NeedsErrorFeedback()) {
       std::swap(part->residual, part->values);
     } else {
@@ -231,14 +241,23 @@ void UpdateEncoder::SaveResiduals(StateWriter& writer) const {
     writer.Text(name);
     writer.Bytes(part.state);
     writer.Bytes(part.residual.bytes());
+    if (part.state == CodecState{}) continue;
+    writer.Text(std::string(kOwnerPrefix) + name);
+    writer.Bytes(CodecState{});
+    writer.Text(part.state_owner);
   }
 }
 
 Status UpdateEncoder::RestoreResiduals(StateReader& reader) {
   std::map<std::string, Part> parts;
   while (reader.has_more()) {
-    Part& part = parts[reader.Text()];
+    const std::string name = reader.Text();
     const std::string state = reader.Text();
+    if (name.starts_with(kOwnerPrefix)) {
+      parts[name.substr(kOwnerPrefix.size())].state_owner = reader.Text();
+      continue;
+    }
+    Part& part = parts[name];
     if (state.size() != part.state.size()) return DataLoss("a codec's state has another size");
     std::ranges::copy(AsBytes(state), part.state.begin());
     reader.Bytes(part.residual);
@@ -246,6 +265,19 @@ Status UpdateEncoder::RestoreResiduals(StateReader& reader) {
   RETURN_IF_ERROR(reader.status());
   parts_ = std::move(parts);
   return {};
+}
+
+bool UpdateEncoder::AttributeStates(const Manifest& manifest) {
+  bool has_attributed = false;
+  for (const ManifestEntry& entry : manifest) {
+    const auto found = parts_.find(entry.name);
+    if (found == parts_.end()) continue;
+    Part& part = found->second;
+    if (part.state == CodecState{} || !part.state_owner.empty()) continue;
+    part.state_owner = OwnerName(entry.upload);
+    has_attributed = true;
+  }
+  return has_attributed;
 }
 
 void UpdateEncoder::SaveValues(const Manifest& manifest, StateWriter& writer) const {

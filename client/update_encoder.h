@@ -63,6 +63,9 @@ class UpdateEncoder {
 
   void SaveResiduals(StateWriter& writer) const;
   Status RestoreResiduals(StateReader& reader);
+  // A file may have codecs' states without saying whose they are. This takes those to be of the
+  // codecs in the manifest that was stored beside them, and says if there were any.
+  bool AttributeStates(const Manifest& manifest);
   void SaveValues(const Manifest& manifest, StateWriter& writer) const;
   Status RestoreValues(const Manifest& manifest, StateReader& reader);
 
@@ -71,6 +74,7 @@ class UpdateEncoder {
   struct Part {
     Buffer residual;  // Empty stands for zeros.
     CodecState state{};
+    std::string state_owner;  // The codec that left it; any other starts from zeros.
 
     Buffer values;  // Trained - handed + residual; for a buffer, its values.
     CodecState next_state{};

@@ -1,0 +1,126 @@
+// A codec gets zeros at first, and afterwards only the state that it has left itself.
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/state_folder.h"
+#include "examples/sign_codec/sign_codec.h"
+#include "tests/federation/federation.h"
+
+namespace fedpress {
+namespace {
+
+// The sign codec, which also counts its updates in its state.
+class CountingSignCodec final : public Codec {
+ public:
+  CodecInfo Info() const override { return sign_.Info(); }
+  Result<CodecTraits> Check(const CodecParams& params) const override {
+    return sign_.Check(params);
+  }
+  Status Decode(const Chunk& chunk, ByteView encoded, MutableBytes out) const override {
+    return sign_.Decode(chunk, encoded, out);
+  }
+  Result<std::unique_ptr<ChunkEncoder>> Plan(const CodecParams& params,
+                                             const PlanInput& input) const override {
+    counts.push_back(Load<uint64_t>(input.state));
+    Put(counts.back() + 1, input.state);
+    return sign_.Plan(params, input);
+  }
+
+  mutable std::vector<uint64_t> counts;  // That it was given.
+
+ private:
+  example::SignCodec sign_;
+};
+
+class CodecStateTest : public testing::Test {
+ protected:
+  static std::string Uploading(const std::string& codec) {
+    return "clients_per_round = 1\n[compression]\nplugins = '" SIGN_CODEC_LIBRARY "'\nupload = '" +
+           codec + "'";
+  }
+
+  void Launch() {
+    ClientOptions options = job.Options("a");
+    options.state_dir = job.dir / "device";
+    options.log = [](LogLevel level, std::string_view text) {
+      EXPECT_NE(level, LogLevel::kWarning) << text;
+    };
+    ASSERT_OK(options.registry.Add(codec));
+    client.reset();
+    client = *Client::Create(options);
+  }
+
+  void Serve(const std::string& upload) {
+    job.settings = Uploading(upload);
+    job.Start();
+  }
+
+  void Train() {
+    TakePart(*client, Add({1, -3}));
+    job.AwaitRound(++round);
+  }
+
+  // Leaves the file as it is when it has a state and a residual for "w", and nothing more.
+  void ForgetWhoseStateItIs() {
+    client.reset();
+    const internal::StateFolder folder = *internal::StateFolder::Open(job.dir / "device", {});
+    std::vector<std::string> fields(4);
+    ASSERT_TRUE(folder.Load("residual", [&](internal::StateReader& reader) {
+      for (std::string& field : fields) field = reader.Text();
+      return Status();
+    }));
+    folder.Save("residual", [&](internal::StateWriter& writer) {
+      for (const std::string& field : fields) writer.Text(field);
+    });
+  }
+
+  Federation job{ModelOf({{"w", MakeTensor({2000}, std::vector<float>(2000))}}), Uploading("sign")};
+  std::shared_ptr<CountingSignCodec> codec = std::make_shared<CountingSignCodec>();
+  std::optional<Client> client;
+  uint32_t round = 0;
+};
+
+TEST_F(CodecStateTest, IsZerosAfterAnotherCodecWithOrWithoutARestart) {
+  for (const bool restarts : {false, true}) {
+    Launch();
+    for (const char* upload : {"threshold", "sign", "sign"}) {
+      Serve(upload);
+      if (restarts) Launch();
+      Train();
+    }
+  }
+  EXPECT_THAT(codec->counts, testing::ElementsAre(0, 1, 0, 1));
+}
+
+TEST_F(CodecStateTest, OneWithoutAnOwnerGoesOnWithItsCodecAndItsResidual) {
+  Launch();
+  Train();
+  ForgetWhoseStateItIs();
+  Launch();
+  Train();
+  EXPECT_THAT(codec->counts, testing::ElementsAre(0, 1));
+  // It sends 2 and -2, and owes -1 for both; so next it has 0 and -4, of which it sends 2 and -2.
+  // Then it owes -2 for both, and has -1 and -5.
+  Train();
+  EXPECT_NEAR(AsDoubles(job.ModelAfter(3).tensors.at("w"))[0], 2 + 2 - 3, 1e-3);
+}
+
+TEST_F(CodecStateTest, OneWithoutAnOwnerGoesToNoOtherCodec) {
+  Serve("threshold");
+  Launch();
+  Train();
+  ForgetWhoseStateItIs();
+  Serve("sign");
+  Launch();
+  NextTask(*client);  // It stores the new manifest.
+  Launch();
+  Train();
+  EXPECT_THAT(codec->counts, testing::ElementsAre(0));
+}
+
+}  // namespace
+}  // namespace fedpress
