@@ -1,7 +1,9 @@
 #include "client/private_update.h"
 
+#include <bit>
 #include <span>
 
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "privacy/noise.h"
 
@@ -31,6 +33,20 @@ Status CheckPrivacy(const v1::Privacy& privacy, const ClientOptions& options) {
       "the job lets clients add noise with a multiplier of {:.4g}, and the client's "
       "min_noise_multiplier is {}",
       multiplier, options.min_noise_multiplier);
+}
+
+std::string BoundTerms(const v1::Privacy& privacy, const Manifest& manifest) {
+  const auto bits = [](double value) { return std::bit_cast<uint64_t>(value); };
+  std::string terms =
+      fmt::format("{} {} {} {} {:d} {:d} {}\n", privacy.fewest_in_sum(), bits(privacy.clip_norm()),
+                  bits(privacy.noise_stddev()), bits(privacy.vote_stddev()), privacy.votes(),
+                  privacy.withholds_report(), privacy.version());
+  for (const ManifestEntry& entry : manifest) {
+    if (!entry.IsUploaded()) continue;
+    terms += fmt::format("{} {} {} {} {}\n", entry.name.size(), entry.name, NameOf(entry.role),
+                         entry.type.dtype_name(), entry.type.bytes());
+  }
+  return Sha256(terms);
 }
 
 double ApplyNoise(const v1::Privacy& privacy, const Manifest& manifest, UpdateEncoder& update) {

@@ -3,6 +3,8 @@
 #ifndef FEDPRESS_CLIENT_PRIVATE_UPDATE_H_
 #define FEDPRESS_CLIENT_PRIVATE_UPDATE_H_
 
+#include <string>
+
 #include "client/update_encoder.h"
 #include "fedpress/client.h"
 #include "proto/federation.pb.h"
@@ -14,6 +16,10 @@ inline bool AddsNoise(const v1::Privacy& privacy) { return privacy.noise_stddev(
 
 // Fails with kFailedPrecondition if a training task offers less than the client insists on.
 Status CheckPrivacy(const v1::Privacy& privacy, const ClientOptions& options);
+
+// A digest of all that a client relies on its neighbours having been told as well: the privacy
+// terms, and which tensors are summed in which order. Clients of any release must get the same.
+std::string BoundTerms(const v1::Privacy& privacy, const Manifest& manifest);
 
 // Clips the gathered values and adds noise, if the task says so. Returns the client's vote.
 double ApplyNoise(const v1::Privacy& privacy, const Manifest& manifest, UpdateEncoder& update);

@@ -15,7 +15,8 @@ SecureDelivery::SecureDelivery(const ClientOptions& options, v1::Task task, v1::
     : options_(options),
       task_(std::move(task)),
       header_(std::move(header)),
-      values_(std::move(values)) {
+      values_(std::move(values)),
+      terms_(BoundTerms(task_.privacy(), manifest)) {
   size_t tensor = 0;
   for (uint32_t position = 0; position < manifest.size(); ++position) {
     if (!manifest[position].IsUploaded()) continue;
@@ -37,14 +38,34 @@ Result<v1::Receipt> SecureDelivery::Continue(Connection& connection, const Uploa
     upload_.reset();
     ASSIGN_OR_RETURN(const v1::SecureResponse response, connection.Secure(request_, stop));
     if (response.has_receipt()) return response.receipt();
-    if (response.has_again()) protocol_.reset();
-    if (response.has_prompt()) RETURN_IF_ERROR(Answer(response.prompt()));
+    if (response.has_again()) {
+      if (protocol_->has_other_terms())
+        return GiveUp("the secure round has failed, and its clients were given different terms");
+      protocol_.reset();
+    }
+    if (!response.has_prompt()) continue;
+    if (const Status answered = Answer(response.prompt()); !answered.ok()) {
+      if (protocol_->has_other_terms()) return GiveUp(answered.message());
+      return answered;
+    }
   }
+}
+
+// An honest server comes to this too, by a restart with other settings. No client can tell whose
+// terms are the newer, so each goes for a new task, or every attempt might fail alike.
+v1::Receipt SecureDelivery::GiveUp(const std::string& reason) const {
+  Warn(reason);
+  v1::Receipt receipt;
+  receipt.set_outcome(v1::Receipt::OUTDATED);
+  receipt.set_reason(reason);
+  return receipt;
 }
 
 Status SecureDelivery::BeginAttempt() {
   SecureClient::Settings settings{.occasion = {task_.job_id(), task_.privacy().version()},
-                                  .min_cohort = options_.min_cohort};
+                                  .min_cohort = options_.min_cohort,
+                                  .fewest_in_sum = task_.privacy().fewest_in_sum(),
+                                  .terms = terms_};
   if (!options_.insecure) {
     settings.certificates = options_.certificate;
     settings.key = options_.key;
@@ -54,7 +75,7 @@ Status SecureDelivery::BeginAttempt() {
   request_.set_token(header_.token());
   request_.set_update_id(header_.update_id());
   request_.set_examples(header_.examples());
-  ASSIGN_OR_RETURN(*request_.mutable_answer(), protocol_.emplace(settings).Advertise());
+  ASSIGN_OR_RETURN(*request_.mutable_answer(), protocol_.emplace(std::move(settings)).Advertise());
   return {};
 }
 
@@ -63,6 +84,7 @@ Status SecureDelivery::Answer(const v1::SecureResponse::Prompt& prompt) {
                    protocol_->Answer(AsBytes(prompt.prompt()), values_));
   request_.set_attempt(protocol_->grid().accord.attempt());
   request_.set_step(static_cast<uint32_t>(protocol_->step()));
+  if (protocol_->step() == SecureStep::SHARES) WarnOfUnboundNeighbours();
   return protocol_->step() == SecureStep::UPDATE ? PrepareUpload(prompt.upload_token()) : Status();
 }
 
@@ -77,13 +99,7 @@ Status SecureDelivery::PrepareUpload(const std::string& token) {
                              .emplace(values_, grid, weight,
                                       must_clip ? std::optional(privacy.clip_norm()) : std::nullopt)
                              .clipped_share();
-  if (clipped >= 1e-3 && options_.log) {
-    options_.log(
-        LogLevel::kWarning,
-        fmt::format(
-            "{:.3g}% of the update's values lie beyond the secure round's grid, and were clipped",
-            100 * clipped));
-  }
+  WarnOfClipping();
 
   series_ = {};
   for (size_t chunk = 0; chunk < chunks_.size(); ++chunk)
@@ -97,6 +113,33 @@ Status SecureDelivery::PrepareUpload(const std::string& token) {
   upload_->clear_clip_vote();
   upload_->mutable_masked_tallies()->Assign(tallies.begin(), tallies.end());
   return {};
+}
+
+void SecureDelivery::Warn(const std::string& warning) const {
+  if (options_.log) options_.log(LogLevel::kWarning, warning);
+}
+
+void SecureDelivery::WarnOfUnboundNeighbours() const {
+  const size_t unbound = protocol_->unbound_neighbours();
+  if (unbound == 0 || !(options_.require_secure_aggregation || options_.min_cohort > 0)) return;
+  Warn(fmt::format(
+      "an older SDK runs on {} of the client's neighbours in the secure round. They cannot confirm "
+      "its terms, so a dishonest server could leave the update fewer others to hide among",
+      unbound));
+}
+
+void SecureDelivery::WarnOfClipping() const {
+  // A client's own noise is most of the norm, and is not what the app would miss.
+  const v1::Privacy& privacy = task_.privacy();
+  const double norm =
+      AddsNoise(privacy) ? std::min(rounded_->norm(), privacy.clip_norm()) : rounded_->norm();
+  const double lost =
+      rounded_->clipped_norm() > 0 ? std::min(1.0, rounded_->clipped_norm() / norm) : 0;
+  if (lost < 0.01 && rounded_->clipped_share() < 1e-3) return;
+  Warn(fmt::format(
+      "{:.3g}% of the update's values lie beyond the secure round's grid, and were clipped; what "
+      "was cut has {:.3g}% of its norm",
+      100 * rounded_->clipped_share(), 100 * lost));
 }
 
 ByteView SecureDelivery::Record(size_t chunk, bool only_for_size) const {

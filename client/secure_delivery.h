@@ -11,6 +11,7 @@
 #include "client/connection.h"
 #include "client/record_series.h"
 #include "compression/manifest.h"
+#include "privacy/rounded_update.h"
 #include "privacy/secure_client.h"
 
 namespace fedpress::internal {
@@ -27,7 +28,8 @@ class SecureDelivery {
   SecureDelivery(const ClientOptions& options, v1::Task task, v1::UploadHeader header,
                  const Manifest& manifest, std::vector<TensorView> values);
 
-  // Goes on from where the last call stopped, up to the round's receipt.
+  // Goes on from where the last call stopped, up to the round's receipt. That is OUTDATED if the
+  // round is on other terms than the task.
   Result<v1::Receipt> Continue(Connection& connection, const Uploader& upload,
                                const std::stop_token& stop);
 
@@ -41,15 +43,20 @@ class SecureDelivery {
     uint32_t index;
   };
 
+  v1::Receipt GiveUp(const std::string& reason) const;
   Status BeginAttempt();
   Status Answer(const v1::SecureResponse::Prompt& prompt);
   Status PrepareUpload(const std::string& token);
+  void Warn(const std::string& warning) const;
+  void WarnOfUnboundNeighbours() const;
+  void WarnOfClipping() const;
   ByteView Record(size_t chunk, bool only_for_size) const;
 
   const ClientOptions& options_;
   const v1::Task task_;
   const v1::UploadHeader header_;
   const std::vector<TensorView> values_;
+  const std::string terms_;
   std::vector<Place> chunks_;
 
   std::optional<SecureClient> protocol_;

@@ -4,13 +4,12 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
-#include <utility>
 
 #include "compression/chunking.h"
 #include "core/errors.h"
-#include "core/hash.h"
 #include "privacy/neighbourhood.h"
 #include "privacy/noise.h"
+#include "privacy/rotation.h"
 
 namespace fedpress {
 namespace {
@@ -31,10 +30,10 @@ double LevelsFor(double weight, double unit, int bits) {
 }  // namespace
 
 schema::Accord MakeAccord(uint64_t attempt, std::vector<uint64_t> weights, uint64_t weight_cap,
-                          int bits) {
+                          int bits, double noise_in_ranges) {
   const auto cohort = static_cast<uint32_t>(weights.size());
   const auto span_at = [&](double unit) {
-    double span = 0;
+    double span = 2 * LevelsFor(kDeviationsOfRoom * noise_in_ranges, unit, bits);
     for (const uint64_t weight : weights)
       span += 2 * LevelsFor(static_cast<double>(weight), unit, bits);
     return span;
@@ -54,12 +53,22 @@ double RangeForNorm(double norm, uint64_t elements, int bits) {
                                   (4 * std::sqrt(static_cast<double>(elements))));
 }
 
+Grid Grid::Of(const schema::Accord& accord, const std::vector<double>& ranges,
+              const schema::RotatedGrid* rotated) {
+  if (rotated == nullptr) return {accord, ranges};
+  return {accord, {rotated->range()}, rotated->span()};
+}
+
+double Grid::Levels(double weight) const {
+  return LevelsFor(weight, accord.weight_unit(), accord.bits());
+}
+
 Status Grid::Check(uint64_t weight) const {
   const auto is_usable = [](double value) { return value > 1e-100 && value < 1e100; };
   if (accord.bits() >= 2 && accord.bits() <= accord.ring_bits() && accord.ring_bits() <= 32 &&
       is_usable(accord.weight_unit()) && !ranges.empty() &&
-      std::ranges::all_of(ranges, is_usable) &&
-      LevelsFor(static_cast<double>(weight), accord.weight_unit(), accord.bits()) <= INT32_MAX) {
+      std::ranges::all_of(ranges, is_usable) && rotation_span <= Rotation::kLargestSpan &&
+      Levels(static_cast<double>(weight)) <= INT32_MAX) {
     return {};
   }
   return InvalidArgument("its grid is not usable");
@@ -103,62 +112,8 @@ Tallies Tallies::FromCodes(std::span<const uint32_t> codes) {
   return {codes[0] / kShareUnits, static_cast<int32_t>(codes[1]) / kVoteUnits};
 }
 
-RoundedUpdate::RoundedUpdate(std::vector<TensorView> tensors, Grid grid, uint64_t weight,
-                             std::optional<double> clip_norm)
-    : tensors_(std::move(tensors)),
-      grid_(std::move(grid)),
-      weight_(static_cast<double>(weight)),
-      seed_(RandomId()) {
-  if (clip_norm) shrink_ = ClipFactor(NormOf(tensors_), *clip_norm);
-  // Rounding lengthens an update, so it is shrunk by that much and a growing margin until it fits.
-  for (double margin = 0.002;; margin = std::min(2 * margin, 0.5)) {
-    const double norm = Measure();
-    const double factor = clip_norm ? ClipFactor(norm, *clip_norm) : 1;
-    if (factor == 1) break;
-    shrink_ *= factor * (1 - margin);
-  }
-}
-
-double RoundedUpdate::Measure() {
-  double squares = 0;
-  double values = 0;
-  double clipped = 0;
-  std::vector<uint32_t> codes;
-  for (size_t tensor = 0; tensor < tensors_.size(); ++tensor) {
-    const double worth = grid_.Worth(tensor, tensors_.size()) / weight_;
-    for (uint32_t index = 0; index < ChunkCount(tensors_[tensor].type); ++index) {
-      const std::span<const double> excess = Excess(tensor, index);
-      values += static_cast<double>(excess.size());
-      clipped += static_cast<double>(
-          std::ranges::count_if(excess, [](double value) { return value != 0; }));
-      codes.resize(excess.size());
-      Codes(tensor, index, codes);
-      for (const uint32_t code : codes) squares += std::pow(static_cast<int32_t>(code) * worth, 2);
-    }
-  }
-  clipped_share_ = clipped / std::max(1.0, values);
-  return std::sqrt(squares);
-}
-
-void RoundedUpdate::Codes(size_t tensor, uint32_t index, std::span<uint32_t> codes) const {
-  const std::span<const double> values = ChunkValues(tensors_[tensor], index);
-  const double range = grid_.Range(tensor, tensors_.size());
-  const double per_value = weight_ / grid_.Worth(tensor, tensors_.size());
-  const double levels = LevelsFor(weight_, grid_.accord.weight_unit(), grid_.accord.bits());
-  const uint64_t seed = Hash64(index, Hash64(tensor, seed_));
-  for (size_t i = 0; i < values.size(); ++i) {
-    const double chance = static_cast<double>(RandomBits(seed, i) >> 44) * 0x1p-20;
-    const double level =
-        std::floor(std::clamp(values[i] * shrink_, -range, range) * per_value + chance);
-    codes[i] = static_cast<uint32_t>(static_cast<int32_t>(std::clamp(level, -levels, levels)));
-  }
-}
-
-std::span<double> RoundedUpdate::Excess(size_t tensor, uint32_t index) const {
-  const std::span<double> values = ChunkValues(tensors_[tensor], index);
-  const double range = grid_.Range(tensor, tensors_.size());
-  for (double& value : values) value = value * shrink_ - std::clamp(value * shrink_, -range, range);
-  return values;
+void Tallies::AddVoteNoise(const Secret& seed, double stddev, std::span<uint32_t> codes) {
+  AddRoundedNoise(seed, kVoteStream, stddev * kVoteUnits, codes.subspan(1));
 }
 
 }  // namespace fedpress

@@ -4,12 +4,12 @@
 #define FEDPRESS_PRIVACY_GRID_H_
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "core/tensor_type.h"
 #include "fedpress/status.h"
+#include "privacy/primitives.h"
 #include "schema/secure_generated.h"
 
 namespace fedpress {
@@ -23,15 +23,20 @@ constexpr bool FitsRing(uint64_t clients, int bits) {
 }
 
 // For clients of these weights, chooses the unit so that any mean that may be unmasked is within
-// one step, as far as 32 bits allow; and the narrowest ring that holds their sum.
+// one step, as far as 32 bits allow; and the narrowest ring that holds their sum, with noise whose
+// deviation is `noise_in_ranges` times the grid's half-width.
 schema::Accord MakeAccord(uint64_t attempt, std::vector<uint64_t> weights, uint64_t weight_cap,
-                          int bits);
+                          int bits, double noise_in_ranges = 0);
 
 // The half-width for an update of `elements` values and a bounded norm. Rounding to that grid adds
 // less than 1% to the norm.
 double RangeForNorm(double norm, uint64_t elements, int bits);
 
 struct Grid {
+  // From the fields of a prompt or a stored attempt. `rotated` may be null.
+  static Grid Of(const schema::Accord& accord, const std::vector<double>& ranges,
+                 const schema::RotatedGrid* rotated);
+
   // Fails unless a client of this weight can round to it.
   Status Check(uint64_t weight) const;
 
@@ -42,9 +47,12 @@ struct Grid {
     return Range(tensor, count) / static_cast<double>(LevelsOf(accord.bits())) *
            accord.weight_unit();
   }
+  // The largest code of a client of this weight.
+  double Levels(double weight) const;
 
   schema::Accord accord;
   std::vector<double> ranges;
+  uint64_t rotation_span = 0;  // If not 0, updates are rotated first, and there is one range.
 };
 
 // The cohort finds its ranges by a secure sum of these: for each group of tensors, a 1 in the
@@ -59,35 +67,10 @@ struct Tallies {
 
   std::vector<uint32_t> ToCodes() const;
   static Tallies FromCodes(std::span<const uint32_t> codes);
+  static void AddVoteNoise(const Secret& seed, double stddev, std::span<uint32_t> codes);
 
   double clipped_share = 0;  // Of the values, those beyond the grid.
   double clip_vote = 0;
-};
-
-// One client's update on the grid. The same chunk always gives the same codes.
-class RoundedUpdate {
- public:
-  // `tensors` must stay as they are. With `clip_norm`, what the codes are worth has at most that
-  // norm for each unit of weight.
-  RoundedUpdate(std::vector<TensorView> tensors, Grid grid, uint64_t weight,
-                std::optional<double> clip_norm);
-
-  double clipped_share() const { return clipped_share_; }
-
-  void Codes(size_t tensor, uint32_t index, std::span<uint32_t> codes) const;
-
-  // What lay beyond the grid. Valid until this thread's next call.
-  std::span<double> Excess(size_t tensor, uint32_t index) const;
-
- private:
-  double Measure();
-
-  std::vector<TensorView> tensors_;
-  Grid grid_;
-  double weight_;
-  uint64_t seed_;
-  double shrink_ = 1;
-  double clipped_share_ = 0;
 };
 
 }  // namespace fedpress

@@ -13,6 +13,7 @@
 
 #include "compression/flatbuffer.h"
 #include "core/errors.h"
+#include "privacy/grid.h"
 #include "privacy/primitives.h"
 #include "schema/secure_generated.h"
 
@@ -33,11 +34,13 @@ inline void AddNote(uint32_t position, ByteView bytes, Notes& notes) {
   notes.back()->bytes = ToOctets(bytes);
 }
 
-// Masks cancel only among clients that were given the same accord and the same ranges. So a server
-// cannot single one out by making the others' codes vanish.
-inline Octets MaskContext(const schema::Accord& accord, std::span<const double> ranges) {
-  return ToOctets(
-      AsBytes(std::string(AsText(BytesOf(accord))) + std::string(AsText(std::as_bytes(ranges)))));
+// Masks cancel only among clients that were given the same grid. So a server cannot single one out
+// by making the others' codes vanish.
+inline Octets MaskContext(const Grid& grid) {
+  std::string context(AsText(BytesOf(grid.accord)));
+  context += AsText(std::as_bytes(std::span(grid.ranges)));
+  if (grid.rotation_span > 0) context.append("rotated").append(AsText(BytesOf(grid.rotation_span)));
+  return ToOctets(AsBytes(context));
 }
 
 // The sum of the size marks counts clients.

@@ -43,6 +43,17 @@ void AddNoise(const Secret& seed, uint64_t stream, double stddev, std::span<doub
   OPENSSL_cleanse(bits.data(), bits.size_bytes());
 }
 
+void AddRoundedNoise(const Secret& seed, uint64_t stream, double stddev,
+                     std::span<uint32_t> codes) {
+  thread_local Buffer memory;
+  const std::span<double> noise = memory.ResetAs<double>(codes.size());
+  std::ranges::fill(noise, 0.0);
+  AddNoise(seed, stream, stddev, noise);
+  for (size_t i = 0; i < codes.size(); ++i)
+    codes[i] += static_cast<uint32_t>(std::llround(noise[i]));
+  OPENSSL_cleanse(noise.data(), noise.size_bytes());
+}
+
 std::span<double> ChunkValues(const TensorView& tensor, uint32_t index) {
   thread_local Buffer memory;
   const Chunk chunk = ChunkAt(tensor.type, index);

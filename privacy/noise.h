@@ -39,6 +39,14 @@ double ClipFactor(double norm, double clip_norm);
 void AddNoise(const Secret& seed, uint64_t stream, double stddev, std::span<double> values);
 inline constexpr uint64_t kVoteStream = UINT64_MAX;
 
+// The same noise, rounded to whole numbers and added modulo 2^32. For whole codes that is the
+// Gaussian mechanism with its result rounded and wrapped, so it is at least as private.
+void AddRoundedNoise(const Secret& seed, uint64_t stream, double stddev, std::span<uint32_t> codes);
+
+// What a grid or a ring leaves for noise. More comes twice in a billion values, and costs accuracy
+// alone.
+inline constexpr double kDeviationsOfRoom = 6;
+
 // One chunk of a tensor; zeros if it is not floating. Valid until this thread's next call.
 std::span<double> ChunkValues(const TensorView& tensor, uint32_t index);
 

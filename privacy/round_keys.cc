@@ -38,6 +38,7 @@ Result<std::string> SignRoundKeys(const PublicKeys& keys, const Occasion& occasi
                                   std::string_view certificates, std::string_view key) {
   schema::RoundKeysT message;
   message.values = ToOctets(BytesOf(keys));
+  message.rotates = true;
   if (key.empty()) return Serialized(message);
 
   for (const Certificate& certificate : ParseCertificates(certificates)) {
@@ -66,6 +67,11 @@ Result<std::string> SignRoundKeys(const PublicKeys& keys, const Occasion& occasi
 Result<PublicKeys> SignedKeys::Peek(ByteView message) {
   ASSIGN_OR_RETURN(const auto parsed, Parsed<schema::RoundKeysT>(message));
   return KeysIn(parsed);
+}
+
+bool SignedKeys::Rotates(ByteView message) {
+  const Result<schema::RoundKeysT> parsed = Parsed<schema::RoundKeysT>(message);
+  return parsed.ok() && parsed->rotates;
 }
 
 Result<SignedKeys> SignedKeys::Open(ByteView message, const Occasion& occasion) {

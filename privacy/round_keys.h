@@ -20,6 +20,11 @@ struct PublicKeys {
     PublicKey own_seed;  // A commitment.
   };
 
+  // The mark is a bit that X25519 ignores (RFC 7748, section 5). So it is signed, and is passed on
+  // and accepted by those who know nothing of it. It cannot be in a key that the server remakes.
+  void MarkAsBindingTerms() { shares.back() |= std::byte{0x80}; }
+  bool BindsTerms() const { return (shares.back() & std::byte{0x80}) != std::byte{0}; }
+
   PublicKey shares;
   std::array<OfSum, kSums> sums;
 };
@@ -40,6 +45,7 @@ struct SignedKeys {
 
   // For a message that has been opened before.
   static Result<PublicKeys> Peek(ByteView message);
+  static bool Rotates(ByteView message);
 
   PublicKeys keys;
   std::vector<Certificate> chain;  // Empty if they are not signed.

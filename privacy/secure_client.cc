@@ -35,10 +35,16 @@ std::string SubjectOf(const Certificate& certificate) {
 
 Result<std::string> SecureClient::Advertise() const {
   PublicKeys keys{share_key_.public_key()};
+  if (!settings_.terms.empty()) keys.MarkAsBindingTerms();
   for (size_t sum = 0; sum < kSums; ++sum)
     keys.sums.at(sum) = {ExchangeKey(secrets_.at(sum).pair).public_key(),
                          Commitment(secrets_.at(sum).own_seed)};
   return SignRoundKeys(keys, settings_.occasion, settings_.certificates, settings_.key);
+}
+
+size_t SecureClient::unbound_neighbours() const {
+  return static_cast<size_t>(std::ranges::count_if(
+      neighbours_, [](const auto& neighbour) { return !neighbour.second.keys.BindsTerms(); }));
 }
 
 Result<std::string> SecureClient::Answer(ByteView prompt, std::span<const TensorView> update) {
@@ -62,7 +68,7 @@ Status SecureClient::Take(const schema::PromptT& prompt, std::span<const TensorV
   }
   if (step_ == SecureStep::SHARES) RETURN_IF_ERROR(TakeShares(prompt.notes));
   if (prompt.step == SecureStep::UPDATE) {
-    grid_.ranges = prompt.ranges;
+    grid_ = Grid::Of(grid_.accord, prompt.ranges, prompt.rotated.get());
     return MakeMasks(SumAt(prompt.step));
   }
   if (prompt.step != SecureStep::SIZES)
@@ -84,6 +90,11 @@ Status SecureClient::MeetNeighbours(const schema::PromptT& prompt) {
   if (FewestInSum(cohort) < settings_.min_cohort) {
     return InvalidArgument("its sum could have as few as {} updates, and min_cohort is {}",
                            FewestInSum(cohort), settings_.min_cohort);
+  }
+  if (FewestInSum(cohort) < settings_.fewest_in_sum) {
+    has_other_terms_ = true;
+    return InvalidArgument("its sum could have as few as {} updates, and its task promised {}",
+                           FewestInSum(cohort), settings_.fewest_in_sum);
   }
   grid_.accord = *prompt.accord;
   position_ = prompt.position;
@@ -116,9 +127,13 @@ Status SecureClient::MeetNeighbours(const schema::PromptT& prompt) {
   return {};
 }
 
+// The terms go in here, and not into the masks themselves, which the server must be able to remake
+// whether or not it knows of terms. No mask comes off without the shares that this key seals.
 Secret SecureClient::ChannelKey(uint32_t from, uint32_t to) const {
-  return Derive(neighbours_.at(from == position_ ? to : from).channel,
-                fmt::format("shares from {} to {}", from, to), BytesOf(grid_.accord));
+  const Neighbour& neighbour = neighbours_.at(from == position_ ? to : from);
+  std::string context(AsText(BytesOf(grid_.accord)));
+  if (neighbour.keys.BindsTerms()) context += settings_.terms;
+  return Derive(neighbour.channel, fmt::format("shares from {} to {}", from, to), AsBytes(context));
 }
 
 void SecureClient::DealShares(Notes& notes) {
@@ -150,13 +165,14 @@ Status SecureClient::TakeShares(const Notes& notes) {
         Open(ChannelKey(note->position, position_), AsBytes(note->bytes), MutableBytesOf(shares)))
       held_[note->position] = shares;
   }
+  has_other_terms_ = held_.size() <= notes.size();  // Some did not open.
   if (held_.size() >= threshold_) return {};
-  return InvalidArgument("only {} clients have dealt it shares, and it needs {}", held_.size(),
-                         threshold_);
+  return InvalidArgument("only {} clients have dealt it shares{}, and it needs {}", held_.size(),
+                         has_other_terms_ ? " on the terms that it was given" : "", threshold_);
 }
 
 Status SecureClient::MakeMasks(size_t sum) {
-  masks_ = Masks(MaskContext(grid_.accord, grid_.ranges));
+  masks_ = Masks(MaskContext(grid_));
   masks_.AddOwn(secrets_.at(sum).own_seed);
   const ExchangeKey key(secrets_.at(sum).pair);
   for (const auto& [position, neighbour] : neighbours_) {

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "privacy/grid.h"
@@ -26,11 +27,15 @@ class SecureClient {
     std::string_view certificates;
     std::string_view key;
     std::string_view peer_authorities;
-    uint32_t min_cohort = 0;  // The fewest updates in a sum that may be unmasked.
+    uint32_t min_cohort = 0;     // The fewest updates in a sum that may be unmasked.
+    uint32_t fewest_in_sum = 0;  // The same, as the task has promised it.
+    // A digest of what else the task says. A neighbour that binds other terms does not count. Empty
+    // to bind none.
+    std::string terms;
   };
 
   // What `settings` point to must outlive this.
-  explicit SecureClient(Settings settings) : settings_(settings) {}
+  explicit SecureClient(Settings settings) : settings_(std::move(settings)) {}
 
   // The answer to KEYS.
   Result<std::string> Advertise() const;
@@ -42,6 +47,11 @@ class SecureClient {
   SecureStep step() const { return step_; }  // The last that it has answered.
   const Grid& grid() const { return grid_; }
   const Masks& masks() const { return masks_; }
+
+  // Neighbours that bind no terms, and so count whatever they were told.
+  size_t unbound_neighbours() const;
+  // It has seen that the cohort, or some of it, is not on the terms of its task.
+  bool has_other_terms() const { return has_other_terms_; }
 
  private:
   struct SumSecrets {
@@ -81,6 +91,7 @@ class SecureClient {
   std::map<uint32_t, Neighbour> neighbours_;
   std::map<uint32_t, Shares> held_;  // By whose they are, its own too.
   Masks masks_;
+  bool has_other_terms_ = false;
 };
 
 }  // namespace fedpress

@@ -26,6 +26,10 @@ Status SecureServer::CheckKeys(ByteView keys, const Occasion& occasion,
 SecureServer::SecureServer(std::vector<Member> members, const Settings& settings)
     : inboxes_(members.size()) {
   std::ranges::shuffle(members, std::random_device());
+  const bool rotates =
+      settings.rotation_span > 0 && std::ranges::all_of(members, [](const Member& member) {
+        return SignedKeys::Rotates(AsBytes(member.keys));
+      });
   std::vector<uint64_t> weights;
   for (Member& member : members) {
     schema::SeatT& seat = *state_.seats.emplace_back(std::make_unique<schema::SeatT>());
@@ -36,9 +40,14 @@ SecureServer::SecureServer(std::vector<Member> members, const Settings& settings
     seat.is_alive = true;
   }
   state_.accord = std::make_unique<schema::Accord>(
-      MakeAccord(settings.attempt, std::move(weights), settings.weight_cap, settings.bits));
+      MakeAccord(settings.attempt, std::move(weights), settings.weight_cap, settings.bits,
+                 settings.noise_stddev / settings.range.value_or(1)));
+  state_.has_room_for_noise = settings.noise_stddev > 0;
   state_.masked_tallies.resize(Tallies::kCodes);
-  if (settings.range) {
+  if (rotates) {
+    state_.rotated =
+        std::make_unique<schema::RotatedGrid>(settings.range.value(), settings.rotation_span);
+  } else if (settings.range) {
     state_.ranges = {*settings.range};
   } else {
     size_marks_.resize(SizeMarkCount(settings.tensors));
@@ -96,7 +105,10 @@ std::string SecureServer::Prompt(uint32_t position) const {
     for (const auto& [sender, sealed] : inboxes_[position])
       AddNote(sender, AsBytes(sealed), prompt.notes);
   }
-  if (step_ == SecureStep::UPDATE) prompt.ranges = state_.ranges;
+  if (step_ == SecureStep::UPDATE) {
+    prompt.ranges = state_.ranges;
+    if (state_.rotated) prompt.rotated = std::make_unique<schema::RotatedGrid>(*state_.rotated);
+  }
   return Serialized(prompt);
 }
 
@@ -170,7 +182,7 @@ Status SecureServer::Advance() {
     for (uint32_t& count : size_marks_) count &= (1U << SizeRingBits(cohort())) - 1;
     state_.ranges = RangesFromSizeMarks(size_marks_);
   }
-  step_ = !had_shares && !state_.ranges.empty()
+  step_ = !had_shares && !grid().ranges.empty()
               ? SecureStep::UPDATE
               : static_cast<SecureStep>(static_cast<int>(step_) + 1);
   if (!done.ok()) step_ = SecureStep::DONE;
@@ -204,7 +216,7 @@ Status SecureServer::Unmask() {
     ASSIGN_OR_RETURN(const PublicKeys all, SignedKeys::Peek(AsBytes(seat->keys)));
     keys.push_back(all.sums.at(sum));
   }
-  masks_ = Masks(MaskContext(*state_.accord, state_.ranges));
+  masks_ = Masks(MaskContext(grid()));
   for (uint32_t position = 0; position < cohort(); ++position) {
     const schema::SeatT& owner = seat(position);
     if (!owner.has_shared) continue;
@@ -231,10 +243,10 @@ Status SecureServer::Unmask() {
   return {};
 }
 
-Tallies SecureServer::tallies() const {
+std::vector<uint32_t> SecureServer::tally_codes() const {
   std::vector<uint32_t> codes = state_.masked_tallies;
   masks_.SubtractFrom(Masks::kTallyChunk, codes);
-  return Tallies::FromCodes(codes);
+  return codes;
 }
 
 }  // namespace fedpress

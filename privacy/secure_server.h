@@ -33,6 +33,9 @@ class SecureServer {
     uint64_t weight_cap = 1;
     size_t tensors = 0;
     std::optional<double> range;  // Without it, the cohort finds one for each tensor.
+    // These need `range`.
+    uint64_t rotation_span = 0;  // If not 0, updates are rotated, provided that every member can.
+    double noise_stddev = 0;     // Of what the server will add to the sum.
   };
 
   // Refuses what would make other clients leave. `fingerprint` is that of the caller's certificate,
@@ -48,7 +51,8 @@ class SecureServer {
 
   uint64_t id() const { return state_.accord->attempt(); }
   SecureStep step() const { return step_; }
-  Grid grid() const { return {*state_.accord, state_.ranges}; }
+  Grid grid() const { return Grid::Of(*state_.accord, state_.ranges, state_.rotated.get()); }
+  bool has_room_for_noise() const { return state_.has_room_for_noise; }
   std::optional<uint32_t> PositionOf(const std::string& name) const;
   const schema::SeatT& seat(uint32_t position) const { return *state_.seats.at(position); }
   uint32_t cohort() const { return state_.accord->cohort(); }
@@ -70,7 +74,7 @@ class SecureServer {
 
   // At DONE. What is left in the survivors' sum, and must be subtracted.
   const Masks& masks() const { return masks_; }
-  Tallies tallies() const;
+  std::vector<uint32_t> tally_codes() const;
 
  private:
   SecureServer() = default;

@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "server/disk_need.h"
 #include "server/job_runner.h"
+#include "server/privacy/kept_privacy.h"
 
 namespace fedpress {
 namespace {
@@ -76,6 +77,7 @@ Result<std::unique_ptr<Coordinator>> OpenJob(JobConfig config, std::shared_ptr<s
                                config.keep_checkpoints, lease));
   RETURN_IF_ERROR(CheckSamePrivacy(config, store->job()));
   RETURN_IF_ERROR(CheckSameStrategy(config, store->head()));
+  RETURN_IF_ERROR(KeepFewestInSum(config, store->snapshot(), *log));
   for (const std::string& line : DescribePrivacy(config, tensors.slots, store->head().privacy))
     log->info(line);
   ReportDiskNeed(config, tensors, *log);

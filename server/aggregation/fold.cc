@@ -180,7 +180,12 @@ std::map<std::string, TensorType> StateTypes(const Strategy& strategy,
 
 Status Fold(const FoldInput& input, const ModelWriter& next_master, const ModelWriter* next_state,
             ThreadPool& pool) {
-  const std::vector<Piece> pieces = Piece::Split(input.cohort, input.tensors);
+  return FoldPieces(input, Piece::Split(input.cohort, input.tensors), next_master, next_state,
+                    pool);
+}
+
+Status FoldPieces(const FoldInput& input, std::span<const Piece> pieces,
+                  const ModelWriter& next_master, const ModelWriter* next_state, ThreadPool& pool) {
   return pool.ParallelFor(pieces.size(), [&](size_t i) {
     return PieceFolder(input, pieces[i], next_master, next_state).Run();
   });

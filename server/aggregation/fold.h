@@ -48,6 +48,10 @@ struct FoldInput {
 Status Fold(const FoldInput& input, const ModelWriter& next_master, const ModelWriter* next_state,
             ThreadPool& pool);
 
+// The same for some of the cohort's pieces.
+Status FoldPieces(const FoldInput& input, std::span<const Piece> pieces,
+                  const ModelWriter& next_master, const ModelWriter* next_state, ThreadPool& pool);
+
 // The cohort as one update of its total weight: each floating tensor's mean, and each other's
 // maximum.
 Status Condense(const Cohort& cohort, std::span<const TensorSlot> tensors,

@@ -1,11 +1,11 @@
 #include "server/privacy/privacy_terms.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "privacy/accountant.h"
 #include "privacy/neighbourhood.h"
 
 namespace fedpress {
@@ -29,21 +29,6 @@ Status CheckCanKeepPrivacy(const PrivacyConfig& config, const Capabilities& clie
                                            {kClientNoiseFeature, config.clients_add_noise}}) {
     if (is_needed && client.trains && !client.features.contains(feature))
       return FailedPrecondition("the job needs the feature {}, which the client lacks", feature);
-  }
-  return {};
-}
-
-Status CheckSamePrivacy(const JobConfig& config, const JobRecord& job) {
-  std::map<std::string, std::string> was = job.privacy;
-  std::map<std::string, std::string> now = config.privacy.FixedSettings();
-  for (const auto& [key, value] : was) now.try_emplace(key, "absent");
-  for (const auto& [key, value] : now) {
-    if (const std::string& before = was.try_emplace(key, "absent").first->second; before != value) {
-      return FailedPrecondition(
-          "{} holds a job whose privacy.{} was {}, and is now {}. Undo the change, or export the "
-          "model and start a job from it with a new server.state_dir",
-          config.state_dir.string(), key, before, value);
-    }
   }
   return {};
 }
@@ -82,11 +67,16 @@ std::vector<std::string> DescribePrivacy(const JobConfig& config,
         account->epsilon, privacy.Charged(*account, most).epsilon,
         privacy.sampling_rate ? "after" : "that is in", Counted(most, "round"), account->delta));
     lines.push_back(fmt::format(
-        "outside that guarantee are who takes part, when, and the size of their uploads{}{}",
-        privacy.releases_metrics ? "; and every client's examples and metrics" : "",
-        privacy.sampling_rate ? ". The draw must stay secret, so keep the log, the status and the "
-                                "monitor port private"
-                              : ""));
+        "outside that guarantee are who takes part, when, and the size of their uploads{}",
+        privacy.releases_metrics ? "; and every client's examples and metrics" : ""));
+    if (privacy.sampling_rate) {
+      lines.push_back(fmt::format(
+          "the draw must stay secret, so keep the log, the status and the monitor port private. "
+          "Whoever watches the network sees who is drawn, and against them epsilon is {:.4g} for a "
+          "client that is in all {}",
+          Accountant(1, account->noise_multiplier).Epsilon(most, account->delta),
+          Counted(most, "round")));
+    }
   }
   const auto stays = [](const TensorSlot& slot) {
     return slot.role == Role::kBuffer && !IsFloating(slot.type.dtype());

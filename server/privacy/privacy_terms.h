@@ -26,9 +26,6 @@ struct PrivacyTerms {
 
 Status CheckCanKeepPrivacy(const PrivacyConfig& config, const Capabilities& client);
 
-// The settings that a job started with are what its account and its clients rely on.
-Status CheckSamePrivacy(const JobConfig& config, const JobRecord& job);
-
 // For the start-up log: what holds, and what is outside it.
 std::vector<std::string> DescribePrivacy(const JobConfig& config,
                                          const std::vector<TensorSlot>& tensors,

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
-#include <map>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <string>
 
 #include "core/crypto.h"
 #include "core/errors.h"
 #include "privacy/ring.h"
+#include "server/privacy/masked_sum.h"
 #include "server/store/housekeeping.h"
 #include "server/store/layout.h"
 
@@ -73,7 +73,7 @@ class OpenSum {
 
   Cohort cohort() const { return {members_, parts_.config.registry}; }
 
-  Status operator()(const Piece& piece, std::span<double> sum) const {
+  Status Read(const Piece& piece, std::span<double> sum) const {
     if (piece.slot().role == Role::kTrainable) return piece.Sum(sum);
     std::ranges::fill(sum, 0.0);
     for (const Member& member : piece.cohort().members()) {
@@ -104,45 +104,17 @@ class OpenSum {
   std::vector<Member> members_;
 };
 
-// The weighted sum of masked updates.
-class MaskedSum {
- public:
-  MaskedSum(const SecureServer& secure, std::span<const TensorSlot> tensors)
-      : masks_(secure.masks()), grid_(secure.grid()) {
-    for (const TensorSlot& slot : tensors) {
-      if (slot.IsUploaded()) numbers_.emplace(&slot, numbers_.size());
-    }
-  }
-
-  Status operator()(const Piece& piece, std::span<double> sum) const {
-    RETURN_IF_ERROR(piece.Sum(sum));
-    thread_local std::vector<uint32_t> codes;
-    codes.resize(sum.size());
-    std::ranges::transform(sum, codes.begin(), [](double total) {
-      return static_cast<uint32_t>(static_cast<uint64_t>(total));
-    });
-    masks_.SubtractFrom(piece.position(), codes);
-    const double worth = grid_.Worth(numbers_.at(&piece.slot()), numbers_.size());
-    for (size_t i = 0; i < sum.size(); ++i)
-      sum[i] = worth * SignedValue(codes[i], grid_.accord.ring_bits());
-    return {};
-  }
-
- private:
-  const Masks& masks_;
-  const Grid grid_;
-  std::map<const TensorSlot*, size_t> numbers_;
-};
-
 // Also says who has dropped out. Returns the survivors' weight.
 double Summarize(const SecureServer& secure, bool tells_clipping, RoundRecord& record) {
   const Grid grid = secure.grid();
+  // Where all weigh the same, the unit is above 1 only to make room for noise.
+  const double unit = grid.accord.weight_cap() == 1 ? grid.accord.weight_unit() : 1;
   record.secure = {
       secure.cohort(), grid.accord.ring_bits(),
-      std::ranges::max(grid.ranges) / static_cast<double>(LevelsOf(grid.accord.bits()))};
+      unit * std::ranges::max(grid.ranges) / static_cast<double>(LevelsOf(grid.accord.bits()))};
   if (tells_clipping)
-    record.secure->clipped_share =
-        secure.tallies().clipped_share / static_cast<double>(record.participants.size());
+    record.secure->clipped_share = Tallies::FromCodes(secure.tally_codes()).clipped_share /
+                                   static_cast<double>(record.participants.size());
   for (Participant& participant : record.participants) participant.masked.reset();
   double weight = 0;
   for (uint32_t position = 0; position < secure.cohort(); ++position) {
@@ -165,28 +137,29 @@ Status FoldPrivately(const JobParts& parts, std::vector<Member> members, const S
   const NoisePlan noise = account ? privacy.Noise(*account, expected) : NoisePlan();
   const bool is_central = account && !privacy.clients_add_noise;
 
+  ASSIGN_OR_RETURN(const Secret seed,
+                   is_central ? NoiseSeedFor(store, record.participants,
+                                             secure != nullptr ? secure->id() : 0, expected)
+                              : Secret());
+
   OpenSum open(parts, std::move(members));
-  std::function<Status(const Piece&, std::span<double>)> add_up = std::cref(open);
+  std::optional<MaskedSum> masked_sum;
   auto divisor = static_cast<double>(expected);
   double votes = 0;
   if (secure != nullptr) {
-    add_up = MaskedSum(*secure, store.job().tensors);
-    votes = secure->tallies().clip_vote;
+    masked_sum.emplace(*secure, store.job().tensors, is_central ? noise : NoisePlan(), seed);
+    votes = masked_sum->Votes();
     const double weight = Summarize(*secure, !privacy.WithholdsReports(), record);
     if (!account) divisor = weight;
   } else if (is_central) {
     ASSIGN_OR_RETURN(votes, open.Clip(noise.clip_norm));
+    AddNoise(seed, kVoteStream, noise.vote_stddev, std::span(&votes, 1));
   } else {
     for (const Participant& participant : record.participants)
       votes += participant.clip_vote.value_or(0);
   }
 
-  ASSIGN_OR_RETURN(const Secret seed,
-                   is_central ? NoiseSeedFor(store, record.participants,
-                                             secure != nullptr ? secure->id() : 0, expected)
-                              : Secret());
   if (privacy.clip_quantile) {
-    if (is_central) AddNoise(seed, kVoteStream, noise.vote_stddev, std::span(&votes, 1));
     const double unclipped_share = std::clamp(votes / divisor + 0.5, -1.0, 2.0);
     account->clip_norm = std::clamp(
         noise.clip_norm * std::exp(kClipLearningRate * (*privacy.clip_quantile - unclipped_share)),
@@ -198,13 +171,18 @@ Status FoldPrivately(const JobParts& parts, std::vector<Member> members, const S
   FoldInput input{*parts.config.aggregation.strategy, cohort, store.job().tensors, store.master(),
                   store.state()};
   input.change = [&](const Piece& piece, std::span<double> change) -> Status {
-    RETURN_IF_ERROR(add_up(piece, change));
-    if (is_central) AddNoise(seed, piece.position(), noise.stddev, change);
+    RETURN_IF_ERROR(masked_sum ? masked_sum->Read(piece, change) : open.Read(piece, change));
+    if (is_central && !masked_sum) AddNoise(seed, piece.position(), noise.stddev, change);
     for (double& value : change) value /= divisor;
     return {};
   };
-  return Fold(input, reservation.master, reservation.state ? &*reservation.state : nullptr,
-              parts.workshop.pool);
+  ThreadPool& pool = parts.workshop.pool;
+  const auto fold = [&](std::span<const Piece> run) {
+    return FoldPieces(input, run, reservation.master,
+                      reservation.state ? &*reservation.state : nullptr, pool);
+  };
+  const std::vector<Piece> pieces = Piece::Split(cohort, store.job().tensors);
+  return masked_sum ? masked_sum->ForEachRun(pieces, pool, fold) : fold(pieces);
 }
 
 }  // namespace fedpress

@@ -10,6 +10,7 @@
 #include "core/report.h"
 #include "core/text.h"
 #include "privacy/ring.h"
+#include "privacy/rotation.h"
 #include "server/store/layout.h"
 
 namespace fedpress {
@@ -29,17 +30,30 @@ Milliseconds LongestWait(const JobConfig& config) {
   return std::max(config.round_rules.timeout, config.privacy.step_timeout);
 }
 
-// Under differential privacy the grid must not depend on the updates.
-std::optional<double> FixedRange(const JobConfig& config, const Store& store) {
+SecureServer::Settings SettingsOfAttempt(const JobConfig& config, const Store& store) {
   const PrivacyConfig& privacy = config.privacy;
-  if (privacy.range || !privacy.IsDifferential()) return privacy.range;
+  const AggregationConfig& aggregation = config.aggregation;
+  const std::vector<TensorSlot>& tensors = store.job().tensors;
+  const bool by_examples = aggregation.by_examples && !privacy.IsDifferential();
+  SecureServer::Settings settings{
+      .attempt = RandomId(),
+      .bits = privacy.bits,
+      .weight_cap =
+          static_cast<uint64_t>(by_examples ? aggregation.max_examples.value_or(INT64_MAX) : 1),
+      .tensors = static_cast<size_t>(std::ranges::count_if(tensors, &TensorSlot::IsUploaded)),
+      .range = privacy.range};
+  if (!privacy.IsDifferential()) return settings;
+
+  // Under differential privacy the grid must not depend on the updates.
   uint64_t elements = 0;
-  for (const TensorSlot& slot : store.job().tensors)
-    elements += slot.IsUploaded() ? slot.type.elements() : 0;
+  for (const TensorSlot& slot : tensors) elements += slot.IsUploaded() ? slot.type.elements() : 0;
   const NoisePlan noise =
       privacy.Noise(store.head().privacy.value(), config.round_rules.clients_per_round);
-  return RangeForNorm(noise.clip_norm, elements, privacy.bits) +
-         (privacy.clients_add_noise ? 6 * noise.stddev : 0);
+  const double range = RangeForNorm(noise.clip_norm, elements, privacy.bits);
+  settings.range = range + (privacy.clients_add_noise ? kDeviationsOfRoom * noise.stddev : 0);
+  settings.rotation_span = Rotation::SpanFor(noise.clip_norm, range);
+  settings.noise_stddev = privacy.clients_add_noise ? 0 : noise.stddev;
+  return settings;
 }
 
 }  // namespace
@@ -132,17 +146,7 @@ void SecureDesk::Begin() {
   if (attempt_) return;
   std::vector<SecureServer::Member> members;
   for (auto& [name, member] : std::exchange(gathered_, {})) members.push_back(std::move(member));
-  const AggregationConfig& aggregation = config_.aggregation;
-  const bool by_examples = aggregation.by_examples && !config_.privacy.IsDifferential();
-  attempt_.emplace(
-      std::move(members),
-      SecureServer::Settings{.attempt = RandomId(),
-                             .bits = config_.privacy.bits,
-                             .weight_cap = static_cast<uint64_t>(
-                                 by_examples ? aggregation.max_examples.value_or(INT64_MAX) : 1),
-                             .tensors = static_cast<size_t>(std::ranges::count_if(
-                                 store_.job().tensors, &TensorSlot::IsUploaded)),
-                             .range = FixedRange(config_, store_)});
+  attempt_.emplace(std::move(members), SettingsOfAttempt(config_, store_));
   parking_.WakeAll();
 }
 

@@ -20,7 +20,8 @@ SecureServer ThreeSeats() {
 
 void Fuzz(ByteView input) {
   std::ignore = SecureServer::CheckKeys(input, {}, "");
-  std::ignore = SecureClient({}).Answer(input, {});
+  std::ignore = SignedKeys::Rotates(input);
+  std::ignore = SecureClient({.terms = "terms"}).Answer(input, {});
   std::ignore = ThreeSeats().Take(0, input);
   if (Result<SecureServer> restored = SecureServer::Restore(input); restored.ok())
     std::ignore = restored->Advance();
@@ -28,7 +29,10 @@ void Fuzz(ByteView input) {
 
 std::vector<std::string> Seeds() {
   const SecureServer server = ThreeSeats();
-  return {*SecureClient({}).Advertise(), server.Prompt(0),
+  const std::string keys = *SecureClient({.terms = "terms"}).Advertise();
+  const SecureServer rotating({{"a", keys}, {"b", keys}},
+                              {.range = 1, .rotation_span = 64, .noise_stddev = 1});
+  return {keys, server.Prompt(0), rotating.Save(),
           *SecureClient({}).Answer(AsBytes(server.Prompt(0)), {})};
 }
 

@@ -14,6 +14,7 @@
 #include "core/errors.h"
 #include "privacy/noise.h"
 #include "privacy/ring.h"
+#include "privacy/rounded_update.h"
 #include "privacy/secure_client.h"
 #include "privacy/secure_server.h"
 #include "server/identity/certificates.h"
@@ -149,6 +150,18 @@ TEST(SecureAggregation, TheRingIsJustWideEnough) {
   EXPECT_EQ(MakeAccord(0, {1, 1, uint64_t{1} << 40}, UINT64_MAX, 8).ring_bits(), 32);
 }
 
+TEST(SecureAggregation, TheRingHoldsTheNoiseTooAndPast32BitsTheGridIsCoarser) {
+  for (const double noise_in_ranges : {0.001, 1.0, 31.5, 1e6, 1e12}) {
+    const Grid grid{MakeAccord(0, {1, 1, 1}, 1, 8, noise_in_ranges), {1}};
+    EXPECT_OK(grid.Check(1));
+    const double needed = 3 * grid.Levels(1) + 6 * noise_in_ranges / grid.Worth(0, 1);
+    const double half_of_ring = std::exp2(grid.accord.ring_bits() - 1);
+    EXPECT_LT(needed, half_of_ring);
+    EXPECT_GT(needed + 1, half_of_ring / 2);
+    EXPECT_EQ(grid.accord.weight_unit() > 1, noise_in_ranges > 1e7);
+  }
+}
+
 TEST(SecureAggregation, TheLargestCohortAtTheExtremesDoesNotWrap) {
   for (const auto& [clients, bits] :
        {std::pair<uint32_t, int>{256, 24}, {kLargestSecureCohort, 18}}) {
@@ -218,6 +231,85 @@ TEST(SecureAggregation, AClientThatIsToldOtherTermsThanItsNeighboursMasksNothing
                                  }))));
   ASSERT_TRUE(attempt.RunUntil(SecureStep::SIZES).ok());
   EXPECT_FAILS(attempt.Ask(0), "only 1 clients have dealt it shares");
+}
+
+// Each client binds its own terms; or none, if they are empty.
+Attempt ClientsOnTerms(const std::vector<std::string>& terms) {
+  std::vector<SecureClient::Settings> settings;
+  settings.reserve(terms.size());
+  for (const std::string& own : terms) settings.push_back({.terms = own});
+  return {RandomUpdates(terms.size()),
+          std::vector<uint64_t>(terms.size(), 1),
+          {.tensors = 1},
+          settings};
+}
+
+TEST(SecureAggregation, NeighboursThatBindOtherTermsDoNotCount) {
+  Attempt attempt = ClientsOnTerms({"own", "own", "", "tiny", "tiny", "tiny"});
+  ASSERT_OK(attempt.RunUntil(SecureStep::SIZES));
+  EXPECT_FAILS(attempt.Ask(0), "only 3 clients have dealt it shares on the terms");
+  EXPECT_OK(attempt.Ask(2));
+  EXPECT_OK(attempt.Ask(3));
+  EXPECT_TRUE(attempt.clients[0].has_other_terms() && attempt.clients[3].has_other_terms());
+  EXPECT_FALSE(attempt.clients[2].has_other_terms());
+}
+
+TEST(SecureAggregation, ClientsThatBindTermsAndClientsThatDoNotSumTogetherWhoeverDrops) {
+  Attempt attempt = ClientsOnTerms({"same", "", "same", "", "same", ""});
+  EXPECT_OK(attempt.RunUntil(SecureStep::DONE, [](size_t client, SecureStep step) {
+    return client >= 2 || step < SecureStep::UPDATE;
+  }));
+  EXPECT_LT(attempt.ErrorInSteps(), 1);
+  EXPECT_EQ(attempt.clients[2].unbound_neighbours(), 3);
+}
+
+TEST(SecureAggregation, TheMarkOfAClientThatBindsTermsIsUnderItsSignature) {
+  const Identity client = *IssueClientIdentity(*MakeAuthority(), {.name = "a"});
+  const std::string keys =
+      *SecureClient({.certificates = client.certificate, .key = client.key, .terms = "terms"})
+           .Advertise();
+  EXPECT_TRUE(SignedKeys::Open(AsBytes(keys), {})->keys.BindsTerms());
+  schema::RoundKeysT stripped = *Parsed<schema::RoundKeysT>(AsBytes(keys));
+  stripped.values[31] &= 0x7f;
+  EXPECT_FALSE(SignedKeys::Peek(AsBytes(Serialized(stripped)))->BindsTerms());
+  EXPECT_FAILS(SignedKeys::Open(AsBytes(Serialized(stripped)), {}), "signature");
+}
+
+TEST(SecureAggregation, AClientHoldsTheServerToTheSumThatItsTaskPromised) {
+  Attempt attempt(RandomUpdates(3), {1, 1, 1}, {.tensors = 1},
+                  {{.fewest_in_sum = 3}, {.fewest_in_sum = 2}, {}});
+  EXPECT_FAILS(attempt.Ask(0), "as few as 2 updates, and its task promised 3");
+  EXPECT_OK(attempt.Ask(1));
+}
+
+TEST(SecureAggregation, UpdatesAreRotatedOnlyIfEveryMemberCan) {
+  const std::string able = *SecureClient({}).Advertise();
+  schema::RoundKeysT unable = *Parsed<schema::RoundKeysT>(AsBytes(able));
+  unable.rotates = false;
+  const auto span_with = [&](const std::string& keys) {
+    return SecureServer({{"a", able}, {"b", keys}, {"c", able}}, {.range = 1, .rotation_span = 64})
+        .grid()
+        .rotation_span;
+  };
+  EXPECT_EQ(span_with(able), 64);
+  EXPECT_EQ(span_with(Serialized(unable)), 0);
+}
+
+TEST(SecureAggregation, MasksDoNotCancelForAClientThatIsToldOfAnotherRotation) {
+  for (const uint64_t span : {64, 128, 0}) {
+    Attempt attempt(RandomUpdates(2), {1, 1}, {.range = 1, .rotation_span = 64});
+    ASSERT_OK(attempt.RunUntil(SecureStep::UPDATE));
+    ASSERT_OK(attempt.Ask(0));
+    ASSERT_OK(attempt.Ask(1, [&](schema::PromptT& prompt) { *prompt.rotated = {1, span}; }));
+    std::vector<uint32_t> sum(8);
+    for (size_t client = 0; client < 2; ++client) {
+      attempt.clients[client].masks().AddTo(0, sum);
+      ASSERT_OK(attempt.server->TakeUpdate(attempt.Seat(client), std::vector<uint32_t>(2)));
+    }
+    ASSERT_OK(attempt.RunUntil(SecureStep::DONE));
+    attempt.server->masks().SubtractFrom(0, sum);
+    EXPECT_EQ(sum == std::vector<uint32_t>(8), span == 64);
+  }
 }
 
 TEST(SecureAggregation, AWrongShareFailsTheAttemptAndGivesNoWrongSum) {

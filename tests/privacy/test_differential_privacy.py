@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from clients import deliver, join
 from harness import WITH_MONITOR, fetch, scrape, wait_for
+from safetensors import safe_open
 from scipy import stats
 
 import fedpress
@@ -197,6 +198,29 @@ def test_the_accountant_agrees_with_googles(site, rate, multiplier, rounds):
     log = serve(site, privacy, f"rounds = {rounds}").log()
     stated = float(log.split("so far, and ")[1].split()[0])
     assert stated == pytest.approx(googles_epsilon(multiplier, rounds, rate), rel=2e-3)
+    unsampled = float(log.split("sees who is drawn, and against them epsilon is ")[1].split()[0])
+    assert unsampled == pytest.approx(googles_epsilon(multiplier, rounds), rel=2e-3)
+
+
+def test_an_export_says_all_that_its_own_job_has_spent(site):
+    def notes(*flags):
+        site.run("export", "job.toml", "-o", "out.safetensors", *flags)
+        with safe_open(site.folder / "out.safetensors", "np") as file:
+            return file.metadata() or {}
+
+    client = join(serve(site, "clip_norm = 1\nnoise_multiplier = 3\ndelta = 1e-5"))
+    for _ in range(2):
+        deliver(client)
+    site.round(2)
+    for found in [notes(), notes("--round", 1)]:  # The second round may have swayed that choice.
+        assert float(found["fedpress.privacy:delta"]) == 1e-5
+        spent = float(found["fedpress.privacy:epsilon"])
+        assert spent == pytest.approx(googles_epsilon(3, 2, delta=1e-5))
+
+    shutil.copy(site.folder / "out.safetensors", site.folder / "next.safetensors")
+    site.write_job("next.safetensors", server="insecure = true\nstate_dir = 'next'")
+    site.serve()
+    assert not [key for key in notes() if "privacy" in key]
 
 
 def test_a_crash_before_the_commit_repeats_the_noise_for_that_set_alone(site):

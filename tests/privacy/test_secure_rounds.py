@@ -1,6 +1,8 @@
 import json
 import logging
+import shutil
 import struct
+from functools import partial
 
 import gate
 import numpy as np
@@ -19,6 +21,11 @@ MODEL = {"w": np.zeros(SIZE, np.float32)}
 def serve(site, clients, job="", privacy="", model=MODEL):
     settings = f"clients_per_round = {clients}\n{job}\n[compression]\ndownload = 'none'\n"
     return site.serve_plainly(model, f"{settings}[privacy]\nsecure_aggregation = true\n{privacy}")
+
+
+def stop(server):
+    server.kill()
+    server.wait()
 
 
 def updates(clients, scale=0.01, size=SIZE):
@@ -183,6 +190,74 @@ def test_a_client_can_insist(site):
     )
     with pytest.raises(fedpress.Error, match="insists on secure aggregation"):
         fedpress.Client(site.folder / "a.toml").next_task()
+
+
+def test_one_large_value_beyond_the_grid_is_warned_of(site, crowd, caplog):
+    caplog.set_level(logging.WARNING)
+    server = serve(site, 2, privacy="range = 1")
+    crowd.run_round([join(server, name) for name in "ab"], [4 * np.eye(1, SIZE, dtype="f")[0], 0])
+    assert "what was cut has 75% of its norm" in caplog.text
+
+
+def test_a_job_keeps_the_fewest_in_its_sums(site):
+    def refusal(*flags):
+        return site.run("serve", "job.toml", *flags, code=1)
+
+    def start(*flags):
+        stop(site.serve(*flags))
+
+    stop(serve(site, 6))
+    for flags in [["--set=job.min_clients=4"], ["--set=job.clients_per_round=4", "--check"]]:
+        message = refusal(*flags)
+        assert "no sum of fewer than 4 updates" in message
+        assert "would allow 3. Make it 5 or more" in message
+    start("--set=job.clients_per_round=9")
+    start("--set=job.min_clients=5")
+
+    kept = site.folder / "state/FEWEST_IN_SUM"
+    stored = kept.read_bytes()
+    for damaged in [b"", stored[:8] + b"\2" + stored[9:]]:
+        kept.write_bytes(damaged)
+        assert "FEWEST_IN_SUM is damaged" in refusal()
+
+    shutil.rmtree(site.folder / "state")  # The file does not speak for another job.
+    kept.parent.mkdir()
+    kept.write_bytes(stored)
+    start("--set=job.min_clients=2")
+
+
+def test_a_job_without_a_record_of_its_fewest_keeps_that_of_its_next_start(site, crowd):
+    server = serve(site, 4)
+    crowd.run_round([join(server, name) for name in "abcd"], [0] * 4)
+    stop(server)
+    (site.folder / "state/FEWEST_IN_SUM").unlink()
+    server = site.serve("--set=job.min_clients=2")
+    assert "has had 4 clients or more, and from now on a sum of 2 updates" in server.log()
+    stop(server)
+
+    (site.folder / "state/FEWEST_IN_SUM").unlink()
+    stop(server := site.serve())
+    assert "no record" not in server.log()
+    assert "fewer than 3" in site.run("serve", "job.toml", "--set=job.min_clients=2", code=1)
+
+
+@pytest.mark.parametrize("earlier", [1, 3])
+def test_a_round_goes_on_after_a_restart_has_changed_its_terms(site, crowd, earlier):
+    def take_part(task, client):
+        while not task.submit({"w": task.weights["w"] + 1}, examples=1, timeout=120).accepted:
+            task = client.next_task(timeout=60)
+
+    server = serve(site, 3, "min_clients = 2", "step_timeout = '2s'")
+    clients = [join(server, name) for name in "abc"]
+    tasks = [client.next_task() for client in clients[:earlier]]
+    stop(server)
+    site.serve("--set=job.clients_per_round=4", "--set=job.min_clients=4")
+    clients.append(join(server, "d"))
+    tasks += [client.next_task() for client in clients[earlier:]]
+    running = [crowd.start(partial(take_part, t), c) for t, c in zip(tasks, clients, strict=True)]
+    for done in running:
+        done.result()
+    assert_within_a_step(site, 1, 1)
 
 
 @needs_examples
