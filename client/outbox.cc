@@ -21,6 +21,15 @@ Outbox::Outbox(const ClientOptions& options, const StateFolder& folder, const He
     last_accepted_id_ = reader.Number();
     return encoder_.RestoreResiduals(reader);
   });
+  // At once, since the next task may replace that manifest.
+  if (encoder_.AttributeStates(model_.manifest())) SaveResiduals(last_accepted_id_);
+}
+
+void Outbox::SaveResiduals(uint64_t update_id) const {
+  folder_.Save(kResidualFile, [&](StateWriter& writer) {
+    writer.Number(update_id);
+    encoder_.SaveResiduals(writer);
+  });
 }
 
 bool Outbox::RestoreUpdate(const v1::Task& task) {
@@ -120,10 +129,7 @@ void Outbox::CommitResiduals() {
 void Outbox::Settle(bool accepted) {
   if (accepted) {
     CommitResiduals();
-    folder_.Save(kResidualFile, [this](StateWriter& writer) {
-      writer.Number(header_.value().update_id());
-      encoder_.SaveResiduals(writer);
-    });
+    SaveResiduals(header_.value().update_id());
   }
   header_.reset();
   secure_.reset();

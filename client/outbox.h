@@ -42,6 +42,7 @@ class Outbox {
   Status Encode(const v1::Task& task, const std::stop_token& stop);
   void Hold(const v1::Task& task, v1::UploadHeader header);
   void CommitResiduals();
+  void SaveResiduals(uint64_t update_id) const;
 
   const ClientOptions& options_;
   const StateFolder& folder_;

@@ -17,8 +17,8 @@ fedpress_library(fedpress_coordinator
           job/requirements.cc job/task_config.cc
           monitor/activity.cc monitor/dashboard.cc monitor/instruments.cc monitor/job_status.cc
           monitor/layer_report.cc
-          privacy/participation.cc privacy/privacy_terms.cc privacy/private_sum.cc
-          privacy/secure_desk.cc
+          privacy/kept_privacy.cc privacy/masked_sum.cc privacy/participation.cc
+          privacy/privacy_terms.cc privacy/private_sum.cc privacy/secure_desk.cc
           round/lobby.cc round/round.cc
           store/housekeeping.cc store/record_search.cc
           store/records.cc store/snapshot.cc store/spare_files.cc
