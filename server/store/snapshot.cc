@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
 #include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
@@ -12,6 +14,8 @@ namespace fedpress {
 namespace {
 
 constexpr size_t kMaxRecordBytes = 1'000'000'000;
+// Tells a loader that the tensors which an export lacks were left out on purpose.
+constexpr const char* kTrainableNote = "fedpress.trainable_only";
 
 // What differs between the stored job and the one now asked for, or "".
 std::string Difference(const JobRecord& job, const ModelView& model,
@@ -49,11 +53,12 @@ Status CheckHash(const Path& path, const std::string& found, const StoredFile& e
 Metadata NotesOnExport(const JobRecord& job, const Commit& head) {
   Metadata notes = job.metadata;
   std::erase_if(notes, [](const auto& note) {
-    return note.first.starts_with(kLocalNotePrefix) || note.first.starts_with(kPrivacyNotePrefix);
+    return note.first.starts_with(kLocalNotePrefix) || note.first.starts_with(kPrivacyNotePrefix) ||
+           note.first == kTrainableNote;
   });
   if (!head.privacy) return notes;
-  notes[kPrivacyNotePrefix + std::string("epsilon")] = fmt::to_string(head.privacy->epsilon);
-  notes[kPrivacyNotePrefix + std::string("delta")] = fmt::to_string(head.privacy->delta);
+  notes[kPrivacyNotePrefix + std::string("epsilon")] = fmt::format("{}", head.privacy->epsilon);
+  notes[kPrivacyNotePrefix + std::string("delta")] = fmt::format("{}", head.privacy->delta);
   return notes;
 }
 
@@ -203,6 +208,7 @@ Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) c
   std::map<std::string, TensorType> types;
   std::map<std::string, const TensorView*> sources;
   Metadata metadata = NotesOnExport(job, head);
+  if (only_trained) metadata[kTrainableNote] = "true";
   for (const TensorSlot& slot : job.tensors) {
     for (const std::string& name : slot.Names()) {
       if (only_trained && !slot.IsUploaded()) {
