@@ -27,6 +27,8 @@ root:
     size: 20Gi
   service:
     type: ClusterIP
+  # These also set server.threads and limits.connections, unless the job file does. There is a
+  # thread for each CPU of the limit, or else of the request, and 2Gi hold about 10,000 connections.
   resources:
     requests: { cpu: "1", memory: 512Mi }
     limits: { memory: 2Gi }
@@ -45,6 +47,7 @@ relay:
   diskLimit: 20Gi
   service:
     type: LoadBalancer
+  # As for the root, except that a relay's threads always come from here.
   resources:
     requests: { cpu: "1", memory: 512Mi }
     limits: { memory: 2Gi }

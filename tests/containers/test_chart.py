@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import shutil
+import socket
 import subprocess
 
 import pytest
 from etcd import Etcd
-from harness import BUILD, ROOT, call, free_port, wait_for
+from harness import BUILD, ROOT, call, fetch, free_port, wait_for
 
 pytestmark = pytest.mark.cluster
 TOOLS = BUILD / "kubernetes/bin"
@@ -93,6 +95,118 @@ def test_the_chart_installs_under_the_restricted_pod_standard(site, tool, values
         (site.folder / f"etcd/server.{extension}").rename(site.folder / f"etcd/tls.{extension}")
     env = {variable["name"]: variable["value"] for variable in container["env"]}
     site.run(*container["args"], "--check", env=env)
+
+
+@pytest.mark.parametrize("release", ["123", "true", "1e3", "v1.2", "9" * 53])
+def test_names_may_look_like_anything_else(site, tool, release):
+    values = "image: {tag: 20240101, pullSecrets: [{name: 7}]}\ntlsSecret: 20240102\n"
+    (site.folder / "values.yaml").write_text(values + "serviceMonitor: {labels: {on-call: true}}")
+    tool("kubectl", "apply", "--filename=-", input=SERVICE_MONITORS)
+    tool("kubectl", "wait", "--for=condition=established", "crd", "--all")
+    tool("helm", "install", release, CHART, *LARGEST, "--set=job=x", "--values=values.yaml")
+
+    def get(kind):
+        selector = f"app.kubernetes.io/instance={release},app.kubernetes.io/component=root"
+        [item] = json.loads(tool("kubectl", "get", kind, "-l", selector, "--output=json"))["items"]
+        return item
+
+    pod = get("deployment")["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    assert container["image"] == "fedpress:20240101"
+    assert "20240102" in [volume.get("secret", {}).get("secretName") for volume in pod["volumes"]]
+    address = {"name": "FEDPRESS_SERVER__ADDRESS", "value": get("service")["metadata"]["name"]}
+    assert address | {"value": address["value"] + ":7878"} in container["env"]
+
+
+def environments(site, *values, job=JOB):
+    """The root's and the relay's, as the chart sets them."""
+    (site.folder / "chart-job.toml").write_text(job)
+    values = [*SMALLEST, "--set=relay.replicas=1", "--set-file=job=chart-job.toml", *values]
+    manifest = call(TOOLS / "helm", "template", CHART, *values, cwd=site.folder)
+    found = {}
+    for document in manifest.split("\n---\n"):
+        if "kind: Deployment" in document:
+            variables = re.findall(r'name: (FEDPRESS_\w+), value: "(.*)"', document)
+            found["relay" if "relay.toml" in document else "root"] = dict(variables)
+    return found["root"], found["relay"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "mib"),
+    [("2Gi", 2048), ("512Mi", 512), ("1.5Gi", 1536), ("8G", 7629), ("1e9", 953), (2**30, 1024)],
+)
+@pytest.mark.parametrize("transfer_mib", [128, 256])
+def test_the_connections_fit_the_memory_limit(site, limit, mib, transfer_mib):
+    values = [f"--set={part}.resources.limits.memory={limit}" for part in ("root", "relay")]
+    for env in environments(site, *values, job=f"{JOB}[limits]\ntransfer_mib = {transfer_mib}"):
+        taken = int(env["FEDPRESS_LIMITS__CONNECTIONS"]) * 133 / 1024 + transfer_mib + 40
+        assert 0.6 * mib < taken < 0.9 * mib
+
+
+def test_by_default_a_pod_holds_the_connections_of_the_sizing_table(site):
+    for env in environments(site):
+        assert 10_000 <= int(env["FEDPRESS_LIMITS__CONNECTIONS"]) < 12_000
+
+
+@pytest.mark.parametrize(
+    ("resources", "threads"),
+    [
+        ("requests.cpu=100m", "1"),
+        ("requests.cpu=3", "3"),
+        ("limits.cpu=2500m", "3"),
+        ("limits.cpu=4000m", "4"),
+        ("limits.cpu=1.5", "2"),
+        ("requests=null", None),
+    ],
+)
+def test_the_threads_follow_each_pods_cpu(site, resources, threads):
+    root, relay = environments(site, f"--set=relay.resources.{resources}")
+    assert (root["FEDPRESS_SERVER__THREADS"], relay.get("FEDPRESS_SERVER__THREADS")) == (
+        "1",
+        threads,
+    )
+
+
+def test_sizes_in_the_job_file_stand(site):
+    root, relay = environments(
+        site, job=f"\ufeffserver.threads = 8\n{JOB}[limits]\nconnections = 50"
+    )
+    assert not {"FEDPRESS_SERVER__THREADS", "FEDPRESS_LIMITS__CONNECTIONS"} & root.keys()
+    assert "FEDPRESS_LIMITS__CONNECTIONS" not in relay
+
+
+# As a kernel that was started with ipv6.disable=1 answers.
+WITHOUT_IPV6 = """
+#include <errno.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int socket(int family, int type, int protocol) {
+  if (family != AF_INET6) return syscall(SYS_socket, family, type, protocol);
+  errno = EAFNOSUPPORT;
+  return -1;
+}
+"""
+
+
+@pytest.mark.parametrize("hosts", [["::1", "127.0.0.1"], ["127.0.0.1"]], ids=["both", "IPv4"])
+def test_a_pod_answers_in_each_ip_version_that_it_has(site, hosts):
+    root, relay = environments(site)
+    ports = {"FEDPRESS_SERVER__LISTEN": free_port(), "FEDPRESS_SERVER__MONITOR": free_port()}
+    assert all(root[name] == relay[name] for name in ports)
+    env = root | {name: f"{root[name].rpartition(':')[0]}:{port}" for name, port in ports.items()}
+    if "::1" not in hosts:
+        call("cc", "-shared", "-fPIC", "-xc", "-", "-o", site.folder / "v4.so", input=WITHOUT_IPV6)
+        env["LD_PRELOAD"] = "./v4.so"
+    site.run("init", ".", "--model=model.safetensors")
+    site.serve(env=env)
+    grpc_port, monitor_port = ports.values()
+    for host in hosts:
+        socket.create_connection((host, grpc_port)).close()
+        assert (
+            fetch(f"http://{f'[{host}]' if ':' in host else host}:{monitor_port}/readyz")[0] == 200
+        )
+    site.run("health", env=env)
 
 
 def test_several_roots_without_etcd_are_refused():

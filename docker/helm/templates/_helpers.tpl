@@ -1,20 +1,36 @@
-{{/* These take a list of the chart's context and "root" or "relay". */}}
+{{/* A value as a quoted string. Helm reads a name such as 20240101 as a number, and `quote` would
+     make that "2.0240101e+07". */}}
+{{- define "fedpress.string" -}}
+{{ kindIs "string" . | ternary . (toJson .) | quote }}
+{{- end }}
+
+{{/* The others take a list of the chart's context and "root", "relay" or "monitor". */}}
 
 {{- define "fedpress.name" -}}
-{{ (first .).Release.Name | trunc 48 | trimSuffix "-" }}-{{ last . }}
+{{ (first .).Release.Name | replace "." "-" | trunc 48 | trimSuffix "-" }}-{{ last . }}
+{{- end }}
+
+{{/* Unlike other names, a service's must start with a letter. */}}
+{{- define "fedpress.serviceName" -}}
+{{- $name := include "fedpress.name" . -}}
+{{ regexMatch "^[a-z]" $name | ternary "" "fl-" }}{{ $name }}
 {{- end }}
 
 {{- define "fedpress.labels" -}}
 app.kubernetes.io/name: fedpress
-app.kubernetes.io/instance: {{ (first .).Release.Name }}
-app.kubernetes.io/component: {{ last . }}
+app.kubernetes.io/instance: {{ quote (first .).Release.Name }}
+app.kubernetes.io/component: {{ last . | quote }}
 {{- end }}
 
 {{- define "fedpress.pod" -}}
 automountServiceAccountToken: false
 enableServiceLinks: false
 terminationGracePeriodSeconds: 15
-imagePullSecrets: {{ toJson (first .).Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range (first .).Values.image.pullSecrets }}
+  - name: {{ include "fedpress.string" .name }}
+  {{- else }} []
+  {{- end }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 10001
@@ -31,8 +47,10 @@ topologySpreadConstraints:
 
 {{- define "fedpress.container" -}}
 {{- $ := first . -}}
-name: {{ last . }}
-image: "{{ required "image.repository is required" $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
+{{- $repository := required "image.repository is required" $.Values.image.repository -}}
+{{- $tag := $.Values.image.tag | default $.Chart.AppVersion | include "fedpress.string" | trimAll "\"" -}}
+name: {{ last . | quote }}
+image: {{ printf "%v:%s" $repository $tag | quote }}
 ports:
   - { name: grpc, containerPort: 7878 }
   - { name: monitor, containerPort: 7879 }
@@ -51,15 +69,33 @@ securityContext:
   capabilities: { drop: [ALL] }
 {{- end }}
 
+{{/* These beat the job file, so they leave out the sizes that it states. */}}
+{{- define "fedpress.environment" -}}
+{{- $job := fromToml (toString (first .).Values.job) -}}
+{{- $isRelay := eq (last .) "relay" -}}
+{{- /* This is both IP versions, or whichever one the pod has. */ -}}
+- { name: FEDPRESS_SERVER__LISTEN, value: "[::]:7878" }
+- { name: FEDPRESS_SERVER__MONITOR, value: "[::]:7879" }
+{{- if not (dig "limits" "connections" nil $job) }}
+- { name: FEDPRESS_LIMITS__CONNECTIONS, value: {{ include "fedpress.connections" . | quote }} }
+{{- end }}
+{{- /* A relay does not take [server] from the job. */}}
+{{- if or $isRelay (not (dig "server" "threads" nil $job)) }}
+{{- with include "fedpress.threads" . }}
+- { name: FEDPRESS_SERVER__THREADS, value: {{ quote . }} }
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{/* Only pods that are ready get calls, so the root's service leads to the leader. */}}
 {{- define "fedpress.service" -}}
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ include "fedpress.name" . }}
+  name: {{ include "fedpress.serviceName" . | quote }}
   labels: {{- include "fedpress.labels" . | nindent 4 }}
 spec:
-  type: {{ (get (first .).Values (last .)).service.type }}
+  type: {{ (get (first .).Values (last .)).service.type | quote }}
   selector: {{- include "fedpress.labels" . | nindent 4 }}
   ports:
     - { name: grpc, port: 7878, targetPort: grpc }

@@ -3,14 +3,14 @@
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ include "fedpress.name" $monitor }}
+  name: {{ include "fedpress.serviceName" $monitor | quote }}
   labels: {{- include "fedpress.labels" $monitor | nindent 4 }}
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: fedpress
-    app.kubernetes.io/instance: {{ .Release.Name }}
+    app.kubernetes.io/instance: {{ quote .Release.Name }}
   ports:
     - { name: monitor, port: 7879, targetPort: monitor }
 {{- if .Values.serviceMonitor.enabled }}
@@ -18,14 +18,16 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  name: {{ include "fedpress.name" $monitor }}
+  name: {{ include "fedpress.name" $monitor | quote }}
   labels:
     {{- include "fedpress.labels" $monitor | nindent 4 }}
-    {{- with .Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+    {{- range $key, $value := .Values.serviceMonitor.labels }}
+    {{ quote $key }}: {{ include "fedpress.string" $value }}
+    {{- end }}
 spec:
   selector:
     matchLabels: {{- include "fedpress.labels" $monitor | nindent 6 }}
   podTargetLabels: [app.kubernetes.io/component]
   endpoints:
-    - { port: monitor, interval: {{ .Values.serviceMonitor.interval }} }
+    - { port: monitor, interval: {{ include "fedpress.string" .Values.serviceMonitor.interval }} }
 {{- end }}

@@ -5,7 +5,7 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ include "fedpress.name" $relay }}
+  name: {{ include "fedpress.name" $relay | quote }}
   labels: {{- include "fedpress.labels" $relay | nindent 4 }}
 spec:
   replicas: {{ .Values.relay.replicas }}
@@ -19,13 +19,14 @@ spec:
       containers:
         - {{- include "fedpress.container" $relay | nindent 10 }}
           args: [relay, relay.toml]
+          env: {{- include "fedpress.environment" $relay | nindent 12 }}
           volumeMounts:
             - { name: credentials, mountPath: /job, readOnly: true }
             - { name: state, mountPath: /state }
       volumes:
         - name: credentials
-          secret: { secretName: {{ quote .Values.relay.credentialsSecret }}, defaultMode: 0440 }
+          secret: { secretName: {{ include "fedpress.string" .Values.relay.credentialsSecret }}, defaultMode: 0440 }
         # Clients keep their updates until the root has committed them.
         - name: state
-          emptyDir: { sizeLimit: {{ .Values.relay.diskLimit }} }
+          emptyDir: { sizeLimit: {{ include "fedpress.string" .Values.relay.diskLimit }} }
 {{- end }}

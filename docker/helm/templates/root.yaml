@@ -7,7 +7,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ $name }}
+  name: {{ quote $name }}
   labels: {{- include "fedpress.labels" $root | nindent 4 }}
 data:
   job.toml: {{ required "job is required: --set-file job=job.toml" .Values.job | toJson }}
@@ -16,18 +16,18 @@ data:
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
-  name: {{ $name }}
+  name: {{ quote $name }}
   labels: {{- include "fedpress.labels" $root | nindent 4 }}
   annotations:
     helm.sh/resource-policy: keep
 spec:
   accessModes: [{{ ternary "ReadWriteMany" "ReadWriteOnce" $isShared }}]
   {{- with .Values.root.storage.className }}
-  storageClassName: {{ quote . }}
+  storageClassName: {{ include "fedpress.string" . }}
   {{- end }}
   resources:
     requests:
-      storage: {{ .Values.root.storage.size }}
+      storage: {{ include "fedpress.string" .Values.root.storage.size }}
 {{- end }}
 ---
 {{ include "fedpress.service" $root }}
@@ -35,7 +35,7 @@ spec:
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ $name }}
+  name: {{ quote $name }}
   labels: {{- include "fedpress.labels" $root | nindent 4 }}
 spec:
   replicas: {{ .Values.root.replicas }}
@@ -47,14 +47,15 @@ spec:
     metadata:
       labels: {{- include "fedpress.labels" $root | nindent 8 }}
       annotations:
-        checksum/job: {{ sha256sum .Values.job }}
+        checksum/job: {{ sha256sum .Values.job | quote }}
     spec:
       {{- include "fedpress.pod" $root | nindent 6 }}
       containers:
         - {{- include "fedpress.container" $root | nindent 10 }}
           args: [serve, job.toml]
           env:
-            - { name: FEDPRESS_SERVER__ADDRESS, value: "{{ $name }}:7878" }
+            {{- include "fedpress.environment" $root | nindent 12 }}
+            - { name: FEDPRESS_SERVER__ADDRESS, value: "{{ include "fedpress.serviceName" $root }}:7878" }
             - { name: FEDPRESS_CLUSTER__NAME, value: "{{ .Release.Namespace }}/{{ .Release.Name }}" }
             - { name: FEDPRESS_CLUSTER__ETCD, value: {{ toJson .Values.etcd.endpoints | quote }} }
             {{- if .Values.etcd.tlsSecret }}
@@ -72,15 +73,15 @@ spec:
             {{- end }}
       volumes:
         - name: job
-          configMap: { name: {{ $name }} }
+          configMap: { name: {{ quote $name }} }
         - name: model
           {{- if not .Values.modelVolume }}{{ fail "modelVolume is required" }}{{ end }}
           {{- toYaml .Values.modelVolume | nindent 10 }}
         - name: tls
-          secret: { secretName: {{ quote .Values.tlsSecret }}, defaultMode: 0440 }
+          secret: { secretName: {{ include "fedpress.string" .Values.tlsSecret }}, defaultMode: 0440 }
         - name: state
-          persistentVolumeClaim: { claimName: {{ .Values.root.storage.existingClaim | default $name | quote }} }
+          persistentVolumeClaim: { claimName: {{ .Values.root.storage.existingClaim | default $name | include "fedpress.string" }} }
         {{- with .Values.etcd.tlsSecret }}
         - name: etcd
-          secret: { secretName: {{ quote . }}, defaultMode: 0440 }
+          secret: { secretName: {{ include "fedpress.string" . }}, defaultMode: 0440 }
         {{- end }}
