@@ -1,15 +1,20 @@
 """What users have, through the codecs, files and a real round."""
 
+import json
+import struct
+
 import ml_dtypes
 import numpy as np
 import pytest
 from clients import join
+from safetensors import deserialize
 from safetensors.numpy import load_file
 
 import fedpress
 
 VALUES = np.arange(24.0).reshape(4, 6) / 8
 BF16 = ml_dtypes.bfloat16
+F4 = ml_dtypes.float4_e2m1fn
 FORMS = {
     "float64": VALUES,
     "float16": VALUES.astype(np.float16),
@@ -50,6 +55,12 @@ def test_every_form_encodes_and_saves_as_its_values(form, tmp_path):
         np.zeros((0, 3), BF16),
         np.array([True, False]),
         np.array([1.5, -2], ml_dtypes.float8_e4m3fn),
+        np.array([1.5, -2], ml_dtypes.float8_e4m3fnuz),
+        np.array([1.5, -2], ml_dtypes.float8_e5m2fnuz),
+        np.array([[1.5, -2, 6], [0, 0.5, -4]], F4),
+        np.zeros((0, 3), F4),
+        np.arange(64, dtype=np.uint8).view(ml_dtypes.float6_e2m3fn),
+        np.arange(64, dtype=np.uint8).view(ml_dtypes.float6_e3m2fn),
         np.array([1 + 2j], np.complex64),
     ],
 )
@@ -66,6 +77,41 @@ def test_dtype_and_shape_survive(array, tmp_path):
         )
 
 
+@pytest.mark.parametrize(
+    ("dtype", "data", "values"),
+    [
+        ("F8_E4M3FNUZ", b"\x40\x7f", [1, 240]),
+        ("F8_E5M2FNUZ", b"\x40\xff", [1, -57344]),
+        ("F4", b"\x21\xf7", [0.5, 1, 6, -6]),
+        ("F6_E2M3", 0b111111_000001_011111_001000.to_bytes(3, "little"), [1, 7.5, 0.125, -7.5]),
+    ],
+)
+def test_small_floats_have_the_bits_of_their_formats(dtype, data, values, tmp_path):
+    tensor = {"dtype": dtype, "shape": [len(values)], "data_offsets": [0, len(data)]}
+    header = json.dumps({"w": tensor}).encode()
+    (tmp_path / "in").write_bytes(struct.pack("<Q", len(header)) + header + data)
+    loaded = fedpress.load(tmp_path / "in")
+    assert loaded["w"].astype(float).tolist() == values
+    fedpress.save(loaded, tmp_path / "out")
+    assert deserialize((tmp_path / "out").read_bytes()) == [
+        ("w", {"dtype": dtype, "shape": [len(values)], "data": data})
+    ]
+
+
+def test_a_packed_base_reaches_a_client_as_its_values(site):
+    base = np.random.default_rng(0).integers(16, size=(1500, 2002), dtype=np.uint8).view(F4)
+    fedpress.save({"base": base, "w": np.zeros(1)}, site.folder / "model.safetensors")
+    own = {"base": np.zeros_like(base), "w": np.zeros(1)}
+    with join(site.serve_plainly(None), expect=own) as client:
+        task = client.next_task()
+        assert task.tensors["base"].nbytes == base.size // 2
+        task.fetch_into(own)
+        for fetched in (own["base"], task.weights["base"]):
+            assert (fetched.dtype, fetched.shape) == (F4, base.shape)
+            assert fetched.tobytes() == base.tobytes()
+        assert task.submit(task.weights, examples=1).accepted
+
+
 def test_a_lossy_codec_shrinks_within_its_step():
     values = np.random.default_rng(0).uniform(-1, 1, 100_000).astype(np.float32)
     blob = fedpress.encode(values, "quant:bits=4")
@@ -79,6 +125,9 @@ def test_a_lossy_codec_shrinks_within_its_step():
         (lambda: fedpress.encode(VALUES, "qant"), 'did you mean "quant"'),
         (lambda: fedpress.encode([np.nan], "quant"), "(?i)nan"),
         (lambda: fedpress.encode(["a"], "none"), "expected an array of numbers"),
+        (lambda: fedpress.encode(np.zeros(3, F4), "none"), "do not fill whole bytes"),
+        (lambda: fedpress.encode([1j], "none"), "that safetensors has, got complex128"),
+        (lambda: fedpress.save({"w": VALUES, "b": None}, "unused"), "'b': expected an array"),
         (lambda: fedpress.encode([[1], [2, 3]], "none"), "cannot be read as an array"),
         (lambda: fedpress.decode(fedpress.encode(VALUES, "none")[:-9]), "."),
         (lambda: fedpress.load("absent.safetensors"), "absent.safetensors"),
@@ -124,7 +173,6 @@ def test_counters_counts_and_metrics_of_any_numeric_type(site):
             ({"examples": "7"}, "examples: expected one number"),
             ({"examples": -1}, "example count"),
             ({"metrics": {"loss": np.ones(2)}}, "'loss': expected one number"),
-            ({"metrics": {"loss": np.nan}}, "loss"),
         ]:
             with pytest.raises(fedpress.Error, match=message) as refusal:
                 task.submit(**({"weights": weights, "examples": 1} | arguments))

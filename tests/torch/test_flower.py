@@ -78,6 +78,22 @@ def test_a_module_gives_the_order_for_a_model_with_real_names():
         )
 
 
+def test_state_that_is_no_tensor_has_no_place_in_the_list():
+    class Versioned(nn.Linear):
+        def get_extra_state(self):
+            return {"version": 2}
+
+    class Doubler(NumPyClient):
+        def fit(self, parameters, config):
+            net.weight.data, net.bias.data = (2 * torch.tensor(array) for array in parameters)
+            return [net.weight.detach().numpy(), net.bias.detach().numpy()], 1, {}
+
+    net = Versioned(2, 2)
+    expected = 4 * net.bias.detach()
+    result = simulate(net.state_dict(), lambda c, _: fedpress.flower.run(Doubler(), c, module=net))
+    np.testing.assert_allclose(result.weights["bias"], expected, rtol=1e-6)
+
+
 def test_the_files_order_is_never_used():
     with pytest.raises(fedpress.Error, match="does not say in which order"):
         simulate(stack().state_dict(), lambda c, _: fedpress.flower.run(TorchClient(stack()), c))

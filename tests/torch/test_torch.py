@@ -88,7 +88,13 @@ def test_training_what_the_job_has_frozen_is_warned_of(site):
         fedpress.torch.load(client.next_task(), Network().requires_grad_())
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn, torch.float16, torch.bool])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        *[torch.bfloat16, torch.float16, torch.bool],
+        *[torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz],
+    ],
+)
 def test_tensors_of_any_dtype_and_stride_are_saved_as_pytorch_reads_them(dtype, tmp_path):
     state = {
         "strided": torch.arange(6.0).reshape(2, 3).to(dtype).T,
@@ -98,6 +104,25 @@ def test_tensors_of_any_dtype_and_stride_are_saved_as_pytorch_reads_them(dtype, 
     for name, tensor in safetensors.torch.load_file(tmp_path / "model").items():
         assert tensor.dtype == dtype
         assert torch.equal(tensor.float(), state[name].float())
+
+
+def test_packed_f4_goes_through_files_and_tasks_as_pytorch_writes_it(site):
+    def network(packed):
+        module = nn.Linear(2, 2)
+        pairs = torch.tensor(packed, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+        module.register_buffer("base", pairs)
+        return module
+
+    first, from_file, from_task = network([[0x21, 0xF7]]), network([[0, 0]]), network([[0, 0]])
+    safetensors.torch.save_file(first.state_dict(), site.folder / "theirs")
+    assert fedpress.load(site.folder / "theirs")["base"].tolist() == [[0.5, 1, 6, -6]]
+    fedpress.torch.load(site.folder / "theirs", from_file)
+    fedpress.torch.save(first, site.folder / "model.safetensors")
+    with join(site.serve_plainly(None)) as client:
+        fedpress.torch.load(client.next_task(), from_task)
+    saved = safetensors.torch.load_file(site.folder / "model.safetensors")["base"]
+    for base in (saved, from_file.base, from_task.base):
+        assert base.view(torch.uint8).tolist() == [[0x21, 0xF7]]
 
 
 def test_a_tensor_without_plain_values_is_named():

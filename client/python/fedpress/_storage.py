@@ -1,5 +1,6 @@
 """Arrays as bytes and as files."""
 
+import json
 import operator
 import os
 from collections.abc import Iterable, Mapping
@@ -12,6 +13,21 @@ from fedpress._arrays import Array, entries, from_bytes, to_raw
 from fedpress._errors import Error
 
 FilePath: TypeAlias = str | os.PathLike[str]
+
+# An export has this note, followed by the name, for each tensor that the sites kept to themselves.
+LOCAL_NOTE = "fedpress.local:"
+# And this one if it has only what the job trained.
+TRAINABLE_NOTE = "fedpress.trainable_only"
+
+
+class _Export(dict[str, Array]):
+    """An export's arrays, which remember its notes on how to load them."""
+
+    notes: dict[str, str]
+
+
+def notes_on(weights: Mapping[str, Any]) -> dict[str, str]:
+    return weights.notes if isinstance(weights, _Export) else {}
 
 
 def encode(array: Any, codec: str, *, seed: int = 0, plugins: Iterable[FilePath] = ()) -> bytes:
@@ -36,12 +52,30 @@ def save(
         if not isinstance(key, str) or not isinstance(text, str):
             raise Error(f"metadata must map strings to strings, got {key!r}: {text!r:.80}")
     tensors = [to_raw(name, value) for name, value in entries(weights)]
-    _native.save(tensors, dict(metadata or {}), os.fsencode(path))
+    _native.save(tensors, notes_on(weights) | dict(metadata or {}), os.fsencode(path))
 
 
 def load(path: FilePath) -> dict[str, Array]:
     """Reads a safetensors file, or the shards that an index.json names."""
-    return {name: _to_array(tensor) for name, tensor in _native.load(os.fsencode(path)).items()}
+    weights = {name: _to_array(tensor) for name, tensor in _native.load(os.fsencode(path)).items()}
+    notes = _read_notes(path)
+    if not notes:
+        return weights
+    export = _Export(weights)
+    export.notes = notes
+    return export
+
+
+def _read_notes(path: FilePath) -> dict[str, str]:
+    """From a file that the SDK has found valid. An export is never sharded."""
+    if os.fsdecode(path).lower().endswith(".json"):
+        return {}
+    with open(path, "rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    metadata = header.get("__metadata__") or {}
+    return {
+        key: text for key, text in metadata.items() if key.startswith((LOCAL_NOTE, TRAINABLE_NOTE))
+    }
 
 
 def paths(files: Iterable[FilePath] | FilePath) -> list[bytes]:

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -73,6 +73,9 @@ class Task:
         self._client = owner._native
         self._serial = serial
         self._weights: dict[str, Array] | None = None
+        self._is_accepted = False
+        # Set by fedpress.torch.load, whose module may name its tensors otherwise than the job.
+        self._to_job_names: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
 
     def __repr__(self) -> str:
         return f"<fedpress.Task {self.kind}, round {self.round} of {self.rounds}>"
@@ -115,9 +118,10 @@ class Task:
         return self._weights
 
     def fetch_into(self, weights: Mapping[str, Any], *, timeout: float | None = None) -> None:
-        """Overwrites the app's own NumPy arrays or PyTorch tensors, such as a `state_dict`.
+        """Overwrites the app's own NumPy arrays or PyTorch tensors.
 
-        Frozen tensors that `weights` lacks are not downloaded, and local ones are left alone.
+        Frozen tensors that `weights` lacks are not downloaded, and local ones are left alone. For a
+        module, use `fedpress.torch.load`, since a `state_dict` may hold copies.
         """
         targets = self._without(weights, "local")
         tensors = [self._landing_place(name, target) for name, target in targets.items()]
@@ -142,6 +146,8 @@ class Task:
         if weights is None and self.kind == "train":
             raise Error("a train task needs its trained weights")
         sent = {} if weights is None or self.kind != "train" else weights
+        if self._to_job_names is not None and self.kind == "train":
+            sent = self._to_job_names(sent)
         tensors = [
             _arrays.to_raw(name, value, self._dtype_of(name))
             for name, value in self._without(sent, "frozen", "local").items()
@@ -153,10 +159,15 @@ class Task:
             to_metrics(metrics),
             to_duration("timeout", timeout),
         )
+        self._is_accepted = accepted
         return Receipt(accepted=accepted, reason=reason, provisional=provisional)
 
     def give_back(self) -> None:
-        """Ends the task without an update, so that its place goes to another client at once."""
+        """Ends the task without an update, so that its place goes to another client at once.
+
+        It drops the update of a `submit` that was cut short. If the server may already have all of
+        that, it raises `Error`, and the next submit or check-in sees the update through.
+        """
         self._client.give_back(self._serial)
 
     def _dtype_of(self, name: str) -> np.dtype[Any] | None:
@@ -164,7 +175,8 @@ class Task:
 
     def _without(self, weights: Mapping[str, Any], *roles: str) -> dict[str, Any]:
         left_out = {name for name, info in self.tensors.items() if info.role in roles}
-        return {name: value for name, value in _arrays.entries(weights) if name not in left_out}
+        tensors = _arrays.entries(weights, self.tensors)
+        return {name: value for name, value in tensors if name not in left_out}
 
     @staticmethod
     def _landing_place(name: str, target: Any) -> RawTensor:

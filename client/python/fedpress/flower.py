@@ -59,7 +59,7 @@ def run(
     """
     numpy_client = getattr(numpy_client, "numpy_client", numpy_client)  # Undoes to_client().
     for task in client:
-        names = _positional_names(task.tensors) if module is None else list(module.state_dict())
+        names = _positional_names(task.tensors) if module is None else list(_tensors_of(module))
         config = {"server_round": task.round, **task.config}
         if "mu" in config:
             config.setdefault("proximal_mu", config["mu"])  # Flower's name for it.
@@ -93,8 +93,12 @@ def _positional_names(tensors: dict[str, Any]) -> list[str]:
     return names
 
 
+def _tensors_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {name: value for name, value in module.state_dict().items() if _arrays.is_torch(value)}
+
+
 def _check_order(arrays: Sequence[Array], module: torch.nn.Module) -> None:
-    state = module.state_dict()
+    state = _tensors_of(module)
     if len(arrays) != len(state):
         raise Error(f"the client lists {len(arrays)} arrays, and the module has {len(state)}")
     for position, (array, (name, tensor)) in enumerate(zip(arrays, state.items(), strict=True)):
@@ -106,11 +110,12 @@ def _check_order(arrays: Sequence[Array], module: torch.nn.Module) -> None:
 
 
 def _fetch(task: Task, names: list[str], module: torch.nn.Module | None) -> list[Array]:
-    own = {} if module is None else module.state_dict()
+    own = {} if module is None else _tensors_of(module)
     if strangers := set(names) ^ set(task.tensors):
         raise Error(
             f"only one of the job and the module has tensor {min(strangers)!r}; "
-            "a job from fedpress.flower.save needs no module="
+            "make the first model with fedpress.torch.save. A job from fedpress.flower.save "
+            "needs no module="
         )
     local = {name for name, info in task.tensors.items() if info.role == "local"}
     if not local <= own.keys():
