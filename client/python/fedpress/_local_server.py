@@ -1,12 +1,12 @@
 """The real server, as a child of this process."""
 
-import collections
+import json
 import logging
 import re
 import subprocess
 import threading
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from fedpress._errors import Error
 
@@ -14,6 +14,11 @@ PROGRAM = Path(__file__).parent / "bin" / "fedpress"
 
 _log = logging.getLogger("fedpress.server")
 _LEVELS = {"info": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}
+
+# A server retries for ever, since someone may mend the cause. Here nobody will.
+_MOST_FAILURES = 3
+# Longer than a server takes to stop, or to wait out the lease of one that has died.
+_PATIENCE_SECONDS = 15
 
 
 def run_program(*arguments: str | Path) -> str:
@@ -26,14 +31,24 @@ def run_program(*arguments: str | Path) -> str:
     return done.stdout
 
 
+def read_status(job_file: Path) -> dict[str, Any]:
+    status: dict[str, Any] = json.loads(run_program("status", job_file, "--json"))
+    return status
+
+
 class LocalServer:
     """Serves a job file while it is entered, and passes the server's log on to `logging`."""
 
-    def __init__(self, job_file: Path) -> None:
+    def __init__(self, job_file: Path, *flags: str) -> None:
+        self.job_file = job_file
         self.address = ""
-        self._last_lines: collections.deque[str] = collections.deque(maxlen=1)
+        self.has_logged_error = False
+        self._last_words = ""
+        self._standing_by = ""
+        self._held_round = ""
+        self._failures: list[str] = []  # Of the attempts to close that round.
         self._process = subprocess.Popen(
-            [PROGRAM, "serve", job_file, "--stop-on-eof", "--set=server.log_format=text"],
+            [PROGRAM, "serve", job_file, "--stop-on-eof", "--set=server.log_format=text", *flags],
             stdin=subprocess.PIPE,  # So that it ends with this process, however that ends.
             stderr=subprocess.PIPE,
             encoding="utf-8",
@@ -45,9 +60,11 @@ class LocalServer:
 
     def __enter__(self) -> Self:
         try:
-            self._started.wait()
+            while not self._started.wait(_PATIENCE_SECONDS):
+                if self._standing_by:
+                    raise Error(f"the server is {self._standing_by}", "unavailable")
             if not self.address:
-                raise Error(self._last_words())
+                raise Error(self._cause_of_end())
         except BaseException:
             self.__exit__()
             raise
@@ -55,26 +72,46 @@ class LocalServer:
 
     def __exit__(self, *exception: object) -> None:
         self._process.terminate()
-        self._reader.join()
+        self._reader.join(_PATIENCE_SECONDS)
+        if self._reader.is_alive():
+            self._process.kill()
         self._process.wait()
         assert self._process.stdin is not None
         self._process.stdin.close()
 
     def check_running(self) -> None:
+        """Raises if the server has stopped, or keeps failing to close a round."""
         if not self._reader.is_alive():
-            raise Error(f"the server has stopped: {self._last_words()}", "unavailable")
+            raise Error(f"the server has stopped: {self._cause_of_end()}", "unavailable")
+        if len(failures := self._failures) >= _MOST_FAILURES:
+            raise Error(
+                f"round {self._held_round} has failed {len(failures)} times: {failures[-1]}",
+                "failed_precondition",
+            )
 
-    def _last_words(self) -> str:
-        return "".join(self._last_lines).removeprefix("fedpress: ")
+    def _cause_of_end(self) -> str:
+        code = self._process.wait()
+        return f"it was killed by signal {-code}" if code < 0 else self._last_words
 
     def _read_log(self) -> None:
         assert self._process.stderr is not None
         with self._process.stderr as lines:
             for line in lines:
-                self._last_lines.append(line.rstrip())
+                self._last_words = line.rstrip().removeprefix("fedpress: ")
                 if entry := re.match(r"\S+ \S+ (info|warning|error) (.*)", line):
                     _log.log(_LEVELS[entry[1]], "%s", entry[2])
-                    if listening := re.match(r"listening on (\S+)", entry[2]):
-                        self.address = listening[1]
-                        self._started.set()
+                    self.has_logged_error |= entry[1] == "error"
+                    self._take_note(entry[2])
         self._started.set()
+
+    def _take_note(self, message: str) -> None:
+        if listening := re.match(r"listening on (\S+)", message):
+            self.address = listening[1]
+            self._started.set()
+        elif held := re.match(r"round (\d+) is held up, and will be retried: (.*)", message):
+            earlier = self._failures if held[1] == self._held_round else []
+            self._held_round, self._failures = held[1], [*earlier, held[2]]
+        elif message.startswith("standing by: "):
+            self._standing_by = message
+        elif message == "this server is now the leader":
+            self._standing_by = ""

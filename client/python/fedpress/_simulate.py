@@ -1,7 +1,8 @@
 """A whole federation on one machine."""
 
 import contextlib
-import json
+import logging
+import operator
 import os
 import tempfile
 import time
@@ -17,13 +18,20 @@ import tomli_w
 from fedpress._arrays import Array
 from fedpress._client import Client
 from fedpress._errors import Error
-from fedpress._local_server import LocalServer, run_program
+from fedpress._local_server import LocalServer, read_status, run_program
+from fedpress._simulated_client import SimulatedClient
+from fedpress._stall_watch import StallWatch
 from fedpress._storage import FilePath, load, save
+
+_log = logging.getLogger("fedpress")
+
+_PARTING_SECONDS = 5.0
+_NO_WAIT = "100ms"  # The shortest timeout that a job may have.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Simulation:
-    weights: dict[str, Array]  # The final model.
+    weights: dict[str, Array]  # The final model. Its local tensors are the first model's.
     history: list[dict[str, Any]]  # As in `fedpress status --json`.
 
 
@@ -40,7 +48,9 @@ def simulate(
 ) -> Simulation:
     """Runs a real server on loopback, and `run_client(client, index)` on a thread for each client.
 
-    If one of those calls raises, the rest are stopped and the exception is passed on.
+    If one of those calls raises, the rest are stopped and the exception is passed on. A job that
+    cannot go on, as when its clients have left or its aggregation command keeps failing, raises
+    `Error`.
 
     Args:
         model: the first model, as arrays by name or as a safetensors file.
@@ -51,9 +61,13 @@ def simulate(
         client_options: further arguments for each `Client`.
         folder: keeps the job there, so that a later call resumes it. By default nothing is kept.
     """
+    clients = operator.index(clients)
     if clients < 1:
         raise Error(f"clients: expected 1 or more, got {clients}")
-    tables = dict(settings or {})
+    tables = dict(_plain(settings or {}))
+    for name, table in tables.items():
+        if name != "layer" and not isinstance(table, dict):
+            raise Error(f"settings: expected tables of the job file, got {name!r}: {table!r:.80}")
     share = tables.get("privacy", {}).get("sampling_rate", 1)
     expected = max(1, round(share * clients)) if isinstance(share, float) else clients
     job = {"clients_per_round": expected, **tables.get("job", {})}
@@ -62,26 +76,52 @@ def simulate(
     needed = job.get("min_clients", job["clients_per_round"])
     if isinstance(needed, int) and needed > clients:
         raise Error(f"a round needs {needed} clients, and there are {clients}")
+    if "sampling_rate" in tables.get("privacy", {}):
+        needed = 1  # A sampled round closes with whoever was drawn.
+    options = dict(client_options or {})
+    kinds = options.get("kinds", "train")
+    options["kinds"] = kinds = [kinds] if isinstance(kinds, str) else list(kinds)
+    tables |= _without_waits_for_nobody(tables, clients, "evaluate" in kinds)
 
     with contextlib.ExitStack() as stack:
         home = Path(
             stack.enter_context(tempfile.TemporaryDirectory()) if folder is None else folder
         )
         job_file = _write_job(home, model, tables | {"job": job})
-        if _status(job_file)["state"] == "finished":
+        if read_status(job_file)["state"] == "finished":
             warnings.warn(f"the job in {home} is finished, so no round will run", stacklevel=2)
         with LocalServer(job_file) as server:
-            options = {"server": server.address, "insecure": True, **(client_options or {})}
+            options = {"server": server.address, "insecure": True, **options}
             width = len(str(clients - 1))
-            members = [_join(f"client-{index:0{width}}", **options) for index in range(clients)]
-            _run_clients(members, run_client, needed, server, job_file)
-            status = _status(job_file)
+            members = [SimulatedClient(f"client-{i:0{width}}", **options) for i in range(clients)]
+            watch = StallWatch(server, members, needed, "train" in kinds)
+            _run_clients(members, run_client, watch)
+        if watch.evaluators_have_left:
+            # The server resumes with the reports that it has, and waits for no others.
+            with LocalServer(job_file, f"--set=evaluation.timeout={_NO_WAIT}") as server:
+                _run_clients([], run_client, StallWatch(server, [], needed, trains=True))
+        status = read_status(job_file)
         run_program("export", job_file, "-o", home / "final.safetensors")
         return Simulation(weights=load(home / "final.safetensors"), history=status["history"])
 
 
-def _join(name: str, state_dir: FilePath | None = None, **options: Any) -> Client:
-    return Client(name=name, state_dir=state_dir and Path(state_dir, name), **options)
+def _without_waits_for_nobody(
+    tables: dict[str, Any], clients: int, evaluates: bool
+) -> dict[str, Any]:
+    """New tables for those that would sit out a timeout to no end. The result stays the same."""
+    changed = {}
+    for table, key in [("selection", "min_waiting"), ("evaluation", "clients")]:
+        wanted = tables.get(table, {}).get(key)
+        if isinstance(wanted, int) and wanted > clients:
+            _log.warning("%s.%s is %d, and there are only %d clients", table, key, wanted, clients)
+            changed[table] = {**tables[table], key: clients}
+    if "clients" in tables.get("evaluation", {}) and not evaluates:
+        _log.warning(
+            "evaluation.clients is set, but no client will evaluate; for that, pass "
+            'client_options={"kinds": ["train", "evaluate"]}'
+        )
+        changed["evaluation"] = {**tables["evaluation"], "timeout": _NO_WAIT}
+    return changed
 
 
 def _write_job(home: Path, model: Mapping[str, Any] | FilePath, tables: dict[str, Any]) -> Path:
@@ -115,65 +155,26 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _status(job_file: Path) -> dict[str, Any]:
-    status: dict[str, Any] = json.loads(run_program("status", job_file, "--json"))
-    return status
-
-
 def _run_clients(
-    members: list[Client],
-    run_client: Callable[[Client, int], object],
-    needed: int,
-    server: LocalServer,
-    job_file: Path,
+    members: list[SimulatedClient], run_client: Callable[[Client, int], object], watch: StallWatch
 ) -> None:
-    def run(index: int) -> None:
-        with members[index] as client:
-            run_client(client, index)
-
-    watch = _EndWatch(job_file, needed)
-    with futures.ThreadPoolExecutor(len(members), "fedpress-client") as pool:
-        try:
-            running = {pool.submit(run, index) for index in range(len(members))}
-            while True:
-                ended, running = futures.wait(running, 0.2, futures.FIRST_EXCEPTION)
-                for future in ended:
-                    future.result()
-                if not running and not ended:
-                    time.sleep(0.05)
-                server.check_running()
-                if len(running) < needed and watch.is_finished(len(running)) and not running:
-                    return
-        finally:
-            for client in members:
-                client.close()
-
-
-class _EndWatch:
-    """Tells a job that is finished from one that its clients have left."""
-
-    # The server's status lags behind the last receipt by far less.
-    _PATIENCE_SECONDS = 2
-
-    def __init__(self, job_file: Path, needed: int) -> None:
-        self._job_file = job_file
-        self._needed = needed
-        self._hopeless_since: float | None = None
-
-    def is_finished(self, running: int) -> bool:
-        status = _status(self._job_file)
-        if status["state"] == "finished":
-            return True
-        server = status["server"]
-        busy = running - server["waiting_clients"]
-        if busy > 0 or server["updates"] >= self._needed or server["evaluating"]:
-            self._hopeless_since = None
-        elif self._hopeless_since is None:
-            self._hopeless_since = time.monotonic()
-        elif time.monotonic() - self._hopeless_since > self._PATIENCE_SECONDS:
-            raise Error(
-                f"round {status['round'] + 1} needs {self._needed} clients, but run_client has "
-                f"returned for all but {running}; it should loop over its client's tasks",
-                "failed_precondition",
-            )
-        return False
+    """Returns once they have all ended, and the server has no more to do by itself."""
+    running = set()
+    try:
+        for index, member in enumerate(members):
+            member.start(run_client, index)
+            running.add(member.outcome)
+        while running or not (watch.is_finished or watch.evaluators_have_left):
+            ended, running = futures.wait(running, 0.2, futures.FIRST_EXCEPTION)
+            for future in ended:
+                future.result()
+            if not running and not ended:
+                time.sleep(0.05)
+            watch.look()
+    finally:
+        for member in members:
+            member.close()
+        # They end at their next call, but one may be waiting for another that has failed.
+        if stuck := futures.wait(running, _PARTING_SECONDS).not_done:
+            names = ", ".join(member.name for member in members if member.outcome in stuck)
+            _log.warning("the simulation has ended, but run_client still runs for %s", names)
