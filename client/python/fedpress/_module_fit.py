@@ -50,8 +50,8 @@ class JobFit:
         self._absent = [name for name in unused if name not in state.entries]
         if self._absent and not state.is_from_transformers:
             raise Error(
-                f"tensor {some(self._absent)} is missing from the module. If no site has a use for it, "
-                f"{self._advice()}"
+                f"tensor {some(self._absent)} is missing from the module. If no site has a "
+                f"use for it, {self._advice()}"
             )
         self.left_over = {
             name: np.empty(job[name].shape, _arrays.DTYPES[job[name].dtype]) for name in unused
