@@ -312,12 +312,13 @@ bool JobRunner::Persevere(const std::function<Status()>& step) {
     if (status.ok()) return true;
     if (stop_.stop_requested() || !parts_.store.damage().ok()) break;
     parts_.store.spare_files().Drop();  // Their disk may be what is missing.
-    if (Clock::now() >= next_reminder) {
+    const bool is_command = status.code() == StatusCode::kUnavailable;
+    // Each failure of a command gets its line, and Python's simulate counts them.
+    if (is_command || Clock::now() >= next_reminder) {
       parts_.log.error("round {} is held up, and will be retried: {}", served()->round(),
                        status.message());
       next_reminder = Clock::now() + kReminderPeriod;
     }
-    const bool is_command = status.code() == StatusCode::kUnavailable;
     parts_.lobby.Hold(served()->id(), is_command ? Lobby::Trouble{status.message()}
                                                  : Lobby::Trouble::WithDisk(status));
     for (const Time until = Clock::now() + pause; Clock::now() < until && Pause(kTick, stop_);) {

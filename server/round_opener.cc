@@ -79,7 +79,7 @@ Status RoundOpener::ApplyPrivacy(bool resumes, Lobby::Opening& opening) const {
   const PrivacyConfig& privacy = parts_.config.privacy;
   // Once a round has its noise, no further update may join it.
   if (privacy.secure) {
-    opening.is_closed = resumes && parts_.secure.Reset(/*resumes=*/true);
+    ASSIGN_OR_RETURN(opening.is_closed, resumes ? parts_.secure.Resume() : false);
   } else {
     ASSIGN_OR_RETURN(opening.is_closed,
                      IsPresent(parts_.store.SpoolFolder(opening.version) / kNoiseSeedFile));
@@ -117,7 +117,7 @@ Status RoundOpener::OpenRound(bool on_clients, bool is_finished, bool resumes) {
   if (is_finished) {
     parts_.lobby.Finish();
     parts_.relays.Reset(*served_, serves_patches, /*is_finished=*/true);
-    parts_.secure.Reset(/*resumes=*/false);
+    parts_.secure.Reset();
     parts_.keep_only_uploads_to({});
     return {};
   }
@@ -144,7 +144,7 @@ Status RoundOpener::OpenRound(bool on_clients, bool is_finished, bool resumes) {
   parts_.lobby.Open(std::move(opening));
   parts_.relays.Reset(*served_, serves_patches, /*is_finished=*/false);
   // After the lobby, so that the last attempt's clients learn whether their round goes on.
-  if (config.privacy.secure && !is_unmasking) parts_.secure.Reset(/*resumes=*/false);
+  if (config.privacy.secure && !is_unmasking) parts_.secure.Reset();
   parts_.keep_only_uploads_to(versions);
   for (Absence& absence : lost) parts_.lobby.NoteAbsence(served_->id(), std::move(absence));
   return {};

@@ -34,7 +34,9 @@ Result<Secret> NoiseSeedFor(const Store& store, const std::vector<Participant>& 
   const Path path = store.SpoolFolder(store.head().version) / kNoiseSeedFile;
   if (Exists(path)) {
     ASSIGN_OR_RETURN(const File file, File::Open(path));
-    if (file.ReadAt(0, stored).ok() && AsText(stored_hash) == hash) {
+    const Status read = file.ReadAt(0, stored);
+    if (read.code() == StatusCode::kIoError) return read;
+    if (read.ok() && AsText(stored_hash) == hash) {
       std::copy_n(stored.begin(), seed.size(), seed.begin());
       return seed;
     }

@@ -56,6 +56,19 @@ SecureServer::Settings SettingsOfAttempt(const JobConfig& config, const Store& s
   return settings;
 }
 
+// Nothing, if none was saved or it is damaged. A disk that fails for the moment is no ground for a
+// new attempt, whose sum could be unmasked beside this one's.
+Result<std::optional<SecureServer>> ReadAttempt(const Path& spool) {
+  constexpr size_t kMostSavedBytes = 1 << 30;
+  const Result<std::string> file = ReadFile(spool / kAttemptFile, kMostSavedBytes);
+  if (file.status().code() == StatusCode::kIoError) return file.status();
+  if (!file.ok() || file->size() <= sizeof(uint64_t)) return std::nullopt;
+  const ByteView saved = AsBytes(*file).subspan(sizeof(uint64_t));
+  if (Load<uint64_t>(AsBytes(*file)) != Hash64(saved)) return std::nullopt;
+  Result<SecureServer> attempt = SecureServer::Restore(saved);
+  return attempt.ok() ? std::optional(*std::move(attempt)) : std::nullopt;
+}
+
 }  // namespace
 
 Result<SecureDesk::Response> SecureDesk::Exchange(const Request& request) {
@@ -116,29 +129,24 @@ std::shared_ptr<const Manifest> SecureDesk::MaskedManifest(uint64_t attempt) {
   return attempt_ && attempt_->id() == attempt ? masked_manifest_ : nullptr;
 }
 
-bool SecureDesk::Reset(bool resumes) {
-  constexpr size_t kMostSavedBytes = 1 << 30;
+Result<bool> SecureDesk::Resume() {
+  ASSIGN_OR_RETURN(std::optional<SecureServer> saved,
+                   ReadAttempt(store_.SpoolFolder(SideVersion(store_.head().version))));
+  const bool is_unmasking = saved.has_value();
+  Reset(std::move(saved));
+  return is_unmasking;
+}
+
+void SecureDesk::Reset(std::optional<SecureServer> attempt) {
   masked_lobby_.Abandon();
   const std::lock_guard lock(mutex_);
   version_ = store_.head().version;
   gathered_.clear();
-  attempt_.reset();
+  attempt_ = std::move(attempt);
   masked_manifest_.reset();
   is_over_ = false;
-  if (const Path saved = store_.SpoolFolder(SideVersion(version_)) / kAttemptFile;
-      resumes && Exists(saved)) {
-    const Result<std::string> bytes = ReadFile(saved, kMostSavedBytes);
-    const bool is_whole =
-        bytes.ok() && bytes->size() > sizeof(uint64_t) &&
-        Load<uint64_t>(AsBytes(*bytes)) == Hash64(AsBytes(*bytes).subspan(sizeof(uint64_t)));
-    if (auto restored = SecureServer::Restore(is_whole ? AsBytes(*bytes).subspan(sizeof(uint64_t))
-                                                       : ByteView());
-        restored.ok())
-      attempt_ = *std::move(restored);
-  }
   if (!attempt_) store_.DropSpool(SideVersion(version_));
   parking_.WakeAll();
-  return attempt_.has_value();
 }
 
 void SecureDesk::Begin() {

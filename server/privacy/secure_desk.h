@@ -67,9 +67,10 @@ class SecureDesk {
   Lobby& masked_lobby() { return masked_lobby_; }
 
   // For the thread that runs the job.
-  // Forgets the last attempt. With `resumes`, takes up one that an earlier run was unmasking, and
-  // says if there is one.
-  bool Reset(bool resumes);
+  // Forgets the last attempt.
+  void Reset(std::optional<SecureServer> attempt = std::nullopt);
+  // The same, but takes up one that an earlier run was unmasking, and says if there is one.
+  Result<bool> Resume();
 
   // Once the lobby has closed. `keep_waiting` is told what for, and is false when the server stops.
   Result<SecureSum> Conduct(const std::function<bool(const std::string&)>& keep_waiting);

@@ -27,6 +27,7 @@ inline constexpr const char* kTieNotePrefix = "fedpress.same_as:";
 // What an export says of the job that made it. A job that starts from that file ignores these.
 inline constexpr const char* kLocalNotePrefix = "fedpress.local:";
 inline constexpr const char* kPrivacyNotePrefix = "fedpress.privacy:";
+inline constexpr const char* kTrainableOnlyNote = "fedpress.trainable_only";
 
 // A file that never changes.
 struct StoredFile {

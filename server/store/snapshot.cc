@@ -4,6 +4,8 @@
 #include <ranges>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
@@ -50,7 +52,8 @@ Status CheckHash(const Path& path, const std::string& found, const StoredFile& e
 Metadata NotesOnExport(const JobRecord& job, const Commit& head) {
   Metadata notes = job.metadata;
   std::erase_if(notes, [](const auto& note) {
-    return note.first.starts_with(kLocalNotePrefix) || note.first.starts_with(kPrivacyNotePrefix);
+    return note.first.starts_with(kLocalNotePrefix) || note.first.starts_with(kPrivacyNotePrefix) ||
+           note.first == kTrainableOnlyNote;
   });
   if (!head.privacy) return notes;
   notes[kPrivacyNotePrefix + std::string("epsilon")] = fmt::format("{}", head.privacy->epsilon);
@@ -312,6 +315,7 @@ Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) c
   std::map<std::string, TensorType> types;
   std::map<std::string, const TensorView*> sources;
   Metadata metadata = NotesOnExport(job, head);
+  if (only_trained) metadata[kTrainableOnlyNote] = "true";
   for (const TensorSlot& slot : job.tensors) {
     for (const std::string& name : slot.Names()) {
       if (only_trained && !slot.IsUploaded()) {

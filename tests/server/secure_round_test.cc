@@ -13,6 +13,7 @@
 #include "server/start_up.h"
 #include "tests/support/plain_calls.h"
 #include "tests/support/test_job.h"
+#include "privacy/rounded_update.h"
 
 namespace fedpress {
 namespace {
