@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
 #include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
@@ -52,8 +54,8 @@ Metadata NotesOnExport(const JobRecord& job, const Commit& head) {
     return note.first.starts_with(kLocalNotePrefix) || note.first.starts_with(kPrivacyNotePrefix);
   });
   if (!head.privacy) return notes;
-  notes[kPrivacyNotePrefix + std::string("epsilon")] = fmt::to_string(head.privacy->epsilon);
-  notes[kPrivacyNotePrefix + std::string("delta")] = fmt::to_string(head.privacy->delta);
+  notes[kPrivacyNotePrefix + std::string("epsilon")] = fmt::format("{}", head.privacy->epsilon);
+  notes[kPrivacyNotePrefix + std::string("delta")] = fmt::format("{}", head.privacy->delta);
   return notes;
 }
 
