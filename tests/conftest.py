@@ -16,8 +16,7 @@ def site(tmp_path):
     save_file({"w": np.ones((40, 50), np.float32)}, folder / "model.safetensors")
     site = Site(folder)
     yield site
+    site.stop()
     for process in site.processes:
-        process.kill()
-        process.wait()
         assert "Sanitizer" not in process.log()
         assert "runtime error:" not in process.log()

@@ -95,6 +95,11 @@ class Site:
         self.processes.append(process)
         return process
 
+    def stop(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
     def write_job(self, model="model.safetensors", job="", server="", listen="127.0.0.1:0"):
         (self.folder / "job.toml").write_text(
             f"[server]\nlisten = '{listen}'\nmonitor = ''\n{server}\n"
@@ -143,7 +148,10 @@ class Site:
 
     def model_after(self, number, *flags):
         wait_for(lambda: self.status()["round"] >= number)
-        self.run("export", "job.toml", "--round", number, "-o", "export.safetensors", *flags)
+        return self.export("--round", number, *flags)
+
+    def export(self, *flags):
+        self.run("export", "job.toml", "-o", "export.safetensors", *flags)
         return load_file(self.folder / "export.safetensors")
 
     def status(self):
