@@ -6,6 +6,8 @@
 
 #include <fmt/format.h>
 
+#include <fmt/format.h>
+
 #include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
