@@ -65,18 +65,21 @@ Status CallAsAdmin(const AdminArguments& arguments, const AdminCall& call) {
   ASSIGN_OR_RETURN(const Target target, FindTarget(arguments));
   internal::Endpoints endpoints(target.options);
   Status outcome;
-  for (size_t tries = 0; tries < endpoints.size();
-       ++tries, endpoints.MoveOnFrom(endpoints.current())) {
-    v1::Admin::Stub stub(endpoints.current().channel);
+  Status doubt;
+  for (size_t tries = 0; tries < endpoints.size(); ++tries) {
+    const std::shared_ptr<internal::Endpoints::Endpoint> server = endpoints.current();
+    v1::Admin::Stub stub(server->channel);
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(10));
     if (!target.options.name.empty()) context.AddMetadata(kNameMetadataKey, target.options.name);
     if (!target.secret.empty()) context.AddMetadata(kAdminMetadataKey, target.secret);
-    outcome = FromGrpc(call(stub, context));
-    if (outcome.code() != StatusCode::kUnavailable) break;
-    RETURN_IF_ERROR(internal::DiagnoseTls(endpoints.current().options));
+    outcome = FromGrpc(call(stub, context), context);
+    if (outcome.code() != StatusCode::kUnavailable) return outcome;
+    if (internal::TlsDiagnosis found = internal::DiagnoseTls(server->options); !found.cause.ok())
+      doubt = std::move(found.cause);
+    endpoints.MoveOnFrom(*server);
   }
-  return outcome;
+  return doubt.ok() ? outcome : doubt;
 }
 
 }  // namespace fedpress::cli

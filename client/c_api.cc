@@ -173,6 +173,10 @@ fedpress_code fedpress_options_require_noise(fedpress_options* options,
   return Do({options}, [&] { options->min_noise_multiplier = min_noise_multiplier; });
 }
 
+fedpress_code fedpress_options_set_max_rounds(fedpress_options* options, uint32_t max_rounds) {
+  return Do({options}, [&] { options->max_rounds = max_rounds; });
+}
+
 fedpress_code fedpress_options_take_kind(fedpress_options* options, fedpress_kind kind, bool take) {
   return Do({options}, [&] {
     std::erase(options->kinds, static_cast<fedpress::TaskKind>(kind));
@@ -343,7 +347,7 @@ fedpress_code fedpress_task_submit(fedpress_task* task, const fedpress_model* we
 }
 
 fedpress_code fedpress_task_give_back(fedpress_task* task) {
-  return Do({task}, [&] { task->task.GiveBack(); });
+  return Guarded({task}, [&] { return task->task.TryGiveBack(); });
 }
 
 // NOLINTEND(readability-identifier-naming, bugprone-multi-level-implicit-pointer-conversion)

@@ -11,6 +11,12 @@
 
 namespace fedpress::internal {
 
+inline StatusCode CodeOf(const Status& status) { return status.code(); }
+template <typename T>
+StatusCode CodeOf(const Result<T>& result) {
+  return result.status().code();
+}
+
 // The three ways in which a call ends early: the client is cancelled, the call is interrupted, or
 // its time is up. Thread-safe.
 class CallStops {
@@ -43,12 +49,6 @@ class CallStops {
   }
 
  private:
-  static StatusCode CodeOf(const Status& status) { return status.code(); }
-  template <typename T>
-  static StatusCode CodeOf(const Result<T>& result) {
-    return result.status().code();
-  }
-
   std::stop_source BeginCall() {
     const std::lock_guard lock(mutex_);
     return current_call_ = std::stop_source();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/forks.h"
 #include "client/session.h"
 #include "core/errors.h"
 
@@ -20,7 +21,7 @@ Task& Task::operator=(Task&& other) noexcept {
 }
 
 Task::~Task() {
-  if (session_ != nullptr) session_->Leave(*task_);
+  if (session_ != nullptr && !internal::IsForked()) session_->Leave(*task_);
 }
 
 TaskKind Task::kind() const { return static_cast<TaskKind>(task_->offer.kind()); }
@@ -51,13 +52,13 @@ Result<Model> Task::Fetch(Timeout timeout) {
 }
 
 Status Task::FetchInto(Model& weights, Timeout timeout) {
-  return session_->stops().Run(timeout, [&](const std::stop_token& stop) {
+  return session_->Run(timeout, [&](const std::stop_token& stop) {
     return session_->FetchInto(*task_, weights, stop);
   });
 }
 
 Result<Receipt> Task::Submit(const Model& weights, const Report& report, Timeout timeout) {
-  return session_->stops().Run(timeout, [&](const std::stop_token& stop) {
+  return session_->Run(timeout, [&](const std::stop_token& stop) {
     return session_->Submit(*task_, weights, report, stop);
   });
 }
@@ -68,7 +69,15 @@ Result<Receipt> Task::Submit(const Report& report, Timeout timeout) {
   return Submit(Model(), report, timeout);
 }
 
-void Task::GiveBack() { session_->GiveBack(*task_); }
+Status Task::TryGiveBack() {
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  return session_->GiveBack(*task_);
+}
+
+void Task::GiveBack() {
+  if (const Status given = TryGiveBack(); !given.ok())
+    session_->Log(LogLevel::kWarning, given.message());
+}
 
 Result<Client> Client::Create(ClientOptions options) {
   ASSIGN_OR_RETURN(auto session, internal::Session::Create(std::move(options)));
@@ -83,7 +92,7 @@ Result<std::optional<Task>> Client::NextTask(Timeout timeout) {
 Result<CheckInResult> Client::CheckIn(Timeout timeout) { return Ask(/*wait=*/false, timeout); }
 
 Result<CheckInResult> Client::Ask(bool wait, Timeout timeout) {
-  ASSIGN_OR_RETURN(auto answer, session_->stops().Run(timeout, [&](const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(auto answer, session_->Run(timeout, [&](const std::stop_token& stop) {
     return session_->CheckIn(wait, stop);
   }));
   CheckInResult result{.finished = answer.finished, .come_back_after = answer.come_back_after};
@@ -91,7 +100,12 @@ Result<CheckInResult> Client::Ask(bool wait, Timeout timeout) {
   return result;
 }
 
-void Client::Cancel() { session_->stops().Cancel(); }
-void Client::Interrupt() { session_->stops().Interrupt(); }
+void Client::Cancel() {
+  if (!internal::IsForked()) session_->stops().Cancel();
+}
+
+void Client::Interrupt() {
+  if (!internal::IsForked()) session_->stops().Interrupt();
+}
 
 }  // namespace fedpress

@@ -1,5 +1,9 @@
 #include "client/credentials.h"
 
+#include <charconv>
+
+#include <openssl/evp.h>
+
 #include "core/address.h"
 #include "core/errors.h"
 #include "core/pem.h"
@@ -21,6 +25,28 @@ std::string ReadPem(TomlReader& table, const std::string& key, const Path& folde
   return table.Check(key + "_file", ReadFile(folder / *file, kMaxPemBytes)).value_or("");
 }
 
+// A percent sign that two hex digits do not follow stands for itself.
+std::string PercentDecoded(std::string_view text) {
+  std::string decoded;
+  while (!text.empty()) {
+    uint8_t byte = 0;
+    const char* start = text.data();
+    const bool is_escape = text.size() >= 3 && text[0] == '%' &&
+                           std::from_chars(start + 1, start + 3, byte, 16).ptr == start + 3;
+    decoded += is_escape ? static_cast<char>(byte) : text[0];
+    text.remove_prefix(is_escape ? 3 : 1);
+  }
+  return decoded;
+}
+
+std::string Base64(const std::string& bytes) {
+  std::string text((bytes.size() + 2) / 3 * 4 + 1, '\0');
+  text.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
+                              reinterpret_cast<const unsigned char*>(bytes.data()),
+                              static_cast<int>(bytes.size())));
+  return text;
+}
+
 }  // namespace
 
 Result<Proxy> Proxy::Parse(std::string_view url) {
@@ -32,10 +58,8 @@ Result<Proxy> Proxy::Parse(std::string_view url) {
   const size_t at = url.rfind('@');
   const Result<Address> address = Address::Parse(url.substr(at + 1));
   if (!address.ok()) return bad;
-  const std::string login(at == std::string_view::npos ? "" : url.substr(0, at));
-  const size_t colon = login.find(':');
-  return Proxy{*address, login.substr(0, colon),
-               colon == std::string::npos ? "" : login.substr(colon + 1)};
+  const std::string login = PercentDecoded(at == std::string_view::npos ? "" : url.substr(0, at));
+  return Proxy{*address, login.empty() ? "" : "Basic " + Base64(login)};
 }
 
 std::string FormatCredentials(const ClientOptions& options, const std::string& key_file) {
@@ -78,7 +102,7 @@ Status CheckConnectionOptions(const ClientOptions& options) {
   return CheckKeyPair({options.certificate, "certificate"}, {options.key, "key"});
 }
 
-Result<ClientOptions> ReadCredentials(const std::filesystem::path& path) {
+Result<ClientOptions> abi2::ReadCredentials(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(const toml::table document, ParseTomlFile(path));
   if (document.contains("job")) {
     return InvalidArgument("{} is a job file; `fedpress enroll` makes a client's credentials",
@@ -102,7 +126,8 @@ Result<ClientOptions> ReadCredentials(const std::filesystem::path& path) {
       .require_secure_aggregation = table.Boolean("require_secure_aggregation").value_or(false),
       .min_cohort = static_cast<uint32_t>(table.Integer("min_cohort", 0, UINT32_MAX).value_or(0)),
       .min_noise_multiplier = table.Number("min_noise_multiplier", "[0, inf)").value_or(0),
-      .peer_ca = ReadPem(table, "peer_ca", path.parent_path())};
+      .peer_ca = ReadPem(table, "peer_ca", path.parent_path()),
+      .max_rounds = table.Integer("max_rounds", 0, UINT32_MAX)};
   RETURN_IF_ERROR(table.Finish());
   RETURN_IF_ERROR(Within(CheckConnectionOptions(options), "{}", path.string()));
   return options;

@@ -11,12 +11,12 @@
 namespace fedpress {
 
 struct Proxy {
-  // A failure does not quote the URL, which may hold a password.
+  // The login may have any characters, as they are or percent-encoded. A failure does not quote the
+  // URL, which may hold a password.
   static Result<Proxy> Parse(std::string_view url);
 
   Address address;
-  std::string user;
-  std::string password;
+  std::string authorization;  // The value of the Proxy-Authorization header; empty without a login.
 };
 
 // Without a key, the file refers to `key_file`.

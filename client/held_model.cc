@@ -59,6 +59,13 @@ uint64_t HeldModel::HashOfPatchedTensors() const {
   return hash;
 }
 
+Status HeldModel::CheckManifest(uint64_t id, ByteView bytes,
+                                const std::function<Status(const Manifest&)>& check) const {
+  if (id == manifest_id_) return check(*manifest_);
+  ASSIGN_OR_RETURN(const Manifest offered, ParseManifest(bytes, registry_));
+  return check(offered);
+}
+
 Status HeldModel::AdoptManifest(uint64_t id, ByteView bytes) {
   if (id == manifest_id_) return {};
   RETURN_IF_ERROR(UseManifest(id, bytes));

@@ -1,6 +1,7 @@
 #ifndef FEDPRESS_CLIENT_HELD_MODEL_H_
 #define FEDPRESS_CLIENT_HELD_MODEL_H_
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -30,7 +31,10 @@ class HeldModel {
   uint64_t manifest_id() const { return manifest_id_; }
   const Manifest& manifest() const { return *manifest_; }
 
-  // Takes the manifest of a task or a download. `bytes` may be empty if `id` is the one held.
+  // These take the manifest of a task or a download; `bytes` may be empty if `id` is the one held.
+  // The first only passes it to `check`. The second drops what was held under another manifest.
+  Status CheckManifest(uint64_t id, ByteView bytes,
+                       const std::function<Status(const Manifest&)>& check) const;
   Status AdoptManifest(uint64_t id, ByteView bytes);
 
   // The positions of the frozen tensors that are not held: all, or those that `weights` has.

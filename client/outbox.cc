@@ -11,12 +11,18 @@ namespace {
 constexpr const char* kUpdateFile = "update";
 constexpr const char* kResidualFile = "residual";
 
+bool WithholdsReport(const v1::Task& task, const ClientOptions& options) {
+  return IsTraining(task) &&
+         (task.privacy().withholds_report() || options.min_noise_multiplier > 0);
+}
+
 }  // namespace
 
 // The residual's file names the last update that went into it. So a crash between saving it and
 // dropping that update does not count the update twice.
-Outbox::Outbox(const ClientOptions& options, const StateFolder& folder, const HeldModel& model)
-    : options_(options), folder_(folder), model_(model) {
+Outbox::Outbox(const ClientOptions& options, const StateFolder& folder, const HeldModel& model,
+               RoundAllowance& allowance)
+    : options_(options), folder_(folder), model_(model), allowance_(allowance) {
   folder_.Load(kResidualFile, [this](StateReader& reader) {
     last_accepted_id_ = reader.Number();
     return encoder_.RestoreResiduals(reader);
@@ -34,7 +40,12 @@ bool Outbox::RestoreUpdate(const v1::Task& task) {
   });
   if (!loaded) return true;
   if (header.update_id() == last_accepted_id_ || header.token() != task.token()) return false;
+  if (WithholdsReport(task, options_)) {  // The run that saved it may have asked for less.
+    header.clear_examples();
+    header.clear_metrics();
+  }
   Hold(task, std::move(header));
+  may_have_arrived_ = true;
   return true;
 }
 
@@ -67,13 +78,15 @@ Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const 
     header.set_clip_vote(ApplyNoise(privacy, model_.manifest(), encoder_));
     if (AddsNoise(privacy)) encoder_.AddResiduals(model_.manifest());
     RETURN_IF_ERROR(Encode(task, stop));
+    // Noise is drawn only above. Every later attempt, a secure one too, sends these same values.
+    RETURN_IF_ERROR(allowance_.Spend());
   }
   header.set_token(task.token());
   header.set_capabilities(capabilities);
   header.set_update_id(RandomId());
   header.set_manifest_id(model_.manifest_id());
   header.set_total_bytes(encoder_.bytes());
-  if (!IsTraining(task) || !(privacy.withholds_report() || options_.min_noise_multiplier > 0)) {
+  if (!WithholdsReport(task, options_)) {
     header.set_examples(report.examples);
     header.mutable_metrics()->insert(report.metrics.begin(), report.metrics.end());
   }
@@ -89,12 +102,14 @@ Result<v1::Receipt> Outbox::Send(Connection& connection, const std::stop_token& 
   const auto upload = [&](const v1::UploadHeader& header, const auto& for_each_frame) {
     const auto frames = [&](uint64_t first_chunk, const Connection::FrameWriter& write) {
       return for_each_frame(first_chunk, [&](ByteView frame, uint64_t offset) {
+        if (offset + frame.size() == header.total_bytes()) may_have_arrived_ = true;
         if (!write(frame)) return false;
         if (options_.progress)
           options_.progress({Direction::kUpload, offset + frame.size(), header.total_bytes()});
         return true;
       });
     };
+    if (header.total_bytes() == 0) may_have_arrived_ = true;  // The header is all of it.
     return connection.Upload(header, frames, stop);
   };
   if (secure_) return secure_->Continue(connection, upload, stop);
@@ -127,6 +142,7 @@ void Outbox::Settle(bool accepted) {
   }
   header_.reset();
   secure_.reset();
+  may_have_arrived_ = false;
   folder_.Drop(kUpdateFile);
 }
 

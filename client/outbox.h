@@ -5,6 +5,7 @@
 #include <stop_token>
 
 #include "client/connection.h"
+#include "client/round_allowance.h"
 #include "client/secure_delivery.h"
 #include "client/state_folder.h"
 #include "client/update_encoder.h"
@@ -16,14 +17,19 @@ namespace fedpress::internal {
 class Outbox {
  public:
   // Starts with the residuals that `folder` has. All arguments must outlive this.
-  Outbox(const ClientOptions& options, const StateFolder& folder, const HeldModel& model);
+  Outbox(const ClientOptions& options, const StateFolder& folder, const HeldModel& model,
+         RoundAllowance& allowance);
 
   // Takes up the update to `task` that an earlier run left. False if that run had delivered it.
   bool RestoreUpdate(const v1::Task& task);
 
   bool has_update() const { return header_.has_value(); }
 
-  // Encodes `weights`, which have passed CheckFitsJob, as the update to `task`.
+  // Whether the server may have all of the update. Until then, it cannot count it.
+  bool may_have_arrived() const { return may_have_arrived_; }
+
+  // Encodes `weights`, which have passed CheckFitsJob, as the update to `task`, and spends a round
+  // of the allowance on it.
   Status Put(const v1::Task& task, const std::string& capabilities, const Model& weights,
              const Report& report, const std::stop_token& stop);
 
@@ -46,9 +52,11 @@ class Outbox {
   const ClientOptions& options_;
   const StateFolder& folder_;
   const HeldModel& model_;
+  RoundAllowance& allowance_;
   UpdateEncoder encoder_;
   std::optional<v1::UploadHeader> header_;
   std::optional<SecureDelivery> secure_;
+  bool may_have_arrived_ = false;
   uint64_t last_accepted_id_ = 0;
 };
 

@@ -1,13 +1,15 @@
 #include "client/session.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "client/app_weights.h"
 #include "client/credentials.h"
-#include "client/private_update.h"
 #include "compression/negotiation.h"
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/report.h"
+#include "core/text.h"
 #include "proto/wire.h"
 
 namespace fedpress::internal {
@@ -20,6 +22,12 @@ constexpr milliseconds kAbsenceWhileProvisional(5000);
 constexpr milliseconds kPatienceOfOneCheckIn(6000);  // Enough for gRPC to try a new connection.
 
 constexpr const char* kTaskFile = "task";
+constexpr const char* kTrustedMark = "trusted";
+
+// Names the options by which a client knows its server.
+std::string TrustIdOf(const ClientOptions& options) {
+  return options.insecure ? "insecure" : Sha256(options.server_name + "\n" + options.ca);
+}
 
 Result<Capabilities> CapabilitiesOf(const ClientOptions& options) {
   Capabilities able = Capabilities::Full(options.registry);
@@ -38,6 +46,7 @@ Result<Capabilities> CapabilitiesOf(const ClientOptions& options) {
 }  // namespace
 
 Result<std::shared_ptr<Session>> Session::Create(ClientOptions options) {
+  RETURN_IF_ERROR(CheckNotForked());
   RETURN_IF_ERROR(CheckConnectionOptions(options));
   RETURN_IF_ERROR(CheckAttributes(options.attributes));
   ASSIGN_OR_RETURN(const Capabilities capabilities, CapabilitiesOf(options));
@@ -46,8 +55,12 @@ Result<std::shared_ptr<Session>> Session::Create(ClientOptions options) {
       StateFolder::Open(options.state_dir, [log = options.log](const std::string& warning) {
         if (log) log(LogLevel::kWarning, warning);
       }));
+  // In a forked process, destroying it would wait for threads that only the parent has.
   std::shared_ptr<Session> session(
-      new Session(std::move(options), capabilities.Serialize(), std::move(folder)));
+      new Session(std::move(options), capabilities.Serialize(), std::move(folder)),
+      [](const Session* unused) {
+        if (!IsForked()) delete unused;
+      });
   session->Restore();
   return session;
 }
@@ -59,9 +72,20 @@ Session::Session(ClientOptions options, std::string capabilities, StateFolder fo
       connection_(options_),
       folder_(std::move(folder)),
       model_(folder_, options_.registry),
-      outbox_(options_, folder_, model_) {}
+      checks_(options_, folder_),
+      allowance_(options_, folder_),
+      outbox_(options_, folder_, model_, allowance_) {}
+
+void Session::Log(LogLevel level, std::string_view message) const {
+  if (options_.log) options_.log(level, message);
+}
 
 void Session::Restore() {
+  const Result<std::vector<std::string>> trusted = folder_.Marks(kTrustedMark);
+  folder_knows_credentials_work_ =
+      trusted.ok() && std::ranges::count(*trusted, TrustIdOf(options_)) > 0;
+  if (folder_knows_credentials_work_) connection_.NoteCredentialsWork();
+
   const bool has_task = folder_.Load(kTaskFile, [this](StateReader& reader) -> Status {
     v1::Task offer;
     if (!offer.ParseFromString(reader.Text())) return DataLoss("it holds no task");
@@ -70,7 +94,26 @@ void Session::Restore() {
     task_->handed = model_.RestoreHandOvers(reader);
     return {};
   });
-  if (!has_task || !outbox_.RestoreUpdate(task_->offer)) EndTask({});
+  if (!has_task) return EndTask({});
+  // The run that took the task may have insisted on less. The next check-in gives it back.
+  if (const Status offered = checks_.CheckPrivacyOf(task_->offer); !offered.ok()) {
+    Log(LogLevel::kWarning,
+        "nothing is sent for the task that an earlier run left: " + offered.message());
+    return outbox_.Settle(/*accepted=*/false);
+  }
+  if (!outbox_.RestoreUpdate(task_->offer)) EndTask({});
+}
+
+// Without the mark, the next run only gives up sooner on a server that it does not know.
+void Session::RememberWorkingCredentials() {
+  if (folder_knows_credentials_work_ || !connection_.credentials_work()) return;
+  folder_knows_credentials_work_ = folder_.SetMark(kTrustedMark, TrustIdOf(options_)).ok();
+}
+
+void Session::OnServerSilent() {
+  Log(LogLevel::kWarning, "the server has not answered; the next call makes a new connection");
+  // The watcher's call is on the old one.
+  if (watcher_.joinable()) watcher_ = Watch(task_, connection_, stops_.cancellation());
 }
 
 void Session::SaveTask() const {
@@ -85,35 +128,23 @@ Result<Session::Answer> Session::CheckIn(bool wait, const std::stop_token& stop)
   if (!wait) retry.give_up_after = retry.give_up_after.value_or(kPatienceOfOneCheckIn);
   RETURN_IF_ERROR(Settle(retry, /*until_final=*/wait, stop));
   if (outbox_.has_update()) return Answer{.come_back_after = kAbsenceWhileProvisional};
-  if (task_ != nullptr && !task_is_with_app_) {
-    ASSIGN_OR_RETURN(const bool is_open, IsStillOpen(*task_, retry, stop));
-    if (!is_open) EndTask({});
-  } else if (task_ != nullptr) {
-    GiveBack(*task_);
+  ASSIGN_OR_RETURN(const bool is_spent, allowance_.IsSpent());
+  if (task_ != nullptr && (task_is_with_app_ || is_spent)) Release("", stop);
+  if (is_spent) {
+    Log(LogLevel::kWarning, allowance_.Refusal().message());
+    return Answer{.finished = true};
   }
+  if (task_ != nullptr) RETURN_IF_ERROR(ResumeTask(retry, stop));
   while (task_ == nullptr) {
     ASSIGN_OR_RETURN(v1::CheckInResponse answer, Poll(wait, retry, stop));
     const milliseconds pause(answer.come_back().after_ms());
     if (answer.has_task()) {
-      RETURN_IF_ERROR(Accept(std::move(*answer.mutable_task())));
+      RETURN_IF_ERROR(Accept(std::move(*answer.mutable_task()), stop));
     } else if (answer.has_finished() || !wait) {
       return Answer{.finished = answer.has_finished(), .come_back_after = pause};
     } else {
       Pause(pause, stop);
     }
-  }
-  if (const Status fits = options_.expected_tensors.empty()
-                              ? Status()
-                              : CheckFitsJob(options_.expected_tensors, model_.manifest());
-      !fits.ok()) {
-    GiveBack(*task_);
-    return FailedPrecondition("the job is for another model: {}", fits.message());
-  }
-  if (Status offered =
-          IsTraining(task_->offer) ? CheckPrivacy(task_->offer.privacy(), options_) : Status();
-      !offered.ok()) {
-    GiveBack(*task_);
-    return offered;
   }
   last_round_is_behind_ = false;
   task_is_with_app_ = true;
@@ -121,13 +152,25 @@ Result<Session::Answer> Session::CheckIn(bool wait, const std::stop_token& stop)
   return Answer{task_};
 }
 
-Result<bool> Session::IsStillOpen(OpenTask& task, const RetryPolicy& retry,
-                                  const std::stop_token& stop) {
+// A denial is either of the task's token or of the client itself. In the second case the task and
+// its update are as good as ever, once the credentials are put right.
+bool Session::IsTaskOfAnotherName(const Status& answer, const std::stop_token& stop) {
+  return answer.code() == StatusCode::kPermissionDenied && connection_.Ping(stop).ok();
+}
+
+// Ends the task that the app has left, or an earlier run of it, unless it is still of use.
+Status Session::ResumeTask(const RetryPolicy& retry, const std::stop_token& stop) {
   const Status asked = connection_.Retry(
-      retry, stop, [&] { return task.Renew(connection_, /*at_once=*/true, stop); });
-  if (asked.code() == StatusCode::kPermissionDenied) return false;  // The client has a new name.
-  RETURN_IF_ERROR(asked);
-  return !task.round_closed;
+      retry, stop, [&] { return task_->Renew(connection_, /*at_once=*/true, stop); });
+  const bool has_new_name = IsTaskOfAnotherName(asked, stop);
+  if (!has_new_name) RETURN_IF_ERROR(asked);
+  if (has_new_name || task_->round_closed) {
+    EndTask({});
+    return {};
+  }
+  Status usable = CheckOffer(task_->offer);
+  if (!usable.ok()) Release(usable.message(), stop);
+  return usable;
 }
 
 Result<v1::CheckInResponse> Session::Poll(bool wait, const RetryPolicy& retry,
@@ -154,16 +197,25 @@ Result<v1::CheckInResponse> Session::Poll(bool wait, const RetryPolicy& retry,
   return response;
 }
 
-Status Session::Accept(v1::Task offer) {
+Status Session::CheckOffer(const v1::Task& offer) {
+  RETURN_IF_ERROR(checks_.CheckKindOf(offer));
+  RETURN_IF_ERROR(checks_.CheckPrivacyOf(offer));
+  return model_.CheckManifest(offer.manifest_id(), AsBytes(offer.manifest()),
+                              std::bind_front(&TaskChecks::CheckModel, &checks_));
+}
+
+// An offer that is refused leaves all that the client holds as it was.
+Status Session::Accept(v1::Task offer, const std::stop_token& stop) {
+  if (Status usable = CheckOffer(offer); !usable.ok()) {
+    connection_.Release(offer.token(), usable.message(), stop);
+    return usable;
+  }
   if (offer.job_id() != folder_.job_id()) {
     folder_.SwitchJob(offer.job_id());
     outbox_.ForgetResiduals();
   }
-  Status adopted = model_.AdoptManifest(offer.manifest_id(), AsBytes(offer.manifest()));
-  if (!adopted.ok()) {
-    connection_.Release(offer.token());
-    return adopted;
-  }
+  RETURN_IF_ERROR(model_.AdoptManifest(offer.manifest_id(), AsBytes(offer.manifest())));
+  checks_.NoteAccepted(offer);
   offer.clear_manifest();
   model_.ForgetHandOvers();
   task_ = std::make_shared<OpenTask>(std::move(offer), model_);
@@ -171,20 +223,32 @@ Status Session::Accept(v1::Task offer) {
   return {};
 }
 
-void Session::GiveBack(const OpenTask& task) {
-  if (&task != task_.get() || AwaitsFinalReceipt()) return;
-  watcher_ = {};
-  if (outbox_.has_update()) return;
-  if (!task.round_closed) connection_.Release(task.offer.token());
-  task_->given_back = true;
-  EndTask({});
+Status Session::GiveBack(const OpenTask& task) {
+  if (&task != task_.get() || AwaitsFinalReceipt()) return {};
+  if (outbox_.may_have_arrived()) {
+    return FailedPrecondition(
+        "the task of round {} cannot be given back, since the server may already have its update; "
+        "the next submit or check-in finishes delivering it",
+        task.offer.round());
+  }
+  Release("", {});
+  return {};
 }
 
 void Session::Leave(const OpenTask& task) {
   if (&task != task_.get() || AwaitsFinalReceipt()) return;
-  if (!folder_.enabled()) return GiveBack(task);
+  if (!folder_.enabled() && !outbox_.has_update()) return Release("", {});
   watcher_ = {};
   task_is_with_app_ = false;
+}
+
+// Ends the open task and any update of it, and frees its place.
+void Session::Release(std::string_view reason, const std::stop_token& stop) {
+  watcher_ = {};
+  const std::shared_ptr<OpenTask> task = task_;
+  task->given_back = true;
+  EndTask({});  // First, so that a crash cannot bring the update back.
+  if (!task->round_closed) connection_.Release(task->offer.token(), reason, stop);
 }
 
 void Session::EndTask(std::optional<Receipt> receipt) {
@@ -243,7 +307,15 @@ Status Session::Download(OpenTask& task, const Model& weights, const std::stop_t
   const auto on_header = [&](const v1::DownloadHeader& header) -> Status {
     if (header.cancelled()) task.round_closed = true;
     if (!header.unchanged()) task.handed = false;
-    RETURN_IF_ERROR(model_.AdoptManifest(header.manifest_id(), AsBytes(header.manifest())));
+    if (header.manifest_id() != model_.manifest_id()) {
+      RETURN_IF_ERROR(model_.CheckManifest(header.manifest_id(), AsBytes(header.manifest()),
+                                           [&](const Manifest& manifest) {
+                                             RETURN_IF_ERROR(checks_.CheckModel(manifest));
+                                             return CheckFitsJob(weights, manifest);
+                                           }));
+      task.handed = false;
+      RETURN_IF_ERROR(model_.AdoptManifest(header.manifest_id(), AsBytes(header.manifest())));
+    }
     task.offer.set_manifest_id(header.manifest_id());
     progress.bytes_done = header.skipped_bytes();
     progress.bytes_total = header.total_bytes();
@@ -259,6 +331,17 @@ Status Session::Download(OpenTask& task, const Model& weights, const std::stop_t
   return model_.End();
 }
 
+// A metric that is undefined on this client's data, as an AUC may be, must not cost it its update.
+Report Session::WithFiniteMetrics(Report report) const {
+  std::erase_if(report.metrics, [this](const auto& metric) {
+    if (std::isfinite(metric.second)) return false;
+    Log(LogLevel::kWarning,
+        fmt::format("metric {} is {}, and is left out", Quoted(metric.first), metric.second));
+    return true;
+  });
+  return report;
+}
+
 Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Report& report,
                                 const std::stop_token& stop) {
   RETURN_IF_ERROR(CheckUsable(task));
@@ -267,13 +350,14 @@ Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Repo
       return FailedPrecondition(
           "what is submitted must come from the task's weights, so fetch them first");
     }
-    RETURN_IF_ERROR(CheckReport(report));
+    const Report sent = WithFiniteMetrics(report);
+    RETURN_IF_ERROR(CheckReport(sent));
     if (IsTraining(task.offer)) RETURN_IF_ERROR(CheckFitsJob(weights, model_.manifest()));
     if (task.round_closed) {
       EndTask(Receipt{.reason = kTooLateReason});
       return task.receipt.value();
     }
-    RETURN_IF_ERROR(outbox_.Put(task.offer, capabilities_, weights, report, stop));
+    RETURN_IF_ERROR(outbox_.Put(task.offer, capabilities_, weights, sent, stop));
   }
   RETURN_IF_ERROR(Settle(retry_, /*until_final=*/false, stop));
   return task.receipt.value();
@@ -310,15 +394,16 @@ Status Session::Settle(const RetryPolicy& retry, bool until_final, const std::st
     task_->receipt = Receipt{.accepted = true, .provisional = true};
     return {};
   }
-  const bool fate_is_unknown = sent.code() == StatusCode::kUnavailable ||
-                               sent.code() == StatusCode::kCancelled ||
-                               sent.code() == StatusCode::kUnauthenticated;
+  const bool fate_is_unknown =
+      sent.code() == StatusCode::kUnavailable || sent.code() == StatusCode::kCancelled ||
+      sent.code() == StatusCode::kUnauthenticated ||
+      (sent.code() == StatusCode::kPermissionDenied && !IsTaskOfAnotherName(sent, stop));
   if (fate_is_unknown) return sent;
   const bool accepted = sent.ok() && receipt.outcome() == v1::Receipt::ACCEPTED;
-  if (task_->receipt && !accepted && options_.log) {
-    options_.log(LogLevel::kInfo,
-                 fmt::format("the update that a relay took for round {} was not counted: {}",
-                             task_->offer.round(), sent.ok() ? receipt.reason() : sent.message()));
+  if (task_->receipt && !accepted) {
+    Log(LogLevel::kInfo,
+        fmt::format("the update that a relay took for round {} was not counted: {}",
+                    task_->offer.round(), sent.ok() ? receipt.reason() : sent.message()));
   }
   outbox_.Settle(accepted);
   RETURN_IF_ERROR(sent);

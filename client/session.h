@@ -13,10 +13,14 @@
 
 #include "client/call_stops.h"
 #include "client/connection.h"
+#include "client/forks.h"
 #include "client/held_model.h"
 #include "client/open_task.h"
 #include "client/outbox.h"
+#include "client/round_allowance.h"
 #include "client/state_folder.h"
+#include "client/task_checks.h"
+#include "core/errors.h"
 #include "fedpress/client.h"
 
 namespace fedpress::internal {
@@ -33,6 +37,18 @@ class Session {
 
   static Result<std::shared_ptr<Session>> Create(ClientOptions options);
 
+  // Makes one of the app's calls: call(stop) calls one of the three functions below.
+  template <typename Call>
+  auto Run(Timeout timeout, Call call) -> decltype(call(std::stop_token())) {
+    RETURN_IF_ERROR(CheckNotForked());
+    SilenceCheck silence(connection_, timeout);
+    auto outcome = stops_.Run(timeout, call);
+    if (CodeOf(outcome) == StatusCode::kDeadlineExceeded && silence.MoveOnIfSilent())
+      OnServerSilent();
+    RememberWorkingCredentials();
+    return outcome;
+  }
+
   // With `wait`, the answer is a task or "finished".
   Result<Answer> CheckIn(bool wait, const std::stop_token& stop);
 
@@ -40,11 +56,15 @@ class Session {
   Result<Receipt> Submit(OpenTask& task, const Model& weights, const Report& report,
                          const std::stop_token& stop);
 
-  // These end the task, if it is still the open one and no update of it is pending. Leave keeps it
-  // for later if there is a state folder, and otherwise gives it back too.
-  void GiveBack(const OpenTask& task);
+  // Ends the task, if it is still the open one, and drops its update. Fails, and changes nothing,
+  // if the server may have that update.
+  Status GiveBack(const OpenTask& task);
+
+  // The app has let go of the task. It is given back, unless it has an update to deliver or a state
+  // folder keeps it for later.
   void Leave(const OpenTask& task);
 
+  void Log(LogLevel level, std::string_view message) const;
   CallStops& stops() { return stops_; }
 
  private:
@@ -52,10 +72,16 @@ class Session {
 
   void Restore();
   void SaveTask() const;
-  Result<bool> IsStillOpen(OpenTask& task, const RetryPolicy& retry, const std::stop_token& stop);
   Result<v1::CheckInResponse> Poll(bool wait, const RetryPolicy& retry,
                                    const std::stop_token& stop);
-  Status Accept(v1::Task offer);
+  Status CheckOffer(const v1::Task& offer);
+  Status Accept(v1::Task offer, const std::stop_token& stop);
+  Status ResumeTask(const RetryPolicy& retry, const std::stop_token& stop);
+  void Release(std::string_view reason, const std::stop_token& stop);
+  bool IsTaskOfAnotherName(const Status& answer, const std::stop_token& stop);
+  Report WithFiniteMetrics(Report report) const;
+  void OnServerSilent();
+  void RememberWorkingCredentials();
   Status Download(OpenTask& task, const Model& weights, const std::stop_token& stop);
   Status Settle(const RetryPolicy& retry, bool until_final, const std::stop_token& stop);
   void EndTask(std::optional<Receipt> receipt);
@@ -70,7 +96,10 @@ class Session {
 
   StateFolder folder_;
   HeldModel model_;
+  TaskChecks checks_;
+  RoundAllowance allowance_;
   Outbox outbox_;  // What it holds is settled before anything else is done.
+  bool folder_knows_credentials_work_ = false;
   bool last_round_is_behind_ = false;
   std::shared_ptr<OpenTask> task_;
   bool task_is_with_app_ = false;

@@ -133,6 +133,31 @@ void StateFolder::Drop(const std::string& name) const {
   if (enabled()) Discard(JobFolder() / name);
 }
 
+Result<std::vector<std::string>> StateFolder::Marks(const std::string& kind) const {
+  std::vector<std::string> values;
+  if (!enabled()) return values;
+  ASSIGN_OR_RETURN(const std::vector<Path> entries, ListDirectory(MarksFolder()));
+  for (const Path& entry : entries) {
+    const std::string name = entry.filename().string();
+    if (name.starts_with(kind + "-")) values.push_back(name.substr(kind.size() + 1));
+  }
+  return values;
+}
+
+Status StateFolder::SetMark(const std::string& kind, const std::string& value) const {
+  if (!enabled()) return {};
+  const auto path_of = [&](const std::string& text) { return MarksFolder() / (kind + "-" + text); };
+  ASSIGN_OR_RETURN(const std::vector<std::string> earlier, Marks(kind));
+  RETURN_IF_ERROR(MakeDirectories(MarksFolder()));
+  ASSIGN_OR_RETURN(const File mark, File::OpenOrCreate(path_of(value)));
+  RETURN_IF_ERROR(mark.Sync());
+  RETURN_IF_ERROR(SyncDirectory(MarksFolder()));
+  for (const std::string& other : earlier) {
+    if (other != value) Discard(path_of(other));
+  }
+  return {};
+}
+
 void StateFolder::WarnOfDamage(const Path& path, const Status& why) const {
   warn_(fmt::format("dropped {}, which is damaged: {}", path.string(), why.message()));
   Discard(path);

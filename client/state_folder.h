@@ -1,5 +1,5 @@
-// What a client keeps from one run of its app to the next. All of it can be had again or done
-// without, so nothing here fails a call: trouble is a warning, and the file is dropped.
+// What a client keeps from one run of its app to the next. A job's files can be had again or done
+// without, so they fail no call: trouble is a warning, and the file is dropped.
 
 #ifndef FEDPRESS_CLIENT_STATE_FOLDER_H_
 #define FEDPRESS_CLIENT_STATE_FOLDER_H_
@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/file.h"
 
@@ -73,12 +74,18 @@ class StateFolder {
 
   void Drop(const std::string& name) const;
 
+  // A mark is an empty file named KIND-VALUE. It belongs to no job, and has no contents to damage.
+  // Setting one durably replaces the others of its kind, though a crash may leave them beside it.
+  Result<std::vector<std::string>> Marks(const std::string& kind) const;
+  Status SetMark(const std::string& kind, const std::string& value) const;
+
   Path frozen_folder() const { return path_ / "frozen"; }
   void WarnOfDamage(const Path& path, const Status& why) const;
 
  private:
   StateFolder() = default;
   Path JobFolder() const;
+  Path MarksFolder() const { return path_ / "marks"; }
 
   Path path_;
   Warn warn_;

@@ -1,11 +1,12 @@
 #include "client/tls_diagnosis.h"
 
+#include <poll.h>
+
 #include <algorithm>
 #include <csignal>
 #include <future>
 
 #include <openssl/err.h>
-#include <openssl/http.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
@@ -18,55 +19,76 @@
 namespace fedpress::internal {
 namespace {
 
-constexpr int kPatienceSeconds = 3;
-constexpr int kNapMs = 20;
-
 // One handshake, and what it showed of the server.
 class Probe {
  public:
-  explicit Probe(const ClientOptions& options)
+  Probe(const ClientOptions& options, std::stop_token stop, std::chrono::milliseconds patience)
       : options_(options),
+        stop_(std::move(stop)),
+        deadline_(std::chrono::steady_clock::now() + patience),
         server_(*Address::Parse(options.server)),
         host_(options.server_name.empty() ? server_.host : options.server_name),
         own_chain_(ParseCertificates(options.insecure ? "" : options.certificate)) {}
 
-  Status Run() {
+  TlsDiagnosis Run() {
     Bio socket = Connect();
     if (!socket) return {};
     const bool succeeded = ShakeHands(std::move(socket));
     if (options_.insecure) {
-      return server_certificate_
-                 ? Unauthenticated(
-                       "the server at {} wants TLS; `fedpress enroll` makes credentials for it",
-                       options_.server)
-                 : Status();
+      if (!server_certificate_) return {};
+      return {
+          Unauthenticated("the server at {} wants TLS; `fedpress enroll` makes credentials for it",
+                          options_.server)};
     }
     if (succeeded) return {};
     if (ERR_GET_REASON(ERR_peek_error()) == SSL_R_WRONG_VERSION_NUMBER) {
-      return Unauthenticated(
-          "the server at {} does not speak TLS; does it run with insecure = true?",
-          options_.server);
+      return {
+          Unauthenticated("the server at {} does not speak TLS; does it run with insecure = true?",
+                          options_.server)};
     }
     if (!server_certificate_) return {};
-    was_hung_up_on_ = verdict_ == X509_V_OK;
-    return was_hung_up_on_ ? BlameClient() : BlameServer();
+    if (verdict_ != X509_V_OK) return {BlameServer()};
+    if (has_given_up_) return {};
+    Status fault = BlameClient();
+    const bool is_found = !fault.ok();
+    return {std::move(fault), is_found};
   }
 
-  // The server proved who it is, and then did not let the client in.
-  bool was_hung_up_on() const { return was_hung_up_on_; }
-
  private:
-  Bio Connect() const {
+  // Waits until the socket is ready for `events`. False if the time is up, or the caller has left.
+  bool Await(BIO& socket, int16_t events) {
+    constexpr int kSliceMs = 20;
+    pollfd waiting{.fd = static_cast<int>(BIO_get_fd(&socket, nullptr)), .events = events};
+    while (!stop_.stop_requested() && std::chrono::steady_clock::now() < deadline_) {
+      if (::poll(&waiting, 1, kSliceMs) > 0) return true;
+    }
+    has_given_up_ = true;
+    return false;
+  }
+
+  Bio Connect() {
     const std::optional<Proxy> proxy =
         options_.proxy.empty() ? std::nullopt : std::optional(*Proxy::Parse(options_.proxy));
     Bio socket(BIO_new_connect((proxy ? proxy->address : server_).ToString().c_str()));
-    if (BIO_do_connect_retry(socket.get(), kPatienceSeconds, kNapMs) != 1) return nullptr;
-    const bool is_through =
-        !proxy || OSSL_HTTP_proxy_connect(
-                      socket.get(), server_.host.c_str(), std::to_string(server_.port).c_str(),
-                      proxy->user.empty() ? nullptr : proxy->user.c_str(), proxy->password.c_str(),
-                      kPatienceSeconds, nullptr, nullptr) == 1;
-    return is_through ? std::move(socket) : nullptr;
+    BIO_set_nbio(socket.get(), 1);
+    while (BIO_do_connect(socket.get()) != 1) {
+      if (!BIO_should_retry(socket.get()) || !Await(*socket, POLLOUT)) return nullptr;
+    }
+    return !proxy || OpenTunnel(*socket, *proxy) ? std::move(socket) : nullptr;
+  }
+
+  // OpenSSL's own function for this cannot be interrupted.
+  bool OpenTunnel(BIO& socket, const Proxy& proxy) {
+    std::string request = fmt::format("CONNECT {0} HTTP/1.0\r\nHost: {0}\r\n", server_.ToString());
+    if (!proxy.authorization.empty())
+      request += fmt::format("Proxy-Authorization: {}\r\n", proxy.authorization);
+    request += "\r\n";
+    if (BIO_puts(&socket, request.c_str()) != std::ssize(request)) return false;
+    std::string reply;
+    for (char next = 0; !reply.ends_with("\r\n\r\n"); reply += next) {
+      if (!Await(socket, POLLIN) || BIO_read(&socket, &next, 1) != 1) return false;
+    }
+    return reply.starts_with("HTTP/1.0 2") || reply.starts_with("HTTP/1.1 2");
   }
 
   bool ShakeHands(Bio socket) {
@@ -89,11 +111,10 @@ class Probe {
     BIO* transport = socket.release();
     SSL_set_bio(ssl, transport, transport);
 
-    const std::time_t deadline = std::time(nullptr) + kPatienceSeconds;
     ERR_clear_error();
     int outcome = SSL_connect(ssl);
     while (outcome < 0 && SSL_get_error(ssl, outcome) == SSL_ERROR_WANT_READ &&
-           BIO_wait(transport, deadline, kNapMs) == 1) {
+           Await(*transport, POLLIN)) {
       outcome = SSL_connect(ssl);
     }
     return outcome == 1;
@@ -130,46 +151,63 @@ class Probe {
       return Unauthenticated("the client's certificate is not meant for clients");
     }
     const STACK_OF(X509_NAME)* accepted = SSL_get0_peer_CA_list(session_.get());
+    if (sk_X509_NAME_num(accepted) <= 0) return {};
+    int issuers = 0;
     for (int i = 0; i < sk_X509_NAME_num(accepted); ++i) {
       const auto is_from_it = [&](const Certificate& certificate) {
         return X509_NAME_cmp(X509_get_issuer_name(certificate.get()),
                              sk_X509_NAME_value(accepted, i)) == 0;
       };
-      if (std::ranges::any_of(own_chain_, is_from_it)) return {};
+      if (std::ranges::any_of(own_chain_, is_from_it)) ++issuers;
     }
-    if (sk_X509_NAME_num(accepted) <= 0) return {};
+    if (issuers > 0) return issuers == 1 ? CheckNotFromNamesake() : Status();
     return Unauthenticated(
         "the server takes no certificate from {}; if that is an intermediate authority, add its "
         "certificate after the client's",
         NameText(X509_get_issuer_name(own_chain_.back().get())));
   }
 
+  // The server asks for certificates from one authority of the right name. If the client's own `ca`
+  // has that name and another key, the certificate is from an earlier authority.
+  Status CheckNotFromNamesake() const {
+    X509* last = own_chain_.back().get();
+    bool has_namesake = false;
+    for (const Certificate& authority : ParseCertificates(options_.ca)) {
+      if (X509_NAME_cmp(X509_get_subject_name(authority.get()), X509_get_issuer_name(last)) != 0)
+        continue;
+      if (X509_verify(last, X509_get0_pubkey(authority.get())) == 1) return {};
+      has_namesake = true;
+    }
+    if (!has_namesake) return {};
+    return Unauthenticated(
+        "the server hangs up on the client's certificate, which is from another authority named "
+        "{} than the one in ca; has the authority been replaced?",
+        NameText(X509_get_issuer_name(last)));
+  }
+
   const ClientOptions& options_;
+  const std::stop_token stop_;
+  const std::chrono::steady_clock::time_point deadline_;
   const Address server_;
   const std::string host_;
   const std::vector<Certificate> own_chain_;
   std::unique_ptr<SSL, OpenSslDeleter<SSL_free>> session_;
   Certificate server_certificate_;
   int verdict_ = X509_V_OK;
-  bool was_hung_up_on_ = false;
+  bool has_given_up_ = false;
 };
 
 }  // namespace
 
 // On a thread of its own, so that neither SIGPIPE nor OpenSSL's error queue reaches the app.
-Status DiagnoseTls(const ClientOptions& options) {
-  const auto probe = [&]() -> Status {
+TlsDiagnosis DiagnoseTls(const ClientOptions& options, const std::stop_token& stop,
+                         std::chrono::milliseconds patience) {
+  const auto probe = [&] {
     sigset_t broken_pipe;
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
-    for (int attempt = 0; attempt < 3; ++attempt) {  // No server dies there thrice in a row.
-      Probe handshake(options);
-      RETURN_IF_ERROR(handshake.Run());
-      if (!handshake.was_hung_up_on()) return {};
-    }
-    return Unauthenticated(
-        "the server hangs up on the client's certificate; has its authority been replaced?");
+    return Probe(options, stop, patience).Run();
   };
   return std::async(std::launch::async, probe).get();
 }

@@ -1,14 +1,28 @@
 #ifndef FEDPRESS_CLIENT_TLS_DIAGNOSIS_H_
 #define FEDPRESS_CLIENT_TLS_DIAGNOSIS_H_
 
+#include <chrono>
+#include <stop_token>
+
 #include "fedpress/client.h"
 
 namespace fedpress::internal {
 
-// gRPC reports a failed handshake as a server that is away. This makes one of its own, within a few
-// seconds, and fails with kUnauthenticated and the cause if trying again cannot help. Success means
-// only that it found no such cause.
-Status DiagnoseTls(const ClientOptions& options);
+inline constexpr std::chrono::milliseconds kTlsPatience(3000);
+
+struct TlsDiagnosis {
+  // kUnauthenticated, or success if no cause was found. A handshake that stalls or is cut is none.
+  Status cause;
+
+  // The server has proved who it is, and the client's certificate has a fault. Any other cause lies
+  // in whatever answered, which need not be the server.
+  bool blames_client = false;
+};
+
+// gRPC reports a failed handshake as a server that is away. This makes one of its own, to find out
+// why. It ends after `patience`, or when `stop` is requested.
+TlsDiagnosis DiagnoseTls(const ClientOptions& options, const std::stop_token& stop = {},
+                         std::chrono::milliseconds patience = kTlsPatience);
 
 }  // namespace fedpress::internal
 

@@ -2,13 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <string>
 #include <utility>
+
+#include <grpcpp/client_context.h>
+
+#include "core/errors.h"
 
 namespace fedpress {
 namespace {
 
 // Each direction takes the first row that matches.
-constexpr std::array<std::pair<StatusCode, grpc::StatusCode>, 13> kCodes = {{
+constexpr std::array<std::pair<StatusCode, grpc::StatusCode>, 10> kCodes = {{
     {StatusCode::kOk, grpc::OK},
     {StatusCode::kInvalidArgument, grpc::INVALID_ARGUMENT},
     {StatusCode::kFailedPrecondition, grpc::FAILED_PRECONDITION},
@@ -18,18 +23,37 @@ constexpr std::array<std::pair<StatusCode, grpc::StatusCode>, 13> kCodes = {{
     {StatusCode::kIoError, grpc::UNAVAILABLE},
     {StatusCode::kNotFound, grpc::UNAVAILABLE},
     {StatusCode::kCancelled, grpc::UNAVAILABLE},
-    {StatusCode::kUnavailable, grpc::CANCELLED},  // As when the server shuts down.
-    {StatusCode::kUnavailable, grpc::DEADLINE_EXCEEDED},
     {StatusCode::kUnauthenticated, grpc::UNAUTHENTICATED},
-    {StatusCode::kInvalidArgument, grpc::RESOURCE_EXHAUSTED},
 }};
 
-// gRPC gives these the codes of lasting failures, so only its words tell them apart.
-bool IsBrokenStream(const grpc::Status& status) {
-  constexpr std::array kBeginnings = {"Received RST_STREAM", "Stream removed", "Buffers full",
-                                      "frame of size"};
-  return std::ranges::any_of(
-      kBeginnings, [&](const char* words) { return status.error_message().starts_with(words); });
+// By gRPC's specification, neither its library nor an HTTP status ever gives these codes.
+bool IsApplicationsCode(grpc::StatusCode code) {
+  return code == grpc::INVALID_ARGUMENT || code == grpc::FAILED_PRECONDITION ||
+         code == grpc::DATA_LOSS;
+}
+
+// HTTP 401 and 403 give the codes with which a server turns a caller away. So a server of version
+// 0.1 is known by its words, which can no longer change.
+bool IsUnmarkedDenial(const grpc::Status& status) {
+  constexpr std::array kPhrases = {"the certificate of ",
+                                   "the client's certificate ",
+                                   "the client has no certificate",
+                                   "expected one common name",
+                                   "client name",
+                                   "the client calls itself ",
+                                   "the job does not list ",
+                                   "the job keeps the name ",
+                                   "no [[tls.client]] of the job",
+                                   "admin of this job",
+                                   "relay of this job",
+                                   "credential cannot act as a client",
+                                   "this task token was not issued",
+                                   "that instance is another relay's"};
+  const std::string message = status.error_message();
+  return (status.error_code() == grpc::UNAUTHENTICATED ||
+          status.error_code() == grpc::PERMISSION_DENIED) &&
+         std::ranges::any_of(
+             kPhrases, [&](const char* words) { return message.find(words) != std::string::npos; });
 }
 
 struct ValueWriter {
@@ -66,13 +90,27 @@ grpc::Status ToGrpc(const Status& status) {
   return {grpc::INTERNAL, status.message()};
 }
 
-Status FromGrpc(const grpc::Status& status) {
-  if (IsBrokenStream(status)) return {StatusCode::kUnavailable, status.error_message()};
-  if (status.error_code() == grpc::UNIMPLEMENTED) {
-    return {StatusCode::kFailedPrecondition, "the server does not speak fedpress's protocol"};
+bool IsMarked(const grpc::Status& status, const grpc::ClientContext& context) {
+  const auto& trailers = context.GetServerTrailingMetadata();
+  const auto mark = trailers.find(kStatusMetadataKey);
+  return mark != trailers.end() && mark->second == std::to_string(status.error_code());
+}
+
+Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context,
+                const std::function<bool()>& is_unmarking_server) {
+  const grpc::StatusCode code = status.error_code();
+  if (code == grpc::OK) return {};
+  if (code == grpc::UNAVAILABLE || code == grpc::CANCELLED || code == grpc::DEADLINE_EXCEEDED)
+    return {StatusCode::kUnavailable, status.error_message()};
+  const bool is_verdict =
+      IsMarked(status, context) || IsUnmarkedDenial(status) ||
+      (IsApplicationsCode(code) && (!is_unmarking_server || is_unmarking_server()));
+  if (!is_verdict) {
+    return Unavailable("no fedpress server has answered; the call ended with gRPC code {}: {}",
+                       static_cast<int>(code), status.error_message());
   }
   for (const auto& [ours, theirs] : kCodes) {
-    if (theirs == status.error_code()) return {ours, status.error_message()};
+    if (theirs == code) return {ours, status.error_message()};
   }
   return {StatusCode::kInternal, status.error_message()};
 }

@@ -66,6 +66,7 @@ void BindOptions(py::module_& module) {
       .def_readwrite("require_secure_aggregation", &ClientOptions::require_secure_aggregation)
       .def_readwrite("min_cohort", &ClientOptions::min_cohort)
       .def_readwrite("min_noise_multiplier", &ClientOptions::min_noise_multiplier)
+      .def_readwrite("max_rounds", &ClientOptions::max_rounds)
       .def_readwrite("peer_ca", &ClientOptions::peer_ca)
       .def_readwrite("ca", &ClientOptions::ca)
       .def_readwrite("certificate", &ClientOptions::certificate)

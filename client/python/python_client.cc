@@ -4,6 +4,7 @@
 #include <future>
 #include <utility>
 
+#include "client/forks.h"
 #include "core/errors.h"
 
 namespace fedpress::python {
@@ -46,6 +47,7 @@ py::tuple FactsOf(const Task& task) {
 class PythonClient::Turn {
  public:
   explicit Turn(PythonClient& client) : client_(client) {
+    Check(internal::CheckNotForked());
     if (client.closed_) Check(Cancelled("the client is closed"));
     if (client.caller_) Check(FailedPrecondition("the client is in the middle of another call"));
     client.caller_ = std::this_thread::get_id();
@@ -158,7 +160,12 @@ py::tuple PythonClient::Submit(uint64_t serial, const std::vector<RawTensor>& we
 
 void PythonClient::GiveBack(uint64_t serial) {
   const Turn turn(*this);
-  if (task_ && serial == serial_) RunWithoutGil([this] { task_->GiveBack(); });
+  if (!task_ || serial != serial_) return;
+  if (unseen_receipt_ && unseen_receipt_->accepted)
+    Check(FailedPrecondition("the task cannot be given back, since its update has been accepted"));
+  Status given;
+  RunWithoutGil([&] { given = task_->TryGiveBack(); });
+  Check(given);
 }
 
 std::optional<int64_t> PythonClient::MillisecondsLeft(uint64_t serial) const {
@@ -172,7 +179,7 @@ Task& PythonClient::TaskNumbered(uint64_t serial) {
 }
 
 void PythonClient::Close() {
-  if (std::exchange(closed_, true)) return;
+  if (std::exchange(closed_, true) || internal::IsForked()) return;
   client_->Cancel();
   if (!caller_) return FinishClosing();
   const std::thread::id self = std::this_thread::get_id();

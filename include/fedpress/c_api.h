@@ -92,6 +92,10 @@ fedpress_code fedpress_options_require_secure_aggregation(fedpress_options* opti
 fedpress_code fedpress_options_require_noise(fedpress_options* options,
                                              double min_noise_multiplier);
 
+// The most updates that the client ever sends, as counted in its state folder. After that it acts
+// as if the job were finished.
+fedpress_code fedpress_options_set_max_rounds(fedpress_options* options, uint32_t max_rounds);
+
 // Refuses, before any download, a job that does not fit these tensors' names and types.
 fedpress_code fedpress_options_expect(fedpress_options* options, const fedpress_model* model);
 
@@ -159,6 +163,7 @@ fedpress_code fedpress_task_submit(fedpress_task* task, const fedpress_model* we
 bool fedpress_task_provisional(const fedpress_task* task);
 const char* fedpress_task_reason(const fedpress_task* task);
 
+// Fails with FEDPRESS_FAILED_PRECONDITION if the server may already have the task's update.
 fedpress_code fedpress_task_give_back(fedpress_task* task);
 
 #ifdef __cplusplus

@@ -8,7 +8,8 @@
 //     fedpress::Receipt receipt = *task->Submit(weights, {.examples = 600});
 //   }
 //
-// A Client and its tasks belong to one thread at a time, except where a method says otherwise.
+// A Client and its tasks belong to one thread at a time, except where a method says otherwise. In
+// a process that was forked while a client was connected, calls fail with kFailedPrecondition.
 
 #ifndef FEDPRESS_CLIENT_H_
 #define FEDPRESS_CLIENT_H_
@@ -47,69 +48,80 @@ struct Progress {
 // A call that takes longer fails with kDeadlineExceeded. Making it again continues its transfer.
 using Timeout = std::optional<std::chrono::milliseconds>;
 
-struct ClientOptions {
-  // "host:port"; or several with commas between them, tried in turn whenever one is unavailable.
-  std::string server;
+// Apps hold the options by value, so a released layout never changes. This namespace names the
+// layout, and apps need not spell it. To add an option, see client/released_abi.cc.
+inline namespace abi2 __attribute__((abi_tag)) {
 
-  // PEM text: the authorities that may sign the server's certificate, this client's certificate
-  // followed by any intermediate ones, and its key.
-  std::string ca;
-  std::string certificate;
-  std::string key;
+  struct ClientOptions {
+    // "host:port"; or several with commas between them, tried in turn whenever one is unavailable.
+    std::string server;
 
-  // No TLS, for a server that runs that way. The client then needs a name; under TLS its name is
-  // the certificate's, and a different one here is refused.
-  bool insecure = false;
-  std::string name;
+    // PEM text: the authorities that may sign the server's certificate, this client's certificate
+    // followed by any intermediate ones, and its key.
+    std::string ca;
+    std::string certificate;
+    std::string key;
 
-  // The codecs that this client has, and the names of those it offers. No names means all of them;
-  // `none` is always offered.
-  CodecRegistry registry;
-  std::vector<std::string> codecs;
+    // No TLS, for a server that runs that way. The client then needs a name; under TLS its name is
+    // the certificate's, and a different one here is refused.
+    bool insecure = false;
+    std::string name;
 
-  // How long a call keeps trying while the server cannot be reached, before it fails with
-  // kUnavailable. By default it never gives up. A server that is silent, and does not refuse, is
-  // noticed only after up to a minute and a half.
-  std::optional<std::chrono::milliseconds> give_up_after;
+    // The codecs that this client has, and the names of those it offers. No names means all of
+    // them; `none` is always offered.
+    CodecRegistry registry;
+    std::vector<std::string> codecs;
 
-  // Hears of lost connections and the like, on the thread that called the SDK.
-  std::function<void(LogLevel, std::string_view)> log;
+    // How long a call keeps trying while the server cannot be reached, before it fails with
+    // kUnavailable. By default it never gives up. A server that is silent, and does not refuse, is
+    // noticed only after up to a minute and a half.
+    std::optional<std::chrono::milliseconds> give_up_after;
 
-  // Called after each frame, on the thread that called the SDK. Neither callback may throw.
-  std::function<void(const Progress&)> progress;
+    // Hears of lost connections and the like, on the thread that called the SDK.
+    std::function<void(LogLevel, std::string_view)> log;
 
-  // If not empty, the app's tensors. A job that they do not fit, by the rules of FetchInto, is
-  // refused before anything is downloaded.
-  std::map<std::string, TensorType> expected_tensors;
+    // Called after each frame, on the thread that called the SDK. Neither callback may throw.
+    std::function<void(const Progress&)> progress;
 
-  // If not empty, a folder for this client alone. It keeps the residual, the model, frozen tensors,
-  // the open task and a half-sent update from one run of the app to the next.
-  std::filesystem::path state_dir;
+    // If not empty, the app's tensors. A job that they do not fit, by the rules of FetchInto, is
+    // refused before anything is downloaded.
+    std::map<std::string, TensorType> expected_tensors;
 
-  // The client gets tasks of these kinds only.
-  std::vector<TaskKind> kinds = {TaskKind::kTrain};
+    // If not empty, a folder for this client alone. It keeps the residual, the model, frozen
+    // tensors, the open task and a half-sent update from one run of the app to the next.
+    std::filesystem::path state_dir;
 
-  // The host name that the server's certificate must have, if not the one in `server`.
-  std::string server_name;
+    // The client gets tasks of these kinds only.
+    std::vector<TaskKind> kinds = {TaskKind::kTrain};
 
-  // "http://[user:password@]host:port", to tunnel through. The environment's is never used.
-  std::string proxy;
+    // The host name that the server's certificate must have, if not the one in `server`.
+    std::string server_name;
 
-  // What this client says of itself, such as {"app_version", "2.1"}. A job may require some.
-  std::map<std::string, std::string> attributes;
+    // "http://[user:password@]host:port", to tunnel through. The environment's is never used.
+    std::string proxy;
 
-  // What the client insists on. A job that offers less is refused before anything is downloaded.
-  bool require_secure_aggregation = false;
-  uint32_t min_cohort = 0;          // The fewest updates in an unmasked sum; it implies the above.
-  double min_noise_multiplier = 0;  // Of noise that the client adds itself.
+    // What this client says of itself, such as {"app_version", "2.1"}. A job may require some.
+    std::map<std::string, std::string> attributes;
 
-  // PEM text: the authorities that may sign other clients' certificates, if not `ca`. Under secure
-  // aggregation, the client masks only with those.
-  std::string peer_ca;
-};
+    // What the client insists on. A job that offers less is refused before anything is downloaded.
+    bool require_secure_aggregation = false;
+    uint32_t min_cohort = 0;  // The fewest updates in an unmasked sum; it implies the above.
+    double min_noise_multiplier = 0;  // Of noise that the client adds itself.
 
-// Reads a file that `fedpress enroll` made.
-Result<ClientOptions> ReadCredentials(const std::filesystem::path& path);
+    // PEM text: the authorities that may sign other clients' certificates, if not `ca`. Under
+    // secure aggregation, the client masks only with those.
+    std::string peer_ca;
+
+    // The most updates that the client ever sends, in all jobs together and whether or not they are
+    // accepted. After that it acts as if the job were finished. The count is kept in `state_dir`;
+    // without one, it starts at zero with each new client.
+    std::optional<uint32_t> max_rounds;
+  };
+
+  // Reads a file that `fedpress enroll` made.
+  Result<ClientOptions> ReadCredentials(const std::filesystem::path& path);
+
+}  // namespace abi2
 
 // One tensor of the job, and how it travels to and from this client.
 struct TensorInfo {
@@ -170,7 +182,13 @@ class Task {
   // ignores its weights.
   Result<Receipt> Submit(const Report& report, Timeout timeout = {});
 
-  // Ends the task without an update, so that its place goes to another client at once.
+  // Ends the task without an update, so that its place goes to another client at once. An update
+  // that an unfinished Submit has left is dropped, unless the server may have all of it. Then this
+  // fails with kFailedPrecondition, and the next call of Submit, NextTask or CheckIn sees it
+  // through.
+  Status TryGiveBack();
+
+  // The same, with a warning in the log in place of the failure.
   void GiveBack();
 
  private:
@@ -195,7 +213,7 @@ class Client {
   // Checks the options. The first connection is made by NextTask.
   static Result<Client> Create(ClientOptions options);
 
-  // Waits for work. Gives nothing once the job is finished.
+  // Waits for work. Gives nothing once the job is finished, or max_rounds is reached.
   Result<std::optional<Task>> NextTask(Timeout timeout = {});
 
   // Asks once, for apps that may not stay running. Without give_up_after, it gives up on a server

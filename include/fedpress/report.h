@@ -13,7 +13,8 @@ struct Report {
   // How many examples the client trained on: the update's weight in the mean. 0 to 2^40.
   int64_t examples = 0;
 
-  // Finite values, such as the loss; at most 256. The server keeps their weighted means.
+  // Values such as the loss; at most 256. The server keeps their weighted means. One that is not
+  // finite is left out, with a warning.
   std::map<std::string, double> metrics;
 };
 

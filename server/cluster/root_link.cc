@@ -12,7 +12,9 @@ namespace fedpress {
 
 Result<std::string> RootLink::Call(v1::RelayRequest::Kind kind, std::string body,
                                    std::chrono::seconds patience, const std::stop_token& stop) {
-  const internal::Endpoints::Endpoint& root = connection_.endpoints().current();
+  internal::Endpoints& endpoints = connection_.endpoints();
+  const std::shared_ptr<internal::Endpoints::Endpoint> root = endpoints.current();
+  const auto began = std::chrono::steady_clock::now();
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + patience);
   if (!name_.empty()) context.AddMetadata(kNameMetadataKey, name_);
@@ -21,10 +23,15 @@ Result<std::string> RootLink::Call(v1::RelayRequest::Kind kind, std::string body
   request.set_kind(kind);
   request.set_body(std::move(body));
   v1::RelayResponse response;
-  const Status outcome = FromGrpc(v1::Relay::Stub(root.channel).Call(&context, request, &response));
+  const grpc::Status ended = v1::Relay::Stub(root->channel).Call(&context, request, &response);
+  const Status outcome = FromGrpc(ended, context);
+  if (outcome.code() != StatusCode::kUnavailable) endpoints.NoteAnswer(*root);
   // Sync comes often, and alone decides where the root is.
-  if (outcome.code() == StatusCode::kUnavailable && kind == v1::RelayRequest::SYNC)
-    connection_.endpoints().MoveOnFrom(root);
+  if (outcome.code() == StatusCode::kUnavailable && kind == v1::RelayRequest::SYNC) {
+    if (ended.error_code() == grpc::DEADLINE_EXCEEDED && root->heard_at.load() < began)
+      endpoints.NoteSilence(*root, patience);
+    endpoints.MoveOnFrom(*root);
+  }
   RETURN_IF_ERROR(outcome);
   return std::move(*response.mutable_body());
 }

@@ -15,7 +15,7 @@ namespace fedpress {
 class Call {
  public:
   // `what` names the call in the log, as in "an update".
-  Call(Reception& reception, const grpc::CallbackServerContext& context, std::string_view what,
+  Call(Reception& reception, grpc::CallbackServerContext& context, std::string_view what,
        std::initializer_list<Rights> rights = {Rights::kClient})
       : reception_(&reception),
         context_(&context),
@@ -47,13 +47,15 @@ class Call {
     return caller;
   }
 
-  // Logs a refusal, and gives the status for the client.
+  // Logs a refusal, and gives the status for the client, marked as the server's own. Call it once.
   grpc::Status End(const Status& status) const {
     if (!status.ok() && status.code() != StatusCode::kUnavailable) {
       reception_->NoteRefusal(what_, credential_.ok() ? credential_->name : peer().ToString(),
                               status);
     }
-    return ToGrpc(status);
+    grpc::Status outcome = ToGrpc(status);
+    context_->AddTrailingMetadata(kStatusMetadataKey, std::to_string(outcome.error_code()));
+    return outcome;
   }
 
   // Notes an update that was turned down.
@@ -83,7 +85,7 @@ class Call {
 
  private:
   Reception* reception_;
-  const grpc::CallbackServerContext* context_;
+  grpc::CallbackServerContext* context_;
   std::string_view what_;
   Result<Credential> credential_;
 };

@@ -1,16 +1,16 @@
 """Bad links, through a proxy on loopback."""
 
-import socket
-import struct
+import contextlib
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import grpc
 import numpy as np
 import pytest
 from clients import deliver, join
 from harness import PYTHON_ENVIRONMENT, wait_for
+from meddler import Listener, keep_silent
 from proxy import DOWN, UP, Proxy
 
 import fedpress
@@ -33,49 +33,78 @@ def test_a_transfer_cut_at_60_percent_resumes_there(site, direction):
     assert set(site.model_after(1)["w"]) == {2}
 
 
-@pytest.mark.parametrize("code", [1, 2, 11], ids=["protocol", "internal", "calm"])
-def test_a_call_whose_stream_is_reset_is_made_again(code):
-    """Load balancers do that, and so does gRPC itself under load. The numbers are RFC 9113's."""
-    headers, reset, settings = 1, 3, 4
-
-    def frame(kind, stream, payload=b""):
-        return len(payload).to_bytes(3) + struct.pack(">BBI", kind, 0, stream) + payload
-
-    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
-        server = SimpleNamespace(address=f"127.0.0.1:{listener.getsockname()[1]}")
-        with join(server) as client:
-            pool.submit(client.next_task, timeout=30)
-            with listener.accept()[0] as link, link.makefile("rb") as incoming:
-                link.settimeout(20)
-                incoming.read(24)  # The preface.
-                link.sendall(frame(settings, 0))
-                calls = 0
-                while calls < 3:
-                    size = int.from_bytes(incoming.read(3))
-                    kind, _, stream = struct.unpack(">BBI", incoming.read(6))
-                    incoming.read(size)
-                    if kind == headers:
-                        calls += 1
-                        link.sendall(frame(reset, stream, code.to_bytes(4)))
+def timed_out(call, *arguments, **options):
+    with pytest.raises(fedpress.Error) as failure:
+        call(*arguments, **options)
+    return failure.value.code == "deadline_exceeded"
 
 
-def test_a_fault_that_the_server_itself_reports_reaches_the_app():
-    class Broken(grpc.GenericRpcHandler):
-        def service(self, _):
-            return grpc.unary_unary_rpc_method_handler(
-                lambda _, context: context.abort(grpc.StatusCode.INTERNAL, "a plug-in has failed")
-            )
+def test_after_a_timeout_a_silent_address_is_left_for_the_next(site):
+    server = site.serve_plainly(ones(0.1))
+    with Listener(keep_silent) as silent:
+        addresses = SimpleNamespace(address=f"{silent.address},{server.address}")
+        with join(addresses) as client:
+            assert timed_out(client.next_task, timeout=0.3)
+            assert client.next_task(timeout=5).round == 1  # gRPC would wait for 7 seconds.
 
-    server = grpc.server(ThreadPoolExecutor(1), [Broken()])
-    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
-    server.start()
-    with (
-        join(SimpleNamespace(address=address)) as client,
-        pytest.raises(fedpress.Error, match="a plug-in has failed") as failure,
-    ):
-        client.next_task(timeout=20)
-    server.stop(0)
-    assert failure.value.code == "internal"
+
+def test_after_a_timeout_a_dead_connection_is_replaced_also_for_the_lease(site):
+    server = site.serve_plainly(ones(0.1), "clients_per_round = 2\nmin_clients = 1\ngrace = '0s'")
+    with Proxy(server.address) as proxy, join(proxy) as client:
+        task = client.next_task()
+        proxy.freeze()
+        assert timed_out(task.fetch, timeout=0.5)
+        task.fetch(timeout=20)
+        deliver(join(server, "b"))
+        wait_for(lambda: task.cancelled, 20)  # Pings would take a minute to find out.
+    assert proxy.connections == 2
+
+
+def test_a_poll_that_times_out_at_a_live_server_keeps_its_connection(site):
+    server = site.serve_plainly(ones(0.1), "clients_per_round = 2")
+    with Proxy(server.address) as proxy, Listener(keep_silent) as other:
+        with join(SimpleNamespace(address=f"{proxy.address},{other.address}")) as client:
+            deliver(client)
+            assert timed_out(client.next_task, timeout=2)
+            assert client.check_in(timeout=5).task is None
+        assert (proxy.connections, other.connections) == (1, 0)
+    assert "refused" not in server.log()
+
+
+def test_timeouts_that_are_shorter_than_a_handshake_still_get_through(site):
+    with Proxy(site.serve_plainly(ones(0.1)).address) as proxy, join(proxy) as client:
+        proxy.delay = 0.6
+
+        def gets_task():
+            with contextlib.suppress(fedpress.Error):
+                return client.next_task(timeout=0.3)
+
+        assert wait_for(gets_task).round == 1
+
+
+FOLLOWER = """
+import sys, fedpress
+client = fedpress.Client(server=sys.argv[1], name="a", insecure=True)
+print("round", client.next_task(timeout=20).round)
+"""
+
+
+def test_a_name_that_turns_to_another_host_is_soon_followed(site):
+    port = site.serve_plainly(ones(0.1)).address.split(":")[1]
+    hosts = site.folder / "hosts"
+    hosts.write_text("127.0.0.2 fl.test\n")
+    names = {
+        "LD_PRELOAD": "libnss_wrapper.so",
+        "NSS_WRAPPER_HOSTS": str(hosts),
+        "GRPC_DNS_RESOLVER": "native",  # The other does not ask the C library.
+    }
+    app = site.start(
+        "-c", FOLLOWER, f"fl.test:{port}", program=sys.executable, env=PYTHON_ENVIRONMENT | names
+    )
+    wait_for(lambda: "127.0.0.2" in app.log())
+    hosts.write_text("127.0.0.1 fl.test\n")
+    os.utime(hosts, (0, 0))  # So that the change shows within the same second.
+    assert app.wait(8) == 0, app.log()
 
 
 @pytest.mark.parametrize("others", [0, 1], ids=["round closed", "round open"])

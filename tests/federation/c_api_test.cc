@@ -92,5 +92,29 @@ TEST(CApi, TrainsAModelThatItLearnsFromTheTask) {
   fedpress_model_free(weights);
 }
 
+TEST(CApi, StopsAtItsMaxRounds) {
+  const Federation job(ModelOf({{"w", MakeTensor<float>({1}, {0})}}), "clients_per_round = 1");
+  ClientOptions earlier = job.Options("c");
+  earlier.state_dir = job.dir / "device";
+  {
+    Client client = *Client::Create(earlier);
+    TakePart(client, Add({1}));
+  }
+  for (const uint32_t max_rounds : {1, 2}) {
+    fedpress_options* options = nullptr;
+    fedpress_client* client = nullptr;
+    fedpress_task* task = nullptr;
+    ASSERT_EQ(fedpress_options_insecure(earlier.server.c_str(), "c", &options), FEDPRESS_OK);
+    fedpress_options_set_state_dir(options, earlier.state_dir.c_str());
+    fedpress_options_set_max_rounds(options, max_rounds);
+    ASSERT_EQ(fedpress_client_new(options, &client), FEDPRESS_OK);
+    EXPECT_EQ(fedpress_client_next_task(client, 60'000, &task), FEDPRESS_OK);
+    EXPECT_EQ(task != nullptr, max_rounds == 2);
+    fedpress_task_free(task);
+    fedpress_client_free(client);
+    fedpress_options_free(options);
+  }
+}
+
 }  // namespace
 }  // namespace fedpress

@@ -174,6 +174,38 @@ TEST(Client, KeepsAnUndeliveredUpdateAndSettlesItFirst) {
   EXPECT_THAT(WeightsAfter(job, 1), Each(3));
 }
 
+TEST(Client, GivesBackAnUndeliveredUpdateUnlessTheServerMayHaveIt) {
+  Federation job(ZeroMatrix(), "clients_per_round = 1");
+  ClientOptions options = job.Options("a");
+  options.give_up_after = 0ms;
+  options.state_dir = job.dir / "device";
+  {
+    Client client = *Client::Create(options);
+    Task task = NextTask(client);
+    Model weights = *task.Fetch();
+    Add({100})(weights);
+    job.Stop();
+    EXPECT_EQ(task.Submit(weights, {1}).status().code(), StatusCode::kUnavailable);
+    ASSERT_OK(task.TryGiveBack());
+  }
+  job.Start();
+
+  std::optional<Client> client;
+  options.progress = [&](const Progress& now) {
+    if (now.direction == Direction::kUpload) client->Interrupt();
+  };
+  client = *Client::Create(options);
+  Task task = NextTask(*client);
+  ASSERT_EQ(task.round(), 1);
+  Model weights = *task.Fetch();
+  Add({1})(weights);
+  if (!task.Submit(weights, {1}).ok()) {  // The receipt may win the race.
+    EXPECT_FAILS(task.TryGiveBack(), "may already have its update");
+    EXPECT_TRUE(Eventually([&] { return task.Submit(weights, {1}).ok(); }));
+  }
+  EXPECT_THAT(WeightsAfter(job, 1), Each(1));
+}
+
 TEST(Client, TakesTheUpdateAgainstTheCopyThatWasTrained) {
   const Federation job(ModelOf({{"w", FloatTensor(DType::kBF16, {2000}, Gaussian(2000, 1))}}),
                        "clients_per_round = 1");

@@ -127,6 +127,76 @@ def test_an_upload_that_a_callback_broke_off_is_finished_by_the_next_run(site):
     assert set(site.model_after(1)["w"]) == {2}
 
 
+def test_giving_back_drops_an_update_that_was_broken_off(site):
+    def fall_asleep(progress):
+        if progress.direction == "upload":
+            raise InterruptedError
+
+    server = site.serve_plainly({"w": np.ones(2_000_000, np.float32)}, "rounds = 1")
+    options = {"state_dir": site.folder / "device", "codecs": []}
+    with join(server, progress=fall_asleep, **options) as client:
+        task = client.next_task()
+        with pytest.raises(InterruptedError):
+            task.submit({"w": task.weights["w"] + 100}, examples=1)
+        task.give_back()
+        assert task.cancelled
+    with join(server, **options) as client:
+        assert deliver(client, 1).accepted
+    assert set(site.model_after(1)["w"]) == {2}
+
+
+def test_a_metric_that_is_not_finite_is_left_out_with_a_warning(site, caplog):
+    server = site.serve_plainly({"w": np.ones(3)}, "[evaluation]\nevery = 1\nclients = 1")
+    metrics = {"loss": 0.5, "auc": np.nan, "ratio": -np.inf}
+    with join(server, kinds=["train", "evaluate"]) as client:
+        assert deliver(client, metrics=metrics).accepted
+        assert deliver(client, metrics=metrics).accepted
+        assert client.next_task().round == 2
+    [entry] = site.status()["history"]
+    assert entry["metrics"] == entry["evaluation"]["metrics"] == {"loss": 0.5}
+    assert caplog.text.count('metric "auc" is nan, and is left out') == 2
+
+
+FORKER = """
+import os, sys, time, fedpress
+def join(name):
+    return fedpress.Client(server=sys.argv[1], name=name, insecure=True)
+def train(client):
+    task = client.next_task(timeout=20)
+    print("round", task.round, task.submit(task.weights, examples=1).accepted, flush=True)
+def in_child(*calls):
+    if os.fork() == 0:
+        for call in calls:
+            try:
+                call()
+            except fedpress.Error as error:
+                print(error.code, "fork" in str(error), flush=True)
+        sys.exit()  # Which destroys what it has inherited.
+    assert os.wait()[1] == 0
+
+client = join("parent")
+in_child(lambda: train(client))
+threads = len(os.listdir("/proc/self/task"))
+task = client.next_task()
+weights = task.weights
+in_child(lambda: join("child"), client.next_task, task.give_back, client.close)
+in_child()
+print("round", task.round, task.submit(weights, examples=1).accepted, flush=True)
+client.close()
+while len(os.listdir("/proc/self/task")) > threads:  # gRPC's go a moment later.
+    time.sleep(0.02)
+in_child(lambda: train(join("child")))
+"""
+
+
+def test_a_forked_child_works_or_says_at_once_why_not_and_leaves_its_parent_alone(site):
+    address = site.serve_plainly({"w": np.ones(3)}).address
+    app = site.start("-c", FORKER, address, program=sys.executable, env=PYTHON_ENVIRONMENT)
+    assert app.wait(60) == 0, app.log()
+    refusals = ["failed_precondition True"] * 3
+    assert app.log().splitlines() == ["round 1 True", *refusals, "round 2 True", "round 3 True"]
+
+
 def test_another_architecture_is_refused_before_any_download(site):
     client = join(site.serve_plainly(MODEL), expect={"w": np.ones(5)})
     with client, pytest.raises(fedpress.Error, match="the job is for another model"):
@@ -153,6 +223,8 @@ def test_a_server_that_is_away_is_logged_and_given_up_on(site, caplog):
         ({"codecs": ["fp61"]}, "fp16"),
         ({"kinds": ["fit"]}, "'train' or 'evaluate'"),
         ({"give_up_after": -1}, "give_up_after"),
+        ({"max_rounds": -1}, "max_rounds: expected a whole number from 0"),
+        ({"max_rounds": 2.5}, "max_rounds: expected a whole number from 0"),
     ],
 )
 def test_bad_options_are_named(options, message):
@@ -170,6 +242,8 @@ def test_a_receipt_that_an_exception_hid_goes_to_the_next_call(site):
         task = client.next_task()
         with pytest.raises(KeyboardInterrupt):
             task.submit(task.weights, examples=1)
+        with pytest.raises(fedpress.Error, match="cannot be given back"):
+            task.give_back()
         assert task.submit(task.weights, examples=1).accepted
 
 

@@ -11,17 +11,18 @@ UP, DOWN = "up", "down"
 class Proxy:
     def __init__(self, address, *, tunnel=False):
         """With `tunnel`, it is an HTTP proxy that leads only to `address`."""
-        host, port = address.rsplit(":", 1)
-        self._target = (host, int(port))
         self._tunnel = tunnel
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = []
+        self._frozen = set()
+        self.lead_to(address)
         self._last_active = time.monotonic()
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.connections = 0
         self.requests = []
         self.moved = {UP: 0, DOWN: 0}
         self.bytes_per_second = None
+        self.delay = 0  # Seconds before a new link carries anything.
         self.cut_at = {}  # By direction: once, when that many bytes have moved.
         self.hold = lambda direction: False
         threading.Thread(target=self._accept, daemon=True).start()
@@ -33,6 +34,16 @@ class Proxy:
         self.hold = lambda direction: False
         self._sockets.append(self._listener)
         self.cut()
+
+    def lead_to(self, address):
+        """Cuts the open links, and sends later ones there."""
+        host, port = address.rsplit(":", 1)
+        self._target = (host, int(port))
+        self.cut()
+
+    def freeze(self):
+        """The open links swallow all bytes from now on, as when a NAT has forgotten them."""
+        self._frozen = set(self._sockets)
 
     def cut(self):
         sockets, self._sockets = self._sockets, []
@@ -55,6 +66,7 @@ class Proxy:
                     request += more
                 self.requests.append(request.decode())
                 client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            time.sleep(self.delay)
             server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16384)
             server.connect(self._target)
             for end in (client, server):
@@ -68,6 +80,8 @@ class Proxy:
     def _pump(self, source, sink, direction):
         with contextlib.suppress(OSError):
             while data := source.recv(2048 if self.bytes_per_second else 65536):
+                if source in self._frozen:
+                    continue
                 while self.hold(direction):
                     time.sleep(0.01)
                 if self.moved[direction] >= self.cut_at.get(direction, float("inf")):

@@ -33,7 +33,7 @@ class Client:
 
     It makes one call at a time. `close`, and a task's `cancelled` and `time_left`, may be used from
     any thread. Calls wait without the GIL; after Ctrl-C or a timeout, a call may be made again and
-    continues its transfer.
+    continues its transfer. In a process that was forked while a client was connected, they fail.
 
     Args:
         credentials: a file that `fedpress enroll` made. Arguments up to `proxy` override it.
@@ -46,6 +46,8 @@ class Client:
         require_secure_aggregation: refuses a job that would see this client's update.
         min_cohort: refuses a job whose unmasked sums may have fewer updates.
         min_noise_multiplier: refuses a job that lets this client add less noise.
+        max_rounds: the most updates to send, ever; then the client acts as if the job were
+            finished. Without `state_dir`, the count starts at zero with each new client.
         proxy: "http://host:port", to tunnel through.
         kinds: the kinds of task to take, of "train" and "evaluate".
         attributes: what the client says of itself, such as its app's version, for selection.
@@ -72,6 +74,7 @@ class Client:
         require_secure_aggregation: bool | None = None,
         min_cohort: int | None = None,
         min_noise_multiplier: float | None = None,
+        max_rounds: int | None = None,
         proxy: str | None = None,
         kinds: Iterable[str] = ("train",),
         attributes: Mapping[str, object] | None = None,
@@ -100,6 +103,7 @@ class Client:
             ("require_secure_aggregation", "True or False", require_secure_aggregation),
             ("min_cohort", "a whole number from 0", min_cohort),
             ("min_noise_multiplier", "a number", min_noise_multiplier),
+            ("max_rounds", "a whole number from 0", max_rounds),
         ]:
             try:
                 if setting is not None:

@@ -27,6 +27,7 @@ class Options:
     require_secure_aggregation: bool
     min_cohort: int
     min_noise_multiplier: float
+    max_rounds: int | None
     peer_ca: str
     ca: str
     certificate: str

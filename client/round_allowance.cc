@@ -1,0 +1,67 @@
+#include "client/round_allowance.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "core/errors.h"
+#include "core/text.h"
+
+namespace fedpress::internal {
+namespace {
+
+constexpr const char* kRoundsMark = "rounds";
+
+}  // namespace
+
+RoundAllowance::RoundAllowance(const ClientOptions& options, const StateFolder& folder)
+    : options_(options), folder_(folder) {
+  if (options.max_rounds && !folder.enabled() && options.log) {
+    options.log(LogLevel::kWarning,
+                "without a state_dir, max_rounds counts from zero each time the app starts");
+  }
+}
+
+Result<uint64_t> RoundAllowance::Spent() const {
+  ASSIGN_OR_RETURN(const std::vector<std::string> marks, folder_.Marks(kRoundsMark));
+  uint64_t spent = counted_;
+  for (const std::string& mark : marks) {
+    uint32_t count = 0;
+    const auto [end, error] = std::from_chars(mark.data(), mark.data() + mark.size(), count);
+    if (error != std::errc() || end != mark.data() + mark.size()) {
+      return DataLoss("expected a number in the name of {} in {}", Quoted("marks/rounds-" + mark),
+                      options_.state_dir.string());
+    }
+    spent = std::max<uint64_t>(spent, count);
+  }
+  return spent;
+}
+
+Result<bool> RoundAllowance::IsSpent() const {
+  if (!options_.max_rounds) return false;
+  ASSIGN_OR_RETURN(const uint64_t spent, Within(Spent(), "max_rounds cannot be kept"));
+  return spent >= *options_.max_rounds;
+}
+
+Status RoundAllowance::Count() {
+  ASSIGN_OR_RETURN(const uint64_t spent, Spent());
+  RETURN_IF_ERROR(folder_.SetMark(kRoundsMark, std::to_string(spent + 1)));
+  counted_ = spent + 1;
+  return {};
+}
+
+Status RoundAllowance::Spend() {
+  ASSIGN_OR_RETURN(const bool is_spent, IsSpent());
+  if (is_spent) return Refusal();
+  Status counted = Within(Count(), "the round cannot be counted towards max_rounds");
+  if (counted.ok() || options_.max_rounds) return counted;
+  if (options_.log) options_.log(LogLevel::kWarning, counted.message());
+  return {};
+}
+
+Status RoundAllowance::Refusal() const {
+  return FailedPrecondition(
+      "the client has reached its max_rounds of {}, and takes no further part",
+      options_.max_rounds.value());
+}
+
+}  // namespace fedpress::internal
