@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -98,13 +99,14 @@ def test_a_name_that_turns_to_another_host_is_soon_followed(site):
         "NSS_WRAPPER_HOSTS": str(hosts),
         "GRPC_DNS_RESOLVER": "native",  # The other does not ask the C library.
     }
-    app = site.start(
-        "-c", FOLLOWER, f"fl.test:{port}", program=sys.executable, env=PYTHON_ENVIRONMENT | names
-    )
-    wait_for(lambda: "127.0.0.2" in app.log())
-    hosts.write_text("127.0.0.1 fl.test\n")
-    os.utime(hosts, (0, 0))  # So that the change shows within the same second.
-    assert app.wait(8) == 0, app.log()
+    with socket.socket() as old_host:
+        old_host.bind(("127.0.0.2", int(port)))  # It does not listen, and so refuses.
+        environment = PYTHON_ENVIRONMENT | names
+        app = site.start("-c", FOLLOWER, f"fl.test:{port}", program=sys.executable, env=environment)
+        wait_for(lambda: "127.0.0.2" in app.log())
+        hosts.write_text("127.0.0.1 fl.test\n")
+        os.utime(hosts, (0, 0))  # So that the change shows within the same second.
+        assert app.wait(8) == 0, app.log()
 
 
 @pytest.mark.parametrize("others", [0, 1], ids=["round closed", "round open"])
