@@ -50,76 +50,76 @@ using Timeout = std::optional<std::chrono::milliseconds>;
 
 // Apps hold the options by value, so a released layout never changes. This namespace names the
 // layout, and apps need not spell it. To add an option, see client/released_abi.cc.
-inline namespace abi2 __attribute__((abi_tag)) {
+inline namespace [[gnu::abi_tag("abi2")]] abi2 {
 
-  struct ClientOptions {
-    // "host:port"; or several with commas between them, tried in turn whenever one is unavailable.
-    std::string server;
+struct ClientOptions {
+  // "host:port"; or several with commas between them, tried in turn whenever one is unavailable.
+  std::string server;
 
-    // PEM text: the authorities that may sign the server's certificate, this client's certificate
-    // followed by any intermediate ones, and its key.
-    std::string ca;
-    std::string certificate;
-    std::string key;
+  // PEM text: the authorities that may sign the server's certificate, this client's certificate
+  // followed by any intermediate ones, and its key.
+  std::string ca;
+  std::string certificate;
+  std::string key;
 
-    // No TLS, for a server that runs that way. The client then needs a name; under TLS its name is
-    // the certificate's, and a different one here is refused.
-    bool insecure = false;
-    std::string name;
+  // No TLS, for a server that runs that way. The client then needs a name; under TLS its name is
+  // the certificate's, and a different one here is refused.
+  bool insecure = false;
+  std::string name;
 
-    // The codecs that this client has, and the names of those it offers. No names means all of
-    // them; `none` is always offered.
-    CodecRegistry registry;
-    std::vector<std::string> codecs;
+  // The codecs that this client has, and the names of those it offers. No names means all of
+  // them; `none` is always offered.
+  CodecRegistry registry;
+  std::vector<std::string> codecs;
 
-    // How long a call keeps trying while the server cannot be reached, before it fails with
-    // kUnavailable. By default it never gives up. A server that is silent, and does not refuse, is
-    // noticed only after up to a minute and a half.
-    std::optional<std::chrono::milliseconds> give_up_after;
+  // How long a call keeps trying while the server cannot be reached, before it fails with
+  // kUnavailable. By default it never gives up. A server that is silent, and does not refuse, is
+  // noticed only after up to a minute and a half.
+  std::optional<std::chrono::milliseconds> give_up_after;
 
-    // Hears of lost connections and the like, on the thread that called the SDK.
-    std::function<void(LogLevel, std::string_view)> log;
+  // Hears of lost connections and the like, on the thread that called the SDK.
+  std::function<void(LogLevel, std::string_view)> log;
 
-    // Called after each frame, on the thread that called the SDK. Neither callback may throw.
-    std::function<void(const Progress&)> progress;
+  // Called after each frame, on the thread that called the SDK. Neither callback may throw.
+  std::function<void(const Progress&)> progress;
 
-    // If not empty, the app's tensors. A job that they do not fit, by the rules of FetchInto, is
-    // refused before anything is downloaded.
-    std::map<std::string, TensorType> expected_tensors;
+  // If not empty, the app's tensors. A job that they do not fit, by the rules of FetchInto, is
+  // refused before anything is downloaded.
+  std::map<std::string, TensorType> expected_tensors;
 
-    // If not empty, a folder for this client alone. It keeps the residual, the model, frozen
-    // tensors, the open task and a half-sent update from one run of the app to the next.
-    std::filesystem::path state_dir;
+  // If not empty, a folder for this client alone. It keeps the residual, the model, frozen
+  // tensors, the open task and a half-sent update from one run of the app to the next.
+  std::filesystem::path state_dir;
 
-    // The client gets tasks of these kinds only.
-    std::vector<TaskKind> kinds = {TaskKind::kTrain};
+  // The client gets tasks of these kinds only.
+  std::vector<TaskKind> kinds = {TaskKind::kTrain};
 
-    // The host name that the server's certificate must have, if not the one in `server`.
-    std::string server_name;
+  // The host name that the server's certificate must have, if not the one in `server`.
+  std::string server_name;
 
-    // "http://[user:password@]host:port", to tunnel through. The environment's is never used.
-    std::string proxy;
+  // "http://[user:password@]host:port", to tunnel through. The environment's is never used.
+  std::string proxy;
 
-    // What this client says of itself, such as {"app_version", "2.1"}. A job may require some.
-    std::map<std::string, std::string> attributes;
+  // What this client says of itself, such as {"app_version", "2.1"}. A job may require some.
+  std::map<std::string, std::string> attributes;
 
-    // What the client insists on. A job that offers less is refused before anything is downloaded.
-    bool require_secure_aggregation = false;
-    uint32_t min_cohort = 0;  // The fewest updates in an unmasked sum; it implies the above.
-    double min_noise_multiplier = 0;  // Of noise that the client adds itself.
+  // What the client insists on. A job that offers less is refused before anything is downloaded.
+  bool require_secure_aggregation = false;
+  uint32_t min_cohort = 0;          // The fewest updates in an unmasked sum; it implies the above.
+  double min_noise_multiplier = 0;  // Of noise that the client adds itself.
 
-    // PEM text: the authorities that may sign other clients' certificates, if not `ca`. Under
-    // secure aggregation, the client masks only with those.
-    std::string peer_ca;
+  // PEM text: the authorities that may sign other clients' certificates, if not `ca`. Under
+  // secure aggregation, the client masks only with those.
+  std::string peer_ca;
 
-    // The most updates that the client ever sends, in all jobs together and whether or not they are
-    // accepted. After that it acts as if the job were finished. The count is kept in `state_dir`;
-    // without one, it starts at zero with each new client.
-    std::optional<uint32_t> max_rounds;
-  };
+  // The most updates that the client ever sends, in all jobs together and whether or not they are
+  // accepted. After that it acts as if the job were finished. The count is kept in `state_dir`;
+  // without one, it starts at zero with each new client.
+  std::optional<uint32_t> max_rounds;
+};
 
-  // Reads a file that `fedpress enroll` made.
-  Result<ClientOptions> ReadCredentials(const std::filesystem::path& path);
+// Reads a file that `fedpress enroll` made.
+Result<ClientOptions> ReadCredentials(const std::filesystem::path& path);
 
 }  // namespace abi2
 
