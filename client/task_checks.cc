@@ -54,6 +54,8 @@ Status TaskChecks::CheckPrivacyOf(const v1::Task& task) const {
         "the server offers an evaluate task with privacy terms, which only an update can meet");
   }
   if (!InsistsOnPrivacy(options_)) return {};
+  if (task.has_job_privacy()) return CheckPrivacy(task.job_privacy(), options_);
+  // A server of version 0.1 does not say.
   if (last_training_ && last_training_->job_id == task.job_id())
     return CheckPrivacy(last_training_->privacy, options_);
   return FailedPrecondition(

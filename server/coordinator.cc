@@ -171,8 +171,7 @@ Result<CheckInAnswer> Coordinator::Answer(const Caller& caller, bool evaluates,
                .is_evaluation = served->is_evaluation(),
                .is_last = served->round() >= config_.rounds &&
                           (served->is_evaluation() || !evaluates || !config_.evaluation.rules),
-               .privacy = served->is_evaluation() ? PrivacyTerms()
-                                                  : PrivacyTerms::For(config_, served->account()),
+               .privacy = PrivacyTerms::For(config_, served->account()),
                .task_version = served->id()};
 }
 

@@ -154,8 +154,10 @@ class FederationService final : public ServiceBase {
     task.set_kind(offer->is_evaluation ? 1 : 0);
     task.set_is_last(offer->is_last);
     *task.mutable_config() = ToProto(coordinator_.config().task_config.At(offer->round));
-    if (!coordinator_.config().privacy.IsOn() || offer->is_evaluation) return;
-    v1::Privacy& privacy = *task.mutable_privacy();
+    if (offer->is_evaluation) task.mutable_job_privacy();
+    if (!coordinator_.config().privacy.IsOn()) return;
+    v1::Privacy& privacy =
+        offer->is_evaluation ? *task.mutable_job_privacy() : *task.mutable_privacy();
     privacy.set_fewest_in_sum(offer->privacy.fewest_in_sum);
     privacy.set_clip_norm(offer->privacy.noise.clip_norm);
     privacy.set_noise_stddev(offer->privacy.noise.stddev);

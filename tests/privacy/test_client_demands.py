@@ -55,6 +55,16 @@ def test_a_task_that_no_honest_server_offers_is_refused(site, added, options, ca
         assert server.calls == ["CheckIn", "Release"]
 
 
+def test_a_client_that_only_evaluates_serves_no_job_with_too_little_privacy(site):
+    for number, privacy in enumerate(["", NOISE]):
+        server = site.serve_plainly(MODEL, privacy + EVALUATION, f"state_dir = '{number}'")
+        deliver(join(server, "trainer"))
+        judge = {"kinds": ["evaluate"]}
+        assert_refuses(join(server, require_secure_aggregation=True, **judge), "does not use")
+        assert_refuses(join(server, min_noise_multiplier=2, **judge), f"multiplier of {number},")
+    assert deliver(join(server, min_noise_multiplier=1, **judge)).accepted
+
+
 def test_an_evaluation_is_judged_by_the_training_that_the_client_has_seen(site):
     """That is all that a server of version 0.1 shows."""
     options = {"kinds": BOTH, "state_dir": site.folder / "device", "min_noise_multiplier": 1}
