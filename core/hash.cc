@@ -6,8 +6,10 @@
 #include <xxhash.h>
 #endif
 
-#include <limits>
-#include <random>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
 
 namespace fedpress {
 
@@ -16,8 +18,13 @@ uint64_t Hash64(ByteView bytes, uint64_t seed) {
 }
 
 uint64_t RandomId() {
-  std::random_device device("/dev/urandom");
-  return std::uniform_int_distribution<uint64_t>(1, std::numeric_limits<uint64_t>::max())(device);
+  uint64_t id = 0;
+  while (id == 0) {
+    // This is getrandom, so it needs no descriptor. It fails only where that call is forbidden.
+    if (::getentropy(&id, sizeof(id)) != 0)
+      throw std::system_error(errno, std::generic_category(), "getrandom");
+  }
+  return id;
 }
 
 }  // namespace fedpress

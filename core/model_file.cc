@@ -1,19 +1,21 @@
 #include "core/model_file.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
-
-#include <nlohmann/json.hpp>
 
 #include "core/errors.h"
 #include "core/foreign_formats.h"
+#include "core/json_scanner.h"
 #include "core/numeric.h"
 #include "core/text.h"
+#include "core/text_file.h"
 
 namespace fedpress {
 namespace {
 
 constexpr size_t kMaxIndexBytes = 100'000'000;
+constexpr int kMaxIndexDepth = 64;
 constexpr size_t kConversionElements = 1 << 16;
 
 Status AddFile(const Path& path, MappedModel& model) {
@@ -37,17 +39,52 @@ Status AddFile(const Path& path, MappedModel& model) {
 }
 
 // A sharded checkpoint's index is {"weight_map": {"tensor name": "shard file", ...}}.
-Status AddShards(const Path& index, MappedModel& model) {
+Result<std::map<std::string, std::string>> ParseIndex(std::string_view text) {
+  using Kind = JsonToken::Kind;
+  const Status malformed = InvalidArgument(
+      R"(expected a checkpoint index, whose "weight_map" names a file for each tensor)");
+  std::optional<std::map<std::string, std::string>> shard_of;
+  bool is_in_map = false;
+  std::string name;
+  const auto take = [&](const JsonToken& token) -> Status {
+    if (token.depth == 0) return token.kind == Kind::kList ? malformed : Status();
+    if (token.depth == 1 && token.kind == Kind::kKey) {
+      is_in_map = token.text == "weight_map";
+    } else if (!is_in_map || token.kind == Kind::kEnd) {
+      return {};
+    } else if (token.depth == 1) {
+      if (token.kind != Kind::kObject) return malformed;
+      shard_of.emplace();
+    } else if (token.text.size() > kMaxTensorNameBytes) {
+      return InvalidArgument("a name may have {} bytes, got {}", kMaxTensorNameBytes,
+                             token.text.size());
+    } else if (token.kind == Kind::kKey) {
+      name = token.text;
+    } else {
+      if (token.kind != Kind::kText) return malformed;
+      (*shard_of)[name] = token.text;
+      if (shard_of->size() > kMaxTensors)
+        return InvalidArgument("a model may have {} tensors", kMaxTensors);
+    }
+    return {};
+  };
+  RETURN_IF_ERROR(ScanJson(text, "the checkpoint index", kMaxIndexDepth, take));
+  if (!shard_of) return malformed;
+  return *std::move(shard_of);
+}
+
+Result<std::map<std::string, std::string>> ReadIndex(const Path& index) {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(index, kMaxIndexBytes));
-  std::map<std::string, std::string> shard_of;
-  try {
-    nlohmann::json::parse(text).at("weight_map").get_to(shard_of);
-  } catch (const nlohmann::json::exception& error) {
-    const std::string advice = DescribeForeignFormat(index, AsBytes(text));
-    if (!advice.empty()) return InvalidArgument("{}: {}", index.string(), advice);
-    return InvalidArgument("{}: expected a checkpoint index with a \"weight_map\": {}",
-                           index.string(), Quoted(error.what()));
-  }
+  auto shard_of = ParseIndex(text);
+  if (shard_of.ok()) return shard_of;
+  const std::string advice = DescribeForeignFormat(index, AsBytes(text));
+  if (!advice.empty()) return InvalidArgument("{}: {}", index.string(), advice);
+  RETURN_IF_ERROR(CheckEncoding(text, index, "JSON"));
+  return Within(shard_of.status(), "{}", index.string());
+}
+
+Status AddShards(const Path& index, MappedModel& model) {
+  ASSIGN_OR_RETURN(const auto shard_of, ReadIndex(index));
   std::set<std::string> opened;
   for (const auto& [name, shard] : shard_of) {
     if (opened.insert(shard).second) RETURN_IF_ERROR(AddFile(index.parent_path() / shard, model));

@@ -66,6 +66,13 @@ struct NamedPem {
   std::string_view name;  // For messages.
 };
 
+// For text that OpenSSL could not read as PEM: what it is instead, or how it was mangled. `label`
+// is how its BEGIN line should end, such as "PRIVATE KEY". It shows nothing of the text.
+std::string WhyNotPem(std::string_view text, std::string_view label);
+
+// Fails, with the cause, unless it holds a certificate.
+Status CheckCertificate(NamedPem certificate);
+
 // Fails for a key that TLS would not take.
 Status CheckKeyKind(const Key& key);
 

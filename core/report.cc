@@ -27,7 +27,14 @@ Status CheckAttributes(const std::map<std::string, std::string>& attributes) {
                            attributes.size());
   for (const auto& [name, value] : attributes) {
     RETURN_IF_ERROR(CheckPlainName("attribute name", name, kMaxBytes));
-    RETURN_IF_ERROR(CheckPlainName("value of attribute " + name, value, kMaxBytes));
+    if (value.size() > kMaxBytes) {
+      return InvalidArgument("the value of attribute {} may have {} bytes, but {} has {}",
+                             Quoted(name), kMaxBytes, Quoted(value), value.size());
+    }
+    if (FindInvalidUtf8(value) != std::string_view::npos) {
+      return InvalidArgument("the value of attribute {} must be UTF-8, got {}", Quoted(name),
+                             Quoted(value));
+    }
   }
   return {};
 }

@@ -12,6 +12,8 @@ namespace fedpress {
 
 Status CheckClientName(std::string_view name);
 Status CheckReport(const Report& report);
+
+// A value may be any text, so it must be quoted wherever it is shown.
 Status CheckAttributes(const std::map<std::string, std::string>& attributes);
 
 }  // namespace fedpress

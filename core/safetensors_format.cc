@@ -1,12 +1,14 @@
 #include "core/safetensors_format.h"
 
 #include <algorithm>
-#include <set>
+#include <array>
+#include <utility>
 #include <vector>
 
 #include <nlohmann/json.hpp>
 
 #include "core/errors.h"
+#include "core/json_scanner.h"
 #include "core/text.h"
 
 namespace fedpress {
@@ -16,89 +18,130 @@ using Json = nlohmann::json;
 
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 constexpr int kMaxHeaderDepth = 8;
-constexpr size_t kMaxTensors = 250'000;
-constexpr size_t kMaxNameBytes = 4096;
+constexpr size_t kMaxMetadataEntries = 1'000'000;
 constexpr std::string_view kMetadataKey = "__metadata__";
 
-// The header's members. They are taken out of the parser one by one, since it would otherwise let
-// a repeated key replace the first, and takes quadratic time over the members it keeps.
-Result<std::map<std::string, Json>> ParseHeader(std::string_view text) {
-  using Event = Json::parse_event_t;
-  std::map<std::string, Json> members;
-  std::string name;
-  std::set<std::string> inner_keys;
-  const auto take = [&](int depth, Event event, Json& value) {
-    if (depth > kMaxHeaderDepth) throw std::invalid_argument("it is nested too deeply");
-    if (event == Event::key && depth <= 2) {
-      const auto& key = value.get_ref<const std::string&>();
-      if (depth == 1 ? members.contains(key) : !inner_keys.insert(key).second) {
-        throw std::invalid_argument(Quoted(key) + " occurs twice");
-      }
-      if (depth == 1) name = key;
-      if (name.size() > kMaxNameBytes) {
-        throw std::invalid_argument(
-            fmt::format("a tensor's name may have {} bytes, got {}", kMaxNameBytes, name.size()));
-      }
-      if (members.size() > kMaxTensors) {
-        throw std::invalid_argument(fmt::format("a model may have {} tensors", kMaxTensors));
-      }
+// Gathers one tensor's entry from the tokens inside it. Fields that it does not know are skipped.
+class EntryReader {
+ public:
+  Status Take(const JsonToken& token) {
+    if (token.kind == JsonToken::Kind::kKey && token.depth == 2) {
+      field_ = static_cast<Field>(std::ranges::find(kFields, token.text) - kFields.begin());
+      if (field_ != kUnknown && std::exchange(is_seen_.at(field_), true))
+        return InvalidArgument("{} occurs twice", Quoted(token.text));
+      return {};
     }
-    const bool ends =
-        event == Event::value || event == Event::object_end || event == Event::array_end;
-    if (depth != 1 || !ends) return true;
-    members.emplace(name, value);
-    inner_keys.clear();
-    return false;
-  };
-  try {
-    std::ignore = Json::parse(text, take);
-  } catch (const Json::exception& error) {
-    return InvalidArgument("the header is not valid JSON: {}", Quoted(error.what()));
-  } catch (const std::invalid_argument& error) {
-    return InvalidArgument("bad header: {}", error.what());
+    if (field_ == kUnknown || token.kind == JsonToken::Kind::kEnd) return {};
+    if (field_ == kDType) {
+      if (token.kind != JsonToken::Kind::kText) return Malformed(kDType);
+      dtype_ = token.text;
+      return {};
+    }
+    if (token.depth == 2)
+      return token.kind == JsonToken::Kind::kList ? Status() : Malformed(field_);
+    if (token.kind != JsonToken::Kind::kSize) return Malformed(field_);
+    if (field_ == kOffsets && offsets_.size() == 2) return Malformed(kOffsets);
+    if (field_ == kShape && shape_.size() == kMaxRank)
+      return InvalidArgument("a shape may have {} axes, got more", kMaxRank);
+    (field_ == kShape ? shape_ : offsets_).push_back(token.size);
+    return {};
   }
-  return members;
-}
 
-Result<Metadata> ParseMetadata(const Json& json) {
-  const auto is_text = [](const Json& value) { return value.is_string(); };
-  if (json.is_null()) return Metadata{};
-  if (!json.is_object() || !std::all_of(json.begin(), json.end(), is_text)) {
-    return InvalidArgument("{} must map strings to strings", kMetadataKey);
+  Result<TensorView> Finish(ByteView data) {
+    for (const Field field : {kDType, kShape, kOffsets}) {
+      if (!is_seen_.at(field)) return Malformed(field);
+    }
+    if (offsets_.size() != 2 || offsets_[0] > offsets_[1]) return Malformed(kOffsets);
+    const auto begin = static_cast<uint64_t>(offsets_[0]);
+    const auto end = static_cast<uint64_t>(offsets_[1]);
+    if (end > data.size()) {
+      return InvalidArgument("it ends at byte {} of only {}; the file is cut short", end,
+                             data.size());
+    }
+    ASSIGN_OR_RETURN(TensorType type, TensorType::Named(dtype_, shape_, end - begin));
+    return TensorView{std::move(type), data.subspan(begin, end - begin)};
   }
-  return json.get<Metadata>();
-}
 
-Result<Shape> ParseSizes(const Json& entry, const char* key) {
-  const auto is_size = [](const Json& value) {
-    return value.is_number_unsigned() && value.get<int64_t>() >= 0;
-  };
-  const auto list = entry.find(key);
-  if (list == entry.end() || !list->is_array() ||
-      !std::all_of(list->begin(), list->end(), is_size)) {
-    return InvalidArgument("\"{}\" must be a list of whole numbers from 0", key);
-  }
-  return list->get<Shape>();
-}
+ private:
+  enum Field : uint8_t { kDType, kShape, kOffsets, kUnknown };
+  static constexpr std::array<std::string_view, 3> kFields = {"dtype", "shape", "data_offsets"};
 
-Result<TensorView> ParseEntry(const Json& entry, ByteView data) {
-  const auto dtype = entry.find("dtype");
-  if (dtype == entry.end() || !dtype->is_string()) return InvalidArgument("it has no dtype");
-  ASSIGN_OR_RETURN(Shape shape, ParseSizes(entry, "shape"));
-  ASSIGN_OR_RETURN(const Shape offsets, ParseSizes(entry, "data_offsets"));
-  if (offsets.size() != 2 || offsets[0] > offsets[1]) {
-    return InvalidArgument("\"data_offsets\" must be [begin, end]");
+  static Status Malformed(Field field) {
+    if (field == kDType) return InvalidArgument("it has no dtype");
+    if (field == kShape)
+      return InvalidArgument(R"("shape" must be a list of whole numbers from 0)");
+    return InvalidArgument(R"("data_offsets" must be [begin, end], in whole numbers from 0)");
   }
-  const auto begin = static_cast<uint64_t>(offsets[0]);
-  const auto end = static_cast<uint64_t>(offsets[1]);
-  if (end > data.size()) {
-    return InvalidArgument("it ends at byte {} of only {}; the file is cut short", end,
-                           data.size());
+
+  Field field_ = kUnknown;
+  std::array<bool, kFields.size()> is_seen_{};
+  std::string dtype_;
+  Shape shape_;
+  Shape offsets_;
+};
+
+// Builds the model from the header's tokens.
+class HeaderReader {
+ public:
+  explicit HeaderReader(ByteView data) : data_(data) {}
+
+  Status Take(const JsonToken& token) {
+    if (token.depth == 0) return {};
+    if (token.depth == 1 && token.kind == JsonToken::Kind::kKey) return StartMember(token.text);
+    if (name_ == kMetadataKey) return TakeMetadata(token);
+    const Status taken = TakeEntry(token);
+    return taken.ok() ? Status() : Within(taken, "tensor {}", Quoted(name_));
   }
-  ASSIGN_OR_RETURN(TensorType type,
-                   TensorType::Named(dtype->get<std::string>(), std::move(shape), end - begin));
-  return TensorView{std::move(type), data.subspan(begin, end - begin)};
-}
+
+  ModelView Finish() && { return std::move(model_); }
+
+ private:
+  Status StartMember(std::string_view name) {
+    if (name.size() > kMaxTensorNameBytes) {
+      return InvalidArgument("a tensor's name may have {} bytes, got {}", kMaxTensorNameBytes,
+                             name.size());
+    }
+    if (name == kMetadataKey ? std::exchange(has_metadata_, true) : model_.tensors.contains(name))
+      return InvalidArgument("{} occurs twice", Quoted(name));
+    if (name != kMetadataKey && model_.tensors.size() == kMaxTensors)
+      return InvalidArgument("a model may have {} tensors", kMaxTensors);
+    name_ = name;
+    entry_ = EntryReader();
+    return {};
+  }
+
+  Status TakeEntry(const JsonToken& token) {
+    if (token.depth > 1) return entry_.Take(token);
+    if (token.Opens()) return {};
+    ASSIGN_OR_RETURN(TensorView tensor, entry_.Finish(data_));
+    model_.tensors.emplace(name_, std::move(tensor));
+    return {};
+  }
+
+  Status TakeMetadata(const JsonToken& token) {
+    using Kind = JsonToken::Kind;
+    if (token.kind == Kind::kKey) {
+      if (model_.metadata.size() == kMaxMetadataEntries)
+        return InvalidArgument("{} may have {} entries", kMetadataKey, kMaxMetadataEntries);
+      const auto [entry, is_new] = model_.metadata.try_emplace(std::string(token.text));
+      if (!is_new) return InvalidArgument("{} occurs twice", Quoted(token.text));
+      metadata_value_ = &entry->second;
+    } else if (token.depth == 2 && token.kind == Kind::kText) {
+      *metadata_value_ = token.text;
+    } else if (token.depth == 2 || (token.kind != Kind::kObject && token.kind != Kind::kEnd &&
+                                    token.kind != Kind::kNull)) {
+      return InvalidArgument("{} must map strings to strings", kMetadataKey);
+    }
+    return {};
+  }
+
+  ByteView data_;
+  ModelView model_;
+  std::string name_;  // Of the member that is being read.
+  EntryReader entry_;
+  bool has_metadata_ = false;
+  std::string* metadata_value_ = nullptr;
+};
 
 Status CheckCoverage(const ModelView& model, ByteView data) {
   std::vector<std::tuple<const std::byte*, size_t, std::string_view>> extents;
@@ -148,21 +191,12 @@ Result<ModelView> ParseSafetensors(ByteView file) {
   if (header_bytes > file.size() - kLengthBytes) {
     return InvalidArgument("the header needs {} bytes; the file is cut short", header_bytes);
   }
-  ASSIGN_OR_RETURN(const auto members,
-                   ParseHeader(AsText(file.subspan(kLengthBytes, header_bytes))));
-
   const ByteView data = file.subspan(kLengthBytes + header_bytes);
-  ModelView model;
-  for (const auto& [name, entry] : members) {
-    if (name == kMetadataKey) {
-      ASSIGN_OR_RETURN(model.metadata, ParseMetadata(entry));
-    } else {
-      ASSIGN_OR_RETURN(TensorView tensor,
-                       Within(ParseEntry(entry, data), "tensor {}", Quoted(name)));
-      model.tensors.emplace(name, std::move(tensor));
-    }
-  }
-  RETURN_IF_ERROR(CheckTensorCount(model));
+  HeaderReader reader(data);
+  RETURN_IF_ERROR(ScanJson(AsText(file.subspan(kLengthBytes, header_bytes)), "the header",
+                           kMaxHeaderDepth,
+                           [&](const JsonToken& token) { return reader.Take(token); }));
+  ModelView model = std::move(reader).Finish();
   RETURN_IF_ERROR(CheckCoverage(model, data));
   return model;
 }
@@ -174,6 +208,8 @@ Result<SafetensorsLayout> SafetensorsLayout::Of(const std::map<std::string, Tens
     return std::pair(BitsPerElement(b.second), std::string_view(a.first)) <
            std::pair(BitsPerElement(a.second), std::string_view(b.first));
   });
+  if (metadata.size() > kMaxMetadataEntries)
+    return InvalidArgument("{} may have {} entries", kMetadataKey, kMaxMetadataEntries);
   SafetensorsLayout layout;
   Json header = Json::object();
   if (!metadata.empty()) header[kMetadataKey] = metadata;

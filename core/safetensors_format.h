@@ -11,6 +11,9 @@
 
 namespace fedpress {
 
+inline constexpr size_t kMaxTensors = 250'000;
+inline constexpr size_t kMaxTensorNameBytes = 4096;
+
 using Metadata = std::map<std::string, std::string>;
 
 // A model in someone else's memory.
@@ -21,7 +24,8 @@ struct ModelView {
 
 Status CheckTensorCount(const ModelView& model);
 
-// Checks all that the format's own library checks, and that no name occurs twice.
+// Checks all that the format's own library checks, and that no name occurs twice. What is past a
+// limit is refused as soon as it is met.
 Result<ModelView> ParseSafetensors(ByteView file);
 
 // Where everything goes in a file still to be written, so that it can be filled piece by piece.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <cmath>
 #include <numeric>
@@ -63,12 +64,35 @@ Status CheckPlainName(std::string_view what, std::string_view name, size_t max_b
     return InvalidArgument("a {} must have 1 to {} bytes, but {} has {}", what, max_bytes,
                            Quoted(name), name.size());
   }
+  if (FindInvalidUtf8(name) != std::string_view::npos) {
+    return InvalidArgument("a {} must be UTF-8, and not an encoding such as Windows-1252, got {}",
+                           what, Quoted(name));
+  }
   if (Quoted(name) != fmt::format("\"{}\"", name) || Trimmed(name) != name) {
     return InvalidArgument(
         "a {} must be printable text with no double quote, backslash or outer space, got {}", what,
         Quoted(name));
   }
   return {};
+}
+
+size_t FindInvalidUtf8(std::string_view text) {
+  static constexpr std::array<uint32_t, 5> kLeastOfLength = {0, 0, 0x80, 0x800, 0x10000};
+  for (size_t at = 0; at < text.size();) {
+    const size_t start = at;
+    const auto lead = static_cast<unsigned char>(text[at++]);
+    const auto length = static_cast<size_t>(std::countl_one(lead));
+    if (length == 0) continue;
+    if (length == 1 || length > 4) return start;
+    uint32_t code = lead & (0x7fU >> length);
+    for (; at < start + length; ++at) {
+      if (at == text.size() || (text[at] & 0xc0) != 0x80) return start;
+      code = (code << 6) | (text[at] & 0x3f);
+    }
+    const bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
+    if (code < kLeastOfLength.at(length) || code > 0x10ffff || is_surrogate) return start;
+  }
+  return std::string_view::npos;
 }
 
 std::string Lowercase(std::string_view text) {

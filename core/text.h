@@ -22,6 +22,9 @@ std::string Quoted(std::string_view text);
 // no double quote, backslash or space at either end. `what` is for example "client name".
 Status CheckPlainName(std::string_view what, std::string_view name, size_t max_bytes);
 
+// The offset of the first character that is not well-formed, or npos.
+size_t FindInvalidUtf8(std::string_view text);
+
 std::string Lowercase(std::string_view text);
 std::string_view Trimmed(std::string_view text);
 std::string Joined(std::span<const std::string> items);  // "a, b, c"

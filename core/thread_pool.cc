@@ -1,7 +1,10 @@
 #include "core/thread_pool.h"
 
 #include <algorithm>
+#include <exception>
 #include <memory>
+#include <string>
+#include <system_error>
 
 namespace fedpress {
 namespace {
@@ -18,7 +21,7 @@ class Loop {
       const size_t index = next_++;
       ++running_;
       lock.unlock();
-      Status status = (*body_)(index);
+      Status status = Run(index);
       lock.lock();
       if (!status.ok() && index < end_) {
         end_ = index;
@@ -36,6 +39,18 @@ class Loop {
   }
 
  private:
+  // An exception would end the process on a helper, and on the caller it would free `body` under
+  // the helpers.
+  Status Run(size_t index) const {
+    try {
+      return (*body_)(index);
+    } catch (const std::bad_alloc&) {
+      return {StatusCode::kIoError, "out of memory"};
+    } catch (const std::exception& error) {
+      return {StatusCode::kIoError, error.what()};
+    }
+  }
+
   std::mutex mutex_;
   std::condition_variable idle_;
   size_t next_ = 0;
@@ -49,10 +64,17 @@ class Loop {
 
 ThreadPool::ThreadPool(size_t threads) {
   threads_.reserve(threads);
-  for (size_t i = 0; i < threads; ++i) threads_.emplace_back([this] { Work(); });
+  try {
+    for (size_t i = 0; i < threads; ++i) threads_.emplace_back([this] { Work(); });
+  } catch (const std::system_error& error) {
+    Stop();  // To destroy a thread that runs would abort.
+    throw std::system_error(error.code(), "cannot start " + std::to_string(threads) + " threads");
+  }
 }
 
-ThreadPool::~ThreadPool() {
+ThreadPool::~ThreadPool() { Stop(); }
+
+void ThreadPool::Stop() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;

@@ -15,6 +15,7 @@ namespace fedpress {
 // A fixed set of threads that run jobs in the order given. Thread-safe.
 class ThreadPool {
  public:
+  // Throws std::system_error if the system refuses a thread.
   explicit ThreadPool(size_t threads);
 
   // Runs the jobs that are still queued.
@@ -25,11 +26,13 @@ class ThreadPool {
 
   // Runs body(0) to body(count - 1) on the caller and on idle threads, so it may be called from a
   // job, and on a pool without threads. Stops early on failure, and then returns the failure with
-  // the lowest index, whatever the timing.
+  // the lowest index, whatever the timing. A body that throws, as for lack of memory, fails with
+  // kIoError.
   Status ParallelFor(size_t count, const std::function<Status(size_t)>& body);
 
  private:
   void Work();
+  void Stop();
 
   std::mutex mutex_;
   std::condition_variable wake_;

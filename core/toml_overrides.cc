@@ -15,14 +15,13 @@
 namespace fedpress {
 namespace {
 
+constexpr size_t kMaxOriginBytes = 200;
+
 std::optional<toml::table> ParseOneEntry(const std::string& key, const std::string& value,
                                          const std::string& origin) {
-  try {
-    toml::table table = toml::parse(key + " = " + value, origin);
-    if (table.size() == 1) return table;
-  } catch (const toml::parse_error&) {  // NOLINT(bugprone-empty-catch): callers say what is wrong.
-  }
-  return std::nullopt;
+  Result<toml::table> table = ParseTomlSetting(key + " = " + value, origin);
+  if (!table.ok() || table->size() != 1) return std::nullopt;
+  return *std::move(table);
 }
 
 // Nodes are moved, since a copy would forget where they came from.
@@ -121,17 +120,25 @@ Status CheckNoNearMiss(std::string_view prefix, const std::set<std::string>& key
 
 Status Apply(const Override& change, toml::table& document) {
   const std::string value(Trimmed(change.value));
+  // An environment variable's name is its key, and may be as long.
+  const std::string_view origin = std::string_view(change.origin).substr(0, kMaxOriginBytes);
+  RETURN_IF_ERROR(Within(CheckTomlDepth(change.key), "{}", origin));
   if (change.key.find_first_of("\r\n") != std::string::npos ||
       !ParseOneEntry(change.key, "0", "")) {
-    return InvalidArgument("{}: expected a key such as job.rounds, got {}", change.origin,
+    return InvalidArgument("{}: expected a key such as job.rounds, got {}", origin,
                            Quoted(change.key));
   }
-  const std::string text = ParseOneEntry("value", value, "") ? value : TomlString(value);
+  if (FindInvalidUtf8(value) != std::string_view::npos)
+    return InvalidArgument("{}: expected UTF-8, got {}", origin, Quoted(value));
+  // Text with many dots is just text, but deep brackets must not pass as that.
+  const bool is_toml =
+      ParseOneEntry("value", value, "") ||
+      ((value.starts_with('[') || value.starts_with('{')) && !CheckTomlDepth(value).ok());
+  const std::string text = is_toml ? value : TomlString(value);
+  RETURN_IF_ERROR(Within(CheckTomlDepth(change.key + " = " + text), "{}", origin));
   std::optional<toml::table> branch = ParseOneEntry(change.key, text, change.origin);
-  if (!branch || (text != value && toml::parse("value = " + text)["value"] != value))
-    return InvalidArgument("{}: expected UTF-8, got {}", change.origin, Quoted(value));
-  return Within(Graft(*branch, text != value, document), "{}: {}", change.origin,
-                Trimmed(change.key));
+  if (!branch) return InvalidArgument("{}: expected a value, got {}", origin, Quoted(value));
+  return Within(Graft(*branch, !is_toml, document), "{}: {}", change.origin, Trimmed(change.key));
 }
 
 }  // namespace fedpress

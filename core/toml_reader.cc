@@ -27,35 +27,21 @@ std::string PlaceOf(const toml::source_region& source, const std::string& file) 
   return source.path ? *source.path : fmt::format("{}:{}", file, source.begin.line);
 }
 
-// The key that a line sets, for errors found before there is a table to ask.
-std::string KeyOnLine(const std::string& text, size_t number) {
-  std::istringstream lines(text);
-  std::string line;
-  for (size_t i = 0; i < number; ++i) std::getline(lines, line);
-  const size_t equals = line.find('=');
-  if (equals == std::string::npos) return "";
-  const std::string_view key = Trimmed(std::string_view(line).substr(0, equals));
-  // Lines of a PEM key end in "=" too, and must not be shown.
-  const bool is_key = key.find_first_not_of("abcdefghijklmnopqrstuvwxyz_.") == std::string::npos;
-  return is_key && !key.empty() ? fmt::format("{}: ", key) : "";
+// How a path may mislead, or "".
+std::string_view DoubtAboutPath(std::string_view path) {
+  if (path.starts_with('~')) return "~ does not stand for a home folder here";
+  const bool has_variable = path.starts_with('$') || path.find("/$") != std::string_view::npos ||
+                            path.find("${") != std::string_view::npos ||
+                            (path.starts_with('%') && path.rfind('%') > 0);
+  if (has_variable) return "variables are not expanded";
+  if (path.find("://") != std::string_view::npos) return "it is not read as a URL";
+  if (std::ranges::any_of(path, [](unsigned char c) { return c == '\\' || c < ' '; }))
+    return "a backslash does not separate folders here";
+  if (Trimmed(path) != path) return "the space at its start or end is part of the name";
+  return "";
 }
 
 }  // namespace
-
-Result<toml::table> ParseTomlFile(const Path& path, size_t max_bytes) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(path, max_bytes));
-  if (text.find('\0') != std::string::npos) {
-    return InvalidArgument("{}: expected TOML saved as UTF-8, got UTF-16 or binary data",
-                           path.string());
-  }
-  try {
-    return toml::parse(text);
-  } catch (const toml::parse_error& error) {
-    const size_t line = error.source().begin.line;
-    return InvalidArgument("{}:{}: {}not valid TOML: {}", path.string(), line,
-                           KeyOnLine(text, line), error.description());
-  }
-}
 
 std::string TomlString(const std::string& text) {
   std::ostringstream stream;
@@ -64,7 +50,7 @@ std::string TomlString(const std::string& text) {
 }
 
 const toml::node* TomlReader::Find(const std::string& key) {
-  known_keys_.push_back(key);
+  if (known_key_set_.insert(key).second) known_keys_.push_back(key);
   return table_ == nullptr ? nullptr : table_->get(key);
 }
 
@@ -86,6 +72,12 @@ std::optional<int64_t> TomlReader::Integer(const std::string& key, int64_t min, 
   if (const auto real = node->value_exact<double>();
       real && std::abs(*real) < 0x1p53 && *real == std::trunc(*real)) {
     value = static_cast<int64_t>(*real);
+    // Only its width tells how a number was written.
+    const std::string digits = fmt::to_string(*value);
+    if (node->source().end.column - node->source().begin.column == digits.size() + 4 &&
+        *value > 0 && *value < 1000) {
+      Warn(key, fmt::format("{0}.000 means {0}; write {0}000 if you mean thousands", digits));
+    }
   }
   if (value && *value >= min && *value <= max) return value;
   return Mismatch(key, fmt::format("a whole number from {} to {}", min, max));
@@ -117,7 +109,7 @@ std::optional<std::string> TomlReader::Choice(const std::string& key,
 }
 
 void TomlReader::RefuseUnread(const std::string& key, std::string_view why) {
-  if (!Has(key) || std::ranges::count(known_keys_, key) > 0) return;
+  if (!Has(key) || known_key_set_.contains(key)) return;
   Find(key);
   Fail(key, why);
 }
@@ -181,7 +173,8 @@ TomlReader& TomlReader::Table(const std::string& key) {
 std::vector<TomlReader*> TomlReader::Tables(const std::string& key) {
   const toml::node* node = Find(key);
   std::vector<TomlReader*> readers;
-  if (node == nullptr) return readers;
+  // Programs that write TOML leave `key = []` when they remove the last table.
+  if (node == nullptr || (node->is_array() && node->as_array()->empty())) return readers;
   if (!node->is_array_of_tables()) {
     Mismatch(key, fmt::format("tables, each written [[{}]]", FullName(key)));
     return readers;
@@ -206,6 +199,26 @@ void TomlReader::Fail(const std::string& key, std::string_view why) {
   if (failure_.ok()) failure_ = InvalidArgument("{}: {}", Where(key), why);
 }
 
+void TomlReader::Warn(const std::string& key, std::string_view why) {
+  warnings_.push_back(fmt::format("{}: {}", Where(key), why));
+}
+
+std::vector<std::string> TomlReader::Warnings() const {
+  std::vector<std::string> warnings = warnings_;
+  for (const TomlReader& child : children_)
+    std::ranges::move(child.Warnings(), std::back_inserter(warnings));
+  return warnings;
+}
+
+Path TomlReader::PathFrom(const std::string& key, const std::string& text, const Path& folder) {
+  Path path = folder / text;
+  if (const std::string_view doubt = DoubtAboutPath(text); !doubt.empty()) {
+    const Path meant = path.has_root_path() || !folder.empty() ? path : "." / path;
+    Warn(key, fmt::format("{}, so the path is {}", doubt, Quoted(meant.string())));
+  }
+  return path;
+}
+
 std::vector<std::string> TomlReader::KnownKeys() const {
   std::vector<std::string> keys;
   keys.reserve(known_keys_.size());
@@ -228,7 +241,7 @@ Status TomlReader::FirstFailure() const {
 
 const TomlReader* TomlReader::HomeOf(const std::string& key) const {
   for (const TomlReader& child : children_) {
-    if (std::ranges::count(child.known_keys_, key) > 0) return &child;
+    if (child.known_key_set_.contains(key)) return &child;
   }
   return nullptr;
 }
@@ -237,7 +250,7 @@ Status TomlReader::FindUnknownKey(const TomlReader& root) const {
   if (table_ == nullptr) return {};
   for (const auto& [name, node] : *table_) {
     const std::string key(name.str());
-    if (std::ranges::count(known_keys_, key) > 0) continue;
+    if (known_key_set_.contains(key)) continue;
     const TomlReader* home = root.HomeOf(key);
     return InvalidArgument(
         "{}: unknown key {}{}{}", PlaceOf(name.source(), file_), Quoted(key),

@@ -8,16 +8,13 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include <toml++/toml.h>
-
-#include "core/file.h"
+#include "core/toml_parser.h"
 
 namespace fedpress {
-
-Result<toml::table> ParseTomlFile(const Path& path, size_t max_bytes = 1'000'000);
 
 // `text` as a TOML string, quotes included.
 std::string TomlString(const std::string& text);
@@ -61,6 +58,16 @@ class TomlReader {
   // Records a mistake that the caller found in a key's value.
   void Fail(const std::string& key, std::string_view why);
 
+  // Records what is allowed, but probably not what was meant.
+  void Warn(const std::string& key, std::string_view why);
+
+  // Those of this table and the tables below it, each with its place.
+  std::vector<std::string> Warnings() const;
+
+  // `text`, which is the value of `key`, joined to `folder`. Warns of what only a shell or another
+  // system would understand.
+  Path PathFrom(const std::string& key, const std::string& text, const Path& folder);
+
   // The value, or nothing after recording the failure against `key`.
   template <typename T>
   std::optional<T> Check(const std::string& key, Result<T> result) {
@@ -84,9 +91,11 @@ class TomlReader {
   const toml::table* table_;
   std::string file_;
   std::string name_;
-  std::vector<std::string> known_keys_;
+  std::vector<std::string> known_keys_;  // In the order of asking.
+  std::set<std::string> known_key_set_;
   std::list<TomlReader> children_;
   Status failure_;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace fedpress

@@ -1,12 +1,13 @@
 """The `fedpress` program as an operator uses it."""
 
 import re
+import resource
 import socket
 import subprocess
 import urllib.request
 
 import pytest
-from harness import BUILD, ROOT, needs_examples, wait_for
+from harness import BUILD, ROOT, needs_examples, wait_for, without_sanitizers
 
 
 def test_init_writes_a_job_that_works_and_keeps_keys_private(site):
@@ -112,3 +113,19 @@ def test_the_demo_trains_and_leaves_a_model(tmp_path):
     assert float(re.search(r"Test accuracy: ([\d.]+)%", output)[1]) > 75
     assert "% saved" in output
     assert (tmp_path / "demo/trained.safetensors").exists()
+
+
+@without_sanitizers
+def test_a_server_that_cannot_have_its_threads_says_so(site):
+    site.write_job(server="insecure = true\nthreads = 1024")
+
+    def limit():  # Too little for that many stacks.
+        resource.setrlimit(resource.RLIMIT_STACK, (8 << 20, 8 << 20))
+        resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+
+    command = [BUILD / "fedpress", "serve", "job.toml"]
+    done = subprocess.run(
+        command, cwd=site.folder, preexec_fn=limit, capture_output=True, text=True, timeout=60
+    )
+    assert done.returncode == 1
+    assert re.search(r"cannot start \d+ threads", done.stderr)

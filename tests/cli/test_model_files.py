@@ -2,12 +2,15 @@
 
 import json
 import pickle
+import resource
+import subprocess
 import zipfile
 
 import ml_dtypes
 import numpy as np
 import pytest
 import safetensors
+from harness import BUILD, without_sanitizers
 from safetensors.numpy import save_file
 
 DTYPES = [
@@ -94,3 +97,31 @@ def test_other_formats_are_named_with_a_way_to_convert_them(site, name, write, a
     message = site.run("serve", "job.toml", code=1)
     assert "job.toml:6: job.model" in message
     assert advice in message
+
+
+@without_sanitizers
+@pytest.mark.parametrize(
+    ("name", "start", "filler", "cause"),
+    [
+        ("m", b'{"w":{"shape":[', b"{},", "whole numbers"),
+        ("m", b'{"w":{"shape":[', b"1,", "32 axes"),
+        ("m", b'{"w":{"data_offsets":[', b"1,", "[begin, end]"),
+        ("m", b'{"__metadata__":{"a":[', b"1,", "strings"),
+        ("m", b"{", b"\n", "blank lines"),
+        ("m.json", b'{"metadata":', b"[", "nested"),
+        ("m.json", b'{"weight_map":{"w":[', b"{},", "weight_map"),
+    ],
+)
+def test_a_huge_malformed_header_is_refused_in_little_memory(site, name, start, filler, cause):
+    text = start + filler * (30_000_000 // len(filler))
+    file = site.folder / name
+    file.write_bytes(text if name.endswith(".json") else len(text).to_bytes(8, "little") + text)
+    done = subprocess.run(
+        [BUILD / "fedpress", "init", site.folder / "job", "--model", file],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (150 << 20, 150 << 20)),
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    file.unlink()
+    assert (done.returncode, cause in done.stderr) == (1, True), done.stderr

@@ -58,6 +58,21 @@ TEST(Safetensors, RefusesMalformedFilesWithTheCause) {
   EXPECT_FAILS(ParseSafetensors(AsBytes("\xff\xff\xff\xff\xff\xff\xff\xff{}")), "claims");
 }
 
+TEST(Safetensors, SkipsFieldsThatItDoesNotKnowAndChecksThoseThatItDoes) {
+  const auto with = [](const std::string& more) {
+    return Parse(R"("a":{"shape":[1],)" + more + R"(,"data_offsets":[0,1]},"__metadata__":null)",
+                 "x");
+  };
+  EXPECT_OK(with(R"("note":{"shape":[{}],"dtype":1},"dtype":"U8","more":[1,[2]])"));
+  EXPECT_FAILS(with(R"("dtype":"U8","shape":[1])"), R"("shape" occurs twice)");
+  EXPECT_FAILS(with(R"("dtype":["U8"])"), "no dtype");
+  for (const char* shape : {"1", "[1.0]", "[[1]]", "{}", "[9223372036854775808]"})
+    EXPECT_FAILS(Parse(Entry("a", "U8", shape, "[0,1]"), "x"), "whole numbers") << shape;
+  EXPECT_FAILS(Parse(R"("a":["dtype"])", ""), "no dtype");
+  EXPECT_FAILS(Parse(R"("__metadata__":[])", ""), "strings");
+  EXPECT_FAILS(Parse(R"("__metadata__":{"k":"1","k":"2"})", ""), R"("k" occurs twice)");
+}
+
 TEST(Safetensors, JoinsListsOfFilesAndShardedCheckpoints) {
   const TempDir dir;
   const Path one = dir.Write("one", FileWith("{" + Entry("a", "U8", "[1]", "[0,1]") + "}", "1"));
@@ -72,6 +87,11 @@ TEST(Safetensors, JoinsListsOfFilesAndShardedCheckpoints) {
   EXPECT_FAILS(index(R"("a":"one","c":"two")"), R"("c" is not in "two")");
   EXPECT_FAILS(index(R"("a":"three")"), "three", "No such file");
   EXPECT_FAILS(ReadSafetensors(dir.Write("config.json", "{}")), "weight_map");
+  EXPECT_FAILS(index(R"("a":1)"), "weight_map");
+  EXPECT_FAILS(index("\"\xfc\":\"one\""), "Windows-1252");
+  EXPECT_OK(ReadSafetensors(dir.Write(
+      "saved.json",
+      "\xef\xbb\xbf{\"metadata\":{\"weight_map\":[]},\r\n\"weight_map\":{\"a\":\"one\"}}")));
 }
 
 TEST(Safetensors, ReadsWhatPyTorchWrote) {

@@ -1,8 +1,11 @@
+#include <sys/resource.h>
+
 #include <atomic>
 #include <future>
 
 #include "core/address.h"
 #include "core/errors.h"
+#include "core/hash.h"
 #include "core/report.h"
 #include "core/text.h"
 #include "core/thread_pool.h"
@@ -25,6 +28,25 @@ TEST(ClientName, IsAnyPrintableText) {
     EXPECT_FAILS(CheckClientName(name), "client name") << Quoted(name);
   }
   EXPECT_FAILS(CheckClientName(std::string(65, 'a')), "64 bytes");
+}
+
+TEST(Utf8, IsAsTheStandardDefinesIt) {
+  for (const char* text : {"", "a\x7f", "\xc2\x80", "\xed\x9f\xbf", "\xf4\x8f\xbf\xbf"})
+    EXPECT_EQ(FindInvalidUtf8(text), std::string_view::npos) << Quoted(text);
+  for (const std::string text : {"\x80", "\xc1\xbf", "\xe0\x9f\xbf", "\xed\xa0\x80", "\xe2\x82",
+                                 "\xf0\x8f\xbf\xbf", "\xf4\x90\x80\x80", "\xfc!", "\xc3("}) {
+    EXPECT_EQ(FindInvalidUtf8("é" + text), 2) << Quoted(text);
+  }
+  EXPECT_FAILS(CheckAttributes({{"city", "Z\xfcrich"}}), "must be UTF-8");
+}
+
+TEST(RandomId, NeedsNoDescriptor) {
+  rlimit limit{};
+  ASSERT_EQ(::getrlimit(RLIMIT_NOFILE, &limit), 0);
+  const rlimit none{0, limit.rlim_max};
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &none), 0);
+  EXPECT_NO_THROW(EXPECT_NE(RandomId(), RandomId()));
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &limit), 0);
 }
 
 TEST(ParseDuration, ReadsWhatPeopleType) {
@@ -61,6 +83,12 @@ TEST(ThreadPool, RunsEachIndexOnceAndReportsTheFirstFailure) {
     const auto fail = [](size_t i) { return i >= 500 ? Internal("at {}", i) : Status(); };
     EXPECT_FAILS(pool.ParallelFor(1000, fail), "at 500");
   }
+}
+
+TEST(ThreadPool, TurnsALackOfMemoryOnAnyThreadIntoAFailure) {
+  ThreadPool pool(4);
+  EXPECT_FAILS(pool.ParallelFor(100, [](size_t) -> Status { throw std::bad_alloc(); }),
+               "out of memory");
 }
 
 TEST(ThreadPool, AllowsALoopInsideAJob) {
