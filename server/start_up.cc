@@ -46,6 +46,7 @@ Status CheckSameStrategy(const JobConfig& config, const Commit& head) {
 }  // namespace
 
 Status CheckJob(const JobConfig& config, bool reads_state, spdlog::logger& log) {
+  for (const std::string& warning : config.warnings) log.warn(warning);
   ASSIGN_OR_RETURN(const MappedModel model, MapJobModel(config));
   ASSIGN_OR_RETURN(const JobTensors tensors, Examine(config, model, log));
   ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot,
@@ -67,6 +68,7 @@ Status CheckJob(const JobConfig& config, bool reads_state, spdlog::logger& log) 
 
 Result<std::unique_ptr<Coordinator>> OpenJob(JobConfig config, std::shared_ptr<spdlog::logger> log,
                                              Lease* lease) {
+  for (const std::string& warning : config.warnings) log->warn(warning);
   ASSIGN_OR_RETURN(const MappedModel model, MapJobModel(config));
   ASSIGN_OR_RETURN(JobTensors tensors, Examine(config, model, *log));
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store,

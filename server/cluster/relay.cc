@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include <spdlog/logger.h>
+
 #include "core/errors.h"
 #include "core/text.h"
 
@@ -31,8 +33,8 @@ Result<std::unique_ptr<Relay>> Relay::Create(const Path& credentials,
   overrides.insert(overrides.begin(),
                    {{"server.state_dir", "relay-state", "the default"},
                     {"server.insecure", options.insecure ? "true" : "false", credentials}});
-  ASSIGN_OR_RETURN(JobConfig config, ParseJob(toml::parse("job.model = ''"), credentials,
-                                              credentials.parent_path(), overrides));
+  ASSIGN_OR_RETURN(JobConfig config, ParseJob(toml::table{{"job", toml::table{{"model", ""}}}},
+                                              credentials, credentials.parent_path(), overrides));
   ASSIGN_OR_RETURN(Mirror mirror, Mirror::Open(config.state_dir));
   return std::unique_ptr<Relay>(
       new Relay(std::move(options), std::move(overrides), std::move(config), std::move(mirror)));
@@ -40,12 +42,8 @@ Result<std::unique_ptr<Relay>> Relay::Create(const Path& credentials,
 
 // The root's job, with the relay's own [server], and TLS files that it writes for itself.
 Result<JobConfig> Relay::ConfigFrom(const schema::SyncResponseT& first) const {
-  toml::table document;
-  try {
-    document = toml::parse(first.settings->document);
-  } catch (const toml::parse_error& error) {
-    return DataLoss("the root's job file: {}", error.description());
-  }
+  ASSIGN_OR_RETURN(toml::table document,
+                   ParseToml(first.settings->document, "the root's job file"));
 
   for (const auto& [table, key] : {std::pair{"compression", "plugins"},
                                    {"tls", "certificate"},
@@ -84,6 +82,7 @@ Result<std::unique_ptr<Coordinator>> Relay::Join(const std::shared_ptr<spdlog::l
   });
   RETURN_IF_ERROR(Within(asked, "the root at {}", credentials_.server));
   if (first.settings == nullptr) return Unavailable("the root has no job for relays yet");
+  for (const std::string& warning : own_config_.warnings) log->warn(warning);
   ASSIGN_OR_RETURN(JobConfig config, ConfigFrom(first));
   ASSIGN_OR_RETURN(Snapshot snapshot, mirror_.Fetch(first.head, root_, {}));
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store,

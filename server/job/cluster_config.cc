@@ -43,7 +43,8 @@ ClusterConfig ClusterConfig::Read(TomlReader& table, TomlReader& tls, const JobC
   for (const auto& [key, path] : {std::pair{"etcd_ca", &config.etcd_ca},
                                   {"etcd_certificate", &config.etcd_certificate},
                                   {"etcd_key", &config.etcd_key}}) {
-    if (const std::optional<std::string> text = table.Text(key)) *path = job.folder / *text;
+    if (const std::optional<std::string> text = table.Text(key))
+      *path = table.PathFrom(key, *text, job.folder);
   }
   if (config.etcd_certificate.has_value() != config.etcd_key.has_value() ||
       (config.etcd_key && !config.etcd_ca)) {

@@ -1,6 +1,7 @@
 #include "server/job/job_config.h"
 
 #include <algorithm>
+#include <iterator>
 #include <sstream>
 #include <thread>
 
@@ -10,6 +11,7 @@
 #include "core/toml_reader.h"
 #include "server/aggregation/strategies/built_in.h"
 #include "server/job/default_codecs.h"
+#include "server/job/misplaced_keys.h"
 
 namespace fedpress {
 namespace {
@@ -102,7 +104,7 @@ class JobFileParser {
     const auto model = table.TextList("model");
     if (!model) table.Fail("model", R"(required, as in model = "model.safetensors")");
     for (const std::string& path : model.value_or(std::vector<std::string>{})) {
-      config_.model.push_back(folder_ / path);
+      config_.model.push_back(table.PathFrom("model", path, folder_));
     }
     config_.where["job.model"] = table.Where("model");
     config_.rounds = static_cast<uint32_t>(table.Integer("rounds", 1, kMaxCount).value_or(20));
@@ -167,8 +169,8 @@ class JobFileParser {
   void ReadCompression(TomlReader& table) {
     for (const std::string& plugin :
          table.TextList("plugins").value_or(std::vector<std::string>{})) {
-      if (const Status loaded = config_.registry.Load(folder_ / plugin); !loaded.ok())
-        table.Fail("plugins", loaded.message());
+      const Status loaded = config_.registry.Load(table.PathFrom("plugins", plugin, folder_));
+      if (!loaded.ok()) table.Fail("plugins", loaded.message());
     }
     config_.download =
         ReadCodecs(table, Direction::kDownload).value_or(DefaultDownloadCodecs(config_.registry));
@@ -246,7 +248,7 @@ class JobFileParser {
   Path ReadPath(TomlReader& table, const std::string& key, const std::string& fallback) const {
     const std::string path = table.Text(key).value_or(fallback);
     if (path.empty()) table.Fail(key, "expected a path, got an empty string");
-    return folder_ / path;
+    return table.PathFrom(key, path, folder_);
   }
 
   Path folder_;
@@ -260,6 +262,10 @@ std::optional<Command> ReadCommand(TomlReader& table, const Path& folder) {
   const std::optional<milliseconds> timeout = table.Duration("command_timeout");
   if (timeout && !words) table.Fail("command_timeout", "it needs a command");
   if (!words) return std::nullopt;
+  for (const std::string& word : *words) {
+    if (word.starts_with("~/") || word == "|" || word == ">" || word == "&&")
+      table.Warn("command", "no shell runs it, so the program gets " + Quoted(word) + " as it is");
+  }
   Command command{*words, folder};
   command.timeout = timeout.value_or(command.timeout);
   return command;
@@ -277,6 +283,9 @@ Result<JobConfig> ParseJob(toml::table document, const std::string& name, const 
   JobConfig config = JobFileParser(folder).Parse(root);
   RETURN_IF_ERROR(root.Finish());
   for (const std::string& key : root.KnownKeys()) config.keys.insert(key);
+  config.warnings = root.Warnings();
+  std::ranges::move(FindMisplacedKeys(document, name, config.keys),
+                    std::back_inserter(config.warnings));
   document.erase("server");
   config.document = (std::ostringstream() << document).str();
   return config;

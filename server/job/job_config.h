@@ -97,7 +97,8 @@ struct JobConfig {
 
   // File, line and key, by key, for the settings that can fail only when they are used.
   std::map<std::string, std::string> where;
-  std::set<std::string> keys;  // All that the parser knows, in the tables that the file has.
+  std::set<std::string> keys;         // All that the parser knows, in the tables that the file has.
+  std::vector<std::string> warnings;  // Of what is allowed, but probably not meant.
 };
 
 // Reads the keys `command` and `command_timeout`.

@@ -1,7 +1,7 @@
 #include "server/job/requirements.h"
 
 #include <algorithm>
-#include <charconv>
+#include <array>
 #include <optional>
 #include <sstream>
 
@@ -10,39 +10,25 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "core/toml_reader.h"
+#include "server/identity/names.h"
+#include "server/job/version.h"
 
 namespace fedpress {
 namespace {
-
-using Version = std::vector<uint64_t>;
-
-// "2.10.0" and "v2.10" are the same, and come after "2.9". Nothing for other text.
-std::optional<Version> ParseVersion(std::string_view text) {
-  if (text.starts_with('v')) text.remove_prefix(1);
-  Version version;
-  for (const char *next = text.data(), *end = next + text.size();; ++next) {
-    const auto [rest, error] = std::from_chars(next, end, version.emplace_back());
-    next = rest;
-    if (error != std::errc() || (next != end && *next != '.')) return std::nullopt;
-    if (next == end) break;
-  }
-  while (!version.empty() && version.back() == 0) version.pop_back();
-  return version;
-}
 
 bool IsComparison(std::string_view condition) {
   return condition.starts_with('<') || condition.starts_with('>');
 }
 
 // For comparisons, as in ">=2.1, <3". Fails if they are not that.
-Result<bool> Compare(const std::string& condition, const std::optional<Version>& version) {
+Result<bool> Compare(const std::string& condition, const std::optional<AppVersion>& version) {
   bool holds = version.has_value();
   std::istringstream parts(condition);
   for (std::string text; std::getline(parts, text, ',');) {
     const std::string_view part = Trimmed(text);
     const bool or_equal = part.find('=') == 1;
     const auto bound =
-        IsComparison(part) ? ParseVersion(Trimmed(part.substr(or_equal ? 2 : 1))) : std::nullopt;
+        IsComparison(part) ? AppVersion::Parse(part.substr(or_equal ? 2 : 1)) : std::nullopt;
     if (!bound)
       return InvalidArgument(R"(expected comparisons such as ">=2.1, <3", got {})",
                              Quoted(condition));
@@ -50,6 +36,25 @@ Result<bool> Compare(const std::string& condition, const std::optional<Version>&
                       (or_equal && version == bound));
   }
   return holds;
+}
+
+// Text that a client would have to state letter by letter, though it reads like more than that.
+bool LooksLikeExpression(std::string_view condition) {
+  const std::string_view start = Trimmed(condition);
+  const auto starts_with = [&](std::string_view sign) { return start.starts_with(sign); };
+  return start != condition || condition.find_first_of(",|*") != std::string_view::npos ||
+         std::ranges::any_of(std::array{"=", "!=", "~", "^", "≥", "≤"}, starts_with);
+}
+
+// "eu or uk". What would not show plainly, such as an empty text, is quoted.
+std::string DescribeConditions(const std::vector<std::string>& conditions) {
+  std::vector<std::string> shown;
+  shown.reserve(conditions.size());
+  for (const std::string& condition : conditions) {
+    const bool is_plain = CheckPlainName("condition", condition, condition.size()).ok();
+    shown.push_back(is_plain ? condition : Quoted(condition));
+  }
+  return fmt::format("{}", fmt::join(shown, " or "));
 }
 
 }  // namespace
@@ -64,7 +69,14 @@ Requirements Requirements::Read(TomlReader& table, const std::string& key) {
     const std::vector<std::string>& conditions = requirements.conditions_[name] =
         values.TextList(name).value_or(std::vector<std::string>());
     for (const std::string& condition : conditions) {
-      if (IsComparison(condition)) values.Check(name, Compare(condition, std::nullopt));
+      if (IsComparison(condition)) {
+        values.Check(name, Compare(condition, std::nullopt));
+      } else if (LooksLikeExpression(condition)) {
+        values.Warn(name,
+                    fmt::format(R"(clients must state exactly {}; a comparison starts with < )"
+                                R"(or >, and a choice is written ["a", "b"])",
+                                Quoted(condition)));
+      }
     }
   }
   return requirements;
@@ -74,12 +86,12 @@ Status Requirements::Check(const std::map<std::string, std::string>& attributes)
   for (const auto& [name, conditions] : conditions_) {
     const auto stated = attributes.find(name);
     const auto holds = [&](const std::string& condition) {
-      return IsComparison(condition) ? *Compare(condition, ParseVersion(stated->second))
-                                     : condition == stated->second;
+      return IsComparison(condition) ? *Compare(condition, AppVersion::Parse(stated->second))
+                                     : IsSameName(condition, stated->second);
     };
     if (stated != attributes.end() && std::ranges::any_of(conditions, holds)) continue;
     return FailedPrecondition("the job takes only clients whose {} is {}, and this one states {}",
-                              Quoted(name), fmt::join(conditions, " or "),
+                              Quoted(name), DescribeConditions(conditions),
                               stated == attributes.end() ? "none" : Quoted(stated->second));
   }
   return {};

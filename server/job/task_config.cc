@@ -1,5 +1,6 @@
 #include "server/job/task_config.h"
 
+#include <algorithm>
 #include <sstream>
 
 #include "core/errors.h"
@@ -37,6 +38,12 @@ Result<ConfigValue> ToConfigValue(const toml::node& node, int depth) {
   return ConfigValue{date.str()};
 }
 
+// As Config::Find, but quick in a large table, since ToConfigValue gives keys in order.
+const ConfigValue* FindInSorted(const Config& config, const std::string& key) {
+  const auto found = std::ranges::lower_bound(config.entries, key, {}, &ConfigEntry::key);
+  return found != config.entries.end() && found->key == key ? &found->value : nullptr;
+}
+
 // Tables are merged key by key, so that changing one key leaves its siblings.
 void Merge(const ConfigValue& change, ConfigValue& target) {
   const auto* changes = std::get_if<Config>(&change.value);
@@ -46,14 +53,14 @@ void Merge(const ConfigValue& change, ConfigValue& target) {
     return;
   }
   for (auto& [key, value] : table->entries) {
-    if (const ConfigValue* inner = changes->Find(key)) Merge(*inner, value);
+    if (const ConfigValue* inner = FindInSorted(*changes, key)) Merge(*inner, value);
   }
 }
 
 // The first key of `changes` that `base` lacks, or "".
 std::string UnknownKey(const Config& changes, const Config& base) {
   for (const auto& [key, value] : changes.entries) {
-    const ConfigValue* known = base.Find(key);
+    const ConfigValue* known = FindInSorted(base, key);
     if (known == nullptr) return key;
     const auto* inner = std::get_if<Config>(&value.value);
     const auto* table = std::get_if<Config>(&known->value);
@@ -75,7 +82,8 @@ Config ReadEntries(TomlReader& table) {
 
 TaskConfig TaskConfig::Read(TomlReader& job_table) {
   TaskConfig config;
-  config.Change(1, ReadEntries(job_table));
+  const Config first = ReadEntries(job_table);
+  config.Change(1, first);
   for (TomlReader* change : job_table.Tables("schedule")) {
     const auto round =
         static_cast<uint32_t>(change->Integer("from_round", 2, UINT32_MAX).value_or(0));
@@ -85,7 +93,7 @@ TaskConfig TaskConfig::Read(TomlReader& job_table) {
     const Config entries = ReadEntries(*change);
     if (entries.entries.empty())
       change->Fail("config", "required, as in config.learning_rate = 0.01");
-    if (const std::string key = UnknownKey(entries, config.At(1)); !key.empty()) {
+    if (const std::string key = UnknownKey(entries, first); !key.empty()) {
       change->Fail("config", "job.config has no " + Quoted(key) + " to change");
     }
     config.Change(round, entries);

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from clients import deliver, join
@@ -47,18 +49,31 @@ def test_extra_clients_let_a_round_leave_its_straggler_behind(site):
 def test_only_clients_with_the_required_attributes_take_part(site):
     job = "[selection.require]\napp = '>=2.9, <3'\nregion = ['eu', 'uk']"
     server = site.serve_plainly(MODEL, job)
-    for app in ["2.9", "2.10.1", "v2.9.0"]:
+    for app in ["2.9", "2.10.1", "v2.9.0", "2.10.0-beta", "2.9+build.7"]:
         assert deliver(
             join(server, attributes={"app": app, "region": "uk", "other": True})
         ).accepted
     for attributes, cause in [
         ({"app": "2.8.9", "region": "eu"}, 'states "2.8.9"'),
+        ({"app": "2.9.0-rc.1", "region": "eu"}, 'states "2.9.0-rc.1"'),
         ({"app": "3.0", "region": "eu"}, '"app" is >=2.9, <3'),
         ({"app": "latest", "region": "eu"}, 'states "latest"'),
         ({"app": "2.9"}, '"region" is eu or uk, and this one states none'),
     ]:
         with pytest.raises(fedpress.Error, match=cause):
             join(server, attributes=attributes).next_task()
+
+
+def test_an_attributes_value_is_any_text_and_is_quoted_where_it_is_shown(site):
+    values = ["", 'iPad Pro 11"', "山田\u3000太郎", "می\u200cکنم", " a\\b\n", "Zürich"]
+    server = site.serve_plainly(MODEL, f"[selection.require]\ndevice = {json.dumps(values)}")
+    for value in [*values, "Zu\u0308rich"]:
+        assert deliver(join(server, attributes={"device": value})).accepted
+    with pytest.raises(fedpress.Error, match=r'is "" or .* states "x\\nforged"'):
+        join(server, attributes={"device": "x\nforged"}).next_task()
+    assert "\nforged" not in server.log()
+    with pytest.raises(fedpress.Error, match='"device" may have 128 bytes'):
+        join(server, attributes={"device": "x" * 129})
 
 
 def test_the_config_follows_its_schedule_and_has_fedproxs_mu(site):

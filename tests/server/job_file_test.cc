@@ -65,6 +65,41 @@ TEST(JobFile, NamesTheLineTheKeyAndTheNearestRightOne) {
                ":6:", "lossless");
 }
 
+TEST(JobFile, WarnsOfWhatIsAllowedButProbablyNotMeant) {
+  for (const auto& [text, warning] : std::map<std::string, std::string>{
+           {"rounds = 1.000", ":3: job.rounds: 1.000 means 1"},
+           {"clients_per_round = 20.000  # a comment\n", "write 20000"},
+           {"[job.config]\nround_timeout = '1h'", ":4: job.config.round_timeout: this does not"},
+           {"rounds = 5\n[job.config]\nrounds = 50", "does not set job.rounds"},
+           {"[job.config]\nsecure_aggregation = true", "[privacy]"},
+           {"[job.config]\nclip_norm = 1\nepsilon = 8", "privacy.clip_norm"},
+           {"[job.config]\nserver.insecure = true", "does not set server.insecure"},
+           {"[selection.require]\nwait = '30s'", "does not set selection.wait"},
+           {"[selection.require]\napp = '==2.1'", "exactly \"==2.1\""},
+           {"[selection.require]\nregion = 'eu, uk'", "a choice is written"},
+           {"[server]\nstate_dir = '~/state'", ":4: server.state_dir: ~ does not"},
+           {"[server]\nstate_dir = '$HOME/state'", "variables are not expanded"},
+           {"[server]\nstate_dir = 's3://bucket'", "URL"},
+           {"[server]\nstate_dir = 'state '", "space"},
+           {"[server]\nstate_dir = \"runs\\new\"", "backslash"},
+           {"[tls]\nrevoked = '~/revoked.toml'", "tls.revoked: ~"},
+           {"[tls]\nadmins = ['admin ']", "no certificate can have this name"},
+           {"[tls]\nadmins = 'a, b'", "is one name"},
+           {"[evaluation]\ncommand = ['python3', '~/a.py']", "no shell"}}) {
+    EXPECT_THAT(Joined(ReadWith(text)->warnings), testing::HasSubstr(warning));
+  }
+}
+
+TEST(JobFile, WarnsOfNothingInWhatAppsCommonlyAskFor) {
+  EXPECT_THAT(ReadWith(R"(rounds = 20.0
+      clients_per_round = 1e3
+      config = {rounds = 20.0, seed = 1, model = 'a', learning_rate = 1.000, epsilon = 1e-8}
+      [selection.require]
+      app = '>=2.1, <3')")
+                  ->warnings,
+              testing::IsEmpty());
+}
+
 TEST(JobFile, RefusesCodecsWhereTheyWouldDoHarm) {
   const auto with = [](const std::string& line) { return ReadWith("[compression]\n" + line); };
   EXPECT_FAILS(with("upload = 'quant:bits=2'"), ":4:", "more error than signal", "entropy:bits=2");
