@@ -5,6 +5,7 @@
 #include <memory>
 
 #include <fmt/format.h>
+#include <openssl/ec.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/pem.h>
@@ -12,6 +13,7 @@
 
 #include "core/address.h"
 #include "core/bytes.h"
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/pem.h"
@@ -64,6 +66,8 @@ bool Describe(X509* subject, X509* issuer, EVP_PKEY* key, const Profile& profile
       name(NID_commonName, profile.common_name.c_str()) &&
       X509_set_issuer_name(subject, X509_get_subject_name(issuer)) == 1 &&
       X509_set_pubkey(subject, key) == 1;
+  if (ok && ASN1_TIME_compare(X509_get0_notAfter(issuer), X509_get0_notAfter(subject)) < 0)
+    ok = X509_set1_notAfter(subject, X509_get0_notAfter(issuer)) == 1;
   X509V3_CTX context{};
   X509V3_set_ctx(&context, issuer, subject, nullptr, nullptr, 0);
   for (const auto& [id, value] : profile.extensions) {
@@ -78,7 +82,10 @@ Result<Key> KeyOfRequest(const std::string& pem) {
   const std::unique_ptr<X509_REQ, OpenSslDeleter<X509_REQ_free>> request(
       PEM_read_bio_X509_REQ(reader.get(), nullptr, nullptr, nullptr));
   Key key(request ? X509_REQ_get_pubkey(request.get()) : nullptr);
-  if (!key) return InvalidArgument("expected a PEM certificate request, as `openssl req` writes");
+  if (!key) {
+    return InvalidArgument("expected a PEM certificate request, as `openssl req` writes, but {}",
+                           WhyNotPem(pem, "REQUEST"));
+  }
   if (X509_REQ_verify(request.get(), key.get()) != 1)
     return InvalidArgument("the request's signature is wrong");
   RETURN_IF_ERROR(Within(CheckKeyKind(key), "the request"));
@@ -93,6 +100,8 @@ Result<Identity> Issue(const Profile& profile, const Identity* authority, Key ke
   const Certificate issuer =
       authority != nullptr ? ParseCertificate(authority->certificate) : nullptr;
   const Key issuer_key = authority != nullptr ? ParseKey(authority->key) : nullptr;
+  if (issuer && SecondsOf(X509_get0_notAfter(issuer.get())) < std::time(nullptr))
+    return CheckPeriod(*issuer, "the authority's");
   const Bio certificate_pem(BIO_new(BIO_s_mem()));
   const Bio key_pem(BIO_new(BIO_s_secmem()));
   const bool ok =
@@ -135,7 +144,7 @@ Profile LeafProfile(std::string common_name, std::string purpose) {
 Result<std::string> ReadCertificates(const Path& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxPemBytes));
   const std::vector<Certificate> certificates = ParseCertificates(text);
-  if (certificates.empty()) return InvalidArgument("{} is not a PEM certificate", path.string());
+  if (certificates.empty()) return CheckCertificate({text, path.native()});
   const Bio pem(BIO_new(BIO_s_mem()));
   for (const Certificate& certificate : certificates)
     PEM_write_bio_X509(pem.get(), certificate.get());
@@ -152,8 +161,20 @@ Result<Identity> Identity::Read(const Path& certificate, const Path& key) {
 }
 
 Status Identity::Write(const Path& certificate_file, const Path& key_file) const {
-  RETURN_IF_ERROR(WriteFile(key_file, key, Access::kOwnerOnly));
-  return WriteFile(certificate_file, certificate);
+  const auto draft_of = [](const Path& path, const std::string& pem,
+                           Access access) -> Result<DraftFile> {
+    ASSIGN_OR_RETURN(DraftFile draft, DraftFile::Create(path, access));
+    RETURN_IF_ERROR(draft.file().WriteAt(0, AsBytes(pem)));
+    RETURN_IF_ERROR(draft.file().Sync());
+    return draft;
+  };
+  ASSIGN_OR_RETURN(DraftFile new_key, draft_of(key_file, key, Access::kOwnerOnly));
+  ASSIGN_OR_RETURN(DraftFile new_certificate,
+                   draft_of(certificate_file, certificate, Access::kShared));
+  RETURN_IF_ERROR(new_key.Rename());
+  RETURN_IF_ERROR(new_certificate.Rename());
+  RETURN_IF_ERROR(SyncDirectory("." / key_file.parent_path()));
+  return SyncDirectory("." / certificate_file.parent_path());
 }
 
 Result<Identity> MakeAuthority() {
@@ -164,6 +185,17 @@ Result<Identity> MakeAuthority() {
                  {NID_subject_key_identifier, "hash"}}},
                nullptr);
 }
+
+std::optional<std::string> DescribeEarlyEnd(const Identity& issued, const Identity& authority) {
+  const auto end_of = [](const Identity& identity) {
+    return SecondsOf(X509_get0_notAfter(ParseCertificate(identity.certificate).get()));
+  };
+  if (end_of(issued) < end_of(authority)) return std::nullopt;
+  return fmt::format("the certificate expires early, at {}, when the job's authority does",
+                     UtcText(end_of(authority)));
+}
+
+Status CheckRequest(const std::string& pem) { return KeyOfRequest(pem).status(); }
 
 Result<Identity> IssueServerIdentity(const Identity& authority,
                                      const std::vector<std::string>& hosts) {
@@ -193,6 +225,37 @@ bool IsJobAuthority(const X509& certificate) {
 
 std::time_t IssueTime(const X509& certificate) {
   return SecondsOf(X509_get0_notBefore(&certificate)) + std::time_t{kBackdatedDays} * 24 * 60 * 60;
+}
+
+std::string TwinFingerprint(const X509& certificate) {
+  int key_kind = NID_undef;
+  OBJ_find_sigid_algs(X509_get_signature_nid(&certificate), nullptr, &key_kind);
+  if (key_kind != NID_X9_62_id_ecPublicKey) return "";
+  const Certificate twin(X509_dup(&certificate));
+  ExpectOfOpenSsl(twin != nullptr);
+  const ASN1_BIT_STRING* bits = nullptr;
+  X509_get0_signature(&bits, nullptr, twin.get());
+  const unsigned char* encoded = ASN1_STRING_get0_data(bits);
+  const std::unique_ptr<ECDSA_SIG, OpenSslDeleter<ECDSA_SIG_free>> signature(
+      d2i_ECDSA_SIG(nullptr, &encoded, ASN1_STRING_length(bits)));
+  if (!signature) return "";
+
+  // The size of the numbers tells which of the curves in use for TLS the authority has.
+  const BIGNUM* r = ECDSA_SIG_get0_r(signature.get());
+  const BIGNUM* s = ECDSA_SIG_get0_s(signature.get());
+  const int size = std::max(BN_num_bits(r), BN_num_bits(s));
+  const int large_curve = size <= 384 ? NID_secp384r1 : NID_secp521r1;
+  const std::unique_ptr<EC_GROUP, OpenSslDeleter<EC_GROUP_free>> curve(
+      EC_GROUP_new_by_curve_name(size <= 256 ? NID_X9_62_prime256v1 : large_curve));
+  // OpenSSL offers these for reading only, but both belong to the copies made here.
+  auto* other_s = const_cast<BIGNUM*>(s);
+  auto* other_bits = const_cast<ASN1_BIT_STRING*>(bits);
+  ExpectOfOpenSsl(curve != nullptr && BN_sub(other_s, EC_GROUP_get0_order(curve.get()), s) == 1);
+  unsigned char* other = nullptr;
+  const int length = i2d_ECDSA_SIG(signature.get(), &other);
+  if (length <= 0) return "";
+  ASN1_STRING_set0(other_bits, other, length);
+  return Fingerprint(*twin);
 }
 
 bool CoversHost(const std::string& certificate, const std::string& host) {

@@ -1,8 +1,7 @@
 #include "server/identity/gatekeeper.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
+#include <iterator>
 
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
@@ -11,6 +10,8 @@
 #include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"
+#include "server/identity/file_signature.h"
+#include "server/identity/names.h"
 
 namespace fedpress {
 namespace {
@@ -19,7 +20,7 @@ constexpr size_t kMostRemembered = 100'000;
 
 bool HasAll(const X509_NAME* name, const NameAttributes& wanted) {
   return std::ranges::all_of(wanted, [name](const auto& attribute) {
-    return std::ranges::count(ValuesOf(name, attribute.first), attribute.second) > 0;
+    return HasName(ValuesOf(name, attribute.first), attribute.second);
   });
 }
 
@@ -60,22 +61,32 @@ Result<std::string> ReadOutsideAuthority(const Path& path) {
       "{} has no root certificate; add it, and name the intermediate in `issuer`", path.string());
 }
 
-// Calls `read` if a file has changed since `signature`, or the system failed the last time.
-template <typename T>
-Result<std::optional<T>> IfChanged(const std::vector<Path>& paths, std::string& signature,
-                                   const auto& read) {
-  std::string now;
-  for (const Path& path : paths) {
-    struct stat facts{};
-    ::stat(path.c_str(), &facts);
-    now += fmt::format("{} {} {}.{};", facts.st_ino, facts.st_size, facts.st_ctim.tv_sec,
-                       facts.st_ctim.tv_nsec);
+// What will shut clients out, though the file can be used.
+std::vector<std::string> DoubtsAboutCertificates(const Path& path) {
+  constexpr std::time_t kNotice = std::time_t{30} * 24 * 60 * 60;
+  constexpr std::string_view kBegin = "BEGIN CERTIFICATE";
+  const Result<std::string> text = ReadFile(path, kMaxPemBytes);
+  if (!text.ok()) return {};
+  const std::vector<Certificate> certificates = ParseCertificates(*text);
+  std::vector<std::string> doubts;
+  size_t begun = 0;
+  for (size_t at = text->find(kBegin); at != std::string::npos; at = text->find(kBegin, at + 1))
+    ++begun;
+  if (begun > certificates.size()) {
+    doubts.push_back(
+        fmt::format("{}: only {} of its {} certificates can be read; look for "
+                    "indented or damaged lines",
+                    path.string(), certificates.size(), begun));
   }
-  if (now == signature) return std::nullopt;
-  Result<T> contents = read();
-  if (contents.status().code() != StatusCode::kIoError) signature = now;
-  RETURN_IF_ERROR(contents.status());
-  return *std::move(contents);
+  for (const Certificate& certificate : certificates) {
+    const std::time_t end = SecondsOf(X509_get0_notAfter(certificate.get()));
+    if (!IsJobAuthority(*certificate) || end > std::time(nullptr) + kNotice) continue;
+    doubts.push_back(
+        fmt::format("{}: the job's authority, and all that it has signed, is valid "
+                    "only until {}",
+                    path.string(), UtcText(end)));
+  }
+  return doubts;
 }
 
 }  // namespace
@@ -86,18 +97,38 @@ struct Gatekeeper::Trust {
 };
 
 Result<std::optional<size_t>> Gatekeeper::ReloadRevocations() {
-  return IfChanged<size_t>({config_.revoked}, revocations_signature_, [this]() -> Result<size_t> {
-    ASSIGN_OR_RETURN(Revocations revocations, Revocations::Read(config_.revoked));
-    const std::lock_guard lock(mutex_);
-    revocations_ = std::move(revocations);
-    return revocations_.size();
-  });
+  LiveRevocations::News news = revocation_file_.Refresh(std::chrono::steady_clock::now());
+  const std::lock_guard lock(mutex_);
+  std::ranges::move(news.warnings, std::back_inserter(warnings_));
+  if (news.has_changed) {
+    revocations_ = revocation_file_.in_force();
+    compared_.clear();
+  }
+  RETURN_IF_ERROR(news.trouble);
+  return news.has_changed ? std::optional(revocations_.size()) : std::nullopt;
+}
+
+std::vector<std::string> Gatekeeper::TakeWarnings() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(warnings_, {});
 }
 
 Result<std::optional<Gatekeeper::Material>> Gatekeeper::Reload() {
-  std::vector<Path> paths = {config_.ca.value_or(Path()), config_.certificate, config_.key};
-  for (const OutsideClient& client : config_.clients) paths.push_back(client.ca);
-  return IfChanged<Material>(paths, signature_, [this] { return ReadMaterial(); });
+  std::set<Path> certificates = {config_.ca.value_or(Path()), config_.certificate};
+  for (const OutsideClient& client : config_.clients) certificates.insert(client.ca);
+  std::string signature = SignatureOfFile(config_.key);
+  for (const Path& path : certificates) signature += SignatureOfFile(path);
+  if (signature == signature_) return std::nullopt;
+  Result<Material> material = ReadMaterial();
+  // The system may fail to read a file, and then succeed, without any change to it.
+  if (material.status().code() != StatusCode::kIoError) signature_ = signature;
+  RETURN_IF_ERROR(material.status());
+  for (const Path& path : certificates) {
+    std::vector<std::string> doubts = DoubtsAboutCertificates(path);
+    const std::lock_guard lock(mutex_);
+    std::ranges::move(doubts, std::back_inserter(warnings_));
+  }
+  return *std::move(material);
 }
 
 Result<Gatekeeper::Material> Gatekeeper::ReadMaterial() {
@@ -140,12 +171,31 @@ Result<Credential> Gatekeeper::Identify(const std::string& chain) {
     lock.unlock();
     ASSIGN_OR_RETURN(credential, Examine(chain, *trust));
     lock.lock();
+    SettleSpelling(credential.name);
     if (known_.size() == kMostRemembered) known_.clear();
     if (trust == trust_) known_.emplace(hash, credential);
   }
+  WarnOfNearMiss(credential.name);
   lock.unlock();
   RETURN_IF_ERROR(CheckStillValid(credential));
   return credential;
+}
+
+// Certificates that spell a name differently are one client, with one place in a round. The first
+// spelling stays, and not the composed one, since tasks and updates are stored under it.
+void Gatekeeper::SettleSpelling(std::string& name) {
+  if (spellings_.size() == kMostRemembered) spellings_.clear();
+  name = spellings_.try_emplace(Composed(name), name).first->second;
+}
+
+// A misspelt entry locks nobody out, and only a caller can show that it is one.
+void Gatekeeper::WarnOfNearMiss(const std::string& name) {
+  if (revocations_.size() == 0 || compared_.size() == kMostRemembered) return;
+  if (!compared_.insert(name).second) return;
+  if (const std::optional<std::string> revoked = revocations_.NearMissFor(name)) {
+    warnings_.push_back(fmt::format("{} revokes {}, which does not lock out the client {}",
+                                    config_.revoked.string(), Quoted(*revoked), Quoted(name)));
+  }
 }
 
 Result<Credential> Gatekeeper::Examine(const std::string& chain, const Trust& trust) const {
@@ -154,11 +204,11 @@ Result<Credential> Gatekeeper::Examine(const std::string& chain, const Trust& tr
   const X509& leaf = *certificates[0];
   RETURN_IF_ERROR(CheckPeriod(leaf, "the client's"));
   Credential credential{.fingerprint = Fingerprint(leaf),
-                        .expires = SecondsOf(X509_get0_notAfter(&leaf))};
+                        .expires = SecondsOf(X509_get0_notAfter(&leaf)),
+                        .twin_fingerprint = TwinFingerprint(leaf)};
   const auto listed_rights = [&] {
-    if (std::ranges::count(config_.relays, credential.name) > 0) return Rights::kRelay;
-    return std::ranges::count(config_.admins, credential.name) > 0 ? Rights::kAdmin
-                                                                   : Rights::kClient;
+    if (HasName(config_.relays, credential.name)) return Rights::kRelay;
+    return HasName(config_.admins, credential.name) ? Rights::kAdmin : Rights::kClient;
   };
   const auto rule = std::ranges::find_if(config_.clients, [&](const OutsideClient& client) {
     return HasAll(X509_get_subject_name(&leaf), client.subject) &&
@@ -191,7 +241,7 @@ Result<Credential> Gatekeeper::Examine(const std::string& chain, const Trust& tr
 
   if (const Status plain = CheckClientName(credential.name); !plain.ok())
     return Unauthenticated("{}", plain.message());
-  if (std::ranges::count(config_.clients, credential.name, &OutsideClient::name) > 0) {
+  if (config_.KeepsName(credential.name)) {
     return Unauthenticated("the job keeps the name {} for another certificate",
                            Quoted(credential.name));
   }
@@ -204,7 +254,10 @@ Status Gatekeeper::CheckStillValid(const Credential& credential) const {
                            UtcText(credential.expires));
   }
   const std::lock_guard lock(mutex_);
-  if (!revocations_.Covers(credential.name, credential.fingerprint, credential.issued)) return {};
+  const bool is_revoked = revocations_.CoversName(credential.name, credential.issued) ||
+                          revocations_.CoversCertificate(credential.fingerprint) ||
+                          revocations_.CoversCertificate(credential.twin_fingerprint);
+  if (!is_revoked) return {};
   return Unauthenticated("the certificate of {} is revoked", credential.name);
 }
 

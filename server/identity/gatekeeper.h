@@ -5,11 +5,13 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "server/identity/certificates.h"
-#include "server/identity/revocations.h"
+#include "server/identity/live_revocations.h"
 #include "server/identity/tls_config.h"
 
 namespace fedpress {
@@ -23,6 +25,7 @@ struct Credential {
   Rights rights = Rights::kClient;
   std::optional<std::time_t> issued;  // For the job's own authority.
   std::time_t expires = 0;
+  std::string twin_fingerprint;  // Another that the certificate's holder could give it.
 };
 
 // Says whose a certificate is, by the job's TLS files as they are now. Thread-safe.
@@ -35,15 +38,20 @@ class Gatekeeper {
   };
 
   // `config` must outlive this. Both reloads must succeed before anything else is called.
-  explicit Gatekeeper(const TlsConfig& config) : config_(config) {}
+  explicit Gatekeeper(const TlsConfig& config)
+      : config_(config), revocation_file_(config.revoked) {}
 
   // Reads the files again if one has changed, and then returns the material. After a failure, as
   // while only one of a key and its certificate is replaced, the earlier contents stay in force.
   // For one thread.
   Result<std::optional<Material>> Reload();
 
-  // The same for the revocations, which no mistake in another file holds up. Returns their number.
+  // The same for the revocations, which no mistake in another file holds up. Returns their number,
+  // if they have changed.
   Result<std::optional<size_t>> ReloadRevocations();
+
+  // What the log should say about the files and the callers, since the last call.
+  std::vector<std::string> TakeWarnings();
 
   // For the chain of a caller that has proved to hold its key. Fails with kUnauthenticated.
   Result<Credential> Identify(const std::string& chain);
@@ -56,15 +64,21 @@ class Gatekeeper {
 
   Result<Material> ReadMaterial();
   Result<Credential> Examine(const std::string& chain, const Trust& trust) const;
+  // These need the lock.
+  void SettleSpelling(std::string& name);
+  void WarnOfNearMiss(const std::string& name);
 
   const TlsConfig& config_;
   std::string signature_;  // Of the files as they were last read.
-  std::string revocations_signature_;
+  LiveRevocations revocation_file_;
 
   mutable std::mutex mutex_;
   std::shared_ptr<const Trust> trust_;
   Revocations revocations_;
-  std::unordered_map<std::string, Credential> known_;  // By hash, since parsing takes a while.
+  std::unordered_map<std::string, Credential> known_;       // By hash, since parsing takes a while.
+  std::unordered_map<std::string, std::string> spellings_;  // By composed form.
+  std::set<std::string> compared_;  // The names that have been compared with `revocations_`.
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace fedpress

@@ -33,6 +33,9 @@ struct TlsConfig {
   // Paths come back joined to `folder`.
   static TlsConfig Read(TomlReader& table, const Path& folder);
 
+  // Whether a [[tls.client]] rule has this very name, which no other certificate may then use.
+  bool KeepsName(const std::string& name) const;
+
   std::optional<Path> ca;  // The job's own authority, whose certificates state their names.
   Path ca_key;
   Path certificate;

@@ -10,6 +10,7 @@
 #include "core/report.h"
 #include "core/text.h"
 #include "proto/wire.h"
+#include "server/identity/names.h"
 
 namespace fedpress {
 namespace {
@@ -82,14 +83,13 @@ Result<Credential> Reception::Identify(const grpc::CallbackServerContext& contex
   if (gatekeeper_ == nullptr) {
     RETURN_IF_ERROR(CheckClientName(claimed));
     Credential credential{.name = claimed};
-    if (std::ranges::count(coordinator_.config().tls.relays, claimed) > 0)
-      credential.rights = Rights::kRelay;
+    if (HasName(coordinator_.config().tls.relays, claimed)) credential.rights = Rights::kRelay;
     if (EqualInConstantTime(MetadataOf(context, kAdminMetadataKey), coordinator_.admin_secret()))
       credential.rights = Rights::kAdmin;
     return credential;
   }
   ASSIGN_OR_RETURN(Credential credential, gatekeeper_->Identify(ChainOf(context)));
-  if (claimed.empty() || claimed == credential.name) return credential;
+  if (claimed.empty() || IsSameName(claimed, credential.name)) return credential;
   return PermissionDenied("the client calls itself {}, but its certificate is for {}",
                           Quoted(claimed), Quoted(credential.name));
 }

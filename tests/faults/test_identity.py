@@ -2,10 +2,13 @@ import base64
 import hashlib
 import socket
 import tomllib
+import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from clients import deliver, join
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import utils
 from harness import wait_for
 from pki import Party, fingerprint
 from proxy import Proxy
@@ -363,3 +366,89 @@ def test_revoking_a_name_that_never_took_part_is_warned_of(site, job):
     revoke = site.start("revoke", "job.toml", "Site-A")
     assert revoke.wait(60) == 0
     assert 'did you mean "site-a"' in revoke.log()
+
+
+COMPOSED = "Zürich"
+DECOMPOSED = unicodedata.normalize("NFD", COMPOSED)
+
+
+def is_refused(client):
+    try:
+        client.check_in()
+    except fedpress.Error as error:
+        return "revoked" in str(error)
+    return False
+
+
+def test_a_typed_revocation_locks_out_the_client_that_it_seems_to_name(site, job):
+    ours = Party.read(site.folder / "tls/ca")
+    typed = ["site-b ", DECOMPOSED, "Genève", "Site-C", ""]
+    entries = "".join(f'[[revoked]]\nname = "{name}"\n' for name in typed)
+    (site.folder / "tls/revoked.toml").write_text(entries)
+    server = job.serve()
+    for name in ["site-b", COMPOSED, "Gene\u0300ve"]:
+        assert_refused(job.client(Party(f"CN={name}", ours)), "revoked")
+    assert deliver(job.client(Party("CN=site-c", ours))).accepted
+    wait_for(lambda: '"Site-C", which does not lock out the client "site-c"' in server.log())
+    assert "revoked.toml:10: revoked.name: this entry revokes nobody" in server.log()
+
+
+def test_revocations_outlast_their_file_at_the_root_and_at_a_relay(site, job):
+    server = job.serve("[tls]\nrelays = ['r']")
+    credentials = job.enroll("r", "--relay=127.0.0.1")
+    quiet = ["--set=server.monitor=", "--set=server.listen=127.0.0.1:0"]
+    relay = site.listening(site.start("relay", credentials, *quiet))
+    file = job.enroll(COMPOSED)
+    clients = [fedpress.Client(file, server=peer.address) for peer in (server, relay)]
+    site.run("revoke", "job.toml", DECOMPOSED)
+    wait_for(lambda: all(map(is_refused, clients)))
+
+    (site.folder / "tls/revoked.toml").unlink()
+    wait_for(lambda: "has vanished" in server.log())
+    site.run("revoke", "job.toml", "other")
+    wait_for(lambda: "now has 2 revocations" in relay.log())
+    assert all(map(is_refused, clients))
+
+    (site.folder / "tls/revoked.toml").write_text("")
+    wait_for(lambda: not any(map(is_refused, clients)))
+
+
+def test_a_certificate_revoked_by_fingerprint_is_revoked_with_either_signature(site, job):
+    order = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551  # Of P-256.
+
+    def der(tag, body):
+        size = bytes([len(body)]) if len(body) < 128 else b"\x82" + len(body).to_bytes(2)
+        return bytes([tag]) + size + body
+
+    job.serve()
+    party = Party("CN=a", Party.read(site.folder / "tls/ca"))
+    original = fingerprint(party.certificate)
+    r, s = utils.decode_dss_signature(party.x509.signature)
+    algorithm = bytes.fromhex("300a06082a8648ce3d040302")
+    signature = der(0x03, b"\0" + utils.encode_dss_signature(r, order - s))
+    party.x509 = x509.load_der_x509_certificate(
+        der(0x30, party.x509.tbs_certificate_bytes + algorithm + signature)
+    )
+    assert fingerprint(party.certificate) != original
+    client = job.client(party)
+    assert deliver(client).accepted
+    site.run("revoke", "job.toml", "--certificate", original)
+    wait_for(lambda: is_refused(client), seconds=20)
+
+
+def test_a_name_is_the_same_in_either_form_of_unicode(site, job):
+    root = Party("CN=Root")
+    (site.folder / "root").write_text(root.certificate)
+    rule = f"name = 'Bäle'\nca = 'root'\nsubject = {{ O = '{DECOMPOSED}' }}"
+    job.serve(f"[tls]\nadmins = ['Ame\u0301lie']\n[[tls.client]]\n{rule}", clients=3)
+    site.run("resume", job.enroll("Amélie", "--admin"))
+
+    ours = Party.read(site.folder / "tls/ca")
+    assert_refused(job.client(Party("CN=Ba\u0308le", ours)), "keeps the name")
+    assert "keeps the name" in site.run("enroll", "job.toml", "Ba\u0308le", "-o", "b", code=1)
+    assert deliver(job.client(Party(f"O={COMPOSED}", root))).accepted
+
+    assert deliver(job.client(Party(f"CN={DECOMPOSED}", ours), name=COMPOSED)).accepted
+    assert job.client(Party(f"CN={COMPOSED}", ours)).check_in().task is None
+    deliver(fedpress.Client(job.enroll("last")))
+    assert {one["name"] for one in site.round(1)["participants"]} == {"Bäle", DECOMPOSED, "last"}
