@@ -2,36 +2,21 @@
 
 #include <algorithm>
 #include <set>
-#include <sstream>
 
 #include "cli/commands.h"
+#include "cli/new_files.h"
+#include "cli/output.h"
 #include "client/credentials.h"
 #include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"
 #include "server/identity/certificates.h"
+#include "server/identity/names.h"
+#include "server/identity/names_file.h"
 #include "server/job/job_config.h"
 
 namespace fedpress::cli {
 namespace {
-
-Result<std::vector<std::string>> ReadNames(const Path& path) {
-  constexpr size_t kMaxBytes = 100'000'000;
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  ASSIGN_OR_RETURN(std::string text, ReadFile(path, kMaxBytes));
-  if (text.find('\0') != std::string::npos)
-    return InvalidArgument("{}: expected UTF-8, got UTF-16 or binary data", path.string());
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  std::vector<std::string> names;
-  std::istringstream lines(text);
-  size_t number = 0;
-  for (std::string line; ++number, std::getline(lines, line);) {
-    if (Trimmed(line).empty()) continue;
-    RETURN_IF_ERROR(
-        Within(CheckClientName(names.emplace_back(Trimmed(line))), "{}:{}", path.string(), number));
-  }
-  return names;
-}
 
 // A name is no path, so what would make it one is escaped.
 std::string FileStemFor(const std::string& name) {
@@ -44,18 +29,25 @@ std::string FileStemFor(const std::string& name) {
   return stem;
 }
 
+// One form for all, so that every server and relay knows a client by the same bytes. In a few
+// scripts that form is the longer one, and may not fit.
+std::string NameToIssue(const std::string& typed) {
+  const std::string composed = Composed(typed);
+  return CheckClientName(composed).ok() ? composed : typed;
+}
+
 Status CheckName(const std::string& name, const EnrollArguments& arguments,
                  const JobConfig& config) {
   RETURN_IF_ERROR(CheckClientName(name));
-  if (arguments.relay_hosts.empty() == (std::ranges::count(config.tls.relays, name) > 0)) {
+  if (arguments.relay_hosts.empty() == HasName(config.tls.relays, name)) {
     return FailedPrecondition("--relay is for the names in tls.relays, and {} is {}", Quoted(name),
                               arguments.relay_hosts.empty() ? "one" : "not one");
   }
-  if (arguments.admin && std::ranges::count(config.tls.admins, name) == 0) {
+  if (arguments.admin && !HasName(config.tls.admins, name)) {
     return FailedPrecondition("admin rights come only by listing; add {} to tls.admins",
                               Quoted(name));
   }
-  if (std::ranges::count(config.tls.clients, name, &OutsideClient::name) > 0) {
+  if (config.tls.KeepsName(name)) {
     return FailedPrecondition("[[tls.client]] keeps the name {} for an outside certificate",
                               Quoted(name));
   }
@@ -65,9 +57,10 @@ Status CheckName(const std::string& name, const EnrollArguments& arguments,
 // Where each name's file goes. All is checked first, so that a mistake leaves no half of a fleet.
 Result<std::map<std::string, Path>> PlanFiles(const EnrollArguments& arguments,
                                               const JobConfig& config) {
-  ASSIGN_OR_RETURN(std::vector<std::string> names, arguments.names_file
-                                                       ? ReadNames(*arguments.names_file)
-                                                       : std::vector<std::string>());
+  ASSIGN_OR_RETURN(NamesFile listed,
+                   arguments.names_file ? NamesFile::Read(*arguments.names_file) : NamesFile());
+  for (const std::string& warning : listed.warnings) Warn(warning);
+  std::vector<std::string>& names = listed.names;
   names.insert(names.end(), arguments.names.begin(), arguments.names.end());
   if (names.empty()) return InvalidArgument("expected a client's name, or --names with some");
   const bool is_fleet = arguments.names_file || names.size() > 1;
@@ -75,12 +68,17 @@ Result<std::map<std::string, Path>> PlanFiles(const EnrollArguments& arguments,
   std::map<std::string, Path> files;
   for (const std::string& name : names) {
     RETURN_IF_ERROR(CheckName(name, arguments, config));
-    const Path file =
-        is_fleet ? Path(arguments.output) / (FileStemFor(name) + ".toml") : Path(arguments.output);
-    if (!files.emplace(name, file).second)
+    const auto file_for = [&](const std::string& spelling) {
+      const Path output = arguments.output;
+      return is_fleet ? output / (FileStemFor(spelling) + ".toml") : output;
+    };
+    if (!files.emplace(NameToIssue(name), file_for(name)).second)
       return InvalidArgument("the name {} is given twice", Quoted(name));
-    if (Exists(file))
-      return FailedPrecondition("{} exists; enroll replaces nothing", file.string());
+    for (const std::string& spelling : std::set{name, Composed(name), Decomposed(name)}) {
+      const Path file = file_for(spelling);
+      if (Exists(file))
+        return FailedPrecondition("{} exists; enroll replaces nothing", file.string());
+    }
   }
   return files;
 }
@@ -139,19 +137,24 @@ Status Run(const EnrollArguments& arguments) {
       .admin = arguments.admin, .days = arguments.days, .relay_hosts = arguments.relay_hosts};
   if (arguments.request) {
     ASSIGN_OR_RETURN(enrolment.request, ReadFile(*arguments.request, kMaxPemBytes));
+    RETURN_IF_ERROR(Within(CheckRequest(*enrolment.request), "{}", *arguments.request));
   }
   const std::string key_file =
       Path(arguments.request.value_or("")).filename().replace_extension("key");
 
   const bool is_fleet = files.begin()->second != arguments.output;
-  if (is_fleet) RETURN_IF_ERROR(MakeDirectories(arguments.output));
+  NewFiles written;
+  if (is_fleet) RETURN_IF_ERROR(written.MakeFolder(arguments.output));
   for (const auto& [name, file] : files) {
     options.name = enrolment.name = name;
     ASSIGN_OR_RETURN(Identity identity,
                      config.insecure ? Identity() : IssueClientIdentity(authority, enrolment));
+    if (!config.insecure && name == files.begin()->first) {
+      if (const auto early = DescribeEarlyEnd(identity, authority)) Warn(*early);
+    }
     options.certificate = std::move(identity.certificate);
     options.key = std::move(identity.key);
-    RETURN_IF_ERROR(WriteFile(file, FormatCredentials(options, key_file), Access::kOwnerOnly));
+    RETURN_IF_ERROR(written.Write(file, FormatCredentials(options, key_file), Access::kOwnerOnly));
   }
   if (is_fleet) {
     fmt::print("Wrote {} to {}, with which clients connect to {}.\n", Counted(files.size(), "file"),
@@ -161,7 +164,7 @@ Status Run(const EnrollArguments& arguments) {
                options.server);
   }
   if (arguments.request) fmt::print("It expects the site's key beside it, as {}.\n", key_file);
-  return {};
+  return written.Keep();
 }
 
 }  // namespace fedpress::cli

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "cli/commands.h"
+#include "cli/new_files.h"
 #include "client/credentials.h"
 #include "core/address.h"
 #include "core/errors.h"
@@ -104,7 +105,7 @@ std::string JobFileText(const InitArguments& arguments) {
                      fmt::arg("model", paths.size() == 1 ? paths[0] : "[" + Joined(paths) + "]"));
 }
 
-Status WriteAdminCredentials(const Identity& authority, const std::string& host, const Path& path) {
+Result<std::string> AdminCredentials(const Identity& authority, const std::string& host) {
   ASSIGN_OR_RETURN(const Identity admin,
                    IssueClientIdentity(authority, {.name = "admin", .admin = true}));
   const ClientOptions options{.server = Address{host, kDefaultPort}.ToString(),
@@ -112,7 +113,7 @@ Status WriteAdminCredentials(const Identity& authority, const std::string& host,
                               .certificate = admin.certificate,
                               .key = admin.key,
                               .name = "admin"};
-  return WriteFile(path, FormatCredentials(options), Access::kOwnerOnly);
+  return FormatCredentials(options);
 }
 
 }  // namespace
@@ -132,18 +133,22 @@ Status Run(const InitArguments& arguments) {
   hosts.insert(hosts.end(), {"localhost", "127.0.0.1", "::1"});
   ASSIGN_OR_RETURN(const Identity authority, MakeAuthority());
   ASSIGN_OR_RETURN(const Identity server, Within(IssueServerIdentity(authority, hosts), "--host"));
-  RETURN_IF_ERROR(MakeDirectories(tls));
-  RETURN_IF_ERROR(authority.Write(tls / "ca.crt", tls / "ca.key"));
-  RETURN_IF_ERROR(server.Write(tls / "server.crt", tls / "server.key"));
-  RETURN_IF_ERROR(WriteAdminCredentials(authority, hosts[0], tls / "admin.toml"));
-  RETURN_IF_ERROR(WriteFile(job_file, JobFileText(arguments)));
+  ASSIGN_OR_RETURN(const std::string admin, AdminCredentials(authority, hosts[0]));
+  NewFiles written;
+  RETURN_IF_ERROR(written.MakeFolder(tls));
+  RETURN_IF_ERROR(written.Write(tls / "ca.key", authority.key, Access::kOwnerOnly));
+  RETURN_IF_ERROR(written.Write(tls / "ca.crt", authority.certificate));
+  RETURN_IF_ERROR(written.Write(tls / "server.key", server.key, Access::kOwnerOnly));
+  RETURN_IF_ERROR(written.Write(tls / "server.crt", server.certificate));
+  RETURN_IF_ERROR(written.Write(tls / "admin.toml", admin, Access::kOwnerOnly));
+  RETURN_IF_ERROR(written.Write(job_file, JobFileText(arguments)));
 
   fmt::print(
       "Wrote {0}, and certificates in {1}. Edit the job, then:\n"
       "  fedpress enroll {0} NAME -o NAME.toml    (once for each client)\n"
       "  fedpress serve {0}\n",
       job_file.string(), tls.string());
-  return {};
+  return written.Keep();
 }
 
 }  // namespace fedpress::cli

@@ -1,17 +1,45 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
 #include <cstdio>
 #include <exception>
 #include <memory>
+#include <new>
+#include <sstream>
+#include <system_error>
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 
 #include "cli/commands.h"
+#include "cli/output.h"
 
 namespace fedpress::cli {
 namespace {
 
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
+
+// The next file to be opened would take a closed stream's number, and get what is printed there.
+// The stand-in is for reading, so that printing still fails.
+void ReserveStandardStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
+  }
+}
+
+// A write past `ulimit -f` then fails like any other. Unlike SIG_IGN, a handler is not passed on to
+// the commands that a server runs.
+void SurviveFileSizeLimit() {
+  std::signal(SIGXFSZ, [](int /*signal*/) {});
+}
+
+int Fail(const char* message) {
+  // A failure without a message has been logged.
+  if (*message != '\0') std::fprintf(stderr, "fedpress: %s\n", message);
+  return kFailed;
+}
 
 class CommandLine {
  public:
@@ -37,7 +65,8 @@ class CommandLine {
                          "The name in the server's certificate, if not the one dialled");
     command_->add_option("--request", enroll.request,
                          "Sign the site's own PEM request, and make no key");
-    command_->add_option("--days", enroll.days, "How long the certificate lasts")
+    command_
+        ->add_option("--days", enroll.days, "How long the certificate lasts, if the authority does")
         ->capture_default_str()
         ->check(CLI::Range(1, 3650));
     CLI::Option* admin = command_->add_flag("--admin", enroll.admin,
@@ -132,19 +161,24 @@ class CommandLine {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
-      return app_.exit(error) == 0 ? 0 : kBadUsage;
+      std::ostringstream help;
+      if (app_.exit(error, help) != 0) return kBadUsage;
+      fmt::print("{}", help.str());
+      return Finish();
     }
     if (app_.get_subcommands().empty()) {
-      fmt::print(stderr, "{}", app_.help());
+      std::fputs(app_.help().c_str(), stderr);
       return kBadUsage;
     }
-    if (outcome_.ok()) return 0;
-    // A failure without a message has been logged.
-    if (!outcome_.message().empty()) fmt::print(stderr, "fedpress: {}\n", outcome_.message());
-    return kFailed;
+    return Finish();
   }
 
  private:
+  int Finish() const {
+    const Status outcome = outcome_.ok() ? FlushOutput() : outcome_;
+    return outcome.ok() ? 0 : Fail(outcome.message().c_str());
+  }
+
   // Starts a command, to which the options that follow belong.
   template <typename Arguments>
   Arguments& Command(const std::string& name, const std::string& description) {
@@ -182,10 +216,17 @@ class CommandLine {
 }  // namespace fedpress::cli
 
 int main(int argc, char** argv) {
+  namespace cli = fedpress::cli;
+  cli::ReserveStandardStreams();
+  cli::SurviveFileSizeLimit();
   try {
-    return fedpress::cli::CommandLine().Execute(argc, argv);
+    return cli::CommandLine().Execute(argc, argv);
+  } catch (const std::bad_alloc&) {
+    return cli::Fail("out of memory");
+  } catch (const std::system_error& error) {
+    if (std::ferror(stdout) == 0) return cli::Fail(error.what());
+    return cli::Fail(("cannot write to standard output: " + error.code().message()).c_str());
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "fedpress: %s\n", error.what());
-    return fedpress::cli::kFailed;
+    return cli::Fail(error.what());
   }
 }

@@ -1,6 +1,7 @@
 // fedpress renew
 
 #include "cli/commands.h"
+#include "cli/output.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "server/identity/certificates.h"
@@ -23,8 +24,12 @@ Status Run(const RenewArguments& arguments) {
   for (const std::string& host : arguments.hosts) {
     if (!CoversHost(pem, host)) hosts.push_back(host);
   }
-  ASSIGN_OR_RETURN(const Identity renewed, Within(IssueServerIdentity(authority, hosts), "--host"));
-  RETURN_IF_ERROR(renewed.Write(tls.certificate, tls.key));
+  const Result<Identity> renewed = IssueServerIdentity(authority, hosts);
+  if (renewed.status().code() == StatusCode::kInvalidArgument)
+    return Within(renewed.status(), "--host");
+  RETURN_IF_ERROR(renewed.status());
+  if (const auto early = DescribeEarlyEnd(*renewed, authority)) Warn(*early);
+  RETURN_IF_ERROR(renewed->Write(tls.certificate, tls.key));
   for (const Path& file : {tls.certificate, tls.key}) MatchOwner(file, config.state_dir);
   fmt::print("Wrote {} for {}. A running server uses it within two seconds.\n",
              tls.certificate.string(), Joined(hosts));

@@ -5,8 +5,10 @@
 #include <thread>
 
 #include "cli/commands.h"
+#include "cli/output.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "server/identity/names.h"
 #include "server/identity/revocations.h"
 #include "server/job/job_config.h"
 #include "server/store/snapshot.h"
@@ -25,10 +27,12 @@ void WarnOfStrangers(const std::vector<std::string>& names, const JobConfig& con
       return true;
     });
   }
+  std::set<std::string> composed;
+  for (const std::string& name : seen) composed.insert(Composed(name));
   for (const std::string& name : names) {
-    if (seen.contains(name)) continue;
-    fmt::print(stderr, "fedpress: warning: no round has had a client {}{}\n", Quoted(name),
-               Suggestion(name, std::vector(seen.begin(), seen.end())));
+    if (composed.contains(Composed(name))) continue;
+    Warn(fmt::format("no round has had a client {}{}", Quoted(name),
+                     Suggestion(name, std::vector(seen.begin(), seen.end()))));
   }
 }
 
@@ -40,6 +44,7 @@ Status Run(const RevokeArguments& arguments) {
     return InvalidArgument("expected a client's name, or --certificate");
   if (config.insecure)
     return FailedPrecondition("the job runs without TLS, so anyone may use any name");
+  for (const std::string& warning : Revocations::Read(config.tls.revoked).warnings) Warn(warning);
   RETURN_IF_ERROR(Revocations::Add(config.tls.revoked, arguments.names, arguments.fingerprints,
                                    std::time(nullptr)));
   MatchOwner(config.tls.revoked, config.state_dir);
