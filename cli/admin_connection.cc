@@ -2,6 +2,7 @@
 
 #include "client/channel.h"
 #include "client/tls_diagnosis.h"
+#include "core/descriptors.h"
 #include "core/errors.h"
 #include "core/toml_reader.h"
 #include "proto/wire.h"
@@ -63,6 +64,7 @@ Result<Target> FindTarget(const AdminArguments& arguments) {
 
 Status CallAsAdmin(const AdminArguments& arguments, const AdminCall& call) {
   ASSIGN_OR_RETURN(const Target target, FindTarget(arguments));
+  RETURN_IF_ERROR(CheckSpareDescriptors(kDescriptorsForGrpc));
   internal::Endpoints endpoints(target.options);
   Status outcome;
   Status doubt;

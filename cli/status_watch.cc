@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include "cli/output.h"
 #include "cli/status_views.h"
 #include "core/errors.h"
 #include "server/round_log.h"
@@ -63,7 +64,7 @@ Status Watch(const JobConfig& config) {
     } else if (std::exchange(last_line, line) != line) {
       fmt::print("{}\n", line);
     }
-    std::fflush(stdout);
+    RETURN_IF_ERROR(FlushOutput());
     if (status.finished) return {};
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
     RETURN_IF_ERROR(status.Refresh(config));

@@ -96,9 +96,8 @@ Status CheckConnectionOptions(const ClientOptions& options) {
     return InvalidArgument(
         "expected ca, certificate and key, which `fedpress enroll` makes, or insecure = true");
   }
-  if (!ParseCertificate(options.ca)) return InvalidArgument("ca is not a PEM certificate");
-  if (!options.peer_ca.empty() && !ParseCertificate(options.peer_ca))
-    return InvalidArgument("peer_ca is not a PEM certificate");
+  RETURN_IF_ERROR(CheckCertificate({options.ca, "ca"}));
+  if (!options.peer_ca.empty()) RETURN_IF_ERROR(CheckCertificate({options.peer_ca, "peer_ca"}));
   return CheckKeyPair({options.certificate, "certificate"}, {options.key, "key"});
 }
 

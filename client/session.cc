@@ -7,6 +7,7 @@
 #include "client/credentials.h"
 #include "compression/negotiation.h"
 #include "core/crypto.h"
+#include "core/descriptors.h"
 #include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"
@@ -55,6 +56,7 @@ Result<std::shared_ptr<Session>> Session::Create(ClientOptions options) {
       StateFolder::Open(options.state_dir, [log = options.log](const std::string& warning) {
         if (log) log(LogLevel::kWarning, warning);
       }));
+  RETURN_IF_ERROR(CheckSpareDescriptors(kDescriptorsForGrpc));
   // In a forked process, destroying it would wait for threads that only the parent has.
   std::shared_ptr<Session> session(
       new Session(std::move(options), capabilities.Serialize(), std::move(folder)),

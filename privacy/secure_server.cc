@@ -25,7 +25,7 @@ Status SecureServer::CheckKeys(ByteView keys, const Occasion& occasion,
 
 SecureServer::SecureServer(std::vector<Member> members, const Settings& settings)
     : inboxes_(members.size()) {
-  std::ranges::shuffle(members, std::random_device());
+  std::ranges::shuffle(members, std::random_device("getentropy"));
   const bool rotates =
       settings.rotation_span > 0 && std::ranges::all_of(members, [](const Member& member) {
         return SignedKeys::Rotates(AsBytes(member.keys));

@@ -59,6 +59,8 @@ void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
 struct Server::Parts {
   Status Bind();
   Status LoadCertificates();
+  void LogTlsWarnings(spdlog::logger& log) const;
+  void ShareTrust() const;
   void StartRpc();
   void Patrol();
 
@@ -97,6 +99,17 @@ Status Server::Parts::LoadCertificates() {
   return {};
 }
 
+void Server::Parts::LogTlsWarnings(spdlog::logger& log) const {
+  if (!gatekeeper) return;
+  for (const std::string& warning : gatekeeper->TakeWarnings()) log.warn(warning);
+}
+
+void Server::Parts::ShareTrust() const {
+  if (config.tls.relays.empty()) return;
+  if (!gatekeeper) return coordinator->relays().SetTrust({}, "");
+  coordinator->relays().SetTrust(gatekeeper->Authorities(), gatekeeper->RevocationsAsToml());
+}
+
 void Server::Parts::StartRpc() {
   static std::once_flag plugins;
   std::call_once(plugins, [] {
@@ -123,10 +136,13 @@ void Server::Parts::Patrol() {
              peer.ToString());
   }
   if (!gatekeeper) return;
+  const uint64_t changes = gatekeeper->changes();
   const auto revocations = gatekeeper->ReloadRevocations();
   if (revocations.ok() && *revocations)
     log.warn("{} now has {} revocations", config.tls.revoked.string(), **revocations);
   const auto material = gatekeeper->Reload();
+  LogTlsWarnings(log);
+  if (gatekeeper->changes() != changes) ShareTrust();
   const Status taken = material.ok() && *material ? tls->Replace(**material) : material.status();
   if (taken.ok() && *material) log.info("read the TLS files again");
   const std::string trouble =
@@ -141,6 +157,7 @@ Server::Server() : parts_(std::make_unique<Parts>()) {}
 Status Server::Check(const JobConfig& config, bool reads_state, spdlog::logger& log) {
   Parts parts{config};
   RETURN_IF_ERROR(parts.LoadCertificates());
+  parts.LogTlsWarnings(log);
   return CheckJob(config, reads_state, log);
 }
 
@@ -154,6 +171,8 @@ Result<std::unique_ptr<Server>> Server::Start(
   RETURN_IF_ERROR(parts.Bind());
   RETURN_IF_ERROR(parts.LoadCertificates());
   ASSIGN_OR_RETURN(parts.coordinator, open());
+  parts.LogTlsWarnings(parts.coordinator->log());
+  parts.ShareTrust();
   parts.StartRpc();
   if (parts.rpc == nullptr) return Internal("gRPC did not start");
   parts.listener->Start([&parts](int listening, int connection) {

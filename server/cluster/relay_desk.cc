@@ -19,11 +19,6 @@ namespace {
 // How long a relay keeps its share of a round's places, for clients that have yet to ask.
 constexpr Milliseconds kReservationTime(1000);
 
-std::string ContentsOf(const std::optional<Path>& path) {
-  const Result<std::string> text = path ? ReadFile(*path, 100'000'000) : std::string();
-  return text.ok() ? *text : "";
-}
-
 }  // namespace
 
 void Relayed::AddParticipantsTo(std::vector<Participant>& others) const {
@@ -184,7 +179,6 @@ void RelayDesk::Reset(const ServedVersion& served, bool serves_patches, bool is_
   is_collected_ = false;
   seats_.clear();
   for (auto& [instance, relay] : relays_) relay = {relay.name, relay.heard_at, relay.population};
-  ReadTrust(std::chrono::steady_clock::now());
   Reserve();
   parking_.WakeAll();
 }
@@ -205,14 +199,9 @@ void RelayDesk::Reserve() {
   }
 }
 
-void RelayDesk::ReadTrust(Time now) {
-  if (settings_.id != 0 && now < trust_read_at_ + std::chrono::seconds(1)) return;
-  trust_read_at_ = now;
-  const TlsConfig& tls = config_.tls;
-  std::vector<std::string> authorities = {ContentsOf(tls.ca)};
-  for (const OutsideClient& client : tls.clients) authorities.push_back(ContentsOf(client.ca));
+void RelayDesk::SetTrust(std::vector<std::string> authorities, std::string revocations) {
   const uint64_t id = Hash64(config_.document + Joined(authorities), store_.job().id);
-  std::string revocations = ContentsOf(tls.revoked);
+  const std::lock_guard lock(mutex_);
   if (id == settings_.id && revocations == revocations_) return;
   settings_.id = id;
   settings_.document = config_.document;
@@ -225,7 +214,6 @@ void RelayDesk::Tick(const Lobby::Progress& progress) {
   if (config_.tls.relays.empty()) return;
   const Time now = std::chrono::steady_clock::now();
   const std::lock_guard lock(mutex_);
-  ReadTrust(now);
   DropSilent(now);
   for (auto& [instance, relay] : relays_) SeatClaims(instance, relay);
   if (std::exchange(was_handing_out_, progress.is_handing_out) != progress.is_handing_out)

@@ -51,6 +51,10 @@ class RelayDesk {
         traffic_(traffic),
         log_(log) {}
 
+  // What this server enforces, and never what its files may hold by now: the text of its authorities
+  // and of its revocations, or nothing without TLS. No relay can join before. Thread-safe.
+  void SetTrust(std::vector<std::string> authorities, std::string revocations);
+
   // For relays. Thread-safe.
   Result<std::string> Sync(const std::string& name, ByteView bytes);
   Result<std::string> Read(ByteView bytes);
@@ -91,7 +95,6 @@ class RelayDesk {
     uint32_t claim;
   };
 
-  void ReadTrust(Time now);
   void Reserve();
   uint32_t Grant(uint64_t instance, Relay& relay, const schema::SyncRequestT& request);
   void SeatClaims(uint64_t instance, Relay& relay);
@@ -110,7 +113,6 @@ class RelayDesk {
   std::mutex mutex_;
   schema::SettingsT settings_;
   std::string revocations_;
-  Time trust_read_at_;
   Commit head_;
   uint64_t version_ = 0;
   uint32_t round_ = 0;

@@ -94,6 +94,7 @@ std::vector<std::string> DoubtsAboutCertificates(const Path& path) {
 struct Gatekeeper::Trust {
   CertificateStore own;
   std::map<Path, CertificateStore> outside;
+  std::map<Path, std::string> pem;  // Of all of those, by file.
 };
 
 Result<std::optional<size_t>> Gatekeeper::ReloadRevocations() {
@@ -103,9 +104,22 @@ Result<std::optional<size_t>> Gatekeeper::ReloadRevocations() {
   if (news.has_changed) {
     revocations_ = revocation_file_.in_force();
     compared_.clear();
+    ++changes_;
   }
   RETURN_IF_ERROR(news.trouble);
   return news.has_changed ? std::optional(revocations_.size()) : std::nullopt;
+}
+
+std::vector<std::string> Gatekeeper::Authorities() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::string> authorities = {trust_->pem.at(config_.ca.value_or(Path()))};
+  for (const OutsideClient& client : config_.clients) authorities.push_back(trust_->pem.at(client.ca));
+  return authorities;
+}
+
+std::string Gatekeeper::RevocationsAsToml() const {
+  const std::lock_guard lock(mutex_);
+  return revocations_.ToToml();
 }
 
 std::vector<std::string> Gatekeeper::TakeWarnings() {
@@ -147,15 +161,18 @@ Result<Gatekeeper::Material> Gatekeeper::ReadMaterial() {
                      Within(ReadOwnAuthority(*config_.ca), "{}", config_.where.at("ca")));
   }
   trust->own = StoreOf(material.authorities);
+  trust->pem[config_.ca.value_or(Path())] = material.authorities;
   for (const OutsideClient& client : config_.clients) {
     if (trust->outside.contains(client.ca)) continue;
     ASSIGN_OR_RETURN(const std::string pem,
                      Within(ReadOutsideAuthority(client.ca), "{}", client.where));
     trust->outside.emplace(client.ca, StoreOf(pem));
+    trust->pem[client.ca] = pem;
     material.authorities += pem;
   }
   const std::lock_guard lock(mutex_);
   trust_ = std::move(trust);
+  ++changes_;
   known_.clear();
   return material;
 }

@@ -9,6 +9,7 @@
 #include <string>
 #include <unordered_map>
 #include <vector>
+#include <atomic>
 
 #include "server/identity/certificates.h"
 #include "server/identity/live_revocations.h"
@@ -50,6 +51,12 @@ class Gatekeeper {
   // if they have changed.
   Result<std::optional<size_t>> ReloadRevocations();
 
+  // What is in force, for relays to enforce too. The first has the PEM text of tls.ca, and then of
+  // each tls.client's; the second is a file of revocations.
+  std::vector<std::string> Authorities() const;
+  std::string RevocationsAsToml() const;
+  uint64_t changes() const { return changes_; }  // Grows whenever either does change.
+
   // What the log should say about the files and the callers, since the last call.
   std::vector<std::string> TakeWarnings();
 
@@ -71,6 +78,7 @@ class Gatekeeper {
   const TlsConfig& config_;
   std::string signature_;  // Of the files as they were last read.
   LiveRevocations revocation_file_;
+  std::atomic<uint64_t> changes_ = 0;
 
   mutable std::mutex mutex_;
   std::shared_ptr<const Trust> trust_;

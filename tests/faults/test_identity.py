@@ -413,6 +413,25 @@ def test_revocations_outlast_their_file_at_the_root_and_at_a_relay(site, job):
     wait_for(lambda: not any(map(is_refused, clients)))
 
 
+def test_relays_keep_what_the_root_enforces_while_it_cannot_read_its_files(site, job):
+    server = job.serve("[tls]\nrelays = ['r']")
+    credentials = job.enroll("r", "--relay=127.0.0.1")
+    quiet = ["--set=server.monitor=", "--set=server.listen=127.0.0.1:0"]
+    early = site.listening(site.start("relay", credentials, *quiet))
+    revoked, other = job.enroll("a"), job.enroll("b")
+    site.run("revoke", "job.toml", "a")
+    wait_for(lambda: "now has 1 revocation" in early.log())
+
+    for name in ("revoked.toml", "ca.crt"):  # Even root cannot read a folder.
+        (site.folder / "tls" / name).unlink()
+        (site.folder / "tls" / name).mkdir()
+    wait_for(lambda: "ca.crt" in server.log())
+    late = site.listening(site.start("relay", credentials, *quiet, "--set=server.state_dir=late"))
+    for relay in (early, late):
+        assert is_refused(fedpress.Client(revoked, server=relay.address))
+        assert not is_refused(fedpress.Client(other, server=relay.address))
+
+
 def test_a_certificate_revoked_by_fingerprint_is_revoked_with_either_signature(site, job):
     order = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551  # Of P-256.
 

@@ -108,6 +108,7 @@ void TakePartThrough(Coordinator& server, const std::string& name, float step) {
 TEST(Relays, AddUpRacingClientsBeforeAndAfterARollback) {
   TestJob job(ZeroModel(), "clients_per_round = 5\n[tls]\nrelays = ['r']");
   const std::unique_ptr<Coordinator> root = *OpenJob(*job.ReadConfig(), job.log);
+  root->relays().SetTrust({}, "");
   root->Start("nowhere");
   const LocalRelay first(*root, job, "first");
   const LocalRelay second(*root, job, "second");
