@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include <future>
 #include <mutex>
 
 #include <grpc/grpc.h>
@@ -74,6 +75,7 @@ struct Server::Parts {
   std::unique_ptr<grpc::Server> rpc;
 
   Monitor* monitor = nullptr;
+  std::future<void> monitor_has_let_go;
   std::string last_trouble;
   std::jthread patrol;
 };
@@ -175,11 +177,14 @@ Result<std::unique_ptr<Server>> Server::Start(
     Coordinator& job = *parts.coordinator;
     Monitor::Sources sources{[&job] { return job.CheckServing(); },
                              [&job] { return job.activity().instruments().Expose(job.Read()); }};
-    if (!parts.config.is_relay)
+    if (!parts.config.is_relay) {
+      sources.is_root = true;
       sources.dashboard = [dashboard = std::make_shared<Dashboard>(job)] {
         return dashboard->Data();
       };
-    (parts.monitor = monitor)->Show(std::move(sources));
+    }
+    parts.monitor = monitor;
+    parts.monitor_has_let_go = monitor->Show(std::move(sources));
   }
   std::vector<std::string> addresses;
   for (const Address& address : parts.listener->addresses())
@@ -190,9 +195,12 @@ Result<std::unique_ptr<Server>> Server::Start(
   return server;
 }
 
+// Clients are sent away before anything is waited for, since a thread may be stuck in the disk.
 Server::~Server() {
   if (parts_->rpc == nullptr) return;
-  if (parts_->monitor != nullptr) parts_->monitor->ShowNothing("stopping");
+  const Status serving = parts_->coordinator->CheckServing();
+  if (parts_->monitor != nullptr)
+    parts_->monitor->ShowNothing(serving.ok() ? "stopping" : "stopping: " + serving.message());
   parts_->listener->Stop();
   parts_->coordinator->Dismiss();
   // gRPC would wait out the time for any client that is too idle to answer its farewell.
@@ -202,8 +210,8 @@ Server::~Server() {
         grpc_server_cancel_all_calls(parts_->rpc->c_server());
     }
   });
-  parts_->rpc->Shutdown(std::chrono::system_clock::now() +
-                        (parts_->coordinator->CheckServing().ok() ? kDrainTime : 0s));
+  parts_->rpc->Shutdown(std::chrono::system_clock::now() + (serving.ok() ? kDrainTime : 0s));
+  if (parts_->monitor != nullptr) parts_->monitor_has_let_go.wait();
 }
 
 const Address& Server::address() const { return parts_->listener->addresses().front(); }

@@ -1,90 +1,26 @@
 #include "server/admission/listener.h"
 
-#include <netdb.h>
 #include <poll.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <cstring>
-#include <system_error>
 #include <utility>
 
 #include <linux/tcp.h>
 #include <netinet/in.h>
 
 #include "core/errors.h"
+#include "server/admission/file_budget.h"
 
 namespace fedpress {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kMaxSurplus = 64;
 constexpr auto kSurplusLifetime = 2s;
 constexpr int kPollMs = 50;
-
-void SetOption(int socket, int level, int name, int value) {
-  ::setsockopt(socket, level, name, &value, sizeof(value));
-}
-
-// As gRPC names a peer: without a zone, and an IPv4 address as such.
-Address AddressOf(const sockaddr_storage& storage) {
-  constexpr std::string_view kMappedPrefix = "::ffff:";
-  std::array<char, NI_MAXHOST> text{};
-  ::getnameinfo(reinterpret_cast<const sockaddr*>(&storage), sizeof(storage), text.data(),
-                text.size(), nullptr, 0, NI_NUMERICHOST);
-  std::string_view host = text.data();
-  if (host.starts_with(kMappedPrefix) && host.find('.') != std::string_view::npos)
-    host.remove_prefix(kMappedPrefix.size());
-  // The port lies at the same offset in both families.
-  return {std::string(host.substr(0, host.find('%'))),
-          ntohs(reinterpret_cast<const sockaddr_in*>(&storage)->sin_port)};
-}
-
-Result<std::vector<sockaddr_storage>> Resolve(const Address& address) {
-  std::vector<std::string> hosts = {address.host};
-  if (address.host == "localhost") hosts = {"127.0.0.1", "::1"};
-  std::vector<sockaddr_storage> targets;
-  for (const std::string& host : hosts) {
-    const addrinfo hints{.ai_socktype = SOCK_STREAM};
-    addrinfo* found = nullptr;
-    if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &found); error != 0) {
-      return InvalidArgument("cannot listen on {}: {}", address.ToString(), ::gai_strerror(error));
-    }
-    for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
-      sockaddr_storage target{};
-      std::memcpy(&target, entry->ai_addr, entry->ai_addrlen);
-      const auto is_same = [&](const sockaddr_storage& other) {
-        return AddressOf(other).host == AddressOf(target).host;
-      };
-      if (std::ranges::none_of(targets, is_same)) targets.push_back(target);
-    }
-    ::freeaddrinfo(found);
-  }
-  return targets;
-}
-
-// The socket, or minus the error number. `target` gets the port that was taken.
-int Listen(sockaddr_storage& target, uint16_t port) {
-  const int socket = ::socket(target.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  if (socket < 0) return -errno;
-  SetOption(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (target.ss_family == AF_INET6) SetOption(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  reinterpret_cast<sockaddr_in*>(&target)->sin_port = htons(port);
-  auto* address = reinterpret_cast<sockaddr*>(&target);
-  socklen_t size = sizeof(target);
-  if (::bind(socket, address, size) == 0 && ::listen(socket, SOMAXCONN) == 0 &&
-      ::getsockname(socket, address, &size) == 0) {
-    return socket;
-  }
-  const int error = errno;
-  ::close(socket);
-  return -error;
-}
 
 // The kernel finds dead peers. A ping would wait behind frames on a slow link, and time out.
 void Prepare(int connection) {
@@ -100,39 +36,20 @@ ino_t InodeOf(int descriptor) {
   return ::fstat(descriptor, &facts) == 0 && S_ISSOCK(facts.st_mode) ? facts.st_ino : 0;
 }
 
-// Each of a round's clients may need a second descriptor, for its update.
-size_t WithinFileLimit(size_t connections, size_t uploaders) {
-  constexpr rlim_t kOtherFiles = 128;
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  const size_t files = std::max(limit.rlim_cur, 2 * kOtherFiles) - kOtherFiles;
-  return std::min(connections, files - std::min(files / 2, uploaders));
-}
-
 }  // namespace
 
+Listener::Listener(ListeningSockets sockets, size_t max_connections)
+    : max_connections_(max_connections),
+      max_surplus_(SpareConnections()),
+      sockets_(std::move(sockets)) {}
+
+// Each of a round's clients may need a second descriptor, for its update.
 Result<std::unique_ptr<Listener>> Listener::Bind(const Address& address, size_t max_connections,
                                                  size_t uploaders) {
-  ASSIGN_OR_RETURN(std::vector<sockaddr_storage> targets, Resolve(address));
-  std::unique_ptr<Listener> listener(new Listener(WithinFileLimit(max_connections, uploaders)));
-  uint16_t port = address.port;
-  int error = 0;
-  // One address is enough, since a machine may lack IPv6; but none may be another program's.
-  for (sockaddr_storage& target : targets) {
-    const int socket = Listen(target, port);
-    if (socket < 0) {
-      error = -socket;
-      if (error == EADDRINUSE) break;
-      continue;
-    }
-    listener->sockets_.push_back(socket);
-    port = listener->addresses_.emplace_back(AddressOf(target)).port;
-  }
-  if (error == EAFNOSUPPORT && address.IsWildcard())
-    return Bind({"0.0.0.0", port}, max_connections, uploaders);
-  if (error != EADDRINUSE && !listener->sockets_.empty()) return listener;
-  return FailedPrecondition("cannot listen on {}: {}", address.ToString(),
-                            std::generic_category().message(error));
+  ASSIGN_OR_RETURN(ListeningSockets sockets, ListeningSockets::Bind(address));
+  const size_t files = FilesForClients();
+  return std::unique_ptr<Listener>(new Listener(
+      std::move(sockets), std::min(max_connections, files - std::min(files / 2, uploaders))));
 }
 
 Listener::~Listener() { Stop(); }
@@ -144,16 +61,16 @@ void Listener::Start(Acceptor acceptor) {
 
 void Listener::Stop() {
   thread_ = {};
-  for (const int socket : std::exchange(sockets_, {})) ::close(socket);
+  sockets_.Close();
 }
 
 void Listener::Run(const Acceptor& acceptor, const std::stop_token& stop) {
   std::vector<pollfd> waits;
-  waits.reserve(sockets_.size());
-  for (const int socket : sockets_) waits.push_back({socket, POLLIN});
+  waits.reserve(sockets_.descriptors().size());
+  for (const int socket : sockets_.descriptors()) waits.push_back({socket, POLLIN});
   while (!stop.stop_requested()) {
     ::poll(waits.data(), waits.size(), kPollMs);
-    for (const int socket : sockets_) {
+    for (const int socket : sockets_.descriptors()) {
       sockaddr_storage peer{};
       socklen_t size = sizeof(peer);
       const int connection = ::accept4(socket, reinterpret_cast<sockaddr*>(&peer), &size,
@@ -180,7 +97,7 @@ bool Listener::Register(int descriptor, const Address& peer) {
     --surplus_;
   Connection connection{descriptor, InodeOf(descriptor)};
   if (is_full()) {
-    if (surplus_ == kMaxSurplus) return false;
+    if (surplus_ == max_surplus_) return false;
     ++surplus_;
     connection.surplus_since = Clock::now();
   }

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "core/address.h"
+#include "server/admission/sockets.h"
 
 namespace fedpress {
 
@@ -26,12 +27,12 @@ class Listener {
   // Takes over a connection's descriptor.
   using Acceptor = std::function<void(int listening, int connection)>;
 
-  // Binds every address of the host that this machine has; for "localhost", both loopbacks.
+  // It may take fewer connections than asked, to leave descriptors for the files of `uploaders`.
   static Result<std::unique_ptr<Listener>> Bind(const Address& address, size_t max_connections,
-                                                size_t uploaders = SIZE_MAX);
+                                                size_t uploaders);
   ~Listener();
 
-  const std::vector<Address>& addresses() const { return addresses_; }
+  const std::vector<Address>& addresses() const { return sockets_.addresses(); }
   size_t max_connections() const { return max_connections_; }
 
   void Start(Acceptor acceptor);
@@ -58,15 +59,15 @@ class Listener {
     std::optional<Clock::time_point> surplus_since;
   };
 
-  explicit Listener(size_t max_connections) : max_connections_(max_connections) {}
+  Listener(ListeningSockets sockets, size_t max_connections);
   void Run(const Acceptor& acceptor, const std::stop_token& stop);
   bool Register(int descriptor, const Address& peer);
   void Sweep(Clock::duration unless_within);
   const Connection* Find(const Address& peer) const;
 
   const size_t max_connections_;
-  std::vector<int> sockets_;
-  std::vector<Address> addresses_;
+  const size_t max_surplus_;
+  ListeningSockets sockets_;
 
   std::mutex mutex_;
   std::map<std::string, Connection> connections_;

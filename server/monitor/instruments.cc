@@ -77,11 +77,17 @@ struct Instruments::Series {
   using Gauge = prometheus::Gauge;
   using Histogram = prometheus::Histogram;
 
+  void CountUncompressed(const Traffic& traffic) {
+    plain_bytes[0]->Increment(static_cast<double>(traffic.uncompressed_down));
+    plain_bytes[1]->Increment(static_cast<double>(traffic.uncompressed_up));
+  }
+
   prometheus::Registry registry;
   std::map<std::pair<Flow, CodecId>, Counter*> bytes;
   std::vector<Counter*> plain_bytes = SeriesOf(
       FamilyIn<Counter>(registry, "uncompressed_bytes_total",
-                        "What the tensors of committed rounds would have taken uncompressed."),
+                        "What the tensors of committed rounds and evaluations would have taken "
+                        "uncompressed."),
       "direction", kFlowNames);
   std::vector<Counter*> rounds = SeriesOf(
       FamilyIn<Counter>(registry, "rounds_total", "Rounds that this process has committed."),
@@ -134,8 +140,11 @@ void Instruments::CountPhase(Phase phase, std::chrono::duration<double> time) {
 void Instruments::CountRound(const RoundRecord& record) {
   series_->rounds.at(record.failure.empty() ? 0 : 1)->Increment();
   series_->updates.Increment(static_cast<double>(record.participants.size()));
-  series_->plain_bytes[0]->Increment(static_cast<double>(record.traffic.uncompressed_down));
-  series_->plain_bytes[1]->Increment(static_cast<double>(record.traffic.uncompressed_up));
+  series_->CountUncompressed(record.traffic);
+}
+
+void Instruments::CountEvaluation(const Evaluation& evaluation) {
+  series_->CountUncompressed(evaluation.traffic);
 }
 
 void Instruments::CountFailedAttempt() { series_->failed_attempts.Increment(); }
@@ -168,6 +177,14 @@ std::string Instruments::Expose(const Readings& readings) {
 
   const prometheus::TextSerializer text;
   return text.Serialize(moment.Collect()) + text.Serialize(series_->registry.Collect());
+}
+
+std::string ExposeLeadership(bool leads) {
+  prometheus::Registry moment;
+  FamilyIn<prometheus::Gauge>(moment, "leader", "1 while this server runs the job.")
+      .Add({})
+      .Set(leads ? 1 : 0);
+  return prometheus::TextSerializer().Serialize(moment.Collect());
 }
 
 }  // namespace fedpress

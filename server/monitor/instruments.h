@@ -54,6 +54,7 @@ class Instruments {
   void CountRecords(Flow flow, ByteView records);
   void CountPhase(Phase phase, std::chrono::duration<double> time);
   void CountRound(const RoundRecord& record);
+  void CountEvaluation(const Evaluation& evaluation);
   void CountFailedAttempt();
   void CountRefusal(RefusalReason reason);
 
@@ -64,6 +65,9 @@ class Instruments {
   struct Series;
   std::unique_ptr<Series> series_;
 };
+
+// The one metric that a process has even while it has no job, in Prometheus's text format.
+std::string ExposeLeadership(bool leads);
 
 }  // namespace fedpress
 

@@ -7,7 +7,8 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "monitor/web_files.h"
-#include "server/admission/listener.h"
+#include "server/monitor/http_port.h"
+#include "server/monitor/instruments.h"
 
 namespace fedpress {
 namespace {
@@ -30,85 +31,106 @@ bool NamesAnotherSite(const httplib::Request& request) {
   return !header.starts_with('[') && host != "localhost" && !IsIpAddress(host);
 }
 
+// Probes never wait for the disk, as metrics may, and metrics never wait for the dashboard.
+enum Lane : uint8_t { kProbeLane, kDashboardLane, kOtherLane, kLaneCount };
+
+Lane LaneOf(std::string_view request) {
+  const std::string_view target = request.substr(request.find(' ') + 1);
+  if (target.starts_with("/healthz") || target.starts_with("/readyz")) return kProbeLane;
+  return target.starts_with("/dashboard/data") ? kDashboardLane : kOtherLane;
+}
+
 }  // namespace
 
-Monitor::Monitor() : http_(std::make_unique<httplib::Server>()) {}
+// The library's parser and routes, without its sockets and threads.
+class Monitor::Router : public httplib::Server {
+ public:
+  std::string Answer(const std::string& request) {
+    httplib::detail::BufferStream stream;
+    stream.write(request.data(), request.size());
+    bool is_closed = false;
+    // A list of ranges could ask for one file a thousand times over.
+    process_request(stream, /*close_connection=*/true, is_closed,
+                    [](httplib::Request& parsed) { parsed.ranges.clear(); });
+    return stream.get_buffer().substr(request.size());
+  }
+};
+
+Monitor::Monitor(Address address)
+    : router_(std::make_unique<Router>()),
+      is_on_loopback_(IsLoopback(address.host)),
+      address_(std::move(address)) {}
 
 Result<std::unique_ptr<Monitor>> Monitor::Start(Address address) {
-  RETURN_IF_ERROR(Listener::Bind(address, 1).status());  // The library would not say why it fails.
-  std::unique_ptr<Monitor> monitor(new Monitor());
-  httplib::Server& http = *monitor->http_;
-  http.new_task_queue = [] { return new httplib::ThreadPool(8); };
-  http.set_keep_alive_max_count(1);  // An idle connection would hold one of those threads.
-  http.set_keep_alive_timeout(1);
-  http.set_payload_max_length(0);
-  // The library's default would let a second server share the port.
-  http.set_socket_options([](socket_t socket) {
-    const int on = 1;
-    ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
-  });
-
-  int port = address.port;
-  if (port == 0) {
-    port = http.bind_to_any_port(address.host);
-  } else if (!http.bind_to_port(address.host, port)) {
-    port = -1;
-  }
-  if (port < 0) return FailedPrecondition("cannot listen on {}", address.ToString());
-  monitor->address_ = {std::move(address.host), static_cast<uint16_t>(port)};
+  std::unique_ptr<Monitor> monitor(new Monitor(std::move(address)));
   monitor->ShowNothing("starting");
   monitor->Route();
-  monitor->thread_ = std::thread([&http] { http.listen_after_bind(); });
-  while (!http.is_running()) std::this_thread::yield();  // Until then, stop() would do nothing.
+  const auto answer = [&router = *monitor->router_](const std::string& request) {
+    return router.Answer(request);
+  };
+  ASSIGN_OR_RETURN(monitor->port_, HttpPort::Open(monitor->address_, {answer, kLaneCount, LaneOf}));
+  monitor->address_.port = monitor->port_->port();
   return monitor;
 }
 
-Monitor::~Monitor() {
-  http_->stop();
-  if (thread_.joinable()) thread_.join();
-}
+Monitor::~Monitor() = default;
 
 void Monitor::Route() {
   using httplib::Request;
   using httplib::Response;
-  http_->set_default_headers({{"Content-Security-Policy", "default-src 'self'; img-src data:"},
-                              {"X-Content-Type-Options", "nosniff"},
-                              {"Cache-Control", "no-cache"}});
-  http_->Get("/healthz", [](const Request& /*request*/, Response& response) {
+  router_->set_payload_max_length(0);
+  router_->set_default_headers({{"Content-Security-Policy", "default-src 'self'; img-src data:"},
+                                {"X-Content-Type-Options", "nosniff"},
+                                {"Cache-Control", "no-cache"}});
+  router_->Get("/healthz", [](const Request& /*request*/, Response& response) {
     response.set_content("ok\n", kPlainText);
   });
-  http_->Get("/readyz", [this](const Request& /*request*/, Response& response) {
-    const std::shared_lock lock(mutex_);
-    if (const Status ready = sources_.readiness(); !ready.ok())
+  router_->Get("/readyz", [this](const Request& /*request*/, Response& response) {
+    if (const Status ready = sources()->readiness(); !ready.ok())
       return Refuse(response, 503, ready.message());
     response.set_content("ok\n", kPlainText);
   });
-  http_->Get("/metrics", [this](const Request& /*request*/, Response& response) {
-    const std::shared_lock lock(mutex_);
-    response.set_content(sources_.metrics ? sources_.metrics() : "",
+  router_->Get("/metrics", [this](const Request& /*request*/, Response& response) {
+    const std::shared_ptr<const Sources> shown = sources();
+    // One that has been deposed may be stuck in its disk, which the job's metrics would read.
+    const bool leads = shown->is_root && shown->readiness().ok();
+    const bool has_job = shown->metrics && (leads || !shown->is_root);
+    response.set_content(ExposeLeadership(leads) + (has_job ? shown->metrics() : ""),
                          "text/plain; version=0.0.4; charset=utf-8");
   });
-  http_->Get("/dashboard/data", [this](const Request& request, Response& response) {
-    if (IsLoopback(address_.host) && NamesAnotherSite(request))
+  router_->Get("/dashboard/data", [this](const Request& request, Response& response) {
+    if (is_on_loopback_ && NamesAnotherSite(request))
       return Refuse(response, 403, "this dashboard answers only to localhost or an IP address");
-    const std::shared_lock lock(mutex_);
-    const Result<std::string> data = sources_.dashboard
-                                         ? sources_.dashboard()
+    const std::shared_ptr<const Sources> shown = sources();
+    const Result<std::string> data = shown->dashboard
+                                         ? shown->dashboard()
                                          : Unavailable("only the job's leader has its dashboard");
     if (!data.ok()) return Refuse(response, 503, data.status().message());
     // With a charset, so that the library does not spend seconds on compressing it.
     response.set_content(*data, "application/json; charset=utf-8");
   });
   for (const WebFile& file : kWebFiles) {
-    http_->Get(file.route, [&file](const Request& /*request*/, Response& response) {
+    router_->Get(file.route, [&file](const Request& /*request*/, Response& response) {
       response.set_content(file.contents.data(), file.contents.size(), file.type);
     });
   }
 }
 
-void Monitor::Show(Sources sources) {
+std::shared_ptr<const Monitor::Sources> Monitor::sources() {
   const std::lock_guard lock(mutex_);
-  sources_ = std::move(sources);
+  return sources_;
+}
+
+std::future<void> Monitor::Show(Sources sources) {
+  const auto is_unused = std::make_shared<std::promise<void>>();
+  std::shared_ptr<const Sources> next(new Sources(std::move(sources)),
+                                      [is_unused](const Sources* replaced) {
+                                        delete replaced;
+                                        is_unused->set_value();
+                                      });
+  const std::lock_guard lock(mutex_);
+  sources_.swap(next);
+  return is_unused->get_future();
 }
 
 void Monitor::ShowNothing(const std::string& why) {

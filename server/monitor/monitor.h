@@ -2,27 +2,25 @@
 #define FEDPRESS_SERVER_MONITOR_MONITOR_H_
 
 #include <functional>
+#include <future>
 #include <memory>
 #include <mutex>
-#include <shared_mutex>
 #include <string>
-#include <thread>
 
 #include "core/address.h"
 
-namespace httplib {
-class Server;
-}
-
 namespace fedpress {
+
+class HttpPort;
 
 // The HTTP port: probes, metrics and the dashboard, all read-only. Thread-safe.
 class Monitor {
  public:
   struct Sources {
-    std::function<Status()> readiness;
+    std::function<Status()> readiness;  // It must never wait, as for a disk.
     std::function<std::string()> metrics;
     std::function<Result<std::string>()> dashboard;  // If there is one.
+    bool is_root = false;                            // Then it leads the job while it is ready.
   };
 
   // It is alive from now on, and not yet ready.
@@ -34,21 +32,26 @@ class Monitor {
 
   const Address& address() const { return address_; }
 
-  // What `sources` use must last until they are replaced, which waits for requests under way.
-  void Show(Sources sources);
+  // What `sources` use must last until the future is ready, which is when they have been replaced
+  // and the requests that were under way have ended.
+  std::future<void> Show(Sources sources);
   void ShowNothing(const std::string& why);
 
  private:
-  Monitor();
+  class Router;
+
+  explicit Monitor(Address address);
 
   void Route();
+  std::shared_ptr<const Sources> sources();
 
-  std::unique_ptr<httplib::Server> http_;
+  const std::unique_ptr<Router> router_;
+  const bool is_on_loopback_;
   Address address_;
-  std::shared_mutex mutex_;
-  Sources sources_;
+  std::mutex mutex_;
+  std::shared_ptr<const Sources> sources_;
 
-  std::thread thread_;
+  std::unique_ptr<HttpPort> port_;  // Last, since its threads use the rest.
 };
 
 }  // namespace fedpress

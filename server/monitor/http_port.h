@@ -1,0 +1,69 @@
+// The monitor's connections. An HTTP library gives each a thread from the moment that it connects,
+// so a few silent peers would lock everyone else out. Here one thread moves all bytes and waits for
+// nobody, and the library sees only whole requests.
+
+#ifndef FEDPRESS_SERVER_MONITOR_HTTP_PORT_H_
+#define FEDPRESS_SERVER_MONITOR_HTTP_PORT_H_
+
+#include <condition_variable>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "server/admission/sockets.h"
+
+namespace fedpress {
+
+// Answers one request, which has no body, on each connection. When it has SpareConnections() of
+// them, a new one takes the place of an old one.
+class HttpPort {
+ public:
+  struct Site {
+    // From the bytes of a request to those of its response.
+    std::function<std::string(const std::string& request)> answer;
+
+    // Each lane has a thread, so an answer that is slow holds up only its own lane.
+    size_t lanes = 1;
+    std::function<size_t(std::string_view request)> lane_of;
+  };
+
+  static Result<std::unique_ptr<HttpPort>> Open(const Address& address, Site site);
+  ~HttpPort();
+
+  uint16_t port() const { return sockets_.addresses().front().port; }
+
+ private:
+  struct Exchange;
+
+  HttpPort(ListeningSockets sockets, int doorbell, Site site);
+
+  void MoveBytes(const std::stop_token& stop);
+  void AwaitEvents();
+  void RunLane(size_t lane, const std::stop_token& stop);
+
+  // These need the mutex.
+  void Accept(int socket);
+  void MakeRoom();
+  void Receive(Exchange& exchange);
+
+  const ListeningSockets sockets_;
+  const int doorbell_;  // An eventfd, which wakes the thread that moves bytes.
+  const Site site_;
+  const size_t max_connections_;
+
+  std::mutex mutex_;
+  std::condition_variable_any has_request_;
+  std::list<std::shared_ptr<Exchange>> exchanges_;  // Oldest first.
+
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_MONITOR_HTTP_PORT_H_
