@@ -1,13 +1,13 @@
 // fedpress serve
 
 #include <memory>
-#include <utility>
 
 #include "cli/commands.h"
 #include "cli/log.h"
 #include "cli/serving.h"
 #include "core/errors.h"
 #include "server/cluster/etcd_lease.h"
+#include "server/cluster/etcd_tls.h"
 #include "server/coordinator.h"
 #include "server/start_up.h"
 
@@ -15,7 +15,7 @@ namespace fedpress::cli {
 namespace {
 
 Status Check(const JobConfig& config, bool reads_state, spdlog::logger& log) {
-  RETURN_IF_ERROR(EtcdLease::Create(config.cluster).status());
+  RETURN_IF_ERROR(EtcdTls::Read(config.cluster).status());
   return Server::Check(config, reads_state, log);
 }
 
@@ -30,20 +30,20 @@ Status Run(const ServeArguments& arguments) {
     return {};
   }
 
-  std::unique_ptr<EtcdLease> candidate;
-  bool is_checked = false;
+  std::unique_ptr<Candidate> candidate;
   return serving.Run(config, [&]() -> Status {
+    std::unique_ptr<Lease> lease;
     if (!config.cluster.etcd.empty()) {
-      // Or a standby's mistakes would show only when it is needed.
-      if (spdlog::logger quiet(""); !std::exchange(is_checked, true))
-        RETURN_IF_ERROR(Check(config, /*reads_state=*/false, quiet));
       if (candidate == nullptr) {
-        ASSIGN_OR_RETURN(candidate, EtcdLease::Create(config.cluster));
+        // Or a standby's mistakes would show only when it is needed.
+        spdlog::logger quiet("");
+        RETURN_IF_ERROR(Check(config, /*reads_state=*/false, quiet));
+        ASSIGN_OR_RETURN(candidate,
+                         Candidate::Create(config.cluster, config.state_dir, serving.log()));
       }
-      RETURN_IF_ERROR(candidate->Campaign());
+      ASSIGN_OR_RETURN(lease, candidate->Campaign());
       serving.log()->info("this server is now the leader");
     }
-    const std::unique_ptr<EtcdLease> lease = std::move(candidate);
     ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
                      Server::Start(config, serving.monitor(),
                                    [&] { return OpenJob(config, serving.log(), lease.get()); }));

@@ -1,46 +1,48 @@
 #ifndef FEDPRESS_SERVER_CLUSTER_ETCD_LEASE_H_
 #define FEDPRESS_SERVER_CLUSTER_ETCD_LEASE_H_
 
-#include <atomic>
-#include <cstdint>
 #include <memory>
-#include <optional>
-#include <stop_token>
 #include <string>
-#include <thread>
 
+#include "server/cluster/storage_watch.h"
 #include "server/job/cluster_config.h"
 #include "server/store/lease.h"
 
+namespace spdlog {
+class logger;
+}
+
 namespace fedpress {
 
-// One term as the leader of a job's servers. It is renewed on a thread of its own, and given up
-// when this goes, so that the next leader need not wait.
-class EtcdLease final : public Lease {
+class EtcdClient;
+
+// A server that would lead its job, by holding a lease in etcd.
+class Candidate {
  public:
   // Reads the TLS files, and connects later.
-  static Result<std::unique_ptr<EtcdLease>> Create(const ClusterConfig& config);
-  ~EtcdLease() override;
+  static Result<std::unique_ptr<Candidate>> Create(const ClusterConfig& config,
+                                                   const Path& state_dir,
+                                                   std::shared_ptr<spdlog::logger> log);
+  ~Candidate();
 
-  // One try to begin the term. Fails with kUnavailable, saying who leads or what is wrong.
-  Status Campaign();
-
-  Status Confirm() override;
-  Result<std::optional<std::string>> ReadPointer() override;
-  Status SwapPointer(const std::string& pointer) override;
-  bool SeemsHeld() const override;
+  // One try to begin a term. Fails with kUnavailable, saying who leads or what is wrong.
+  //
+  // The lease is renewed on a thread of its own, for as long as the state folder's storage works.
+  // It is given up when it goes, so that the next leader need not wait. It must not outlive this.
+  Result<std::unique_ptr<Lease>> Campaign();
 
  private:
-  class Client;
+  class Term;
 
-  explicit EtcdLease(std::unique_ptr<Client> client);
+  Candidate(const ClusterConfig& config, const Path& state_dir, std::unique_ptr<EtcdClient> etcd,
+            std::shared_ptr<spdlog::logger> log);
 
-  void Renew(const std::stop_token& stop);
-
-  const std::unique_ptr<Client> client_;
-  int64_t id_ = 0;
-  mutable std::atomic<Time> held_until_ = Time::min();
-  std::jthread renewer_;
+  const Milliseconds lease_time_;
+  const std::string leader_key_;
+  const std::string pointer_key_;
+  const std::shared_ptr<spdlog::logger> log_;
+  const std::unique_ptr<EtcdClient> etcd_;
+  const StorageWatch storage_;
 };
 
 }  // namespace fedpress

@@ -4,7 +4,7 @@ from harness import SERVERS, free_port, wait_for
 
 
 class Etcd:
-    def __init__(self, site, members=1, tls=False):
+    def __init__(self, site, members=1, tls=False, name="etcd"):
         """With `tls`, it uses the files in etcd/tls, and takes only that authority's clients."""
         self._site = site
         self.addresses = [f"127.0.0.1:{free_port()}" for _ in range(members)]
@@ -13,7 +13,7 @@ class Etcd:
         self._flags = []
         for i, (address, peer) in enumerate(zip(self.addresses, peers, strict=True)):
             url = f"{'https' if tls else 'http'}://{address}"
-            flags = [f"--name={i}", f"--data-dir=etcd-{i}", f"--initial-cluster={everyone}"]
+            flags = [f"--name={i}", f"--data-dir={name}-{i}", f"--initial-cluster={everyone}"]
             flags += [f"--listen-client-urls={url}", f"--advertise-client-urls={url}"]
             flags += [f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"]
             if tls:

@@ -2,6 +2,7 @@
 // $FAULTY_DISK, where it also keeps a copy of exactly what has been synced:
 //
 //   full, sync-fails   while these exist, writes or syncs fail
+//   hangs              while this exists, writes and syncs wait
 //   data-ID            a file's contents at its last sync
 //   list-ID            a folder's entries at its last sync, each as its id and name
 //   pin-ID             a link, so that the number is not used again
@@ -40,6 +41,7 @@ void CountOperation() {
 
 bool Fails(const char* control_file) {
   CountOperation();
+  while (::access(Shadow("hangs").c_str(), F_OK) == 0) ::usleep(5000);
   return ::access(Shadow(control_file).c_str(), F_OK) == 0;
 }
 

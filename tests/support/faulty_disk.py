@@ -24,7 +24,7 @@ class FaultyDisk:
 
     @contextlib.contextmanager
     def failing(self, how):
-        """`how` is "full" or "sync-fails"."""
+        """`how` is "full", "sync-fails" or "hangs"."""
         (self.shadow / how).touch()
         yield
         (self.shadow / how).unlink()
