@@ -1,12 +1,16 @@
 #include "cli/serving.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <csignal>
 #include <set>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include "cli/log.h"
 #include "core/errors.h"
@@ -28,11 +32,35 @@ void RaiseOpenFileLimit() {
   ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// Only SIGINT and SIGTERM are requests to stop. A terminal that closes, a log's reader that goes
+// away or its rotation must not end the job, and a limit on the size of files is just a full disk.
+void IgnoreMishaps() {
+  for (const int signal : {SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2, SIGXFSZ})
+    std::signal(signal, SIG_IGN);
+  // If the parent left this one ignored, a command's exit status would be lost.
+  std::signal(SIGCHLD, SIG_DFL);
+}
+
+// A file or socket would otherwise get the number of a stream that is closed, and with it the log.
+void FillClosedStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDWR);  // It gets the lowest number.
+  }
+}
+
+// As a container's first process, the server inherits whatever its commands leave behind. The
+// kernel gives those to the main thread, while a command belongs to the thread that waits for it.
+void ReapOrphans() {
+  while (::waitpid(-1, nullptr, WNOHANG | __WNOTHREAD) > 0) {
+  }
+}
+
 }  // namespace
 
 Serving::Serving(const ServeArguments& arguments)
     : exits_when_done_(arguments.exit_when_done), stop_(arguments.stop_on_eof) {
-  std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away must not end the job.
+  IgnoreMishaps();
+  FillClosedStreams();
   RaiseOpenFileLimit();
   TuneGrpcForServing();
 }
@@ -54,11 +82,11 @@ Status Serving::RunTerms(const JobConfig& config, const std::function<Status()>&
   }
   for (std::set<std::string> logged; !stop_.requested();
        std::this_thread::sleep_for(std::chrono::milliseconds(250))) {
-    const Clock::time_point began = Clock::now();
+    ReapOrphans();
     Status ended = term();
     if (ended.code() != StatusCode::kUnavailable) return ended;
     if (monitor_) monitor_->ShowNothing("standing by: " + ended.message());
-    if (Clock::now() - began > kFarewell / 2) logged.clear();
+    if (std::exchange(has_served_, false)) logged.clear();
     if (logged.insert(ended.message()).second) log_->info("standing by: {}", ended.message());
   }
   return {};
@@ -66,8 +94,10 @@ Status Serving::RunTerms(const JobConfig& config, const std::function<Status()>&
 
 Status Serving::Serve(const Server& server, const std::function<Status()>& check_term) {
   stop_.AllowDraining();
+  has_served_ = true;
   for (Clock::time_point last_busy = Clock::now(); !stop_.requested();
        std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+    ReapOrphans();
     RETURN_IF_ERROR(check_term());
     if (!exits_when_done_ || !server.finished()) {
       last_busy = Clock::now();

@@ -16,7 +16,7 @@ namespace fedpress::cli {
 // root has other settings.
 class Serving {
  public:
-  // Must come before the first other thread.
+  // Must come before the first other thread. The main thread must make all calls.
   explicit Serving(const ServeArguments& arguments);
 
   // Runs `term` until it ends with the process, or fails with anything but kUnavailable.
@@ -32,6 +32,7 @@ class Serving {
   Status RunTerms(const JobConfig& config, const std::function<Status()>& term);
 
   const bool exits_when_done_;
+  bool has_served_ = false;  // In this term.
   StopSignals stop_;
   std::shared_ptr<spdlog::logger> log_;
   std::unique_ptr<Monitor> monitor_;

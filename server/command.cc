@@ -22,6 +22,23 @@ namespace {
 constexpr off_t kMaxOutputBytes = 64 << 20;
 constexpr off_t kErrorBytesShown = 280;
 
+std::vector<std::string> CopyEnvironment() {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
+  return entries;
+}
+
+// From before main, and so without what the server sets for its own libraries. A command may have
+// other versions of them.
+const std::vector<std::string> kOriginalEnvironment = CopyEnvironment();
+
+// In the form that exec takes.
+std::vector<char*> PointersTo(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
 // Collects what a program writes, without a thread to read it.
 class Capture {
  public:
@@ -63,11 +80,10 @@ Result<pid_t> Spawn(std::vector<std::string> words, const Path& folder, const Ca
   posix_spawnattr_setflags(&settings,
                            POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  std::vector<std::string> environment = kOriginalEnvironment;
   pid_t child = 0;
-  const int error =
-      ::posix_spawnp(&child, arguments[0], &files, &settings, arguments.data(), environ);
+  const int error = ::posix_spawnp(&child, words[0].c_str(), &files, &settings,
+                                   PointersTo(words).data(), PointersTo(environment).data());
   posix_spawnattr_destroy(&settings);
   posix_spawn_file_actions_destroy(&files);
   if (error == 0) return child;
@@ -120,6 +136,7 @@ Result<std::string> Command::Run(const Path& argument,
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   ::kill(-child, SIGKILL);
+  ::kill(child, SIGKILL);  // It may have left its group, and must not be waited for in vain.
   int outcome = 0;
   TEMP_FAILURE_RETRY(::waitpid(child, &outcome, 0));
   if (trouble.empty() && outcome == 0) return output.Last(kMaxOutputBytes);

@@ -16,9 +16,10 @@ struct Command {
   // Fails unless the program exists and may be run.
   Status Check() const;
 
-  // Runs it with one more argument, without a shell, and returns its standard output.
+  // Runs it with one more argument, without a shell and in the environment that this process began
+  // with, and returns its standard output.
   // `keep_waiting` is called every few milliseconds; when that returns false or the time is up, the
-  // program is killed with all that it has started. A failure quotes the end of its standard error.
+  // program is killed with its process group. A failure quotes the end of its standard error.
   Result<std::string> Run(const Path& argument, const std::function<bool()>& keep_waiting) const;
 
   std::vector<std::string> words;
