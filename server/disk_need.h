@@ -10,7 +10,8 @@ class logger;
 namespace fedpress {
 
 // Logs the most that the state folder will take, as a warning if its disk has less.
-void ReportDiskNeed(const JobConfig& config, const JobTensors& tensors, spdlog::logger& log);
+void ReportDiskNeed(const JobConfig& config, const JobTensors& tensors, const Metadata& metadata,
+                    spdlog::logger& log);
 
 }  // namespace fedpress
 

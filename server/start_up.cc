@@ -78,7 +78,7 @@ Result<std::unique_ptr<Coordinator>> OpenJob(JobConfig config, std::shared_ptr<s
   RETURN_IF_ERROR(CheckSameStrategy(config, store->head()));
   for (const std::string& line : DescribePrivacy(config, tensors.slots, store->head().privacy))
     log->info(line);
-  ReportDiskNeed(config, tensors, *log);
+  ReportDiskNeed(config, tensors, model.metadata, *log);
 
   return Coordinator::Assemble(
       std::move(config), std::move(log), std::move(store),
