@@ -72,9 +72,12 @@ void PrintText(const JobStatus& status) {
   if (status.live && !status.live->waiting_for.empty()) {
     fmt::print("{}\n", DescribeWait(*status.live));
   }
+  const std::string stop = status.early_stop ? "stopped early: " + *status.early_stop : "";
   if (status.best) {
-    fmt::print("best: round {}, {} {:.4g}{}\n", status.best->round, status.best->metric,
-               status.best->value, status.stopped_early ? "; stopped early" : "");
+    fmt::print("best: round {}, {} {:.4g}{}{}\n", status.best->round, status.best->metric,
+               status.best->value, stop.empty() ? "" : "; ", stop);
+  } else if (!stop.empty()) {
+    fmt::print("{}\n", stop);
   }
   if (const auto& privacy = status.privacy) {
     fmt::print("privacy: epsilon {:.4g}{} at delta {}{}\n", privacy->epsilon,

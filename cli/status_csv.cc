@@ -1,10 +1,13 @@
+#include <cstdio>
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <fmt/format.h>
 
 #include "cli/status_views.h"
+#include "server/monitor/metric_tally.h"
 
 namespace fedpress::cli {
 namespace {
@@ -22,6 +25,28 @@ std::string TextCell(std::string_view text) {
   return cell + '"';
 }
 
+// Names that change from round to round would make the table grow with the square of the rounds.
+// So past the commonest, a name gets a column only if that will be at least half full.
+std::set<std::string> ChooseColumns(const std::vector<const Metrics*>& rounds,
+                                    std::string_view kind) {
+  constexpr size_t kColumnsForAnyName = 256;
+  MetricTally tally;
+  for (const Metrics* metrics : rounds) tally.Add(*metrics);
+  const std::vector<MetricTally::Entry> ranked = tally.Ranked();
+  std::set<std::string> names;
+  for (const auto& [name, count] : ranked) {
+    if (names.size() < kColumnsForAnyName || 2 * count >= rounds.size()) names.emplace(name);
+  }
+  if (names.size() < ranked.size()) {
+    fmt::print(
+        stderr,
+        "fedpress: warning: only the {} commonest of {} {} metrics have a column; --json has "
+        "them all\n",
+        names.size(), ranked.size(), kind);
+  }
+  return names;
+}
+
 void PrintMetricCells(const std::set<std::string>& names, const Metrics& metrics) {
   for (const std::string& name : names) {
     const auto found = metrics.find(name);
@@ -32,15 +57,14 @@ void PrintMetricCells(const std::set<std::string>& names, const Metrics& metrics
 }  // namespace
 
 void PrintCsv(const JobStatus& status) {
-  const auto evaluated = [](const RoundSummary& round) {
-    return round.evaluation ? round.evaluation->metrics : Metrics();
-  };
-  std::set<std::string> training;
-  std::set<std::string> evaluation;
+  std::vector<const Metrics*> trained;
+  std::vector<const Metrics*> evaluated;
   for (const RoundSummary& round : status.history) {
-    for (const auto& [name, value] : round.metrics) training.insert(name);
-    for (const auto& [name, value] : evaluated(round)) evaluation.insert(name);
+    trained.push_back(&round.metrics);
+    if (round.evaluation) evaluated.push_back(&round.evaluation->metrics);
   }
+  const std::set<std::string> training = ChooseColumns(trained, "training");
+  const std::set<std::string> evaluation = ChooseColumns(evaluated, "evaluation");
 
   fmt::print(
       "round,closed_at,seconds,clients,examples,bytes_up,bytes_down,uncompressed_bytes_up,"
@@ -48,6 +72,7 @@ void PrintCsv(const JobStatus& status) {
       status.privacy ? ",epsilon" : "");
   for (const std::string& name : training) fmt::print(",{}", TextCell("metrics." + name));
   for (const std::string& name : evaluation) fmt::print(",{}", TextCell("evaluation." + name));
+  if (!evaluated.empty()) fmt::print(",evaluation_bytes_down,evaluation_uncompressed_bytes_down");
   fmt::print("\r\n");
   for (const RoundSummary& round : status.history) {
     const Traffic& traffic = round.traffic;
@@ -56,7 +81,10 @@ void PrintCsv(const JobStatus& status) {
                traffic.uncompressed_down, round.failure.empty() ? "" : TextCell(round.failure));
     if (round.privacy) fmt::print(",{}", round.privacy->epsilon);
     PrintMetricCells(training, round.metrics);
-    PrintMetricCells(evaluation, evaluated(round));
+    const RoundSummary::Evaluated result = round.evaluation.value_or(RoundSummary::Evaluated());
+    PrintMetricCells(evaluation, result.metrics);
+    if (!evaluated.empty())
+      fmt::print(",{},{}", result.traffic.down, result.traffic.uncompressed_down);
     fmt::print("\r\n");
   }
 }

@@ -7,7 +7,8 @@
 
 namespace fedpress::cli {
 
-// RFC 4180, with a row for each round. No cell can be taken for a formula.
+// RFC 4180, with a row for each round. No cell can be taken for a formula. It warns on standard
+// error of metrics that are too many and too rare to get a column.
 void PrintCsv(const JobStatus& status);
 
 // Prints each round as it comes, over a progress bar, until the job is finished.

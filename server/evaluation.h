@@ -4,20 +4,40 @@
 #define FEDPRESS_SERVER_EVALUATION_H_
 
 #include <optional>
+#include <set>
+#include <string>
 
 #include "server/job_parts.h"
 
 namespace fedpress {
 
-// Gives the head's model to evaluation.command, and returns the metrics that it prints.
-Result<Metrics> EvaluateOnServer(const JobParts& parts, const KeepWaiting& keep_waiting);
+// What evaluation.command has printed.
+struct PrintedMetrics {
+  // What an operator should hear of it, or "".
+  std::string Warning() const;
+
+  Metrics finite;
+  std::set<std::string> left_out;  // Those that are NaN or infinite.
+};
+
+// Gives the head's model to evaluation.command.
+Result<PrintedMetrics> EvaluateOnServer(const JobParts& parts, const KeepWaiting& keep_waiting);
+
+// The metrics by which the model may be chosen as the best. Where the command has failed, or has
+// left a metric out, the clients' metric of the same name does not stand in for its.
+Metrics DecidingMetrics(const Evaluation& evaluation, const PrintedMetrics& printed);
 
 // Fails if `metrics` lack the one by which the best model is chosen.
 Status CheckHasBestMetric(const EvaluationConfig& config, const Metrics& metrics);
 
-// The best model once the head has these metrics.
+// The best model once the head has these metrics, and what counts against patience without one.
 std::optional<BestModel> ChooseBest(const EvaluationConfig& config, const Commit& head,
                                     const Metrics& metrics);
+std::optional<FruitlessSearch> CountIfFruitless(const EvaluationConfig& config, const Commit& head,
+                                                const Metrics& metrics);
+
+// Why patience has run out, as in "loss has not improved since round 4". It must have.
+std::string DescribeEarlyStop(const EvaluationConfig& config, const Commit& head);
 
 }  // namespace fedpress
 

@@ -94,8 +94,9 @@ void JobRunner::Run() {
   parts_.store.spare_files().Drop();
   const Commit& head = parts_.store.head();
   if (HasStoppedEarly(parts_.config, head)) {
-    parts_.log.info("stopping early: {} has not improved since round {}", head.best->metric,
-                    head.best->round);
+    const EvaluationConfig& evaluation = parts_.config.evaluation;
+    parts_.log.log(HasComparableBest(evaluation, head) ? spdlog::level::info : spdlog::level::warn,
+                   "stopping early: {}", DescribeEarlyStop(evaluation, head));
   }
   if (HasSpentBudget(parts_.config, head)) {
     parts_.log.warn(
@@ -175,30 +176,39 @@ bool JobRunner::RunEvaluation() {
   const Commit& head = parts_.store.head();
   const Time began = Clock::now();
   Evaluation evaluation;
+  PrintedMetrics printed;
   const auto run_command = [&]() -> Status {
-    const Result<Metrics> metrics = EvaluateOnServer(parts_, WaitingFor("evaluation.command"));
+    const Result<PrintedMetrics> metrics =
+        EvaluateOnServer(parts_, WaitingFor("evaluation.command"));
     if (stop_.stop_requested() || metrics.status().code() == StatusCode::kIoError)
       return metrics.status();
-    if (metrics.ok()) evaluation.server_metrics = *metrics;
+    if (metrics.ok()) {
+      printed = *metrics;
+      evaluation.server_metrics = printed.finite;
+      evaluation.warning = printed.Warning();
+    }
     evaluation.failure = Within(metrics.status(), "evaluation.command").message();
     return {};
   };
   if (config.command && !Persevere(run_command)) return false;
   if (config.rules && !EvaluateOnClients(evaluation)) return false;
 
-  // After the command has failed, the clients' metric of the same name must not stand in for its.
-  const Metrics metrics = evaluation.failure.empty() ? evaluation.AllMetrics() : Metrics();
+  const Metrics metrics = DecidingMetrics(evaluation, printed);
   const Status has_metric = CheckHasBestMetric(config, metrics);
   PreparedCommit evaluated =
       parts_.store.PrepareEvaluated(evaluation, ChooseBest(config, head, metrics));
+  evaluated.commit.fruitless_search = CountIfFruitless(config, head, metrics);
   if (!Persevere([&] { return parts_.store.MakeCurrent(evaluated); })) return false;
   parts_.traffic.Deduct(evaluation.traffic);
   parts_.instruments.CountPhase(Phase::kEvaluating, Clock::now() - began);
-  const bool is_whole = has_metric.ok() && evaluation.failure.empty() &&
-                        (!config.rules || !evaluation.participants.empty());
-  parts_.log.log(is_whole ? spdlog::level::info : spdlog::level::warn, "{}{}{}",
-                 DescribeEvaluation(RoundSummary::Of(head)), has_metric.ok() ? "" : "; ",
-                 has_metric.message());
+  parts_.instruments.CountEvaluation(evaluation);
+  const bool lacks_clients = config.rules && evaluation.participants.empty();
+  const bool is_whole =
+      has_metric.ok() && evaluation.failure.empty() && evaluation.warning.empty() && !lacks_clients;
+  parts_.log.log(is_whole ? spdlog::level::info : spdlog::level::warn, "{}{}{}{}",
+                 DescribeEvaluation(RoundSummary::Of(head)),
+                 lacks_clients ? "; no client reported within evaluation.timeout" : "",
+                 has_metric.ok() ? "" : "; ", has_metric.message());
   return true;
 }
 

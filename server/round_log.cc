@@ -24,12 +24,17 @@ std::string MetricsText(const Metrics& metrics) {
 
 std::string DescribeEvaluation(const RoundSummary& round) {
   const RoundSummary::Evaluated& evaluation = round.evaluation.value();
+  // A command leaves metrics, or says why not.
+  const std::string trouble = evaluation.failure + evaluation.warning;
   const bool by_command_alone =
-      evaluation.clients == 0 && !(evaluation.server_metrics.empty() && evaluation.failure.empty());
-  return fmt::format("evaluation of round {}: {}{}{}{}", round.round,
-                     by_command_alone ? "on the server" : Counted(evaluation.clients, "client"),
-                     MetricsText(evaluation.metrics), evaluation.failure.empty() ? "" : "; ",
-                     evaluation.failure);
+      evaluation.clients == 0 && !(evaluation.server_metrics.empty() && trouble.empty());
+  std::string line =
+      fmt::format("evaluation of round {}: {}{}", round.round,
+                  by_command_alone ? "on the server" : Counted(evaluation.clients, "client"),
+                  MetricsText(evaluation.metrics));
+  if (evaluation.traffic.down > 0) line += "; " + HumanBytes(evaluation.traffic.down) + " down";
+  if (!trouble.empty()) line += "; " + trouble;
+  return line;
 }
 
 std::string DescribeRollback(const Rollback& rollback) {

@@ -13,7 +13,7 @@ namespace fedpress {
 // "round 3/20: 10 clients, 60000 examples, loss 0.512; 1.6 MB up, ..."
 std::string DescribeRound(const RoundSummary& round, uint32_t rounds);
 
-// "evaluation of round 3: 10 clients, accuracy 0.85". The round must have one.
+// "evaluation of round 3: 10 clients, accuracy 0.85; 6.3 MB down". The round must have one.
 std::string DescribeEvaluation(const RoundSummary& round);
 
 // "round 4 is waiting for ..."

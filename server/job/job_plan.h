@@ -14,11 +14,21 @@ inline bool HasComparableBest(const EvaluationConfig& config, const Commit& head
          head.best->higher_is_better == config.higher_is_better;
 }
 
-// The best model has not been beaten for evaluation.patience evaluations.
+// The evaluations since the search for a best model began, if none has given the job's metric.
+inline uint32_t FruitlessEvaluations(const EvaluationConfig& config, const Commit& head) {
+  const std::optional<FruitlessSearch>& search = head.fruitless_search;
+  const bool is_this_search = search && search->metric == config.best_metric &&
+                              search->higher_is_better == config.higher_is_better;
+  return is_this_search ? search->evaluations : 0;
+}
+
+// There has been no better model for evaluation.patience evaluations.
 inline bool HasStoppedEarly(const JobConfig& config, const Commit& head) {
   const EvaluationConfig& evaluation = config.evaluation;
-  return evaluation.patience && HasComparableBest(evaluation, head) &&
-         head.best->evaluations_since >= *evaluation.patience;
+  const uint32_t no_better = HasComparableBest(evaluation, head)
+                                 ? head.best->evaluations_since
+                                 : FruitlessEvaluations(evaluation, head);
+  return evaluation.patience && no_better >= *evaluation.patience;
 }
 
 // Another round could pass privacy.epsilon.

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/errors.h"
+#include "server/evaluation.h"
 #include "server/job/job_plan.h"
 
 namespace fedpress {
@@ -26,8 +27,9 @@ RoundSummary RoundSummary::Of(const Commit& commit) {
                           evaluation->server_metrics,
                           evaluation->participants.size(),
                           TotalExamples(evaluation->participants),
-                          evaluation->traffic.down,
-                          evaluation->failure};
+                          evaluation->traffic,
+                          evaluation->failure,
+                          evaluation->warning};
   }
   summary.secure = record.secure;
   summary.privacy = commit.privacy;
@@ -49,7 +51,8 @@ Status JobStatus::Refresh(const JobConfig& config) {
   rounds = std::max(rounds, head.record.round);
   finished = is_served && (live->finished || rounds != config.rounds) ? live->finished
                                                                       : IsFinished(config, head);
-  stopped_early = HasStoppedEarly(config, head);
+  early_stop.reset();
+  if (HasStoppedEarly(config, head)) early_stop = DescribeEarlyStop(config.evaluation, head);
   has_spent_budget = HasSpentBudget(config, head);
   privacy = head.privacy;
   budget = config.privacy.epsilon;
@@ -76,7 +79,10 @@ std::string_view JobStatus::State() const {
 
 Traffic JobStatus::TotalTraffic() const {
   Traffic total;
-  for (const RoundSummary& round : history) total += round.traffic;
+  for (const RoundSummary& round : history) {
+    total += round.traffic;
+    if (round.evaluation) total += round.evaluation->traffic;
+  }
   return total;
 }
 
@@ -110,16 +116,17 @@ nlohmann::ordered_json JsonOf(const RoundSummary& round) {
                           {"examples", evaluation->examples},
                           {"client_metrics", evaluation->client_metrics},
                           {"server_metrics", evaluation->server_metrics},
-                          {"bytes_down", evaluation->bytes_down}};
+                          {"bytes_down", evaluation->traffic.down},
+                          {"uncompressed_bytes_down", evaluation->traffic.uncompressed_down}};
     if (!evaluation->failure.empty()) json["evaluation"]["failure"] = evaluation->failure;
+    if (!evaluation->warning.empty()) json["evaluation"]["warning"] = evaluation->warning;
   }
   return json;
 }
 
-nlohmann::ordered_json JsonOf(const JobStatus& status, size_t most_rounds) {
-  const std::vector<RoundSummary>& history = status.history;
+nlohmann::ordered_json JsonWithoutHistory(const JobStatus& status) {
   nlohmann::ordered_json json = {
-      {"state", status.State()}, {"round", history.size()}, {"rounds", status.rounds}};
+      {"state", status.State()}, {"round", status.history.size()}, {"rounds", status.rounds}};
   if (const auto& live = status.live) {
     json["server"] = {{"address", live->address},
                       {"updates", live->updates},
@@ -130,7 +137,7 @@ nlohmann::ordered_json JsonOf(const JobStatus& status, size_t most_rounds) {
   }
   if (const auto& best = status.best)
     json["best"] = {{"round", best->round}, {"metric", best->metric}, {"value", best->value}};
-  if (status.stopped_early) json["stopped_early"] = true;
+  if (status.early_stop) json["stopped_early"] = true;
   if (const auto& privacy = status.privacy) {
     json["epsilon"] = privacy->epsilon;
     json["privacy"] = {{"delta", privacy->delta},
@@ -146,17 +153,13 @@ nlohmann::ordered_json JsonOf(const JobStatus& status, size_t most_rounds) {
                                  {"from_round", rollback.from_round},
                                  {"to_round", rollback.to_round}});
   }
+  return json;
+}
 
-  const auto is_evaluated = [](const RoundSummary& round) { return round.evaluation.has_value(); };
-  const size_t stride = history.size() / most_rounds + 1;
-  const size_t evaluation_stride = std::ranges::count_if(history, is_evaluated) / most_rounds + 1;
-  size_t evaluations = 0;
+nlohmann::ordered_json JsonOf(const JobStatus& status) {
+  nlohmann::ordered_json json = JsonWithoutHistory(status);
   json["history"] = nlohmann::ordered_json::array();
-  for (const RoundSummary& round : history) {
-    if ((is_evaluated(round) && evaluations++ % evaluation_stride == 0) ||
-        (round.round - 1) % stride == 0 || &round == &history.back())
-      json["history"].push_back(JsonOf(round));
-  }
+  for (const RoundSummary& round : status.history) json["history"].push_back(JsonOf(round));
   return json;
 }
 

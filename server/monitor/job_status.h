@@ -24,8 +24,9 @@ struct RoundSummary {
     Metrics server_metrics;
     size_t clients = 0;
     int64_t examples = 0;
-    uint64_t bytes_down = 0;
+    Traffic traffic;
     std::string failure;
+    std::string warning;
   };
 
   static RoundSummary Of(const Commit& commit);
@@ -50,12 +51,12 @@ class JobStatus {
 
   // "new", "running", "paused", "stopped" or "finished".
   std::string_view State() const;
-  Traffic TotalTraffic() const;
+  Traffic TotalTraffic() const;  // Of rounds and evaluations.
 
   uint32_t rounds = 0;
   bool started = false;
   bool finished = false;
-  bool stopped_early = false;
+  std::optional<std::string> early_stop;  // Why patience has run out.
   bool has_spent_budget = false;
   std::optional<PrivacySpent> privacy;
   std::optional<double> budget;
@@ -69,9 +70,8 @@ class JobStatus {
 };
 
 nlohmann::ordered_json JsonOf(const RoundSummary& round);
-
-// A longer history is thinned evenly to about `most_rounds`, and as many evaluations.
-nlohmann::ordered_json JsonOf(const JobStatus& status, size_t most_rounds = SIZE_MAX);
+nlohmann::ordered_json JsonOf(const JobStatus& status);
+nlohmann::ordered_json JsonWithoutHistory(const JobStatus& status);
 
 }  // namespace fedpress
 

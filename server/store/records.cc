@@ -39,6 +39,7 @@ FEDPRESS_JSON_FIELDS(PrivacySpent, noise_multiplier, clip_norm, rounds_charged, 
                      next_epsilon, delta)
 FEDPRESS_JSON_FIELDS(StrategyState, strategy, file)
 FEDPRESS_JSON_FIELDS(BestModel, metric, higher_is_better, value, round, master, evaluations_since)
+FEDPRESS_JSON_FIELDS(FruitlessSearch, metric, higher_is_better, evaluations)
 FEDPRESS_JSON_FIELDS(Absence, name, outcome, reason)
 
 void to_json(Json& json, const Rollback& rollback) {
@@ -151,7 +152,21 @@ void from_json(const Json& json, Participant& participant) {
   participant.relay = json.value("relay", "");
 }
 
-FEDPRESS_JSON_FIELDS(Evaluation, participants, traffic, server_metrics, failure)
+void to_json(Json& json, const Evaluation& evaluation) {
+  json = {{"participants", evaluation.participants},
+          {"traffic", evaluation.traffic},
+          {"server_metrics", evaluation.server_metrics},
+          {"failure", evaluation.failure}};
+  if (!evaluation.warning.empty()) json["warning"] = evaluation.warning;
+}
+
+void from_json(const Json& json, Evaluation& evaluation) {
+  json.at("participants").get_to(evaluation.participants);
+  json.at("traffic").get_to(evaluation.traffic);
+  json.at("server_metrics").get_to(evaluation.server_metrics);
+  json.at("failure").get_to(evaluation.failure);
+  evaluation.warning = json.value("warning", "");
+}
 
 void to_json(Json& json, const StoredPatch& patch) {
   json = {{"base", IdText(patch.base)}, {"bytes", patch.bytes}, {"file", patch.file}};
@@ -190,6 +205,7 @@ void to_json(Json& json, const Commit& commit) {
   PutIfSet(json, "chain", commit.chain);
   PutIfSet(json, "state", commit.state);
   PutIfSet(json, "best", commit.best);
+  PutIfSet(json, "fruitless_search", commit.fruitless_search);
   PutIfSet(json, "evaluation", record.evaluation);
   PutIfSet(json, "secure", record.secure);
   PutIfSet(json, "privacy", commit.privacy);
@@ -214,6 +230,7 @@ void from_json(const Json& json, Commit& commit) {
   GetIfThere(json, "chain", commit.chain);
   GetIfThere(json, "state", commit.state);
   GetIfThere(json, "best", commit.best);
+  GetIfThere(json, "fruitless_search", commit.fruitless_search);
   GetIfThere(json, "evaluation", record.evaluation);
   GetIfThere(json, "secure", record.secure);
   GetIfThere(json, "privacy", commit.privacy);

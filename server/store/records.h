@@ -97,6 +97,7 @@ struct Evaluation {
   Traffic traffic;
   Metrics server_metrics;
   std::string failure;  // Of the server's command.
+  std::string warning;  // What the command's output lacked, though it did not fail.
 
   // The clients' means, and the server's, which take precedence.
   Metrics AllMetrics() const;
@@ -136,6 +137,13 @@ struct BestModel {
   uint32_t round = 0;
   StoredFile master;
   uint32_t evaluations_since = 0;
+};
+
+// The search for a best model, while no evaluation has given the metric that it goes by.
+struct FruitlessSearch {
+  std::string metric;
+  bool higher_is_better = false;
+  uint32_t evaluations = 0;
 };
 
 // A run of chunk records: the step from the edition `base` to the next.
@@ -184,6 +192,7 @@ struct Commit {
   std::optional<PatchChain> chain;
   std::optional<StrategyState> state;
   std::optional<BestModel> best;
+  std::optional<FruitlessSearch> fruitless_search;
   std::vector<Rollback> rollbacks;  // All that the job has had, oldest first.
   std::optional<PrivacySpent> privacy;
 };

@@ -154,6 +154,7 @@ Result<PreparedCommit> Store::Prepare(Reservation reservation, RoundRecord recor
                            .parent = snapshot_.head_file,
                            .state = head().state,
                            .best = head().best,
+                           .fruitless_search = head().fruitless_search,
                            .rollbacks = head().rollbacks,
                            .privacy = head().privacy},
                           master_,

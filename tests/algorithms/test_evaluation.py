@@ -72,7 +72,7 @@ def test_an_evaluation_that_nobody_takes_ends_at_its_timeout(site):
     client = join(server)
     deliver(client)
     assert client.next_task().round == 2
-    assert "warning evaluation of round 1: 0 clients" in server.log()
+    assert "warning evaluation of round 1: 0 clients; no client reported within" in server.log()
 
 
 def test_the_best_model_is_never_pruned_and_patience_ends_the_job(site):
@@ -109,6 +109,8 @@ print(json.dumps({"error": abs(float(fedpress.load(sys.argv[1])["w"][0]) - 2)}, 
         ("1 / 0", "ZeroDivisionError"),
         ("import time; time.sleep(600)", "within its timeout"),
         ("print('{\"loss\": NaN}')", "finite numbers in JSON"),
+        ('print(\'{"a": 1, "loss": "NaN"}\')', "finite numbers in JSON"),
+        ('print(\'{"a": 1, "loss": NaNa}\')', "finite numbers in JSON"),
     ],
 )
 def test_a_failing_evaluation_is_recorded_and_the_job_goes_on(site, script, cause):
@@ -133,11 +135,12 @@ def test_a_stop_during_the_command_ends_it_and_the_next_run_repeats_it(site):
     assert site.round(1)["evaluation"]["metrics"] == {"a": 1}
 
 
-def test_a_diverged_model_is_no_better_whatever_the_clients_say():
+@pytest.mark.parametrize("others", ["", '"size": 1, '])
+def test_a_diverged_model_is_no_better_whatever_the_clients_say(others):
     script = """
 import sys, safetensors.numpy
 print('{"score": %s}' % ("0.5" if safetensors.numpy.load_file(sys.argv[1])["w"] == 1 else "NaN"))
-"""
+""".replace("{", "{" + others)
 
     def run(client, index):
         for task in client:
@@ -147,3 +150,80 @@ print('{"score": %s}' % ("0.5" if safetensors.numpy.load_file(sys.argv[1])["w"] 
     settings = {"evaluation": evaluation | {"best": "score", "goal": "max", "patience": 2}}
     options = {"settings": settings, "client_options": {"kinds": BOTH}}
     assert len(fedpress.simulate({"w": np.zeros(1)}, run, clients=1, **options).history) == 3
+
+
+def serve_printing(site, settings=""):
+    """Returns the server, and a function that has a round trained and evaluated as its argument."""
+    job = "[evaluation]\nevery = 1\ncommand = ['sh', '-c', 'cat printed']\n" + settings
+    server = site.serve_plainly(MODEL, job)
+
+    def run_round(printed):
+        (site.folder / "printed").write_text(printed)
+        number = site.status()["round"] + 1
+        with join(server) as client:
+            deliver(client)
+        return wait_for(lambda: site.round(number).get("evaluation"))
+
+    return server, run_round
+
+
+def test_a_metric_that_is_not_finite_is_left_out_and_the_others_count(site):
+    server, run_round = serve_printing(site, "best = 'NaN, inf'\ngoal = 'max'")
+    for value in ["NaN", "Infinity", "-Infinity", "-nan", "inf", "1e999", "null"]:
+        evaluation = run_round(f'{{"auc": {value}, "NaN, inf": 0.5,\n "é":{value}}}')
+        assert evaluation["metrics"] == {"NaN, inf": 0.5}
+        assert "failure" not in evaluation
+        assert evaluation["warning"].endswith('no finite value for "auc", "é"')
+    assert site.status()["best"]["value"] == 0.5
+    assert "warning evaluation of round 1: on the server, NaN, inf 0.5; evaluation." in server.log()
+
+
+def test_a_command_that_prints_no_metric_is_said_to(site):
+    server, run_round = serve_printing(site)
+    assert "failure" not in run_round("{}")
+    line = "evaluation of round 1: on the server; evaluation.command printed no metric"
+    assert line in site.run("status", "job.toml")
+    wait_for(lambda: f"warning {line}" in server.log())
+
+
+def test_evaluations_without_the_metric_use_up_patience_before_there_is_a_best_model(site):
+    server, run_round = serve_printing(site, "best = 'score'\ngoal = 'max'\npatience = 3")
+
+    def restart(server, *edit):
+        server.kill()
+        server.wait()
+        if edit:
+            site.edit_job(*edit)
+        return site.serve()
+
+    def has_stopped():
+        status = site.status()
+        assert (status["state"] == "finished") == ("stopped_early" in status)
+        return "stopped_early" in status
+
+    run_round("no JSON")
+    run_round('{"other": 1}')
+    server = restart(server)
+    assert not has_stopped()
+    run_round('{"score": NaN, "other": 1}')
+    assert has_stopped()
+    assert 'stopped early: 3 evaluations gave no "score"' in site.run("status", "job.toml")
+    wait_for(lambda: 'stopping early: 3 evaluations gave no "score"' in server.log())
+    site.run("rollback", "job.toml", "--round", 1)
+    run_round("{}")
+    assert not has_stopped()
+    run_round("{}")
+    assert has_stopped()
+
+    # The first model to have the metric is the best, and patience starts over with it.
+    server = restart(server, "patience = 3", "patience = 4")
+    run_round('{"score": 1}')
+    run_round("{}")
+    assert not has_stopped()
+
+    # So it does with another metric, though the earlier best model is still there.
+    restart(server, "'score'\ngoal = 'max'\npatience = 4", "'new'\ngoal = 'max'\npatience = 2")
+    run_round('{"score": 2}')
+    assert not has_stopped()
+    run_round('{"score": 3}')
+    assert has_stopped()

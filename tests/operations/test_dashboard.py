@@ -126,9 +126,15 @@ def test_a_thousand_rounds(site, browser):
         assert charts["loss"] == {"training": losses}
         assert [point["x"] for point in charts["accuracy"]["evaluation"]] == [*range(50, 1001, 50)]
         moved, plain = (
-            sum(entry[f"{kind}bytes_up"] + entry[f"{kind}bytes_down"] for entry in history)
-            for kind in ["", "uncompressed_"]
+            [
+                entry[f"{kind}_up"]
+                + entry[f"{kind}_down"]
+                + entry.get("evaluation", {}).get(f"{kind}_down", 0)
+                for entry in history
+            ]
+            for kind in ["bytes", "uncompressed_bytes"]
         )
-        assert f"{100 - 100 * moved / plain:.1f}%" in text_of(browser, "#figures")
+        assert [point["y"] for point in charts["Traffic in each round"]["sent"]] == moved
+        assert f"{100 - 100 * sum(moved) / sum(plain):.1f}%" in text_of(browser, "#figures")
         check_layout(browser, "thousand")
     browser.get("about:blank")

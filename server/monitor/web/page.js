@@ -3,7 +3,6 @@
 "use strict";
 
 const REFRESH_MS = 2000;
-const MOST_METRICS_CHARTED = 8;
 
 const charts = new Map();
 const byId = (id) => document.getElementById(id);
@@ -52,7 +51,7 @@ function drawProgress(data) {
   byId("headline").textContent = `${whole(data.round)} of ${whole(data.rounds)} rounds`;
   byId("progress").value = data.state === "finished" ? 1 : data.round / data.rounds;
   let end = "finished";
-  if (data.stopped_early) end = "it stopped early, as the model no longer improved";
+  if (data.early_stop) end = `it stopped early, as ${data.early_stop}`;
   if (data.privacy?.budget_spent) end = "it stopped, as another round could pass the privacy budget";
   byId("wait").textContent = `${capitalized(data.wait ?? end)}.`;
 
@@ -112,21 +111,9 @@ function makeChart(title, format) {
   return { section, chart: new Chart(canvas, { type: "line", options }) };
 }
 
-// Loss and accuracy first, and then the metrics that most rounds have.
-function chartedMetrics(history) {
-  const counts = new Map();
-  for (const round of history) {
-    for (const name of Object.keys({ ...round.metrics, ...round.evaluation?.metrics })) {
-      counts.set(name, (counts.get(name) ?? 0) + 1);
-    }
-  }
-  const rank = (name) => ["accuracy", "loss"].indexOf(name) * 1e9 + counts.get(name);
-  return [...counts.keys()].sort((a, b) => rank(b) - rank(a)).slice(0, MOST_METRICS_CHARTED);
-}
-
-function drawCharts({ history, round: newest }) {
+function drawCharts({ history, charted_metrics: names, round: newest }) {
   const own = (metrics, name) => (Object.hasOwn(metrics ?? {}, name) ? metrics[name] : undefined);
-  const plots = chartedMetrics(history).map((name) => ({
+  const plots = names.map((name) => ({
     key: `metric ${name}`,
     title: name,
     format: short,
@@ -136,10 +123,9 @@ function drawCharts({ history, round: newest }) {
     },
   }));
   if (history.length) {
-    const lines = {
-      sent: (round) => round.bytes_up + round.bytes_down,
-      "without compression": (round) => round.uncompressed_bytes_up + round.uncompressed_bytes_down,
-    };
+    const moved = (kind) => (round) =>
+      round[`${kind}_up`] + round[`${kind}_down`] + (round.evaluation?.[`${kind}_down`] ?? 0);
+    const lines = { sent: moved("bytes"), "without compression": moved("uncompressed_bytes") };
     plots.push({ key: "traffic", title: "Traffic in each round", format: bytes, lines });
   }
 
