@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -281,12 +280,6 @@ Status RestrictToOwner(const Path& path) {
   if ((facts.st_mode & (S_IRWXG | S_IRWXO)) == 0) return {};
   if (::chmod(path.c_str(), facts.st_mode & S_IRWXU) == 0) return {};
   return SystemError("keep other users from reading", path);
-}
-
-size_t OpenFileBudget() {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  return limit.rlim_cur / 8;
 }
 
 void MatchOwner(const Path& path, const Path& other) {

@@ -139,9 +139,6 @@ bool Exists(const Path& path);
 // Takes away all rights but the owner's.
 Status RestrictToOwner(const Path& path);
 
-// How many files one part of the program may keep open, so that the others have their share.
-size_t OpenFileBudget();
-
 // Gives the file to the owner of `other`, if this process may. For an operator's commands, so that
 // a server that runs as another user can read what they write.
 void MatchOwner(const Path& path, const Path& other);

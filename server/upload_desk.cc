@@ -1,6 +1,7 @@
 #include "server/upload_desk.h"
 
 #include "core/errors.h"
+#include "server/admission/file_budget.h"
 
 namespace fedpress {
 namespace {
@@ -55,7 +56,7 @@ UploadTurn UploadDesk::TakeTurn(const std::string& client, std::unique_ptr<Uploa
 // Each broken upload holds a descriptor. Past half of the budget they go, and start over if their
 // clients return.
 void UploadDesk::DropIdle() {
-  const size_t half = OpenFileBudget() / 2;
+  const size_t half = FilesForUpdates() / 2;
   size_t broken = 0;
   std::erase_if(uploads_, [&](const auto& entry) {
     if (entry.second.use_count() > 1) return false;  // A stream has it.

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/errors.h"
+#include "server/evaluation.h"
 #include "server/job/job_plan.h"
 
 namespace fedpress {
@@ -26,8 +27,9 @@ RoundSummary RoundSummary::Of(const Commit& commit) {
                           evaluation->server_metrics,
                           evaluation->participants.size(),
                           TotalExamples(evaluation->participants),
-                          evaluation->traffic.down,
-                          evaluation->failure};
+                          evaluation->traffic,
+                          evaluation->failure,
+                          evaluation->warning};
   }
   summary.secure = record.secure;
   summary.privacy = commit.privacy;
@@ -49,7 +51,8 @@ Status JobStatus::Refresh(const JobConfig& config) {
   rounds = std::max(rounds, head.record.round);
   finished = is_served && (live->finished || rounds != config.rounds) ? live->finished
                                                                       : IsFinished(config, head);
-  stopped_early = HasStoppedEarly(config, head);
+  early_stop.reset();
+  if (HasStoppedEarly(config, head)) early_stop = DescribeEarlyStop(config.evaluation, head);
   has_spent_budget = HasSpentBudget(config, head);
   privacy = head.privacy;
   budget = config.privacy.epsilon;
@@ -57,13 +60,24 @@ Status JobStatus::Refresh(const JobConfig& config) {
   rollbacks = head.rollbacks;
   history.resize(head.record.round);
   hashes_.resize(history.size());
-  Status walked = snapshot->WalkHistory([this](const StoredFile& file, const Commit& commit) {
-    const size_t index = commit.record.round - 1;
-    if (commit.record.round == 0 || hashes_.at(index) == file.sha256) return false;
-    hashes_[index] = file.sha256;
-    history[index] = RoundSummary::Of(commit);
+  uint32_t above = head.record.round + 1;  // The rounds from this one on are in place.
+  const auto mark_lost_above = [&](uint32_t round) {
+    while (--above > round) {
+      history[above - 1] = {.round = above, .is_lost = true};
+      hashes_[above - 1].clear();
+    }
+  };
+  bool is_known = false;  // The rest of the history.
+  Status walked = snapshot->WalkHistory([&](const StoredFile& file, const Commit& commit) {
+    const uint32_t round = commit.record.round;
+    mark_lost_above(round);
+    is_known = round == 0 || hashes_.at(round - 1) == file.sha256;
+    if (is_known) return false;
+    hashes_[round - 1] = file.sha256;
+    history[round - 1] = RoundSummary::Of(commit);
     return true;
   });
+  if (!is_known) mark_lost_above(0);
   if (!walked.ok()) hashes_.clear();
   return walked;
 }
@@ -76,7 +90,10 @@ std::string_view JobStatus::State() const {
 
 Traffic JobStatus::TotalTraffic() const {
   Traffic total;
-  for (const RoundSummary& round : history) total += round.traffic;
+  for (const RoundSummary& round : history) {
+    total += round.traffic;
+    if (round.evaluation) total += round.evaluation->traffic;
+  }
   return total;
 }
 
@@ -103,6 +120,7 @@ nlohmann::ordered_json JsonOf(const RoundSummary& round) {
     json["epsilon"] = round.privacy->epsilon;
     json["next_clip_norm"] = round.privacy->clip_norm;
   }
+  if (round.is_lost) json["record_lost"] = true;
   if (!round.failure.empty()) json["failure"] = round.failure;
   if (const auto& evaluation = round.evaluation) {
     json["evaluation"] = {{"metrics", evaluation->metrics},
@@ -110,16 +128,17 @@ nlohmann::ordered_json JsonOf(const RoundSummary& round) {
                           {"examples", evaluation->examples},
                           {"client_metrics", evaluation->client_metrics},
                           {"server_metrics", evaluation->server_metrics},
-                          {"bytes_down", evaluation->bytes_down}};
+                          {"bytes_down", evaluation->traffic.down},
+                          {"uncompressed_bytes_down", evaluation->traffic.uncompressed_down}};
     if (!evaluation->failure.empty()) json["evaluation"]["failure"] = evaluation->failure;
+    if (!evaluation->warning.empty()) json["evaluation"]["warning"] = evaluation->warning;
   }
   return json;
 }
 
-nlohmann::ordered_json JsonOf(const JobStatus& status, size_t most_rounds) {
-  const std::vector<RoundSummary>& history = status.history;
+nlohmann::ordered_json JsonWithoutHistory(const JobStatus& status) {
   nlohmann::ordered_json json = {
-      {"state", status.State()}, {"round", history.size()}, {"rounds", status.rounds}};
+      {"state", status.State()}, {"round", status.history.size()}, {"rounds", status.rounds}};
   if (const auto& live = status.live) {
     json["server"] = {{"address", live->address},
                       {"updates", live->updates},
@@ -130,7 +149,7 @@ nlohmann::ordered_json JsonOf(const JobStatus& status, size_t most_rounds) {
   }
   if (const auto& best = status.best)
     json["best"] = {{"round", best->round}, {"metric", best->metric}, {"value", best->value}};
-  if (status.stopped_early) json["stopped_early"] = true;
+  if (status.early_stop) json["stopped_early"] = true;
   if (const auto& privacy = status.privacy) {
     json["epsilon"] = privacy->epsilon;
     json["privacy"] = {{"delta", privacy->delta},
@@ -146,17 +165,13 @@ nlohmann::ordered_json JsonOf(const JobStatus& status, size_t most_rounds) {
                                  {"from_round", rollback.from_round},
                                  {"to_round", rollback.to_round}});
   }
+  return json;
+}
 
-  const auto is_evaluated = [](const RoundSummary& round) { return round.evaluation.has_value(); };
-  const size_t stride = history.size() / most_rounds + 1;
-  const size_t evaluation_stride = std::ranges::count_if(history, is_evaluated) / most_rounds + 1;
-  size_t evaluations = 0;
+nlohmann::ordered_json JsonOf(const JobStatus& status) {
+  nlohmann::ordered_json json = JsonWithoutHistory(status);
   json["history"] = nlohmann::ordered_json::array();
-  for (const RoundSummary& round : history) {
-    if ((is_evaluated(round) && evaluations++ % evaluation_stride == 0) ||
-        (round.round - 1) % stride == 0 || &round == &history.back())
-      json["history"].push_back(JsonOf(round));
-  }
+  for (const RoundSummary& round : status.history) json["history"].push_back(JsonOf(round));
   return json;
 }
 

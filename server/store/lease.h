@@ -20,6 +20,9 @@ class Lease {
   virtual Result<std::optional<std::string>> ReadPointer() = 0;
   virtual Status SwapPointer(const std::string& pointer) = 0;
 
+  // Where the pointer is, for an operator who has to remove it.
+  virtual std::string pointer_key() const = 0;
+
   // By this machine's clock, which costs nothing and proves nothing. Once false, it stays so.
   virtual bool SeemsHeld() const = 0;
 };

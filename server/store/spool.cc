@@ -6,6 +6,7 @@
 #include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
+#include "server/admission/file_budget.h"
 
 namespace fedpress {
 namespace {
@@ -119,7 +120,7 @@ Status SpooledUpdate::Verify(const CodecRegistry& registry) const {
 }
 
 Result<std::vector<SpooledUpdate>> OpenSpooledUpdates(const std::vector<Path>& paths) {
-  const size_t most_open = OpenFileBudget();
+  const size_t most_open = FilesForUpdates();
   std::vector<SpooledUpdate> updates;
   for (const Path& path : paths) {
     ASSIGN_OR_RETURN(SpooledUpdate update, SpooledUpdate::Open(path));

@@ -33,9 +33,10 @@ Result<std::optional<Pointer>> Store::NewestPointer() {
     ASSIGN_OR_RETURN(const bool is_here, IsPresent(folder_ / shared.commit.path));
     if (!is_here || shared.format != kStateFormat) {
       return FailedPrecondition(
-          "etcd has a commit for this cluster.name that {} lacks. All of a job's servers need the "
-          "same folder, and each job a name of its own",
-          folder_.string());
+          "etcd's key {1} names a commit that {0} lacks. All of a job's servers need the same "
+          "folder, and each job a cluster.name of its own. If the folder was deleted or restored "
+          "on purpose, stop all the job's servers and run `etcdctl del {1}`",
+          folder_.string(), lease_->pointer_key());
     }
     if (!newest || shared.sequence > newest->sequence) newest = shared;
   }

@@ -114,7 +114,10 @@ def test_the_job_goes_on_past_an_earlier_record_that_is_lost(site, lost, spoil):
     assert record.name in server.log()
     deliver(join(server), 8)
     assert site.model_after(4)["w"][0] == 15
-    assert [entry["round"] for entry in site.status()["history"]] == [1, 2, 3, 4]
+    history = site.status()["history"]
+    assert [(entry["round"], "record_lost" in entry) for entry in history] == [
+        (number, number == lost) for number in (1, 2, 3, 4)
+    ]
     assert file_of(site, lost, "safetensors").exists()
     site.run("rollback", "job.toml", "--round", 1)
     deliver(join(server), 16)

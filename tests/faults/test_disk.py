@@ -25,7 +25,7 @@ def damage(path, offset=-100):
 
 def test_start_up_states_the_disk_that_the_job_needs(site):
     log = site.serve_plainly(MODEL, "rounds = 5\nclients_per_round = 10").log()
-    assert "info the job needs up to 7.24 MB of disk" in log
+    assert "info the job needs up to 11 MB of disk" in log
     assert "MB for one round's updates" in log
 
 

@@ -3,6 +3,7 @@
 //
 //   full, sync-fails   while these exist, writes or syncs fail
 //   sync-of, stat-of   while these exist, that call fails for paths that end with their contents
+//   hangs              while this exists, writes and syncs wait
 //   data-ID            a file's contents at its last sync
 //   list-ID            a folder's entries at its last sync, each as its id and name
 //   pin-ID             a link, so that the number is not used again
@@ -41,6 +42,7 @@ void CountOperation() {
 
 bool Fails(const char* control_file) {
   CountOperation();
+  while (::access(Shadow("hangs").c_str(), F_OK) == 0) ::usleep(5000);
   return ::access(Shadow(control_file).c_str(), F_OK) == 0;
 }
 

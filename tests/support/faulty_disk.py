@@ -24,7 +24,7 @@ class FaultyDisk:
 
     @contextlib.contextmanager
     def failing(self, how, ending=""):
-        """`how` is "full" or "sync-fails"; or "sync-of" or "stat-of", for paths with that ending."""
+        """`how` is "full", "sync-fails" or "hangs"; or "sync-of" or "stat-of", with an ending."""
         (self.shadow / how).write_text(ending)
         yield
         (self.shadow / how).unlink()
