@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 import socket
@@ -295,3 +296,31 @@ def test_a_new_address_for_etcds_name_is_used_within_seconds(site):
         wait_for(lambda: "etcd does not answer" in server.log())
         hosts.write_text("127.0.0.1 etcd.test\n")
         wait_for(lambda: "now the leader" in server.log(), seconds=15)
+
+
+def test_a_restored_folder_is_refused_until_the_key_that_the_message_names_is_removed(site):
+    pair = Pair(site)
+    for name in "ab":
+        deliver(join(pair, name), 1)
+    site.round(1)
+    shutil.copytree(
+        site.folder / "state",
+        site.folder / "backup",
+        ignore=shutil.ignore_patterns("*.draft", "spool-*"),
+    )
+    for name in "ab":
+        deliver(join(pair, name), 100)
+    site.round(2)
+    for server in (pair.standby, pair.leader):
+        server.terminate()
+        server.wait()
+    shutil.rmtree(site.folder / "state")
+    (site.folder / "backup").rename(site.folder / "state")
+
+    refused = pair.start(0)
+    assert refused.wait(60) == 1
+    pair.etcd.delete(re.search(r"`etcdctl del (\S+)`", refused.log())[1])
+    site.listening(pair.start(0))
+    for name in "ab":
+        deliver(join(pair, name), 2)
+    assert site.model_after(2)["w"][0] == 3

@@ -1,5 +1,9 @@
 """Debian's etcd, on loopback."""
 
+import base64
+import http.client
+import json
+
 from harness import SERVERS, free_port, wait_for
 
 
@@ -25,6 +29,12 @@ class Etcd:
     def start(self):
         self.members = [self._site.start(*flags, program=SERVERS / "etcd") for flags in self._flags]
         wait_for(lambda: all("ready to serve" in member.log() for member in self.members))
+
+    def delete(self, key):
+        connection = http.client.HTTPConnection(self.addresses[0])
+        request = {"key": base64.b64encode(key.encode()).decode()}
+        connection.request("POST", "/v3/kv/deleterange", json.dumps(request))
+        assert json.load(connection.getresponse())["deleted"] == "1"
 
     def kill(self):
         for member in self.members:
