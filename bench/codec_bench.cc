@@ -166,9 +166,9 @@ void RegisterAll() {
   add("quant/encode/two_threads", Encode, std::string("quant"))->Threads(2);
   add("quant/accumulate/two_threads", Accumulate, std::string("quant"))->Threads(2);
   for (const std::string spec :
-       {"none", "quant", "quant:axis=0,bits=4", "quant:bits=4,block=64", "quant:round=stochastic",
-        "fp16", "bf16", "threshold", "diff_sparse_quant", "topk", "entropy:bits=0.5",
-        "entropy:bits=2", "zstd"}) {
+       {"none", "quant", "quant:block=auto", "quant:axis=0,bits=4", "quant:bits=4,block=64",
+        "quant:round=stochastic", "fp16", "bf16", "threshold", "diff_sparse_quant", "topk",
+        "entropy:bits=0.5", "entropy:bits=2", "zstd"}) {
     add(spec + "/encode", Encode, spec);
     add(spec + "/decode", Decode, spec);
     add(spec + "/accumulate", Accumulate, spec);

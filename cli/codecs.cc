@@ -184,7 +184,7 @@ void PrintRegistry(const CodecRegistry& registry, bool as_json) {
 // Every codec as it comes, and for those with a choice of rates a few more.
 std::vector<std::string> DefaultSpecs(const CodecRegistry& registry) {
   const std::map<std::string, std::vector<std::string>> variants = {
-      {"quant", {"quant", "quant:axis=0,bits=4", "quant:bits=4,block=64"}},
+      {"quant", {"quant", "quant:block=auto", "quant:axis=0,bits=4", "quant:bits=4,block=64"}},
       {"entropy",
        {"entropy:bits=4", "entropy:bits=2", "entropy:bits=1", "entropy:bits=0.5",
         "entropy:bits=0.25"}}};

@@ -50,13 +50,14 @@ strategy = "fedavg"             # or fedprox, fedavgm, fedadam, fedyogi, fedadag
 # command = ["python3", "evaluate.py"]   # or here: it is given the model, and prints JSON metrics
 
 [compression]
-download = ["quant", "none"]    # each client gets the first codec that it has
-upload = ["quant", "none"]
+# Each client gets the first codec that it has. These are the defaults, at 8 to 9 bits a value:
+# download = ["quant:block=auto", "none"]
+# upload = ["quant:zero=exact", "none"]
 min_elements = 1024             # smaller tensors travel lossless
 
-# Recommended where traffic matters: use these two lines, and drop the `upload` above. On the demo's
-# task they move over 50 times fewer bytes than "none", for 0.2 points of accuracy. If
-# training oscillates with them, or each client takes part only now and then, raise the bits.
+# Recommended where traffic matters: use these two lines. On the demo's task they move over 50 times
+# fewer bytes than "none", for 0.2 points of accuracy. If training oscillates with them, or each
+# client takes part only now and then, raise the bits.
 #
 # upload = ["entropy:bits=0.3", "quant", "none"]
 # patch = "entropy:bits=0.3"    # returning clients get only the change

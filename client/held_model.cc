@@ -130,7 +130,7 @@ Status HeldModel::Begin(const v1::DownloadRequest& request, const v1::DownloadHe
       runs.insert(runs.end(), patches, {position, entry.patch->info.id});
       continue;
     }
-    runs.push_back({position, entry.download.info.id, /*may_be_uncompressed=*/true});
+    runs.push_back({position, entry.download->info.id, /*may_be_uncompressed=*/true});
   }
   transfer_ = Transfer{header.stream_id(),
                        header.version(),

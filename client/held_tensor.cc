@@ -35,7 +35,7 @@ Status HeldTensor::TakeValues(const ChunkRecord& record) {
 }
 
 Status HeldTensor::TakePatch(const ChunkRecord& record) {
-  const CodecSpec& spec = entry_.patch.value();
+  const CodecSpec& spec = *entry_.patch;
   const Chunk chunk = CodedChunkAt(master_, record.index, spec.info);
   return ApplyPatchChunk(*spec.codec, chunk, record.payload, master_.dtype(),
                          Slice(values_.bytes(), master_.dtype(), chunk));

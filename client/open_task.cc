@@ -24,8 +24,9 @@ OpenTask::OpenTask(v1::Task task, const HeldModel& model)
   for (const ManifestEntry& entry : model.manifest()) {
     for (const std::string& name : entry.Names()) {
       tensors.push_back(
-          {name, entry.type, entry.role, entry.download.text,
-           offer.privacy().fewest_in_sum() > 0 && entry.IsUploaded() ? "masked" : entry.upload.text,
+          {name, entry.type, entry.role, entry.download->text,
+           offer.privacy().fewest_in_sum() > 0 && entry.IsUploaded() ? "masked"
+                                                                     : entry.upload->text,
            entry.patch ? entry.patch->text : "", name == entry.name ? "" : entry.name});
     }
   }

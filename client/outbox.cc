@@ -2,6 +2,7 @@
 
 #include "client/open_task.h"
 #include "client/private_update.h"
+#include "client/upload_specs.h"
 #include "core/errors.h"
 #include "core/hash.h"
 
@@ -40,7 +41,9 @@ bool Outbox::RestoreUpdate(const v1::Task& task) {
 
 // A secure update is rounded anew in each attempt.
 Status Outbox::Encode(const v1::Task& task, const std::stop_token& stop) {
-  return IsSecure(task.privacy()) ? Status() : encoder_.Encode(model_, task.seed(), stop);
+  if (IsSecure(task.privacy())) return {};
+  return encoder_.Encode(model_, UploadSpecs(task, model_.manifest(), options_.registry),
+                         task.seed(), stop);
 }
 
 void Outbox::Hold(const v1::Task& task, v1::UploadHeader header) {

@@ -150,22 +150,25 @@ void UpdateEncoder::Clear() {
   first_records_.clear();
 }
 
-Status UpdateEncoder::Encode(const HeldModel& base, uint64_t seed, const std::stop_token& stop) {
+Status UpdateEncoder::Encode(const HeldModel& base, std::span<const SharedSpec> specs,
+                             uint64_t seed, const std::stop_token& stop) {
   const Manifest& manifest = base.manifest();
   Clear();
   room_for_records_ = RoomForRecords(base);
   first_records_.reserve(room_for_records_);  // Growing would hold it twice for a moment.
   return ForEachUploaded(manifest, stop, [&](uint32_t position) {
-    return EncodePart(position, manifest[position], Hash64(manifest[position].name, seed));
+    return EncodePart(position, manifest[position], *specs[position],
+                      Hash64(manifest[position].name, seed));
   });
 }
 
-Status UpdateEncoder::EncodePart(uint32_t position, const ManifestEntry& entry, uint64_t seed) {
+Status UpdateEncoder::EncodePart(uint32_t position, const ManifestEntry& entry,
+                                 const CodecSpec& spec, uint64_t seed) {
   Part& part = parts_[entry.name];
   const TensorType type = entry.MasterType();
   part.position = position;
   part.dtype = type.dtype();
-  part.spec = entry.upload;
+  part.spec = spec;
   part.next_state = part.state;
   part.encoder.reset();
   ASSIGN_OR_RETURN(part.encoder,

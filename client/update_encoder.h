@@ -44,8 +44,10 @@ class UpdateEncoder {
   std::vector<TensorView> Values(const Manifest& manifest);
   void Rewrite(const Manifest& manifest, const Rewriter& rewrite);
 
-  // Encodes the gathered or restored values. Fails, naming the tensor, if its codec refuses them.
-  Status Encode(const HeldModel& base, uint64_t seed, const std::stop_token& stop);
+  // Encodes the gathered or restored values, in the codec that `specs` has at each position. Fails,
+  // naming the tensor, if its codec refuses them.
+  Status Encode(const HeldModel& base, std::span<const SharedSpec> specs, uint64_t seed,
+                const std::stop_token& stop);
 
   // Makes the update one without frames.
   void Clear();
@@ -87,7 +89,8 @@ class UpdateEncoder {
 
   static Status GatherPart(const HeldModel& base, uint32_t position, const Model& trained,
                            Gathering how, Part& part);
-  Status EncodePart(uint32_t position, const ManifestEntry& entry, uint64_t seed);
+  Status EncodePart(uint32_t position, const ManifestEntry& entry, const CodecSpec& spec,
+                    uint64_t seed);
 
   ByteView KeptRecord(size_t chunk) const;  // Empty if it is not kept.
   // Valid until this thread's next call.

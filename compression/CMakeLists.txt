@@ -1,8 +1,9 @@
 fedpress_library(fedpress_compression
   SOURCES chunk_order.cc chunking.cc codec_registry.cc codec_spec.cc encoded_tensor.cc
-          flatbuffer.cc frame.cc manifest.cc negotiation.cc plugin_loader.cc
+          flatbuffer.cc frame.cc manifest.cc negotiation.cc ordinary_values.cc plugin_loader.cc
           codecs/diff_sparse_quant.cc codecs/entropy.cc codecs/half.cc codecs/none.cc
-          codecs/quant.cc codecs/threshold.cc codecs/topk.cc codecs/zstd.cc
+          codecs/quant.cc codecs/quant_choice.cc codecs/quant_chunk.cc
+          codecs/threshold.cc codecs/topk.cc codecs/zstd.cc
           kernels/bit_packing.cc kernels/kernels.cc kernels/magnitudes.cc kernels/rans.cc
   LINKS fedpress_core flatbuffers::flatbuffers hwy::hwy zstd::libzstd_shared ${CMAKE_DL_LIBS})
 add_dependencies(fedpress_compression fedpress_schema)

@@ -14,7 +14,7 @@ ChunkOrder::ChunkOrder(const Manifest& manifest, std::vector<Run> runs)
 ChunkOrder ChunkOrder::OfUpload(const Manifest& manifest) {
   std::vector<Run> runs;
   for (uint32_t tensor = 0; tensor < manifest.size(); ++tensor) {
-    if (manifest[tensor].IsUploaded()) runs.push_back({tensor, manifest[tensor].upload.info.id});
+    if (manifest[tensor].IsUploaded()) runs.push_back({tensor, manifest[tensor].upload->info.id});
   }
   return {manifest, std::move(runs)};
 }

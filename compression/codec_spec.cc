@@ -2,13 +2,12 @@
 
 #include <vector>
 
+#include "compression/codecs/built_in.h"
 #include "core/errors.h"
 #include "core/text.h"
 
 namespace fedpress {
 namespace {
-
-constexpr size_t kMaxSpecBytes = 256;
 
 Result<CodecParams> ParseParams(std::string_view text) {
   CodecParams::Values values;
@@ -25,6 +24,15 @@ Result<CodecParams> ParseParams(std::string_view text) {
     if (!values.emplace(key, value).second) return InvalidArgument("{} is set twice", key);
   }
   return CodecParams(std::move(values));
+}
+
+std::string TextOf(const CodecSpec& spec) {
+  std::string text = spec.info.name;
+  char separator = ':';
+  for (const auto& [key, value] : spec.params.values()) {
+    text += fmt::format("{}{}={}", std::exchange(separator, ','), key, value);
+  }
+  return text;
 }
 
 }  // namespace
@@ -61,12 +69,14 @@ Result<CodecSpec> ParseCodecSpec(std::string_view text, const CodecRegistry& reg
                      Within(ParseParams(lower.substr(colon + 1)), "codec {}", Quoted(text)));
   }
   ASSIGN_OR_RETURN(spec.traits, Within(spec.codec->Check(spec.params), "codec {}", Quoted(text)));
+  spec.text = TextOf(spec);
+  return spec;
+}
 
-  spec.text = spec.info.name;
-  char separator = ':';
-  for (const auto& [key, value] : spec.params.values()) {
-    spec.text += fmt::format("{}{}={}", std::exchange(separator, ','), key, value);
-  }
+CodecSpec ForManifest(CodecSpec spec) {
+  if (spec.info.id != IdOf(schema::CompressType::QUANT)) return spec;
+  spec.params = QuantParamsForManifest(spec.params);
+  spec.text = TextOf(spec);
   return spec;
 }
 

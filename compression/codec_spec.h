@@ -11,6 +11,8 @@
 
 namespace fedpress {
 
+inline constexpr size_t kMaxSpecBytes = 256;
+
 // A codec with settings that it has accepted.
 struct CodecSpec {
   std::shared_ptr<const Codec> codec;
@@ -22,8 +24,19 @@ struct CodecSpec {
   bool NeedsErrorFeedback() const { return !info.lossless && !traits.unbiased; }
 };
 
+// A spec takes some hundred bytes, so the tensors that have the same one share it.
+using SharedSpec = std::shared_ptr<const CodecSpec>;
+
+inline SharedSpec Shared(CodecSpec spec) {
+  return std::make_shared<const CodecSpec>(std::move(spec));
+}
+
 // Letter case and spaces around the parts do not matter.
 Result<CodecSpec> ParseCodecSpec(std::string_view text, const CodecRegistry& registry);
+
+// An upload codec as a manifest states it. A client refuses a manifest with a setting that it does
+// not know, so those that came after the first release are left out, and travel in the task.
+CodecSpec ForManifest(CodecSpec spec);
 
 // `none`, which every end has.
 const CodecSpec& NoCompression();

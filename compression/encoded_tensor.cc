@@ -34,7 +34,8 @@ void Append(std::vector<std::byte>& bytes, ByteView more) {
 }
 
 std::vector<std::byte> MakeHeader(const TensorType& type, const CodecSpec& spec) {
-  std::string manifest = SerializeManifest({{{"", type, Role::kFrozen}, spec, NoCompression()}});
+  std::string manifest =
+      SerializeManifest({{{"", type, Role::kFrozen}, Shared(spec), Shared(NoCompression())}});
   manifest.resize((manifest.size() + 7) / 8 * 8);
   std::vector<std::byte> header(sizeof(Preamble));
   Put(Preamble{kMagic, kFormat, static_cast<uint32_t>(manifest.size()), Hash64(manifest)}, header);
@@ -94,7 +95,7 @@ struct EncodedTensor::Contents {
       if (contents->chunks.empty()) contents->first_chunk = record.index;
       if (record.index != contents->first_chunk + contents->chunks.size() || record.tensor != 0 ||
           record.index >= ChunkCount(contents->entry.type) ||
-          record.codec != contents->entry.download.info.id) {
+          record.codec != contents->entry.download->info.id) {
         return DataLoss("chunk {} does not belong here", record.index);
       }
       contents->chunks.push_back({before.first(before.size() - rest.size()), record.payload});
@@ -122,7 +123,7 @@ struct EncodedTensor::Contents {
     ASSIGN_OR_RETURN(const std::span<const HeldChunk> touched, Touched(first, count));
     return InParallel(touched.size(), threads, [&](size_t i) {
       const Chunk chunk = CodedChunkAt(
-          entry.type, static_cast<uint32_t>(first / kChunkElements + i), entry.download.info);
+          entry.type, static_cast<uint32_t>(first / kChunkElements + i), entry.download->info);
       const uint64_t begin = std::max(first, chunk.first);
       const uint64_t end = std::min(first + count, chunk.first + chunk.count);
       return visit({chunk, touched[i].payload, begin - chunk.first, begin - first, end - begin});
@@ -132,8 +133,8 @@ struct EncodedTensor::Contents {
   // The overlap's values in the codec's dtype, valid until this thread's next call.
   Result<ByteView> Decoded(const Overlap& part) const {
     thread_local Buffer values;
-    RETURN_IF_ERROR(entry.download.codec->Decode(part.chunk, part.payload,
-                                                 values.Reset(part.chunk.decoded_bytes())));
+    RETURN_IF_ERROR(entry.download->codec->Decode(part.chunk, part.payload,
+                                                  values.Reset(part.chunk.decoded_bytes())));
     const size_t width = SizeOf(part.chunk.dtype);
     return values.bytes().subspan(part.in_chunk * width, part.count * width);
   }
@@ -182,7 +183,7 @@ Result<EncodedTensor> EncodedTensor::ParsePart(ByteView header, ByteView chunks,
 }
 
 const TensorType& EncodedTensor::type() const { return contents_->entry.type; }
-const CodecInfo& EncodedTensor::codec() const { return contents_->entry.download.info; }
+const CodecInfo& EncodedTensor::codec() const { return contents_->entry.download->info; }
 ByteView EncodedTensor::bytes() const { return contents_->bytes; }
 ByteView EncodedTensor::header() const { return bytes().first(contents_->header_bytes); }
 
@@ -223,8 +224,8 @@ Status EncodedTensor::AddTo(uint64_t first, std::span<double> sum, double weight
       first, sum.size(), threads, [&](const Contents::Overlap& part) -> Status {
         const std::span<double> target = sum.subspan(part.in_range, part.count);
         if (part.count == part.chunk.count && SizeOf(part.chunk.dtype) >= sizeof(float)) {
-          return contents_->entry.download.codec->Accumulate(part.chunk, part.payload, weight,
-                                                             target);
+          return contents_->entry.download->codec->Accumulate(part.chunk, part.payload, weight,
+                                                              target);
         }
         ASSIGN_OR_RETURN(const ByteView values, contents_->Decoded(part));
         std::vector<double> wide(part.count);

@@ -12,27 +12,28 @@
 
 namespace fedpress {
 
-// Whether each vector of numbers, at any depth of a verified table, starts at a multiple of their
-// size. It does not look into unions or vectors of structs, of which the schemas have none.
-bool VectorsAreAligned(const flatbuffers::Table& table, const flatbuffers::TypeTable& type);
+struct MessageForm {
+  bool size_prefixed = false;
+  size_t longest_shared_text = 0;  // Tables may share the strings of their fields, up to this size.
+};
 
-// The root table of untrusted bytes, or null if they are malformed. FlatBuffers' verifier checks
-// offsets, but not the address, the 2 GiB limit or the alignment of 8-byte elements.
+// What FlatBuffers' verifier leaves out: the address, the 2 GiB limit, the alignment of 8-byte
+// elements, and that the tables, vectors and strings add up to no more than the message. Many
+// offsets may point to the same bytes, which are verified and copied once for each, so a small
+// message could otherwise take any time and memory. It does not know unions or vectors of structs,
+// of which the schemas have none.
+bool IsSafeToUnpack(ByteView bytes, const flatbuffers::TypeTable& root, MessageForm form);
+
+// The root table of untrusted bytes, or null if they are malformed.
 template <typename Root>
-const Root* VerifiedRoot(ByteView bytes, bool size_prefixed = false) {
-  const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
-  if (bytes.size() < 8 || bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE ||
-      reinterpret_cast<uintptr_t>(data) % 8 != 0) {
-    return nullptr;
-  }
+const Root* VerifiedRoot(ByteView bytes, MessageForm form = {}) {
+  if (!IsSafeToUnpack(bytes, *Root::MiniReflectTypeTable(), form)) return nullptr;
+  const uint8_t* data = As<uint8_t>(bytes).data();
   flatbuffers::Verifier verifier(data, bytes.size());
-  const bool is_verified = size_prefixed ? verifier.VerifySizePrefixedBuffer<Root>(nullptr)
-                                         : verifier.VerifyBuffer<Root>(nullptr);
-  if (!is_verified) return nullptr;
-  if (size_prefixed) data += sizeof(flatbuffers::uoffset_t);
-  return VectorsAreAligned(*flatbuffers::GetRoot<flatbuffers::Table>(data),
-                           *Root::MiniReflectTypeTable())
-             ? flatbuffers::GetRoot<Root>(data)
+  if (!form.size_prefixed)
+    return verifier.VerifyBuffer<Root>(nullptr) ? flatbuffers::GetRoot<Root>(data) : nullptr;
+  return verifier.VerifySizePrefixedBuffer<Root>(nullptr)
+             ? flatbuffers::GetSizePrefixedRoot<Root>(data)
              : nullptr;
 }
 

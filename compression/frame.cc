@@ -43,7 +43,8 @@ ChunkRecord TakeTrustedRecord(ByteView& records) {
 Result<ChunkRecord> TakeRecord(ByteView& frame) {
   const size_t size = frame.size() < sizeof(uint32_t) ? 0 : RecordSizeAt(frame, 0);
   if (size == 0 || size > frame.size()) return DataLoss("a frame ends in the middle of a chunk");
-  const auto* chunk = VerifiedRoot<schema::EncodedChunk>(frame.first(size), /*size_prefixed=*/true);
+  const auto* chunk =
+      VerifiedRoot<schema::EncodedChunk>(frame.first(size), {.size_prefixed = true});
   if (chunk == nullptr || size % 8 != 0) return DataLoss("a chunk is not a valid FlatBuffer");
   ByteView rest = frame;
   const ChunkRecord record = TakeTrustedRecord(rest);

@@ -1,5 +1,6 @@
 #include "compression/manifest.h"
 
+#include <map>
 #include <set>
 
 #include "compression/flatbuffer.h"
@@ -10,22 +11,43 @@
 namespace fedpress {
 namespace {
 
-// `text` is the sender's name or spec for the codec, if it gave one.
-Result<CodecSpec> DecoderFor(schema::CompressType type, const flatbuffers::String* text,
-                             const CodecRegistry& registry) {
-  const auto codec = registry.Find(static_cast<CodecId>(type));
-  if (codec == nullptr) return InvalidArgument("unknown codec id {}", static_cast<CodecId>(type));
-  const CodecInfo info = codec->Info();
-  const std::string name =
-      text == nullptr ? info.name : text->str().substr(0, text->str().find(':'));
-  if (name != info.name) {
-    return FailedPrecondition("codec id {} is \"{}\" here, but {} at the sender", info.id,
-                              info.name, Quoted(name));
-  }
-  return CodecSpec{.codec = codec, .info = info, .text = info.name};
-}
+// Makes each of a manifest's codecs once, however many tensors have it.
+class SpecCache {
+ public:
+  explicit SpecCache(const CodecRegistry& registry) : registry_(registry) {}
 
-Result<ManifestEntry> ParseEntry(const schema::TensorEntry& entry, const CodecRegistry& registry) {
+  // `text` is the sender's name or spec for the codec, if it gave one.
+  Result<SharedSpec> Decoder(schema::CompressType type, const flatbuffers::String* text) {
+    const auto id = static_cast<CodecId>(type);
+    SharedSpec& decoder = decoders_[id];
+    if (decoder == nullptr) {
+      const auto codec = registry_.Find(id);
+      if (codec == nullptr) return InvalidArgument("unknown codec id {}", id);
+      decoder = Shared({.codec = codec, .info = codec->Info(), .text = codec->Info().name});
+    }
+    if (text == nullptr) return decoder;
+    const std::string_view name = text->string_view().substr(0, text->string_view().find(':'));
+    if (name == decoder->info.name) return decoder;
+    return FailedPrecondition("codec id {} is \"{}\" here, but {} at the sender", id,
+                              decoder->info.name, Quoted(name));
+  }
+
+  Result<SharedSpec> Encoder(schema::CompressType type, const flatbuffers::String* text) {
+    ASSIGN_OR_RETURN(const SharedSpec decoder, Decoder(type, text));
+    const std::string spec_text = text != nullptr ? text->str() : decoder->text;
+    SharedSpec& encoder = encoders_[spec_text];
+    if (encoder != nullptr) return encoder;
+    ASSIGN_OR_RETURN(CodecSpec spec, ParseCodecSpec(spec_text, registry_));
+    return encoder = Shared(std::move(spec));
+  }
+
+ private:
+  const CodecRegistry& registry_;
+  std::map<CodecId, SharedSpec> decoders_;
+  std::map<std::string, SharedSpec> encoders_;
+};
+
+Result<ManifestEntry> ParseEntry(const schema::TensorEntry& entry, SpecCache& specs) {
   Shape shape(entry.shape()->begin(), entry.shape()->end());
   ASSIGN_OR_RETURN(TensorType type,
                    TensorType::Named(entry.dtype()->str(), std::move(shape), entry.bytes()));
@@ -34,20 +56,15 @@ Result<ManifestEntry> ParseEntry(const schema::TensorEntry& entry, const CodecRe
   }
   ManifestEntry parsed{{entry.name()->str(), std::move(type), static_cast<Role>(entry.role())}};
   ASSIGN_OR_RETURN(parsed.download,
-                   DecoderFor(entry.download_codec(), entry.download_codec_name(), registry));
-  ASSIGN_OR_RETURN(parsed.upload, DecoderFor(entry.upload_codec(), entry.upload_spec(), registry));
-  ASSIGN_OR_RETURN(parsed.upload,
-                   ParseCodecSpec(entry.upload_spec() != nullptr ? entry.upload_spec()->str()
-                                                                 : parsed.upload.text,
-                                  registry));
-  const bool needs_floats = parsed.role == Role::kTrainable || !parsed.download.info.lossless;
+                   specs.Decoder(entry.download_codec(), entry.download_codec_name()));
+  ASSIGN_OR_RETURN(parsed.upload, specs.Encoder(entry.upload_codec(), entry.upload_spec()));
+  const bool needs_floats = parsed.role == Role::kTrainable || !parsed.download->info.lossless;
   if ((needs_floats && !IsFloating(parsed.type.dtype())) ||
-      (parsed.role != Role::kTrainable && !parsed.upload.info.lossless)) {
+      (parsed.role != Role::kTrainable && !parsed.upload->info.lossless)) {
     return InvalidArgument("its role and codecs do not fit {}", parsed.type.ToString());
   }
   if (entry.patched() && parsed.role == Role::kTrainable) {
-    ASSIGN_OR_RETURN(parsed.patch,
-                     DecoderFor(entry.patch_codec(), entry.patch_codec_name(), registry));
+    ASSIGN_OR_RETURN(parsed.patch, specs.Decoder(entry.patch_codec(), entry.patch_codec_name()));
   }
   if (entry.aliases() != nullptr) {
     for (const flatbuffers::String* alias : *entry.aliases())
@@ -66,6 +83,15 @@ uint64_t UploadedBytes(std::span<const TensorSlot> tensors) {
   return bytes;
 }
 
+Manifest ManifestWithUpload(std::span<const TensorSlot> tensors, const CodecSpec& upload) {
+  const SharedSpec none = Shared(NoCompression());
+  const SharedSpec shared_upload = Shared(upload);
+  Manifest manifest;
+  manifest.reserve(tensors.size());
+  for (const TensorSlot& slot : tensors) manifest.push_back({slot, none, shared_upload});
+  return manifest;
+}
+
 std::string SerializeManifest(const Manifest& manifest) {
   flatbuffers::FlatBufferBuilder builder;
   std::vector<flatbuffers::Offset<schema::TensorEntry>> entries;
@@ -77,15 +103,15 @@ std::string SerializeManifest(const Manifest& manifest) {
     const auto name = builder.CreateString(entry.name);
     const auto dtype = builder.CreateSharedString(entry.type.dtype_name());
     const auto shape = builder.CreateVector(entry.type.shape());
-    const auto upload_spec = builder.CreateSharedString(entry.upload.text);
+    const auto upload_spec = builder.CreateSharedString(entry.upload->text);
     const auto aliases = entry.aliases.empty() ? 0 : builder.CreateVectorOfStrings(entry.aliases);
-    const auto download_name = plugin_name(entry.download);
-    const auto patch_name = plugin_name(entry.patch.value_or(NoCompression()));
+    const auto download_name = plugin_name(*entry.download);
+    const auto patch_name = plugin_name(entry.patch ? *entry.patch : NoCompression());
     entries.push_back(schema::CreateTensorEntry(
         builder, name, dtype, shape, entry.type.bytes(), static_cast<schema::Role>(entry.role),
-        static_cast<schema::CompressType>(entry.download.info.id),
-        static_cast<schema::CompressType>(entry.upload.info.id), upload_spec, entry.content_id,
-        entry.download_bytes, entry.patch.has_value(),
+        static_cast<schema::CompressType>(entry.download->info.id),
+        static_cast<schema::CompressType>(entry.upload->info.id), upload_spec, entry.content_id,
+        entry.download_bytes, entry.patch != nullptr,
         static_cast<schema::CompressType>(entry.patch ? entry.patch->info.id : 0), aliases,
         download_name, patch_name));
   }
@@ -94,21 +120,22 @@ std::string SerializeManifest(const Manifest& manifest) {
 }
 
 Result<Manifest> ParseManifest(ByteView bytes, const CodecRegistry& registry) {
-  const auto* root = VerifiedRoot<schema::Manifest>(bytes);
+  const auto* root = VerifiedRoot<schema::Manifest>(bytes, {.longest_shared_text = kMaxSpecBytes});
   if (root == nullptr) return DataLoss("the manifest is not a valid FlatBuffer");
   if (root->chunk_elements() != kChunkElements) {
     return InvalidArgument("expected chunks of {} elements, but the manifest states {}",
                            kChunkElements, root->chunk_elements());
   }
   Manifest manifest;
-  std::set<std::string> names;
+  SpecCache specs(registry);
+  std::set<std::string_view> names;
   for (const schema::TensorEntry* entry : *root->tensors()) {
-    const std::string name = entry->name()->str();
+    const std::string_view name = entry->name()->string_view();
     if (!names.insert(name).second) {
       return InvalidArgument("the manifest has tensor {} twice", Quoted(name));
     }
-    ASSIGN_OR_RETURN(ManifestEntry parsed, Within(ParseEntry(*entry, registry),
-                                                  "tensor {} in the manifest", Quoted(name)));
+    ASSIGN_OR_RETURN(ManifestEntry parsed,
+                     Within(ParseEntry(*entry, specs), "tensor {} in the manifest", Quoted(name)));
     manifest.push_back(std::move(parsed));
   }
   return manifest;

@@ -3,7 +3,6 @@
 #ifndef FEDPRESS_COMPRESSION_MANIFEST_H_
 #define FEDPRESS_COMPRESSION_MANIFEST_H_
 
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -45,24 +44,27 @@ struct TensorSlot {
 uint64_t UploadedBytes(std::span<const TensorSlot> tensors);
 
 struct ManifestEntry : TensorSlot {
-  CodecSpec download;  // Its settings do not travel, since decoding needs none.
-  CodecSpec upload;
+  SharedSpec download;  // Its settings do not travel, since decoding needs none.
+  SharedSpec upload;
 
   // For a frozen tensor.
   uint64_t content_id = 0;
   uint64_t download_bytes = 0;
 
-  std::optional<CodecSpec> patch;  // If the tensor may come as patches.
+  SharedSpec patch;  // Null unless the tensor may come as patches.
 
   // Of a downloaded record. The server falls back on `none` for values that `download` cannot
   // carry.
   const CodecSpec& DownloadSpec(CodecId codec) const {
-    return codec == download.info.id ? download : NoCompression();
+    return codec == download->info.id ? *download : NoCompression();
   }
 };
 
 // schema/manifest.fbs, parsed.
 using Manifest = std::vector<ManifestEntry>;
+
+// For a transfer that negotiates nothing, and uploads every tensor in the same codec.
+Manifest ManifestWithUpload(std::span<const TensorSlot> tensors, const CodecSpec& upload);
 
 std::string SerializeManifest(const Manifest& manifest);
 Result<Manifest> ParseManifest(ByteView bytes, const CodecRegistry& registry);

@@ -76,13 +76,23 @@ Result<ModelWriter> ModelWriter::Create(const Path& path, std::map<std::string, 
   ASSIGN_OR_RETURN(DraftFile draft, DraftFile::Create(path));
   RETURN_IF_ERROR(draft.file().Allocate(layout.file_size));
   RETURN_IF_ERROR(draft.file().WriteAt(0, AsBytes(layout.header)));
-  return ModelWriter(std::move(draft), std::move(types), std::move(layout));
+  std::vector<Place> places;
+  places.reserve(types.size());
+  while (!types.empty()) {
+    auto tensor = types.extract(types.begin());
+    const uint64_t offset = layout.offsets.at(tensor.key());
+    places.push_back({std::move(tensor.key()), tensor.mapped().dtype(), offset});
+  }
+  return ModelWriter(std::move(draft), std::move(places));
 }
 
 Status ModelWriter::Write(const std::string& name, uint64_t first, DType dtype,
                           ByteView values) const {
-  const DType stored = types_.at(name).dtype();
-  uint64_t offset = layout_.offsets.at(name) + first * SizeOf(stored);
+  const auto place = std::ranges::lower_bound(places_, name, {}, &Place::name);
+  if (place == places_.end() || place->name != name)
+    return Internal("the file has no place for tensor {}", Quoted(name));
+  const DType stored = place->dtype;
+  uint64_t offset = place->offset + first * SizeOf(stored);
   if (dtype == stored) return draft_.file().WriteAt(offset, values);
   thread_local Buffer converted;
   while (!values.empty()) {

@@ -41,12 +41,18 @@ class ModelWriter {
   DraftFile& draft() { return draft_; }
 
  private:
-  ModelWriter(DraftFile draft, std::map<std::string, TensorType> types, SafetensorsLayout layout)
-      : draft_(std::move(draft)), types_(std::move(types)), layout_(std::move(layout)) {}
+  // Only what Write needs, since a server holds a writer throughout each round.
+  struct Place {
+    std::string name;
+    DType dtype;
+    uint64_t offset;
+  };
+
+  ModelWriter(DraftFile draft, std::vector<Place> places)
+      : draft_(std::move(draft)), places_(std::move(places)) {}
 
   DraftFile draft_;
-  std::map<std::string, TensorType> types_;
-  SafetensorsLayout layout_;
+  std::vector<Place> places_;  // In order of name.
 };
 
 }  // namespace fedpress

@@ -169,26 +169,37 @@ Result<ModelView> ParseSafetensors(ByteView file) {
 
 Result<SafetensorsLayout> SafetensorsLayout::Of(const std::map<std::string, TensorType>& types,
                                                 const Metadata& metadata) {
-  std::vector<std::pair<std::string, TensorType>> order(types.begin(), types.end());
-  std::ranges::sort(order, [](const auto& a, const auto& b) {
-    return std::pair(BitsPerElement(b.second), std::string_view(a.first)) <
-           std::pair(BitsPerElement(a.second), std::string_view(b.first));
-  });
+  std::vector<const std::pair<const std::string, TensorType>*> order;
+  order.reserve(types.size());
+  for (const auto& entry : types) order.push_back(&entry);
+  std::ranges::stable_sort(order, std::greater(),
+                           [](const auto* entry) { return BitsPerElement(entry->second); });
   SafetensorsLayout layout;
-  Json header = Json::object();
-  if (!metadata.empty()) header[kMetadataKey] = metadata;
-  for (const auto& [name, type] : order) {
+  for (const auto* entry : order) {
+    const auto& [name, type] = *entry;
     if (name == kMetadataKey) return InvalidArgument("a tensor cannot be named {}", kMetadataKey);
-    const uint64_t begin = std::exchange(layout.file_size, layout.file_size + type.bytes());
-    header[name] = {{"dtype", type.dtype_name()},
-                    {"shape", type.shape()},
-                    {"data_offsets", {begin, layout.file_size}}};
-    layout.offsets[name] = begin;
+    layout.offsets[name] = std::exchange(layout.file_size, layout.file_size + type.bytes());
   }
 
-  std::string text;
+  // Member by member and in order of name, since one JSON object of them all would take ten times
+  // the memory of its text.
+  std::string text = "{";
+  const auto add_member = [&text](std::string_view name, const Json& value) {
+    text += fmt::format("{}{}:{}", text.size() > 1 ? "," : "", Json(name).dump(), value.dump());
+  };
+  const auto add_tensor = [&](const auto& entry) {
+    const auto& [name, type] = entry;
+    const uint64_t begin = layout.offsets.at(name);
+    add_member(name, {{"dtype", type.dtype_name()},
+                      {"shape", type.shape()},
+                      {"data_offsets", {begin, begin + type.bytes()}}});
+  };
   try {
-    text = header.dump();
+    const auto after_metadata = types.lower_bound(std::string(kMetadataKey));
+    std::for_each(types.begin(), after_metadata, add_tensor);
+    if (!metadata.empty()) add_member(kMetadataKey, metadata);
+    std::for_each(after_metadata, types.end(), add_tensor);
+    text += '}';
   } catch (const Json::exception& error) {
     return InvalidArgument("tensor names and metadata must be UTF-8: {}", error.what());
   }

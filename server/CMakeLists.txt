@@ -10,11 +10,12 @@ fedpress_library(fedpress_coordinator
           aggregation/strategies/fedbuff.cc aggregation/strategies/fedopt.cc
           aggregation/strategies/robust.cc
           cluster/relay_desk.cc
-          download/encoded_model.cc download/frame_stream.cc download/patcher.cc
+          download/download_warnings.cc download/encoded_model.cc download/frame_stream.cc
+          download/patcher.cc download/shared_model.cc
           identity/certificates.cc identity/gatekeeper.cc identity/revocations.cc
           identity/tls_config.cc
           job/cluster_config.cc job/job_config.cc job/job_tensors.cc job/privacy_config.cc
-          job/requirements.cc job/task_config.cc
+          job/requirements.cc job/rule_matching.cc job/task_config.cc
           monitor/activity.cc monitor/dashboard.cc monitor/instruments.cc monitor/job_status.cc
           monitor/layer_report.cc
           privacy/participation.cc privacy/privacy_terms.cc privacy/private_sum.cc

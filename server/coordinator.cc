@@ -34,7 +34,7 @@ Result<std::unique_ptr<Coordinator>> Coordinator::Assemble(JobConfig config,
                                                            std::shared_ptr<spdlog::logger> log,
                                                            std::unique_ptr<Store> store,
                                                            const DriverMaker& make_driver) {
-  std::vector<CodecChoices> codecs = JobTensors::CodecsFor(config, store->job().tensors);
+  JobCodecs codecs = JobTensors::CodecsFor(config, store->job().tensors);
   std::unique_ptr<Coordinator> made(
       new Coordinator(std::move(config), std::move(log), std::move(store), std::move(codecs)));
   made->driver_ = make_driver(
@@ -46,7 +46,7 @@ Result<std::unique_ptr<Coordinator>> Coordinator::Assemble(JobConfig config,
 }
 
 Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
-                         std::unique_ptr<Store> store, std::vector<CodecChoices> codecs)
+                         std::unique_ptr<Store> store, JobCodecs codecs)
     : config_(std::move(config)),
       log_(std::move(log)),
       store_(std::move(store)),

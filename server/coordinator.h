@@ -13,6 +13,7 @@
 
 #include "server/cluster/relay_desk.h"
 #include "server/driver.h"
+#include "server/free_memory.h"
 #include "server/job_parts.h"
 #include "server/negotiator.h"
 #include "server/privacy/privacy_terms.h"
@@ -100,7 +101,10 @@ class Coordinator {
   ~Coordinator();
 
   // Starts to hand out tasks. `address` is for `fedpress status` to show.
-  void Start(std::string address) { driver_->Start(std::move(address)); }
+  void Start(std::string address) {
+    ReturnFreeMemoryAfter(store_->job().tensors.size());
+    driver_->Start(std::move(address));
+  }
 
   // Answers all long polls at once, now and from now on.
   void Dismiss();
@@ -148,7 +152,7 @@ class Coordinator {
 
  private:
   Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log, std::unique_ptr<Store> store,
-              std::vector<CodecChoices> codecs);
+              JobCodecs codecs);
 
   Result<Capabilities> CheckEligible(const Caller& caller);
   Result<std::shared_ptr<const Terms>> TermsFor(const Caller& caller, bool evaluation);

@@ -5,22 +5,47 @@
 #include "core/text.h"
 
 namespace fedpress {
+namespace {
 
-std::vector<CodecChoices> EvaluationCodecs(std::span<const TensorSlot> tensors,
-                                           std::vector<CodecChoices> codecs) {
+// What a client gets of one set of choices.
+struct AgreedCodecs {
+  static Result<AgreedCodecs> Of(const CodecChoices& choices, const Capabilities& capabilities,
+                                 const std::string& tensor) {
+    ASSIGN_OR_RETURN(CodecSpec download, Within(Negotiate(choices.download, capabilities.download),
+                                                "downloading tensor {}", Quoted(tensor)));
+    ASSIGN_OR_RETURN(const CodecSpec upload, Within(Negotiate(choices.upload, capabilities.upload),
+                                                    "uploading tensor {}", Quoted(tensor)));
+    const bool is_patched = choices.patch && capabilities.features.contains(kPatchesFeature) &&
+                            Negotiate(std::span(&*choices.patch, 1), capabilities.download).ok();
+    return AgreedCodecs{Shared(std::move(download)), Shared(ForManifest(upload)), upload.text,
+                        is_patched ? Shared(*choices.patch) : nullptr};
+  }
+
+  SharedSpec download;
+  SharedSpec upload;
+  std::string whole_upload_text;
+  SharedSpec patch;
+};
+
+}  // namespace
+
+JobCodecs EvaluationCodecs(std::span<const TensorSlot> tensors, JobCodecs codecs) {
+  std::set<uint32_t> of_uploaded_tensors;
   for (size_t i = 0; i < tensors.size(); ++i) {
-    if (!tensors[i].IsUploaded()) continue;
-    CodecList download = std::move(codecs[i].download);
+    if (tensors[i].IsUploaded()) of_uploaded_tensors.insert(codecs.index_of[i]);
+  }
+  for (const uint32_t index : of_uploaded_tensors) {
+    CodecList download = std::move(codecs.distinct[index].download);
     std::erase_if(download, [](const CodecSpec& spec) { return !spec.info.lossless; });
     download.push_back(NoCompression());
-    codecs[i] = {std::move(download), {NoCompression()}};
+    codecs.distinct[index] = {std::move(download), {NoCompression()}};
   }
   return codecs;
 }
 
-Negotiator::Negotiator(const JobRecord& job, std::vector<CodecChoices> codecs, EncodedModel& frozen)
+Negotiator::Negotiator(const JobRecord& job, JobCodecs codecs, EncodedModel& frozen)
     : job_(job), codecs_(std::move(codecs)), frozen_(frozen) {
-  for (const CodecChoices& choices : codecs_) {
+  for (const CodecChoices& choices : codecs_.distinct) {
     for (const CodecSpec& spec : choices.download) ids_in_use_.insert(spec.info.id);
     for (const CodecSpec& spec : choices.upload) ids_in_use_.insert(spec.info.id);
     if (choices.patch) ids_in_use_.insert(choices.patch->info.id);
@@ -46,24 +71,23 @@ Result<std::shared_ptr<const Terms>> Negotiator::TermsFor(ByteView capability_li
 
 Result<Terms> Negotiator::Agree(const Capabilities& capabilities) const {
   Terms terms;
-  for (size_t i = 0; i < job_.tensors.size(); ++i) {
-    ManifestEntry entry{job_.tensors[i]};
-    ASSIGN_OR_RETURN(entry.download, Within(Negotiate(codecs_[i].download, capabilities.download),
-                                            "downloading tensor {}", Quoted(entry.name)));
-    ASSIGN_OR_RETURN(entry.upload, Within(Negotiate(codecs_[i].upload, capabilities.upload),
-                                          "uploading tensor {}", Quoted(entry.name)));
-    if (const auto& patch = codecs_[i].patch;
-        patch && capabilities.features.contains(kPatchesFeature) &&
-        Negotiate(std::span(&*patch, 1), capabilities.download).ok()) {
-      entry.patch = patch;
+  terms.manifest.reserve(job_.tensors.size());
+  std::vector<std::optional<AgreedCodecs>> agreed(codecs_.distinct.size());
+  for (uint32_t position = 0; position < job_.tensors.size(); ++position) {
+    const TensorSlot& slot = job_.tensors[position];
+    std::optional<AgreedCodecs>& codecs = agreed[codecs_.index_of[position]];
+    if (!codecs) {
+      ASSIGN_OR_RETURN(codecs, AgreedCodecs::Of(codecs_[position], capabilities, slot.name));
     }
-    terms.manifest.push_back(std::move(entry));
+    terms.manifest.push_back({slot, codecs->download, codecs->upload, 0, 0, codecs->patch});
+    if (codecs->whole_upload_text != codecs->upload->text)
+      terms.upload_specs[codecs->whole_upload_text].push_back(position);
   }
   ASSIGN_OR_RETURN(terms.frozen_records, frozen_.Records(terms.manifest));
   for (size_t i = 0; i < terms.manifest.size(); ++i) {
     ManifestEntry& entry = terms.manifest[i];
     if (entry.role != Role::kFrozen) continue;
-    entry.content_id = Hash64(entry.type.ToString() + entry.download.text, job_.initial_hashes[i]);
+    entry.content_id = Hash64(entry.type.ToString() + entry.download->text, job_.initial_hashes[i]);
     entry.download_bytes = terms.frozen_records[i].bytes.size();
   }
   terms.manifest_bytes = SerializeManifest(terms.manifest);

@@ -22,17 +22,20 @@ struct Terms {
   std::string manifest_bytes;
   uint64_t manifest_id = 0;
   std::vector<Mapping> frozen_records;  // By position in the manifest.
+
+  // For tasks: the upload specs that say more than the manifest (see ForManifest), each with the
+  // positions of its tensors.
+  std::map<std::string, std::vector<uint32_t>> upload_specs;
 };
 
 // The codecs for a lossless evaluation. Frozen tensors stay as clients have them cached.
-std::vector<CodecChoices> EvaluationCodecs(std::span<const TensorSlot> tensors,
-                                           std::vector<CodecChoices> codecs);
+JobCodecs EvaluationCodecs(std::span<const TensorSlot> tensors, JobCodecs codecs);
 
 // Turns capability lists into terms, and remembers them. Thread-safe.
 class Negotiator {
  public:
   // `job` and `frozen` must outlive this.
-  Negotiator(const JobRecord& job, std::vector<CodecChoices> codecs, EncodedModel& frozen);
+  Negotiator(const JobRecord& job, JobCodecs codecs, EncodedModel& frozen);
 
   // The first use of a codec for a frozen tensor encodes that tensor.
   Result<std::shared_ptr<const Terms>> TermsFor(ByteView capability_list);
@@ -41,7 +44,7 @@ class Negotiator {
   Result<Terms> Agree(const Capabilities& capabilities) const;
 
   const JobRecord& job_;
-  const std::vector<CodecChoices> codecs_;
+  const JobCodecs codecs_;
   EncodedModel& frozen_;
   std::set<CodecId> ids_in_use_;
 

@@ -27,7 +27,7 @@ Patches PatchesToSend(const Edition& edition, uint64_t held, const Manifest& man
 
 }  // namespace
 
-ServedVersion::ServedVersion(const Commit& commit, MappedModel master, Edition edition,
+ServedVersion::ServedVersion(const Commit& commit, SharedModel master, Edition edition,
                              bool is_evaluation, uint64_t job_seed,
                              const EncodedModel::Workshop& workshop)
     : is_evaluation_(is_evaluation),

@@ -14,7 +14,7 @@ namespace fedpress {
 // What one client is to fetch.
 struct Parcel {
   FrameStream frames;
-  uint64_t id = 0;  // Equal ids mean equal chunks.
+  uint64_t id = 0;  // Equal ids mean chunks of the same values, so a download can resume.
   uint64_t uncompressed_bytes = 0;
   bool unchanged = false;  // The client holds this edition.
   uint32_t patches = 0;    // If not zero, patched tensors come as this many patches each.
@@ -23,7 +23,7 @@ struct Parcel {
 // A committed model as clients get it, to train on or to evaluate. Thread-safe.
 class ServedVersion {
  public:
-  ServedVersion(const Commit& commit, MappedModel master, Edition edition, bool is_evaluation,
+  ServedVersion(const Commit& commit, SharedModel master, Edition edition, bool is_evaluation,
                 uint64_t job_seed, const EncodedModel::Workshop& workshop);
 
   uint64_t id() const { return id_; }
@@ -33,7 +33,7 @@ class ServedVersion {
   std::chrono::milliseconds last_round_time() const { return last_round_time_; }
   const Edition& edition() const { return edition_; }
   const std::optional<PrivacySpent>& account() const { return account_; }
-  const MappedModel& master() const { return master_; }
+  const SharedModel& master() const { return master_; }
 
   // By position in the manifest; empty for those that are frozen or local.
   Result<std::vector<Mapping>> WholeTensors(const Terms& terms) {
@@ -51,7 +51,7 @@ class ServedVersion {
   const uint64_t seed_;
   const std::chrono::milliseconds last_round_time_;
   const std::optional<PrivacySpent> account_;
-  const MappedModel master_;
+  const SharedModel master_;
   const Edition edition_;
   EncodedModel model_;
 };

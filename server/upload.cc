@@ -12,10 +12,10 @@ namespace {
 
 Status CheckValues(const ManifestEntry& entry, const ChunkRecord& record) {
   const TensorType type = entry.MasterType();
-  const Chunk chunk = CodedChunkAt(type, record.index, entry.upload.info);
-  if (chunk.dtype != DType::kBool) return entry.upload.codec->Validate(chunk, record.payload);
+  const Chunk chunk = CodedChunkAt(type, record.index, entry.upload->info);
+  if (chunk.dtype != DType::kBool) return entry.upload->codec->Validate(chunk, record.payload);
   Buffer values(chunk.count);
-  RETURN_IF_ERROR(entry.upload.codec->Decode(chunk, record.payload, values.bytes()));
+  RETURN_IF_ERROR(entry.upload->codec->Decode(chunk, record.payload, values.bytes()));
   const auto largest = static_cast<int>(std::ranges::max(values.bytes()));
   return largest <= 1 ? Status() : InvalidArgument("expected booleans, got the byte {}", largest);
 }

@@ -25,6 +25,9 @@ std::shared_ptr<const Codec> MakeTopKCodec();
 std::shared_ptr<const Codec> MakeEntropyCodec();
 std::shared_ptr<const Codec> MakeZstdCodec();
 
+// Without `zero` and `block=auto`, which the first release refuses.
+CodecParams QuantParamsForManifest(const CodecParams& params);
+
 constexpr CodecId IdOf(schema::CompressType type) { return static_cast<CodecId>(type); }
 
 // `rate` of `count`, to the nearest, and at least one.

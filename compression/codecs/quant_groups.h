@@ -25,6 +25,19 @@ class QuantGroups {
     size_t count;
   };
 
+  // Consecutive elements, which either lie in one group or each in the next.
+  struct Run {
+    template <typename T>
+    std::span<T> Of(std::span<T> elements) const {
+      return elements.subspan(offset, length);
+    }
+
+    size_t offset;
+    size_t length;
+    size_t group;  // The first element's, as a place in the window.
+    bool crosses_groups;
+  };
+
   // `parameter` is the axis or the block's size.
   static Result<QuantGroups> Of(std::span<const int64_t> shape, Kind kind, uint32_t parameter) {
     const int64_t elements =
@@ -44,10 +57,12 @@ class QuantGroups {
     bounds[axis] = values[axis];
     ASSIGN_OR_RETURN(Broadcast broadcast, Broadcast::Of(values, bounds));
     const auto inner = values.begin() + static_cast<ptrdiff_t>(axis) + 1;
-    return QuantGroups(std::move(broadcast),
+    return QuantGroups(kind, parameter, std::move(broadcast),
                        std::accumulate(inner, values.end(), uint64_t{1}, std::multiplies()));
   }
 
+  Kind kind() const { return kind_; }
+  uint32_t parameter() const { return parameter_; }
   uint64_t count() const { return broadcast_.y().elements; }
 
   Window WindowOf(uint64_t first, uint64_t elements) const {
@@ -55,23 +70,38 @@ class QuantGroups {
     return touched >= count() ? Window{0, count()} : Window{first / stretch_ % count(), touched};
   }
 
-  // Calls visit(offset, length, group) for each stretch of [first, first + elements) that lies in
-  // one group. The offset is from `first`, and the group is its place in the window.
+  // Covers [first, first + elements) with calls of visit(run). Offsets are from `first`.
   template <typename Visitor>
-  void ForEachStretch(uint64_t first, uint64_t elements, Visitor visit) const {
+  void ForEachRun(uint64_t first, uint64_t elements, Visitor visit) const {
     const Window window = WindowOf(first, elements);
+    if (kind_ == Kind::kBlock) {  // Broadcast would divide for each block, which small ones feel.
+      size_t length = stretch_ - first % stretch_;
+      for (size_t offset = 0, group = 0; offset < elements; offset += length, length = stretch_)
+        visit(Run{offset, std::min<size_t>(length, elements - offset), group++, false});
+      return;
+    }
     broadcast_.ForEachRun(first, elements, [&](const Broadcast::Run& run) {
       const size_t group =
           run.y >= window.first ? run.y - window.first : run.y + count() - window.first;
-      if (!run.y_advances) return visit(run.first - first, run.count, group);
-      for (size_t i = 0; i < run.count; ++i) visit(run.first - first + i, size_t{1}, group + i);
+      visit(Run{run.first - first, run.count, group, run.y_advances});
+    });
+  }
+
+  // The same with runs that do not cross groups.
+  template <typename Visitor>
+  void ForEachStretch(uint64_t first, uint64_t elements, Visitor visit) const {
+    ForEachRun(first, elements, [&](const Run& run) {
+      if (!run.crosses_groups) return visit(run);
+      for (size_t i = 0; i < run.length; ++i) visit(Run{run.offset + i, 1, run.group + i, false});
     });
   }
 
  private:
-  QuantGroups(Broadcast broadcast, uint64_t stretch)
-      : broadcast_(std::move(broadcast)), stretch_(stretch) {}
+  QuantGroups(Kind kind, uint32_t parameter, Broadcast broadcast, uint64_t stretch)
+      : kind_(kind), parameter_(parameter), broadcast_(std::move(broadcast)), stretch_(stretch) {}
 
+  Kind kind_;
+  uint32_t parameter_;
   Broadcast broadcast_;
   uint64_t stretch_;  // How many consecutive elements are in one group.
 };

@@ -69,34 +69,78 @@ Bounds MinMax(const float* values, size_t count) {
   return {std::bit_cast<float>(FlipNegatives(low)), std::bit_cast<float>(FlipNegatives(high))};
 }
 
-void Quantize(const float* HWY_RESTRICT values, size_t count, QuantGrid grid,
-              uint8_t* HWY_RESTRICT codes) {
+void MinMaxOfBlocks(const float* values, size_t count, size_t block, Bounds* bounds) {
+  for (size_t first = 0; first < count; first += block) {
+    PrefetchNextPage(values + first);
+    *bounds++ = MinMax(values + first, std::min(block, count - first));
+  }
+}
+
+void Widen(const float* HWY_RESTRICT values, size_t count, float* HWY_RESTRICT lows,
+           float* HWY_RESTRICT highs) {
   ForEachVector<float>(count, [=](auto d, size_t i) HWY_ATTR {
-    const hn::RebindToUnsigned<decltype(d)> du;
-    const hn::Rebind<uint8_t, decltype(d)> d8;
-    PrefetchNextPage(values + i);
-    const auto above_low = hn::Sub(hn::LoadU(d, values + i), hn::Set(d, grid.low));
-    const auto level = hn::Sub(hn::Div(above_low, hn::Set(d, grid.step)), hn::Set(d, grid.offset));
-    // A tie's last bit is zero, so setting that bit moves ties away from zero and nothing else
-    // across one. Adding 1.5 * 2^23 then rounds to an integer, whose low byte is the code.
-    const auto untied = hn::Or(level, hn::BitCast(d, hn::Set(du, 1)));
-    const auto rounded = hn::BitCast(du, hn::Add(untied, hn::Set(d, 0x1.8p23F)));
-    hn::StoreU(hn::TruncateTo(d8, rounded), d8, codes + i);
+    const auto value = hn::Add(hn::LoadU(d, values + i), hn::Zero(d));  // This turns -0 into +0.
+    hn::StoreU(hn::Min(hn::LoadU(d, lows + i), value), d, lows + i);
+    hn::StoreU(hn::Max(hn::LoadU(d, highs + i), value), d, highs + i);
   });
 }
 
 template <typename D>
-HWY_INLINE hn::Vec<D> LoadDequantized(D d, const int8_t* codes, QuantGrid grid) {
+HWY_INLINE void StoreQuantized(D d, const float* values, hn::Vec<D> low, hn::Vec<D> step,
+                               float offset, uint8_t* codes) {
+  const hn::RebindToUnsigned<D> du;
+  const hn::Rebind<uint8_t, D> d8;
+  PrefetchNextPage(values);
+  const auto level = hn::Sub(hn::Div(hn::Sub(hn::LoadU(d, values), low), step), hn::Set(d, offset));
+  // A tie's last bit is zero, so setting that bit moves ties away from zero and nothing else
+  // across one. Adding 1.5 * 2^23 then rounds to an integer, whose low byte is the code.
+  const auto untied = hn::Or(level, hn::BitCast(d, hn::Set(du, 1)));
+  const auto rounded = hn::BitCast(du, hn::Add(untied, hn::Set(d, 0x1.8p23F)));
+  hn::StoreU(hn::TruncateTo(d8, rounded), d8, codes);
+}
+
+void Quantize(const float* HWY_RESTRICT values, size_t count, QuantGrid grid,
+              uint8_t* HWY_RESTRICT codes) {
+  ForEachVector<float>(count, [=](auto d, size_t i) HWY_ATTR {
+    StoreQuantized(d, values + i, hn::Set(d, grid.low), hn::Set(d, grid.step), grid.offset,
+                   codes + i);
+  });
+}
+
+void QuantizeEach(const float* HWY_RESTRICT values, size_t count, const float* lows,
+                  const float* steps, float offset, uint8_t* HWY_RESTRICT codes) {
+  ForEachVector<float>(count, [=](auto d, size_t i) HWY_ATTR {
+    StoreQuantized(d, values + i, hn::LoadU(d, lows + i), hn::LoadU(d, steps + i), offset,
+                   codes + i);
+  });
+}
+
+template <typename D>
+HWY_INLINE hn::Vec<D> LoadDequantized(D d, const int8_t* codes, hn::Vec<D> low, hn::Vec<D> step,
+                                      float offset) {
   const auto narrow = hn::LoadU(hn::Rebind<int8_t, D>(), codes);
   const auto level = hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), narrow));
-  return hn::Add(hn::Mul(hn::Add(level, hn::Set(d, grid.offset)), hn::Set(d, grid.step)),
-                 hn::Set(d, grid.low));
+  return hn::Add(hn::Mul(hn::Add(level, hn::Set(d, offset)), step), low);
+}
+
+template <typename D>
+HWY_INLINE hn::Vec<D> LoadDequantized(D d, const int8_t* codes, QuantGrid grid) {
+  return LoadDequantized(d, codes, hn::Set(d, grid.low), hn::Set(d, grid.step), grid.offset);
 }
 
 void Dequantize(const int8_t* HWY_RESTRICT codes, size_t count, QuantGrid grid,
                 float* HWY_RESTRICT values) {
   ForEachVector<float>(count, [=](auto d, size_t i) HWY_ATTR {
     hn::StoreU(LoadDequantized(d, codes + i, grid), d, values + i);
+  });
+}
+
+void DequantizeEach(const int8_t* HWY_RESTRICT codes, size_t count, const float* lows,
+                    const float* steps, float offset, float* HWY_RESTRICT values) {
+  ForEachVector<float>(count, [=](auto d, size_t i) HWY_ATTR {
+    const auto value =
+        LoadDequantized(d, codes + i, hn::LoadU(d, lows + i), hn::LoadU(d, steps + i), offset);
+    hn::StoreU(value, d, values + i);
   });
 }
 
@@ -157,8 +201,12 @@ HWY_AFTER_NAMESPACE();
 namespace fedpress::kernels {
 
 HWY_EXPORT(MinMax);
+HWY_EXPORT(MinMaxOfBlocks);
+HWY_EXPORT(Widen);
 HWY_EXPORT(Quantize);
+HWY_EXPORT(QuantizeEach);
 HWY_EXPORT(Dequantize);
+HWY_EXPORT(DequantizeEach);
 HWY_EXPORT(AddDequantized);
 HWY_EXPORT(AddScaled);
 HWY_EXPORT(MarkAtLeast);
@@ -167,13 +215,32 @@ Bounds MinMax(std::span<const float> values) {
   return HWY_DYNAMIC_DISPATCH(MinMax)(values.data(), values.size());
 }
 
+void MinMaxOfBlocks(std::span<const float> values, size_t block, std::span<Bounds> bounds) {
+  HWY_DYNAMIC_DISPATCH(MinMaxOfBlocks)(values.data(), values.size(), block, bounds.data());
+}
+
+void Widen(std::span<const float> values, std::span<float> lows, std::span<float> highs) {
+  HWY_DYNAMIC_DISPATCH(Widen)(values.data(), values.size(), lows.data(), highs.data());
+}
+
 void Quantize(std::span<const float> values, QuantGrid grid, std::span<int8_t> codes) {
   HWY_DYNAMIC_DISPATCH(Quantize)(values.data(), values.size(), grid,
                                  reinterpret_cast<uint8_t*>(codes.data()));
 }
 
+void Quantize(std::span<const float> values, const QuantGrids& grids, std::span<int8_t> codes) {
+  HWY_DYNAMIC_DISPATCH(QuantizeEach)(values.data(), values.size(), grids.lows.data(),
+                                     grids.steps.data(), grids.offset,
+                                     reinterpret_cast<uint8_t*>(codes.data()));
+}
+
 void Dequantize(std::span<const int8_t> codes, QuantGrid grid, std::span<float> values) {
   HWY_DYNAMIC_DISPATCH(Dequantize)(codes.data(), codes.size(), grid, values.data());
+}
+
+void Dequantize(std::span<const int8_t> codes, const QuantGrids& grids, std::span<float> values) {
+  HWY_DYNAMIC_DISPATCH(DequantizeEach)(codes.data(), codes.size(), grids.lows.data(),
+                                       grids.steps.data(), grids.offset, values.data());
 }
 
 void AddDequantized(std::span<const int8_t> codes, QuantGrid grid, double weight,

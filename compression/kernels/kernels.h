@@ -21,8 +21,10 @@ struct Bounds {
 
 // Evenly spaced levels, numbered from -offset to offset - 1.
 struct QuantGrid {
+  static float OffsetAt(int bits) { return static_cast<float>(1 << (bits - 1)); }
+
   static QuantGrid Spanning(Bounds bounds, int bits) {
-    const auto offset = static_cast<float>(1 << (bits - 1));
+    const float offset = OffsetAt(bits);
     return {bounds.low, (bounds.high - bounds.low) / (2 * offset - 1) + 1e-10F, offset};
   }
 
@@ -41,14 +43,29 @@ struct QuantGrid {
   float offset;
 };
 
+// A grid for each value of a span.
+struct QuantGrids {
+  std::span<const float> lows;
+  std::span<const float> steps;
+  float offset;
+};
+
 // Of one value or more. -0 counts as below +0. Any NaN comes out as one of the bounds.
 Bounds MinMax(std::span<const float> values);
 
+// The same for each `block` values, of which the last may be fewer. `bounds` has one for each.
+void MinMaxOfBlocks(std::span<const float> values, size_t block, std::span<Bounds> bounds);
+
+// low = min(low, value) and high = max(high, value), for finite values. -0 counts as +0.
+void Widen(std::span<const float> values, std::span<float> lows, std::span<float> highs);
+
 // code = round((value - low) / step - offset), with ties away from zero, for values in the grid.
 void Quantize(std::span<const float> values, QuantGrid grid, std::span<int8_t> codes);
+void Quantize(std::span<const float> values, const QuantGrids& grids, std::span<int8_t> codes);
 
 // value = (code + offset) * step + low
 void Dequantize(std::span<const int8_t> codes, QuantGrid grid, std::span<float> values);
+void Dequantize(std::span<const int8_t> codes, const QuantGrids& grids, std::span<float> values);
 
 // sum += weight * value, with the value of Dequantize.
 void AddDequantized(std::span<const int8_t> codes, QuantGrid grid, double weight,

@@ -32,10 +32,7 @@ void Relayed::AddParticipantsTo(std::vector<Participant>& others) const {
 }
 
 Manifest ManifestOfSums(const std::vector<TensorSlot>& tensors) {
-  Manifest manifest;
-  for (const TensorSlot& slot : tensors)
-    manifest.push_back({slot, NoCompression(), NoCompression()});
-  return manifest;
+  return ManifestWithUpload(tensors, NoCompression());
 }
 
 Result<std::string> RelayDesk::Sync(const std::string& name, ByteView bytes) {

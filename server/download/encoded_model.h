@@ -2,14 +2,15 @@
 #define FEDPRESS_SERVER_DOWNLOAD_ENCODED_MODEL_H_
 
 #include <functional>
-#include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
 #include "compression/manifest.h"
-#include "core/model_file.h"
 #include "core/thread_pool.h"
+#include "server/download/download_warnings.h"
+#include "server/download/shared_model.h"
 
 namespace fedpress {
 
@@ -22,25 +23,35 @@ class EncodedModel {
     Path scratch_folder;
     ThreadPool& pool;
     std::function<void(const std::string&)> warn;
+    std::unique_ptr<DownloadWarnings> warnings = std::make_unique<DownloadWarnings>();
   };
 
-  EncodedModel(MappedModel values, uint64_t seed, const Workshop& workshop)
+  EncodedModel(SharedModel values, uint64_t seed, const Workshop& workshop)
       : values_(std::move(values)), seed_(seed), workshop_(workshop) {}
 
   // One run of records for each entry; an empty one if the tensor is local or not in this model.
   // Values that an entry's codec cannot carry go as `none`, with a warning: the master is sound,
-  // and refusing every client would end the job.
+  // and refusing every client would end the job. A codec that harms a tensor gets a warning too.
   Result<std::vector<Mapping>> Records(const Manifest& manifest);
 
  private:
+  struct Encoding {
+    uint32_t position;
+    SharedSpec spec;
+    Mapping records;
+  };
+
+  const Encoding* Find(uint32_t position, const CodecSpec& spec) const;
+  Result<Mapping> EncodeAndCheck(uint32_t position, const ManifestEntry& entry,
+                                 DownloadFault& fault) const;
   Result<Mapping> Encode(uint32_t position, const TensorSlot& slot, const CodecSpec& spec) const;
 
-  const MappedModel values_;
+  const SharedModel values_;
   const uint64_t seed_;
   const Workshop& workshop_;
 
   std::mutex mutex_;
-  std::map<std::pair<uint32_t, std::string>, Mapping> records_;  // By position and codec spec.
+  std::vector<Encoding> encodings_;  // In order of position.
 };
 
 }  // namespace fedpress

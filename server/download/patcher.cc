@@ -11,13 +11,16 @@
 
 namespace fedpress {
 
-Patcher::Patcher(const Store& store, const std::vector<CodecChoices>& codecs, ThreadPool& pool)
+Patcher::Patcher(const Store& store, const JobCodecs& codecs, ThreadPool& pool)
     : store_(store), pool_(pool) {
-  for (uint32_t position = 0; position < codecs.size(); ++position) {
+  std::vector<SharedSpec> specs(codecs.distinct.size());
+  for (uint32_t position = 0; position < codecs.index_of.size(); ++position) {
     const TensorSlot& slot = store.job().tensors[position];
     if (!codecs[position].patch) continue;
-    targets_.push_back({position, slot.name, slot.MasterType(), *codecs[position].patch});
-    signature_ = Hash64(targets_.back().spec.info.id, Hash64(position, signature_));
+    SharedSpec& spec = specs[codecs.index_of[position]];
+    if (spec == nullptr) spec = Shared(*codecs[position].patch);
+    targets_.push_back({position, slot.name, slot.MasterType(), spec});
+    signature_ = Hash64(spec->info.id, Hash64(position, signature_));
     target_bytes_ += slot.type.bytes();
   }
 }
@@ -51,7 +54,7 @@ Result<Edition> Patcher::Advance(const Edition& current, PreparedCommit& next,
   std::vector<Mapping> records(targets_.size());
   RETURN_IF_ERROR(pool_.ParallelFor(targets_.size(), [&](size_t i) -> Status {
     const std::string& name = targets_[i].name;
-    ASSIGN_OR_RETURN(records[i], Within(Step(targets_[i], current.values.tensors.at(name).bytes,
+    ASSIGN_OR_RETURN(records[i], Within(Step(targets_[i], current.values.At(name).bytes,
                                              next.master.tensors.at(name).bytes, Hash64(name, seed),
                                              states.at(name), reference),
                                         "tensor {}", Quoted(name)));
@@ -93,16 +96,16 @@ Result<Mapping> Patcher::Step(const Target& target, ByteView reference, ByteView
   Difference(dtype, master, reference, {}, gap.bytes());
   ASSIGN_OR_RETURN(
       const TensorEncoder encoder,
-      TensorEncoder::Plan(target.spec, {target.type, dtype, gap.bytes(), seed, &state}));
+      TensorEncoder::Plan(*target.spec, {target.type, dtype, gap.bytes(), seed, &state}));
   SpillingBuffer records(store_.epoch_folder());
   Buffer values;
   for (uint32_t index = 0; index < encoder.chunk_count(); ++index) {
     const Chunk chunk = encoder.chunk(index);
     ASSIGN_OR_RETURN(const ByteView payload, encoder.Encode(index));
     RETURN_IF_ERROR(
-        records.Append(SerializeRecord({target.position, index, target.spec.info.id, payload})));
+        records.Append(SerializeRecord({target.position, index, target.spec->info.id, payload})));
     Copy(Slice(reference, dtype, chunk), values.Reset(chunk.count * SizeOf(dtype)));
-    RETURN_IF_ERROR(ApplyPatchChunk(*target.spec.codec, chunk, payload, dtype, values.bytes()));
+    RETURN_IF_ERROR(ApplyPatchChunk(*target.spec->codec, chunk, payload, dtype, values.bytes()));
     RETURN_IF_ERROR(CheckFinite(dtype, values.bytes()));
     RETURN_IF_ERROR(next_reference.Write(target.name, chunk.first, dtype, values.bytes()));
   }
@@ -122,12 +125,9 @@ Result<std::shared_ptr<const Patch>> Patcher::MapPatch(StoredPatch stored) const
   return std::make_shared<const Patch>(std::move(patch));
 }
 
-Edition Patcher::Overlay(const Commit& commit, MappedModel master,
+Edition Patcher::Overlay(const Commit& commit, const MappedModel& master,
                          const MappedModel& reference) const {
-  for (const auto& [name, tensor] : reference.tensors) master.tensors.at(name) = tensor;
-  master.mappings.insert(master.mappings.end(), reference.mappings.begin(),
-                         reference.mappings.end());
-  return {Hash64(commit.version, signature_), std::move(master)};
+  return {Hash64(commit.version, signature_), SharedModel(master, reference)};
 }
 
 }  // namespace fedpress

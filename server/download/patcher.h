@@ -14,6 +14,7 @@
 
 #include "compression/chunking.h"
 #include "core/thread_pool.h"
+#include "server/download/shared_model.h"
 #include "server/job/job_tensors.h"
 #include "server/store/store.h"
 
@@ -27,12 +28,12 @@ struct Patch {
 // The model that clients get of one commit.
 struct Edition {
   // The master itself, which no patch leads to.
-  static Edition Plain(const Commit& commit, MappedModel master) {
-    return {commit.version, std::move(master)};
+  static Edition Plain(const Commit& commit, const MappedModel& master) {
+    return {commit.version, master};
   }
 
   uint64_t id = 0;     // What clients say that they hold. Other values never have the same id.
-  MappedModel values;  // The master, but with the reference's patched tensors.
+  SharedModel values;  // The master, but with the reference's patched tensors.
   std::vector<std::shared_ptr<const Patch>> patches;  // That lead here, oldest first.
   std::map<std::string, CodecState> codec_states;     // By tensor; absent ones are zeros.
 };
@@ -44,8 +45,7 @@ class Patcher {
   // The chain holds this many patches at most, and no more bytes than the tensors themselves.
   static constexpr size_t kMaxPatches = 64;
 
-  // `codecs` has an entry for each of the job's tensors.
-  Patcher(const Store& store, const std::vector<CodecChoices>& codecs, ThreadPool& pool);
+  Patcher(const Store& store, const JobCodecs& codecs, ThreadPool& pool);
 
   // The edition of the store's head. It is plain if other tensors or codecs were patched then.
   Result<Edition> Load() const;
@@ -58,13 +58,14 @@ class Patcher {
     uint32_t position;
     std::string name;
     TensorType type;  // In master precision.
-    CodecSpec spec;
+    SharedSpec spec;
   };
 
   Result<Mapping> Step(const Target& target, ByteView reference, ByteView master, uint64_t seed,
                        CodecState& state, const ModelWriter& next_reference) const;
   Result<std::shared_ptr<const Patch>> MapPatch(StoredPatch stored) const;
-  Edition Overlay(const Commit& commit, MappedModel master, const MappedModel& reference) const;
+  Edition Overlay(const Commit& commit, const MappedModel& master,
+                  const MappedModel& reference) const;
 
   const Store& store_;
   ThreadPool& pool_;

@@ -7,12 +7,17 @@
 
 namespace fedpress {
 
+// Manifests state both as plain `quant`, as they did in the first release. So a relay of that
+// release agrees with its root on the manifest, and a client can move between them in mid-task.
+inline constexpr const char* kDefaultDownloadSpec = "quant:block=auto";
+inline constexpr const char* kDefaultUploadSpec = "quant:zero=exact";
+
 inline CodecList DefaultDownloadCodecs(const CodecRegistry& registry) {
-  return {*ParseCodecSpec("quant", registry), NoCompression()};
+  return {*ParseCodecSpec(kDefaultDownloadSpec, registry), NoCompression()};
 }
 
 inline CodecList DefaultUploadCodecs(const CodecRegistry& registry) {
-  return {*ParseCodecSpec("quant", registry), NoCompression()};
+  return {*ParseCodecSpec(kDefaultUploadSpec, registry), NoCompression()};
 }
 
 }  // namespace fedpress

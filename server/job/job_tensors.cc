@@ -1,27 +1,17 @@
 #include "server/job/job_tensors.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
-#include <clocale>
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "server/job/rule_matching.h"
 #include "server/store/records.h"
 
 namespace fedpress {
 namespace {
-
-bool Matches(const LayerRule& rule, const std::string& name) {
-  // So that `?` is one character, not one byte.
-  static const locale_t utf8 = ::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  const locale_t previous = ::uselocale(utf8);
-  const bool matches = rule.match == name || ::fnmatch(rule.match.c_str(), name.c_str(), 0) == 0;
-  ::uselocale(previous);
-  return matches;
-}
 
 Role DefaultRole(const std::string& name, DType dtype) {
   if (dtype == DType::kOpaque) return Role::kFrozen;
@@ -56,10 +46,10 @@ Status CheckRole(const TensorSlot& slot, const LayerRule& rule) {
   return {};
 }
 
-CodecChoices ChooseCodecs(const TensorSlot& slot, const LayerRule& rule, const JobConfig& config) {
+// `may_lose` says whether the tensor's dtype and size allow a lossy codec.
+CodecChoices ChooseCodecs(const TensorSlot& slot, bool may_lose, const LayerRule& rule,
+                          const JobConfig& config) {
   const CodecSpec& none = NoCompression();
-  const bool may_lose = IsFloating(slot.type.dtype()) &&
-                        slot.type.elements() >= rule.min_elements.value_or(config.min_elements);
   const auto narrowed = [&](CodecList list, bool lossy) {
     if (lossy && may_lose) return list;
     std::erase_if(list, [](const CodecSpec& spec) { return !spec.info.lossless; });
@@ -81,21 +71,47 @@ CodecChoices ChooseCodecs(const TensorSlot& slot, const LayerRule& rule, const J
   return choices;
 }
 
-Status CheckMatchesSomething(const LayerRule& rule, const ModelView& model) {
-  std::vector<std::string> names;
-  for (const auto& [name, tensor] : model.tensors) {
-    if (Matches(rule, name)) return {};
-    names.push_back(name);
+// `rules` has each tensor's first, or null.
+JobCodecs CodecsByRules(const JobConfig& config, const std::vector<TensorSlot>& slots,
+                        const std::vector<const LayerRule*>& rules) {
+  const LayerRule no_rule;
+  JobCodecs codecs;
+  std::map<std::tuple<const LayerRule*, Role, bool>, uint32_t> indexes;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const TensorSlot& slot = slots[i];
+    const LayerRule& rule = rules[i] != nullptr ? *rules[i] : no_rule;
+    const bool may_lose = IsFloating(slot.type.dtype()) &&
+                          slot.type.elements() >= rule.min_elements.value_or(config.min_elements);
+    const auto [known, is_new] =
+        indexes.try_emplace({&rule, slot.role, may_lose}, static_cast<uint32_t>(indexes.size()));
+    if (is_new) codecs.distinct.push_back(ChooseCodecs(slot, may_lose, rule, config));
+    codecs.index_of.push_back(known->second);
   }
-  std::string hint = Suggestion(rule.match, names);
+  return codecs;
+}
+
+Status MatchesNoTensor(const LayerRule& rule, std::span<const std::string_view> names) {
+  std::string hint = Suggestion(rule.match, std::vector<std::string>(names.begin(), names.end()));
   if (hint.empty() && !names.empty()) hint = "; the model has names like " + Quoted(names[0]);
   return InvalidArgument("{}: {} matches no tensor{}", rule.where, Quoted(rule.match), hint);
 }
 
-const LayerRule* FirstRuleFor(const std::string& name, const JobConfig& config) {
-  const auto first = std::ranges::find_if(
-      config.layers, [&](const LayerRule& rule) { return Matches(rule, name); });
-  return first != config.layers.end() ? &*first : nullptr;
+// A complex parameter, say, would otherwise stay untrained without anybody noticing.
+std::vector<std::string> DescribeFrozenByDType(
+    const std::map<std::string, std::vector<std::string>>& quoted_names_by_dtype) {
+  constexpr size_t kNamesInLine = 100;
+  std::vector<std::string> lines;
+  for (const auto& [dtype, names] : quoted_names_by_dtype) {
+    for (size_t first = 0; first < names.size(); first += kNamesInLine) {
+      lines.push_back(fmt::format(
+          "fedpress cannot average {} tensors, so these are frozen and will not be trained: {}. To "
+          "train one, keep it as {}; if it is a constant, give it role = \"frozen\"",
+          dtype,
+          Joined(std::span(names).subspan(first, std::min(kNamesInLine, names.size() - first))),
+          dtype.starts_with('C') ? "real numbers with a last axis of 2" : "F32, F16 or BF16"));
+    }
+  }
+  return lines;
 }
 
 // Tools that save a model often keep only one of two tied names, so a rule may add the other.
@@ -106,8 +122,8 @@ bool AddsName(const LayerRule& rule, const ModelView& model) {
 
 Status Tie(const std::string& alias, const LayerRule& rule, const ModelView& model,
            std::vector<TensorSlot>& slots) {
-  const auto target = std::ranges::find(slots, rule.same_as.value(), &TensorSlot::name);
-  if (target == slots.end()) {
+  const auto target = std::ranges::lower_bound(slots, rule.same_as.value(), {}, &TensorSlot::name);
+  if (target == slots.end() || target->name != *rule.same_as) {
     return InvalidArgument(
         "{}: same_as must name a tensor of the model that is not itself tied, got {}", rule.where,
         Quoted(*rule.same_as));
@@ -130,32 +146,39 @@ Status Tie(const std::string& alias, const LayerRule& rule, const ModelView& mod
 
 }  // namespace
 
-std::vector<CodecChoices> JobTensors::CodecsFor(const JobConfig& config,
-                                                const std::vector<TensorSlot>& slots) {
-  std::vector<CodecChoices> codecs;
-  for (const TensorSlot& slot : slots) {
-    const LayerRule* rule = FirstRuleFor(slot.name, config);
-    codecs.push_back(ChooseCodecs(slot, rule != nullptr ? *rule : LayerRule(), config));
-  }
-  return codecs;
+JobCodecs JobTensors::CodecsFor(const JobConfig& config, const std::vector<TensorSlot>& slots) {
+  std::vector<std::string_view> names;
+  names.reserve(slots.size());
+  for (const TensorSlot& slot : slots) names.push_back(slot.name);
+  return CodecsByRules(config, slots, RuleMatches::Of(config.layers, names).first_rule);
 }
 
 Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView& model) {
+  std::vector<std::string_view> names;
+  names.reserve(model.tensors.size());
+  for (const auto& [name, tensor] : model.tensors) names.push_back(name);
+  const RuleMatches matches = RuleMatches::Of(config.layers, names);
+
   std::map<std::string, LayerRule> aliases;
   std::set<const LayerRule*> used;
-  for (const LayerRule& rule : config.layers) {
+  for (size_t i = 0; i < config.layers.size(); ++i) {
+    const LayerRule& rule = config.layers[i];
     if (AddsName(rule, model)) {
       aliases.emplace(rule.match, rule);
       used.insert(&rule);
-    } else {
-      RETURN_IF_ERROR(CheckMatchesSomething(rule, model));
+    } else if (!matches.matches_a_name[i]) {
+      return MatchesNoTensor(rule, names);
     }
   }
 
   const std::string& where = config.where.at("job.model");
   JobTensors tensors;
+  tensors.slots.reserve(names.size());
+  std::vector<const LayerRule*> rules_of_slots;
+  std::map<std::string, std::vector<std::string>> frozen_by_dtype;
+  auto next_match = matches.first_rule.begin();
   for (const auto& [name, tensor] : model.tensors) {
-    const LayerRule* first = FirstRuleFor(name, config);
+    const LayerRule* first = *next_match++;
     used.insert(first);
     ASSIGN_OR_RETURN(const LayerRule notes, NotesOn(name, model, where));
     const LayerRule& rule = first != nullptr ? *first : notes;
@@ -177,22 +200,27 @@ Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView&
           where, Quoted(name), finite.message());
     }
 
+    if (slot.role == Role::kFrozen && !rule.role && !notes.role)
+      frozen_by_dtype[slot.type.dtype_name()].push_back(Quoted(name));
     tensors.slots.push_back(slot);
+    rules_of_slots.push_back(first);
   }
+  tensors.warnings = DescribeFrozenByDType(frozen_by_dtype);
 
   for (const auto& [alias, rule] : aliases) {
     RETURN_IF_ERROR(Tie(alias, rule, model, tensors.slots));
   }
   if (std::ranges::none_of(tensors.slots, &TensorSlot::IsUploaded)) {
-    return InvalidArgument("{}: the model has no trainable tensor or buffer", where);
+    return InvalidArgument("{}: the model has no trainable tensor or buffer{}", where,
+                           tensors.warnings.empty() ? "" : ": " + tensors.warnings[0]);
   }
-  tensors.codecs = CodecsFor(config, tensors.slots);
+  tensors.codecs = CodecsByRules(config, tensors.slots, rules_of_slots);
   const auto is_sparse = [](const CodecChoices& choices) {
     return choices.upload.front().traits.updates_only;
   };
   const bool is_robust =
       config.aggregation.name == "median" || config.aggregation.name == "trimmed_mean";
-  if (is_robust && std::ranges::any_of(tensors.codecs, is_sparse)) {
+  if (is_robust && std::ranges::any_of(tensors.codecs.distinct, is_sparse)) {
     tensors.warnings.push_back(
         config.aggregation.name +
         " drops what few clients send, so with a sparse upload codec it will learn slowly");

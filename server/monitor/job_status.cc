@@ -36,7 +36,9 @@ RoundSummary RoundSummary::Of(const Commit& commit) {
 
 Status JobStatus::Refresh(const JobConfig& config) {
   ASSIGN_OR_RETURN(std::optional<LiveStatus> server, ReadLiveStatus(config.state_dir));
-  ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(config.state_dir));
+  ASSIGN_OR_RETURN(
+      const std::optional<Snapshot> snapshot,
+      server ? Snapshot::ReadCommitsOnly(config.state_dir) : Snapshot::Read(config.state_dir));
   if (!snapshot) *this = {};
   live = std::move(server);
   // A running server may have been given other settings than the file has.

@@ -40,8 +40,9 @@ Result<double> RelativeError(const TensorView& exact, Approximate approximate) {
 Result<LayerReport::Leg> DownloadLeg(const ManifestEntry& entry, ByteView records,
                                      const TensorView& exact) {
   ByteView first = records;
-  const bool fell_back = !first.empty() && TakeTrustedRecord(first).codec != entry.download.info.id;
-  const CodecSpec& spec = fell_back ? NoCompression() : entry.download;
+  const bool fell_back =
+      !first.empty() && TakeTrustedRecord(first).codec != entry.download->info.id;
+  const CodecSpec& spec = fell_back ? NoCompression() : *entry.download;
   LayerReport::Leg leg{spec.text, records.size(), 0};
   if (!IsFloating(entry.type.dtype()) || (spec.info.lossless && entry.role != Role::kTrainable))
     return leg;
@@ -57,10 +58,10 @@ Result<LayerReport::Leg> DownloadLeg(const ManifestEntry& entry, ByteView record
 
 Result<LayerReport::Leg> PatchLeg(const ManifestEntry& entry, size_t position,
                                   const Edition& edition, const TensorView& exact) {
-  LayerReport::Leg leg{entry.patch.value().text};
+  LayerReport::Leg leg{entry.patch->text};
   if (edition.patches.empty()) return leg;
   leg.bytes = edition.patches.back()->records[position].bytes.size();
-  const ByteView reference = edition.values.tensors.at(entry.name).bytes;
+  const ByteView reference = edition.values.At(entry.name).bytes;
   ASSIGN_OR_RETURN(
       leg.error,
       RelativeError(exact, [&](const Chunk& chunk, uint32_t /*index*/, MutableBytes values) {
@@ -93,12 +94,12 @@ Result<std::vector<LayerReport>> ReportLayers(const Activity::Usage& usage, Serv
                                    fixed.tensors.at(entry.name)));
     }
     if (!entry.IsUploaded()) continue;
-    const TensorView& exact = served.master().tensors.at(entry.name);
+    const TensorView exact{entry.MasterType(), served.master().At(entry.name).bytes};
     ASSIGN_OR_RETURN(layer.download, DownloadLeg(entry, records[position].bytes, exact));
     if (entry.patch) {
       ASSIGN_OR_RETURN(layer.patch, PatchLeg(entry, position, served.edition(), exact));
     }
-    layer.upload.codec = entry.upload.text;
+    layer.upload.codec = entry.upload->text;
     if (!usage.upload_bytes.empty()) layer.upload.bytes = usage.upload_bytes[position];
   }
   return layers;

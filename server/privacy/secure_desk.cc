@@ -236,10 +236,8 @@ Status SecureDesk::Advance() {
 
 void SecureDesk::OpenForUploads() {
   const CodecSpec masked = MaskedCodec(attempt_->grid().accord.ring_bits());
-  Manifest manifest;
-  for (const TensorSlot& slot : store_.job().tensors)
-    manifest.push_back({slot, NoCompression(), masked});
-  masked_manifest_ = std::make_shared<const Manifest>(std::move(manifest));
+  masked_manifest_ =
+      std::make_shared<const Manifest>(ManifestWithUpload(store_.job().tensors, masked));
 
   masked_lobby_.Open({.version = attempt_->id(),
                       .round = store_.head().record.round + 1,

@@ -70,7 +70,8 @@ class FederationService final : public ServiceBase {
     const Call call(reception_, *context, "a returned task");
     const Result<Caller> caller = call.CallerOf(*request);
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    reactor->Finish(call.End(caller.ok() ? coordinator_.Release(*caller, request->reason()) : caller.status()));
+    reactor->Finish(
+        call.End(caller.ok() ? coordinator_.Release(*caller, request->reason()) : caller.status()));
     return reactor;
   }
 
@@ -151,6 +152,11 @@ class FederationService final : public ServiceBase {
     task.set_download_bytes(offer->download_bytes);
     task.set_time_left_ms(static_cast<uint64_t>(offer->time_left.count()));
     task.set_seed(offer->seed);
+    for (const auto& [spec, tensors] : offer->terms->upload_specs) {
+      v1::UploadSpec& added = *task.add_upload_specs();
+      added.set_spec(spec);
+      added.mutable_tensors()->Assign(tensors.begin(), tensors.end());
+    }
     task.set_kind(offer->is_evaluation ? 1 : 0);
     task.set_is_last(offer->is_last);
     *task.mutable_config() = ToProto(coordinator_.config().task_config.At(offer->round));

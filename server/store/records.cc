@@ -26,6 +26,56 @@ void GetIfThere(const Json& json, const char* key, std::optional<T>& value) {
   if (json.contains(key)) value = json.at(key).get<T>();
 }
 
+Json TensorAsJson(const JobRecord& job, size_t position) {
+  const TensorSlot& slot = job.tensors[position];
+  return {{"name", slot.name},
+          {"dtype", slot.type.dtype_name()},
+          {"shape", slot.type.shape()},
+          {"bytes", slot.type.bytes()},
+          {"role", NameOf(slot.role)},
+          {"aliases", slot.aliases},
+          {"initial_hash", IdText(job.initial_hashes[position])}};
+}
+
+void AddTensorFromJson(const Json& tensor, JobRecord& job) {
+  job.tensors.push_back({tensor.at("name"),
+                         *TensorType::Named(tensor.at("dtype").get<std::string>(),
+                                            tensor.at("shape"), tensor.at("bytes")),
+                         *ParseRole(tensor.at("role").get<std::string>()), tensor.at("aliases")});
+  job.initial_hashes.push_back(IdFrom(tensor.at("initial_hash")));
+}
+
+// Messages may quote a path that is not UTF-8.
+std::string JsonText(const Json& json) {
+  return json.dump(1, ' ', false, Json::error_handler_t::replace);
+}
+
+// A job's tensors pass through JSON values one at a time, in both directions. As one value they
+// would take more memory than all else that the server holds for them.
+std::string WithTensors(std::string_view job_text, const JobRecord& job) {
+  const size_t end_of_list = job_text.rfind("[]") + 1;
+  std::string text(job_text.substr(0, end_of_list));
+  for (size_t position = 0; position < job.tensors.size(); ++position) {
+    text += position == 0 ? "\n  " : ",\n  ";
+    for (const char letter : JsonText(TensorAsJson(job, position))) {
+      text += letter;
+      if (letter == '\n') text += "  ";
+    }
+  }
+  text.append("\n ").append(job_text.substr(end_of_list));
+  return text;
+}
+
+Json ParseTakingTensors(std::string_view text, JobRecord& job) {
+  bool is_in_tensors = false;
+  return Json::parse(text, [&](int depth, Json::parse_event_t event, const Json& value) {
+    if (depth == 1 && event == Json::parse_event_t::key) is_in_tensors = value == "tensors";
+    if (!is_in_tensors || depth != 2 || event != Json::parse_event_t::object_end) return true;
+    AddTensorFromJson(value, job);
+    return false;
+  });
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage): the library finds these
@@ -74,16 +124,7 @@ void to_json(Json& json, const JobRecord& job) {
           {"fixed", job.fixed},
           {"token_key", job.token_key}};
   if (!job.privacy.empty()) json["privacy"] = job.privacy;
-  for (size_t i = 0; i < job.tensors.size(); ++i) {
-    const TensorSlot& slot = job.tensors[i];
-    json["tensors"].push_back({{"name", slot.name},
-                               {"dtype", slot.type.dtype_name()},
-                               {"shape", slot.type.shape()},
-                               {"bytes", slot.type.bytes()},
-                               {"role", NameOf(slot.role)},
-                               {"aliases", slot.aliases},
-                               {"initial_hash", IdText(job.initial_hashes[i])}});
-  }
+  json["tensors"] = Json::array();  // See WithTensors.
 }
 
 void from_json(const Json& json, JobRecord& job) {
@@ -92,13 +133,7 @@ void from_json(const Json& json, JobRecord& job) {
   json.at("fixed").get_to(job.fixed);
   json.at("token_key").get_to(job.token_key);
   if (json.contains("privacy")) json.at("privacy").get_to(job.privacy);
-  for (const Json& tensor : json.at("tensors")) {
-    job.tensors.push_back({tensor.at("name"),
-                           *TensorType::Named(tensor.at("dtype").get<std::string>(),
-                                              tensor.at("shape"), tensor.at("bytes")),
-                           *ParseRole(tensor.at("role").get<std::string>()), tensor.at("aliases")});
-    job.initial_hashes.push_back(IdFrom(tensor.at("initial_hash")));
-  }
+  for (const Json& tensor : json.at("tensors")) AddTensorFromJson(tensor, job);
 }
 
 void to_json(Json& json, const MaskedPart& part) {
@@ -224,13 +259,19 @@ void from_json(const Json& json, Commit& commit) {
 
 template <typename Record>
 std::string ToJson(const Record& record) {
-  // Messages may quote a path that is not UTF-8.
-  return Json(record).dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+  std::string text = JsonText(record) + "\n";
+  if constexpr (std::is_same_v<Record, JobRecord>) return WithTensors(text, record);
+  return text;
 }
 
 template <typename Record>
 Result<Record> FromJson(std::string_view text) {
   try {
+    if constexpr (std::is_same_v<Record, JobRecord>) {
+      JobRecord job;
+      ParseTakingTensors(text, job).get_to(job);
+      return job;
+    }
     return Json::parse(text).get<Record>();
   } catch (const Json::exception& error) {
     return DataLoss("damaged record: {}", Quoted(error.what()));

@@ -117,6 +117,14 @@ Result<Snapshot> Snapshot::ReadStarted(const Path& folder) {
   return NotFound("{} holds no job yet; `fedpress serve` starts it", folder.string());
 }
 
+Result<std::optional<Snapshot>> Snapshot::ReadCommitsOnly(const Path& folder) {
+  const Result<std::optional<Pointer>> pointer = ReadPointer(folder);
+  if (!pointer.ok() || !*pointer) return Read(folder);
+  Snapshot snapshot{.folder = folder, .head_file = (*pointer)->commit};
+  ASSIGN_OR_RETURN(snapshot.head, snapshot.ReadCommit(snapshot.head_file));
+  return snapshot;
+}
+
 Result<std::string> Snapshot::ReadText(const StoredFile& file) const {
   ASSIGN_OR_RETURN(std::string text, ReadFile(folder / file.path, kMaxRecordBytes));
   RETURN_IF_ERROR(CheckHash(folder / file.path, Sha256(text), file));

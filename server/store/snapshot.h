@@ -24,6 +24,10 @@ struct Snapshot {
   static Result<Snapshot> ReadStarted(const Path& folder);  // A failure instead.
   static Result<Snapshot> At(const Path& folder, const StoredFile& commit);
 
+  // Like Read, but it may leave `job` empty. That record grows with the number of tensors, which is
+  // too much to parse for each poll of a running server.
+  static Result<std::optional<Snapshot>> ReadCommitsOnly(const Path& folder);
+
   Status Verify(const StoredFile& file) const;
   Result<std::string> ReadText(const StoredFile& file) const;
   Result<Commit> ReadCommit(const StoredFile& file) const;

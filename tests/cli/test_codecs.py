@@ -52,6 +52,15 @@ def test_size_and_error_of_each_layer_agree_with_numpy(site, layers, spec, bits,
         assert trial["layers"][name]["error"] == pytest.approx(error, rel=1e-3)
 
 
+def test_chosen_groups_cost_nothing_without_outliers_and_at_most_a_bit_with_them(site, layers):
+    specs = ["--codec", "quant", "--codec", "quant:block=auto"]
+    plain, chosen = json.loads(site.run("codecs", "update.safetensors", *specs, "--json"))
+    uneven, gaussian = layers
+    assert chosen["layers"][gaussian]["bytes"] == plain["layers"][gaussian]["bytes"]
+    assert chosen["layers"][uneven]["bits_per_value"] < 9.02
+    assert chosen["layers"][uneven]["error"] < plain["layers"][uneven]["error"] / 30
+
+
 def test_the_table_has_every_codec_and_keeps_names_as_text(site, layers):
     plugin = ["--plugin", BUILD / "libsign_codec.so"]
     names = [codec["name"] for codec in json.loads(site.run("codecs", "--json", *plugin))]

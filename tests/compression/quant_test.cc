@@ -2,6 +2,7 @@
 #include <limits>
 #include <numeric>
 
+#include "core/hash.h"
 #include "tests/support/codec_support.h"
 #include "tests/support/vectors.h"
 
@@ -69,6 +70,41 @@ TEST(Quant, StochasticRoundingIsUnbiasedAndNeedsNoResidual) {
               0.005);
   EXPECT_FALSE(trip.spec.NeedsErrorFeedback());
   EXPECT_NE(RoundTrip::Of(trip.spec.text, values, {}, /*seed=*/2)->decoded, trip.decoded);
+}
+
+// The receiver derives the step from the bounds, so each scale and balance rounds differently.
+TEST(Quant, KeepsZeroExactIfAskedTo) {
+  for (uint64_t trial = 0; trial < 20'000; ++trial) {
+    const auto draw = [&](uint64_t i) { return RandomBits(trial, i); };
+    const int exponent = static_cast<int>(draw(0) % 100) - 70;
+    const auto magnitude = [&](uint64_t i) {
+      return std::ldexp(static_cast<float>(draw(i) % (1 << 24)),
+                        exponent - static_cast<int>(draw(i + 1) % 12));
+    };
+    const std::vector<float> values = {0, -magnitude(1), trial % 7 == 0 ? -0.0F : magnitude(3)};
+    const Result<RoundTrip> trip =
+        RoundTrip::Of(fmt::format("quant:zero=exact,bits={}", 2 + draw(5) % 7), values);
+    ASSERT_OK(trip.status());
+    ASSERT_EQ(trip->decoded[0], 0) << values[1] << " to " << values[2];
+    for (size_t i = 1; i < values.size(); ++i)
+      ASSERT_NEAR(trip->decoded[i], values[i], trip->error_bound);
+  }
+}
+
+TEST(Quant, PaysUnderOnePercentOfItsStepForAnExactZero) {
+  std::vector<float> values = Gaussian(5000, 1);
+  values[0] = 0;
+  const RoundTrip plain = *RoundTrip::Of("quant", values);
+  const RoundTrip exact = *RoundTrip::Of("quant:zero=exact", values);
+  EXPECT_NE(plain.decoded[0], 0);
+  EXPECT_EQ(exact.bytes, plain.bytes);
+  EXPECT_LT(exact.error_bound, 1.01 * plain.error_bound);
+  for (const char* groups : {"axis=0", "axis=1", "block=8", "block=auto"}) {
+    const std::string spec = fmt::format("quant:zero=exact,{}", groups);
+    EXPECT_EQ(RoundTrip::Of(spec, values, {50, 100})->decoded[0], 0) << spec;
+  }
+  EXPECT_FAILS(RoundTrip::Of("quant:zero=exact,round=stochastic", values), "round=nearest");
+  EXPECT_FAILS(RoundTrip::Of("quant:zero=exact,bits=1", values), "2 bits or more");
 }
 
 TEST(Quant, RefusesWhatItCannotRepresent) {

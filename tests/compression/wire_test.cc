@@ -25,6 +25,12 @@ TEST(CodecSpec, IgnoresCaseAndSpacesAndNamesMistakes) {
   EXPECT_FAILS(Spec(std::string(1000, 'q')), "256 bytes");
 }
 
+TEST(CodecSpec, LeavesLaterSettingsOutOfManifests) {
+  EXPECT_EQ(ForManifest(*Spec("quant:zero=exact,block=auto")).text, "quant");
+  EXPECT_EQ(ForManifest(*Spec("quant:zero=exact,block=64,bits=4")).text, "quant:bits=4,block=64");
+  EXPECT_EQ(ForManifest(*Spec("entropy:bits=2")).text, "entropy:bits=2");
+}
+
 TEST(Negotiation, TakesTheJobsFirstChoiceThatTheClientHas) {
   const std::vector<CodecSpec> job = {*Spec("quant"), *Spec("none")};
   EXPECT_EQ(Negotiate(job, {0, 2})->text, "quant");
@@ -43,11 +49,11 @@ TEST(Capabilities, KeepUnknownIdsAndRefuseJunk) {
 
 Manifest TwoTensors() {
   return {{{"w", *TensorType::Of(DType::kBF16, {2, kChunkElements}), Role::kTrainable},
-           *Spec("quant"),
-           *Spec("quant")},
+           Shared(*Spec("quant")),
+           Shared(*Spec("quant"))},
           {{"é", *TensorType::Named("F8_E5M2", {3}, 3), Role::kFrozen},
-           *Spec("none"),
-           *Spec("none"),
+           Shared(*Spec("none")),
+           Shared(*Spec("none")),
            7,
            9}};
 }
@@ -56,7 +62,7 @@ TEST(Manifest, SurvivesTheWire) {
   const Manifest parsed = *ParseManifest(AsBytes(SerializeManifest(TwoTensors())), CodecRegistry());
   ASSERT_EQ(parsed.size(), 2);
   EXPECT_EQ(parsed[0].type.ToString(), "BF16[2, 65536]");
-  EXPECT_EQ(parsed[0].upload.text, "quant");
+  EXPECT_EQ(parsed[0].upload->text, "quant");
   EXPECT_EQ(TensorSlot(parsed[1]), TensorSlot(TwoTensors()[1]));
   EXPECT_EQ(parsed[1].content_id, 7);
   EXPECT_EQ(parsed[1].download_bytes, 9);

@@ -190,8 +190,8 @@ TEST(Plugins, AnotherCodecUnderTheSameIdIsAClearError) {
 
 TEST(Patches, AClientWhosePatchBrokeOffHalfwayClaimsNoVersion) {
   const TensorType type = *TensorType::Of(DType::kF32, {kChunkElements + 1});
-  ManifestEntry entry{{"w", type}, NoCompression(), NoCompression()};
-  entry.patch = NoCompression();
+  const SharedSpec none = Shared(NoCompression());
+  const ManifestEntry entry{{"w", type}, none, none, 0, 0, none};
   const internal::StateFolder no_folder = *internal::StateFolder::Open("", {});
   const CodecRegistry registry;
   internal::HeldModel model(no_folder, registry);

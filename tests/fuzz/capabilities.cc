@@ -9,7 +9,7 @@ void Fuzz(ByteView input) {
   const Result<Capabilities> parsed = Capabilities::Parse(input);
   if (!parsed.ok()) return;
   const Result<Capabilities> again = Capabilities::Parse(AsBytes(parsed->Serialize()));
-  Require(!again.ok() || *again == *parsed);  // Strings that were shared may pass the limit now.
+  Require(!again.ok() || *again == *parsed);  // Padding may take it past the limit.
 }
 
 std::vector<std::string> Seeds() {

@@ -31,7 +31,7 @@ std::vector<std::string> Seeds() {
     const EncodedTensor encoded = *EncodedTensor::Encode(tensor, codec.name);
     seeds.emplace_back(AsText(encoded.bytes()));
     seeds.emplace_back(AsText(*encoded.ChunkBytes(0, 4)));
-    const CodecSpec spec = *ParseCodecSpec(codec.name, {});
+    const SharedSpec spec = Shared(*ParseCodecSpec(codec.name, {}));
     manifest.push_back(
         {{codec.name, tensor.type(), Role::kTrainable, {"tied"}}, spec, spec, 1, 2, spec});
     seeds.push_back(SerializeManifest({manifest.back()}));

@@ -18,6 +18,7 @@ void Fuzz(ByteView input) {
   const Result<CodecSpec> spec = ParseCodecSpec(text, registry);
   if (!spec.ok()) return;
   Require(ParseCodecSpec(spec->text, registry)->text == spec->text);
+  Require(ParseCodecSpec(ForManifest(*spec).text, registry).ok());
   const std::array<float, 6> values = {0, 1, -3, 1e-3F, 250, 7};
   const TensorType type = *TensorType::Of(DType::kF32, {2, 3});
   const auto encoder = TensorEncoder::Plan(*spec, {type, DType::kF32, BytesOf(values)});
@@ -30,6 +31,7 @@ void Fuzz(ByteView input) {
 std::vector<std::string> Seeds() {
   return {"quant:bits=4,axis=0",
           "Quant : block=64",
+          "quant:block=auto,zero=exact",
           "bf16:round=truncate",
           "threshold:value=0.001,limit=5000,form=sparse",
           "threshold:start=1e-4",

@@ -27,7 +27,7 @@ TEST(JobFile, NeedsOnlyTheModel) {
   EXPECT_EQ(config.listen.ToString(), "127.0.0.1:7878");
   EXPECT_FALSE(config.insecure);
   EXPECT_EQ(config.round_rules.min_clients, 10);
-  EXPECT_EQ(config.upload.at(0).text, "quant");
+  EXPECT_EQ(config.upload.at(0).text, "quant:zero=exact");
   EXPECT_FAILS(Read(""), "job.model: required");
 }
 
@@ -105,14 +105,15 @@ Result<std::map<std::string, std::string>> Resolve(const std::string& rules, flo
 }
 
 TEST(LayerRules, ByDefaultCompressOnlyLargeTrainableTensors) {
-  EXPECT_EQ(*Resolve(""),
-            (std::map<std::string, std::string>{{"body.weight", "trainable quant quant"},
-                                                {"head.weight", "trainable quant quant"},
-                                                {"head.bias", "trainable none none"},
-                                                {"bn.running_var", "buffer none none"},
-                                                {"steps", "buffer none none"},
-                                                {"fp8", "frozen none none"},
-                                                {"warnings", ""}}));
+  auto resolved = *Resolve("");
+  EXPECT_THAT(resolved.extract("warnings").mapped(), testing::HasSubstr("\"fp8\""));
+  const std::string compressed = "trainable quant:block=auto quant:zero=exact";
+  EXPECT_EQ(resolved, (std::map<std::string, std::string>{{"body.weight", compressed},
+                                                          {"head.weight", compressed},
+                                                          {"head.bias", "trainable none none"},
+                                                          {"bn.running_var", "buffer none none"},
+                                                          {"steps", "buffer none none"},
+                                                          {"fp8", "frozen none none"}}));
 }
 
 TEST(LayerRules, TheFirstMatchWins) {
@@ -128,7 +129,7 @@ TEST(LayerRules, TheFirstMatchWins) {
     [[layer]]
     match = "*.weight"
     role = "local")");
-  EXPECT_EQ(resolved.at("head.bias"), "trainable quant none");
+  EXPECT_EQ(resolved.at("head.bias"), "trainable quant:block=auto none");
   EXPECT_EQ(resolved.at("body.weight"), "frozen quant none");
   EXPECT_THAT(resolved.at("warnings"), testing::HasSubstr("\"*.weight\" has no effect"));
 }
