@@ -99,14 +99,17 @@ Status AddShards(const Path& index, MappedModel& model) {
 
 }  // namespace
 
-void MappedModel::TakeChecksums() {
-  for (size_t i = 0; i < files.size(); ++i)
-    checksums.push_back({files[i], mappings[i], Hash64(mappings[i].bytes)});
+void Checksums::Take(const Path& file, const Mapping& mapping) {
+  entries_.push_back({file, mapping, Hash64(mapping.bytes)});
 }
 
-Status MappedModel::CheckUnchanged() const {
-  for (const auto& [file, mapping, value] : checksums) {
-    if (Hash64(mapping.bytes) != value)
+void Checksums::Add(const Checksums& others) {
+  entries_.insert(entries_.end(), others.entries_.begin(), others.entries_.end());
+}
+
+Status Checksums::Check() const {
+  for (const auto& [file, mapping, checksum] : entries_) {
+    if (Hash64(mapping.bytes) != checksum)
       return DataLoss("{} was damaged while it was in use", file.string());
   }
   return {};
@@ -127,13 +130,23 @@ Result<ModelWriter> ModelWriter::Create(const Path& path, std::map<std::string, 
   ASSIGN_OR_RETURN(DraftFile draft, DraftFile::Create(path));
   RETURN_IF_ERROR(draft.file().Allocate(layout.file_size));
   RETURN_IF_ERROR(draft.file().WriteAt(0, AsBytes(layout.header)));
-  return ModelWriter(std::move(draft), std::move(types), std::move(layout));
+  std::vector<Place> places;
+  places.reserve(types.size());
+  while (!types.empty()) {
+    auto tensor = types.extract(types.begin());
+    const uint64_t offset = layout.offsets.at(tensor.key());
+    places.push_back({std::move(tensor.key()), tensor.mapped().dtype(), offset});
+  }
+  return ModelWriter(std::move(draft), std::move(places));
 }
 
 Status ModelWriter::Write(const std::string& name, uint64_t first, DType dtype,
                           ByteView values) const {
-  const DType stored = types_.at(name).dtype();
-  uint64_t offset = layout_.offsets.at(name) + first * SizeOf(stored);
+  const auto place = std::ranges::lower_bound(places_, name, {}, &Place::name);
+  if (place == places_.end() || place->name != name)
+    return Internal("the file has no place for tensor {}", Quoted(name));
+  const DType stored = place->dtype;
+  uint64_t offset = place->offset + first * SizeOf(stored);
   if (dtype == stored) return draft_.file().WriteAt(offset, values);
   thread_local Buffer converted;
   while (!values.empty()) {

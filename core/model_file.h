@@ -13,22 +13,31 @@
 
 namespace fedpress {
 
-// A view together with the mappings that it points into. Copies share them.
-struct MappedModel : ModelView {
-  struct Checksum {
+// A mapping shows whatever its file holds now. These tell whether that is still what it held when
+// it was known to be sound.
+class Checksums {
+ public:
+  void Take(const Path& file, const Mapping& mapping);
+  void Add(const Checksums& others);
+
+  // Fails with kDataLoss, naming the file that has changed.
+  Status Check() const;
+
+ private:
+  struct Entry {
     Path file;
     Mapping mapping;
-    uint64_t value;
+    uint64_t checksum;
   };
 
-  // A mapping shows whatever its file holds now. These two tell whether that is still what it held
-  // when it was known to be sound. The second fails with kDataLoss, naming the file.
-  void TakeChecksums();
-  Status CheckUnchanged() const;
+  std::vector<Entry> entries_;
+};
 
+// A view together with the mappings that it points into. Copies share them.
+struct MappedModel : ModelView {
   std::vector<Mapping> mappings;
   std::vector<Path> files;  // The safetensors files, shards included.
-  std::vector<Checksum> checksums;
+  Checksums checksums;      // If they have been taken.
 };
 
 // Opens safetensors files, or index.json files that name shards, as one model.
@@ -53,12 +62,18 @@ class ModelWriter {
   DraftFile& draft() { return draft_; }
 
  private:
-  ModelWriter(DraftFile draft, std::map<std::string, TensorType> types, SafetensorsLayout layout)
-      : draft_(std::move(draft)), types_(std::move(types)), layout_(std::move(layout)) {}
+  // Only what Write needs, since a server holds a writer throughout each round.
+  struct Place {
+    std::string name;
+    DType dtype;
+    uint64_t offset;
+  };
+
+  ModelWriter(DraftFile draft, std::vector<Place> places)
+      : draft_(std::move(draft)), places_(std::move(places)) {}
 
   DraftFile draft_;
-  std::map<std::string, TensorType> types_;
-  SafetensorsLayout layout_;
+  std::vector<Place> places_;  // In order of name.
 };
 
 }  // namespace fedpress

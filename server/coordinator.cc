@@ -43,7 +43,7 @@ Result<std::unique_ptr<Coordinator>> Coordinator::Assemble(JobConfig config,
                                                            std::shared_ptr<spdlog::logger> log,
                                                            std::unique_ptr<Store> store,
                                                            const DriverMaker& make_driver) {
-  std::vector<CodecChoices> codecs = JobTensors::CodecsFor(config, store->job().tensors);
+  JobCodecs codecs = JobTensors::CodecsFor(config, store->job().tensors);
   std::unique_ptr<Coordinator> made(
       new Coordinator(std::move(config), std::move(log), std::move(store), std::move(codecs)));
   made->driver_ = make_driver(
@@ -55,7 +55,7 @@ Result<std::unique_ptr<Coordinator>> Coordinator::Assemble(JobConfig config,
 }
 
 Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
-                         std::unique_ptr<Store> store, std::vector<CodecChoices> codecs)
+                         std::unique_ptr<Store> store, JobCodecs codecs)
     : config_(std::move(config)),
       log_(std::move(log)),
       store_(std::move(store)),
@@ -64,7 +64,7 @@ Coordinator::Coordinator(JobConfig config, std::shared_ptr<spdlog::logger> log,
       number_crunchers_(config_.threads - 1),  // The thread that asks for help works too.
       workshop_{store_->epoch_folder(), number_crunchers_,
                 [this](const std::string& warning) { log_->warn(warning); },
-                [this](const MappedModel& model) { return store_->CheckUnchanged(model); }},
+                [this](const Checksums& model) { return store_->CheckUnchanged(model); }},
       frozen_(store_->fixed(), config_.seed, workshop_),
       patcher_(*store_, codecs, number_crunchers_),
       exact_negotiator_(store_->job(), EvaluationCodecs(store_->job().tensors, codecs), frozen_),

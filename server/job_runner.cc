@@ -153,8 +153,8 @@ bool JobRunner::RunRound() {
     Result<PreparedCommit> prepared = CloseRound(parts_, std::move(reservation.value()), closed,
                                                  WaitingFor("aggregation.command"));
     reservation.reset();
-    RETURN_IF_ERROR(parts_.store.CheckUnchanged(parts_.store.master()));
-    RETURN_IF_ERROR(parts_.store.CheckUnchanged(parts_.store.state()));
+    RETURN_IF_ERROR(parts_.store.CheckUnchanged(parts_.store.master().checksums));
+    RETURN_IF_ERROR(parts_.store.CheckUnchanged(parts_.store.state().checksums));
     if (prepared.status().code() == StatusCode::kDataLoss) {
       if (closed.secure) return GiveUpAttempt(prepared.status()) ? Status() : prepared.status();
       RETURN_IF_ERROR(opener_.OpenNext());
@@ -196,8 +196,8 @@ bool JobRunner::RunEvaluation() {
   const auto run_command = [&]() -> Status {
     const Result<PrintedMetrics> metrics =
         EvaluateOnServer(parts_, WaitingFor("evaluation.command"));
-    RETURN_IF_ERROR(parts_.store.CheckUnchanged(parts_.store.master()));
-    RETURN_IF_ERROR(parts_.store.CheckUnchanged(parts_.store.fixed()));
+    RETURN_IF_ERROR(parts_.store.CheckUnchanged(parts_.store.master().checksums));
+    RETURN_IF_ERROR(parts_.store.CheckUnchanged(parts_.store.fixed().checksums));
     if (stop_.stop_requested() || metrics.status().code() == StatusCode::kIoError)
       return metrics.status();
     if (metrics.ok()) {

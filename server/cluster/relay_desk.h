@@ -51,8 +51,9 @@ class RelayDesk {
         traffic_(traffic),
         log_(log) {}
 
-  // What this server enforces, and never what its files may hold by now: the text of its authorities
-  // and of its revocations, or nothing without TLS. No relay can join before. Thread-safe.
+  // What this server enforces, and never what its files may hold by now: the text of its
+  // authorities and of its revocations, or nothing without TLS. No relay can join before.
+  // Thread-safe.
   void SetTrust(std::vector<std::string> authorities, std::string revocations);
 
   // For relays. Thread-safe.

@@ -113,7 +113,8 @@ Result<std::optional<size_t>> Gatekeeper::ReloadRevocations() {
 std::vector<std::string> Gatekeeper::Authorities() const {
   const std::lock_guard lock(mutex_);
   std::vector<std::string> authorities = {trust_->pem.at(config_.ca.value_or(Path()))};
-  for (const OutsideClient& client : config_.clients) authorities.push_back(trust_->pem.at(client.ca));
+  for (const OutsideClient& client : config_.clients)
+    authorities.push_back(trust_->pem.at(client.ca));
   return authorities;
 }
 

@@ -1,6 +1,7 @@
 #ifndef FEDPRESS_SERVER_IDENTITY_GATEKEEPER_H_
 #define FEDPRESS_SERVER_IDENTITY_GATEKEEPER_H_
 
+#include <atomic>
 #include <ctime>
 #include <memory>
 #include <mutex>
@@ -9,7 +10,6 @@
 #include <string>
 #include <unordered_map>
 #include <vector>
-#include <atomic>
 
 #include "server/identity/certificates.h"
 #include "server/identity/live_revocations.h"

@@ -6,8 +6,6 @@
 
 #include <fmt/format.h>
 
-#include <fmt/format.h>
-
 #include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
@@ -89,7 +87,7 @@ Result<std::optional<Snapshot>> ReadCurrent(const Path& folder) {
 
 Result<MappedModel> MapStoredModel(const Path& path) {
   ASSIGN_OR_RETURN(MappedModel model, MapModel(path));
-  model.TakeChecksums();
+  model.checksums.Take(path, model.mappings.at(0));
   return model;
 }
 
@@ -200,6 +198,16 @@ Result<Snapshot> Snapshot::ReadStarted(const Path& folder) {
   ASSIGN_OR_RETURN(std::optional<Snapshot> snapshot, Read(folder));
   if (snapshot) return *std::move(snapshot);
   return NoJobIn(folder);
+}
+
+Result<std::optional<Snapshot>> Snapshot::ReadCommitsOnly(const Path& folder) {
+  const Result<std::optional<Pointer>> pointer = ReadPointer(folder);
+  if (!pointer.ok() || !*pointer) return Read(folder);
+  Snapshot snapshot{.folder = folder, .head_file = (*pointer)->commit};
+  Result<Commit> head = snapshot.ReadCommit(snapshot.head_file);
+  if (!head.ok()) return Read(folder);  // It says how to recover.
+  snapshot.head = *std::move(head);
+  return snapshot;
 }
 
 Result<std::string> Snapshot::ReadText(const StoredFile& file) const {
@@ -332,8 +340,8 @@ Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) c
   }
   ASSIGN_OR_RETURN(ModelWriter writer, ModelWriter::Create(output, std::move(types), metadata));
   for (const auto& [name, source] : sources) RETURN_IF_ERROR(writer.Write(name, *source));
-  RETURN_IF_ERROR(master.CheckUnchanged());
-  RETURN_IF_ERROR(fixed.CheckUnchanged());
+  RETURN_IF_ERROR(master.checksums.Check());
+  RETURN_IF_ERROR(fixed.checksums.Check());
   return writer.draft().Publish();
 }
 

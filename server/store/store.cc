@@ -22,8 +22,8 @@ Status Store::SettlePointer() {
   return is_pointer_in_doubt_ ? WritePointer(snapshot_.head_file) : Status();
 }
 
-Status Store::CheckUnchanged(const MappedModel& model) const {
-  const Status whole = model.CheckUnchanged();
+Status Store::CheckUnchanged(const Checksums& model) const {
+  const Status whole = model.Check();
   if (whole.ok()) return {};
   const std::lock_guard lock(damage_mutex_);
   damage_ = whole;

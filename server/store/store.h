@@ -71,7 +71,7 @@ class Store {
 
   // To be called after a stored model was read, and before anything that was made of it is used. A
   // failure is kept in damage(), and the job must then stop. Both are thread-safe.
-  Status CheckUnchanged(const MappedModel& model) const;
+  Status CheckUnchanged(const Checksums& model) const;
   Status damage() const;
 
   // Thread-safe.

@@ -9,11 +9,11 @@
 #include "compression/frame.h"
 #include "core/errors.h"
 #include "privacy/ring.h"
+#include "privacy/rounded_update.h"
 #include "privacy/secure_client.h"
 #include "server/start_up.h"
 #include "tests/support/plain_calls.h"
 #include "tests/support/test_job.h"
-#include "privacy/rounded_update.h"
 
 namespace fedpress {
 namespace {
