@@ -277,7 +277,7 @@ bool UpdateEncoder::AttributeStates(const Manifest& manifest) {
     if (found == parts_.end()) continue;
     Part& part = found->second;
     if (part.state == CodecState{} || !part.state_owner.empty()) continue;
-    part.state_owner = OwnerName(entry.upload);
+    part.state_owner = OwnerName(*entry.upload);
     has_attributed = true;
   }
   return has_attributed;

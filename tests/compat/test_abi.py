@@ -45,12 +45,6 @@ def probe_source(headers):
     text = re.sub(r"//.*|^template .*\nclass .*", "", text, flags=re.MULTILINE)
     kinds = r"^(?:typedef )?(?:struct|class|enum class|enum) (?:\[\[nodiscard\]\] )?(\w+)[^;\n]*\{"
     lines = [f'#include "fedpress/{file.name}"' for file in files] + ["using namespace fedpress;"]
-    lines += [  # Apps of the release have the layout that this file keeps.
-        '#if __has_include("../client/released_abi.cc")',
-        '#include "../client/released_abi.cc"',
-        "#define ClientOptions FirstOptions",
-        "#endif",
-    ]
     types = {name: name for name in re.findall(kinds, text, re.MULTILINE)}
     types["Result"] = "Result<Receipt>"
     for name in re.findall(r"\b(fedpress_\w+)\(", text):
@@ -65,7 +59,7 @@ def compile_probe(release, headers, folder):
     source, library = folder / "probe.cc", folder / "probe.so"
     source.write_text(probe_source(release.source / "include"))
     flags = ["-std=c++20", "-g", "-femit-class-debug-always", "-shared", "-fPIC"]
-    call("g++", *flags, "-I", headers, "-I", headers.parent, source, "-o", library)
+    call("g++", *flags, "-I", headers, source, "-o", library)
     return library
 
 
