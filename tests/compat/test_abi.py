@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import tempfile
 
 import pytest
 from builds import TODAY
@@ -15,22 +16,28 @@ PRIVATE_TYPES = """[suppress_type]
 name_regexp = ^fedpress::(internal::.*|CodecRegistry::Entry|EncodedTensor::Contents)$
 drop = yes
 """
+# A type that moves into a new inline namespace is another type to the linker, so its function in
+# the probe gets another symbol. The libraries must then keep the functions that take the old type.
+MOVED_TYPES = """[suppress_function]
+change_kind = deleted-function
+symbol_name_regexp = Use_
+"""
 
 
-def abidiff(old, new, *flags):
+def abidiff(old, new, suppressions, *flags):
     """Its report, or nothing if only functions, enumerators and the like were added."""
-    command = ["abidiff", "--no-added-syms", "--fail-no-debug-info", *flags, old, new]
-    done = subprocess.run(command, capture_output=True, text=True)
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(suppressions, file=file, flush=True)
+        flags += ("--no-added-syms", "--fail-no-debug-info", "--suppressions", file.name)
+        done = subprocess.run(["abidiff", *flags, old, new], capture_output=True, text=True)
     assert done.returncode in (0, 4, 12), done.stdout + done.stderr  # The others are errors.
     return done.stdout if done.returncode else ""
 
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("library", ["libfedpress-compression.so", "libfedpress-client.so"])
-def test_a_library_has_only_grown(release, library, tmp_path):
-    (tmp_path / "private").write_text(PRIVATE_TYPES)
-    flags = ["--suppressions", tmp_path / "private"]
-    report = abidiff(release.debug / library, TODAY.debug / library, *flags)
+def test_a_library_has_only_grown(release, library):
+    report = abidiff(release.debug / library, TODAY.debug / library, PRIVATE_TYPES)
     assert not report, report
 
 
@@ -47,11 +54,11 @@ def probe_source(headers):
     lines = [f'#include "fedpress/{file.name}"' for file in files] + ["using namespace fedpress;"]
     types = {name: name for name in re.findall(kinds, text, re.MULTILINE)}
     types["Result"] = "Result<Receipt>"
+    lines += [f"void Use_{name}({type_}*) {{}}" for name, type_ in types.items()]
     for name in re.findall(r"\b(fedpress_\w+)\(", text):
-        types[name] = f"decltype(&{name})"
+        lines.append(f'extern "C" void Use_{name}(decltype(&{name})) {{}}')
     for name in re.findall(r"^inline constexpr \w+ (k\w+) =", text, re.MULTILINE):
-        types[name] = f"std::type_identity_t<char[{name}]>"
-    lines += [f'extern "C" void Use_{name}({type_}*) {{}}' for name, type_ in types.items()]
+        lines.append(f'extern "C" void Use_{name}(char (*)[{name}]) {{}}')
     return "\n".join(lines)
 
 
@@ -69,7 +76,8 @@ def released_probe(release, tmp_path_factory):
 
 
 def test_the_public_types_are_as_they_were(release, released_probe, tmp_path):
-    report = abidiff(released_probe, compile_probe(release, TODAY.source / "include", tmp_path))
+    probe = compile_probe(release, TODAY.source / "include", tmp_path)
+    report = abidiff(released_probe, probe, MOVED_TYPES)
     assert not report, report
 
 
@@ -106,7 +114,7 @@ def test_breaks_would_be_noticed(release, released_probe, tmp_path):
         "kCodecStateBytes": ("codec.h", "kCodecStateBytes = 32", "kCodecStateBytes = 64"),
     }
     probe = changed_probe(release, tmp_path, breaks.values())
-    report = abidiff(released_probe, probe, "--redundant")
+    report = abidiff(released_probe, probe, MOVED_TYPES, "--redundant")
     assert [name for name in breaks if f"Use_{name}(" not in report] == []
 
 
@@ -115,8 +123,14 @@ def test_additions_are_no_break(release, released_probe, tmp_path):
     additions = [
         ("client.h", "void GiveBack();", "void GiveBack(); void GiveBack(std::string_view why);"),
         ("client.h", "struct CheckInResult {", "struct New { int a; }; struct CheckInResult {"),
+        (
+            "encoded_tensor.h",
+            "struct EncodeOptions {",
+            "inline namespace v2 { struct EncodeOptions {",
+        ),
+        ("encoded_tensor.h", "depend on it.\n};", "\nint more; }; }"),
         ("status.h", "kUnauthenticated = 11,", "kUnauthenticated = 11, kNew = 12,"),
         ("c_api.h", "FEDPRESS_EVALUATE = 1", "FEDPRESS_EVALUATE = 1, FEDPRESS_NEW = 2"),
     ]
-    report = abidiff(released_probe, changed_probe(release, tmp_path, additions))
+    report = abidiff(released_probe, changed_probe(release, tmp_path, additions), MOVED_TYPES)
     assert not report, report
