@@ -11,9 +11,13 @@ from harness import call
 
 pytestmark = pytest.mark.compat
 
-# What the public classes only point to.
+# What the public classes and the C handles only point to.
 PRIVATE_TYPES = """[suppress_type]
 name_regexp = ^fedpress::(internal::.*|CodecRegistry::Entry|EncodedTensor::Contents)$
+drop = yes
+
+[suppress_type]
+name_regexp = ^fedpress_(options|client|task|model)$
 drop = yes
 """
 # A type that moves into a new inline namespace is another type to the linker, so its function in
