@@ -10,7 +10,7 @@ namespace {
 
 ManifestEntry EntryOf(const std::string& name, Role role = Role::kTrainable,
                       DType dtype = DType::kF32, int64_t size = 3) {
-  return {{name, *TensorType::Of(dtype, {size}), role}};
+  return {{name, *TensorType::Of(dtype, {size}), role}, Shared(NoCompression()), Shared(NoCompression())};
 }
 
 // Or clients of two releases could not share a round.
