@@ -137,7 +137,7 @@ def test_a_job_moves_between_one_server_and_several(site):
     run_round(site.serve("--set=cluster.etcd=[]"))
     run_round(site.serve())
     message = site.run("serve", "job.toml", "--set=server.state_dir=other", code=1)
-    assert "each job a name of its own" in message
+    assert "each job a cluster.name of its own" in message
 
 
 def test_etcd_with_three_members_and_tls(site):

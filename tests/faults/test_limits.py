@@ -173,7 +173,7 @@ def empty(shape=(0,)):
         (lambda: {"w" * 4097: empty()}, "name may have 4096 bytes"),
         (lambda: {"w": empty([0] * 33)}, "32"),
         (lambda: {"w": empty([2**30, 2**30])}, "2^48"),
-        (lambda: {str(number): 0 for number in range(250_002)}, "may have 250000 tensors"),
+        (lambda: {str(number): empty() for number in range(250_002)}, "may have 250000 tensors"),
     ],
 )
 def test_a_model_past_a_limit_is_refused(site, header, cause):

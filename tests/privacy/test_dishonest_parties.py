@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from clients import join
 from gate import fields_of
-from meddler import Meddler, field_at, rewritten, vector_at, xxh3
+from meddler import Meddler
+from message_edits import field_at, rewritten, vector_at, xxh3
 
 SIZE = 1000
 

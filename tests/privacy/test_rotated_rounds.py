@@ -9,7 +9,8 @@ import pytest
 from clients import join
 from gate import Gate
 from harness import wait_for
-from meddler import Meddler, field_at, rewritten, xxh3
+from meddler import Meddler
+from message_edits import field_at, rewritten, xxh3
 
 
 def serve(site, model, privacy="noise_multiplier = 0.001"):

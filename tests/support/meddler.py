@@ -24,16 +24,16 @@ def field(number, value):
 class Meddler(grpc.GenericRpcHandler):
     """A gRPC proxy. Its attributes are by the method's name, and may change at any time."""
 
-    def __init__(self, server, *, passes_trailers=True):
+    def __init__(self, server, requests=None, responses=None, *, passes_trailers=True):
         """Without its trailers, a server is like one of version 0.1."""
         self.fails = {}  # The code and the message with which the proxy itself ends the call.
-        self.requests = {}  # A function that changes each message.
-        self.responses = {}
+        self.requests = requests or {}  # A function that changes each message.
+        self.responses = responses or {}
         self.calls = []
         self._passes_trailers = passes_trailers
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
         self._channel = grpc.insecure_channel(server.address, options)
-        self._server = grpc.server(ThreadPoolExecutor(20), [self])
+        self._server = grpc.server(ThreadPoolExecutor(32), [self])
         self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
         self._server.start()
 
