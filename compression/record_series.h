@@ -1,5 +1,5 @@
-#ifndef FEDPRESS_CLIENT_RECORD_SERIES_H_
-#define FEDPRESS_CLIENT_RECORD_SERIES_H_
+#ifndef FEDPRESS_COMPRESSION_RECORD_SERIES_H_
+#define FEDPRESS_COMPRESSION_RECORD_SERIES_H_
 
 #include <cstdint>
 #include <functional>
@@ -9,7 +9,7 @@
 #include "compression/frame.h"
 #include "core/errors.h"
 
-namespace fedpress::internal {
+namespace fedpress {
 
 // Cuts an update into frames, knowing only the sizes of its chunk records.
 class RecordSeries {
@@ -43,6 +43,6 @@ class RecordSeries {
   std::vector<uint64_t> offsets_ = {0};  // Of each record in the update, and of its end.
 };
 
-}  // namespace fedpress::internal
+}  // namespace fedpress
 
-#endif  // FEDPRESS_CLIENT_RECORD_SERIES_H_
+#endif  // FEDPRESS_COMPRESSION_RECORD_SERIES_H_

@@ -42,7 +42,7 @@ Status AddFile(const Path& path, MappedModel& model) {
 // A sharded checkpoint's index is {"weight_map": {"tensor name": "shard file", ...}}.
 Result<std::map<std::string, std::string>> ParseIndex(std::string_view text) {
   using Kind = JsonToken::Kind;
-  const Status malformed = InvalidArgument(
+  Status malformed = InvalidArgument(
       R"(expected a checkpoint index, whose "weight_map" names a file for each tensor)");
   std::optional<std::map<std::string, std::string>> shard_of;
   bool is_in_map = false;

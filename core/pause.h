@@ -3,17 +3,22 @@
 
 #include <chrono>
 #include <condition_variable>
-#include <mutex>
 #include <stop_token>
+
+#include "core/mutex.h"
 
 namespace fedpress {
 
 // Waits, unless told to stop first; then it returns false.
 inline bool Pause(std::chrono::milliseconds duration, const std::stop_token& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, duration, [] { return false; });
-  return !stop.stop_requested();
+  Mutex mutex;
+  std::condition_variable stopped;
+  const std::stop_callback wake(stop, [&] {
+    const MutexLock lock(mutex);
+    stopped.notify_one();
+  });
+  MutexLock lock(mutex);
+  return !lock.Await(stopped, duration, [&] { return stop.stop_requested(); });
 }
 
 }  // namespace fedpress

@@ -16,13 +16,13 @@ class Loop {
   Loop(size_t count, const std::function<Status(size_t)>& body) : end_(count), body_(&body) {}
 
   void Help() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     while (next_ < end_) {
       const size_t index = next_++;
       ++running_;
-      lock.unlock();
+      lock.Unlock();
       Status status = Run(index);
-      lock.lock();
+      lock.Relock();
       if (!status.ok() && index < end_) {
         end_ = index;
         failure_ = std::move(status);
@@ -33,8 +33,8 @@ class Loop {
 
   Status Join() {
     Help();
-    std::unique_lock lock(mutex_);
-    idle_.wait(lock, [this] { return running_ == 0; });
+    MutexLock lock(mutex_);
+    lock.Await(idle_, [this]() FEDPRESS_REQUIRES(mutex_) { return running_ == 0; });
     return failure_;
   }
 
@@ -51,12 +51,12 @@ class Loop {
     }
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable idle_;
-  size_t next_ = 0;
-  size_t end_;
-  size_t running_ = 0;
-  Status failure_;
+  size_t next_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  size_t end_ FEDPRESS_GUARDED_BY(mutex_);
+  size_t running_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  Status failure_ FEDPRESS_GUARDED_BY(mutex_);
   const std::function<Status(size_t)>* body_;
 };
 
@@ -76,7 +76,7 @@ ThreadPool::~ThreadPool() { Stop(); }
 
 void ThreadPool::Stop() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopping_ = true;
   }
   wake_.notify_all();
@@ -85,7 +85,7 @@ void ThreadPool::Stop() {
 
 void ThreadPool::Post(std::function<void()> job) {
   // Notifies under the lock: once the job has run, its owner may destroy the pool.
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   jobs_.push_back(std::move(job));
   wake_.notify_one();
 }
@@ -100,12 +100,12 @@ Status ThreadPool::ParallelFor(size_t count, const std::function<Status(size_t)>
 
 void ThreadPool::Work() {
   while (true) {
-    std::unique_lock lock(mutex_);
-    wake_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
+    MutexLock lock(mutex_);
+    lock.Await(wake_, [this]() FEDPRESS_REQUIRES(mutex_) { return stopping_ || !jobs_.empty(); });
     if (jobs_.empty()) return;
     const std::function<void()> job = std::move(jobs_.front());
     jobs_.pop_front();
-    lock.unlock();
+    lock.Unlock();
     job();
   }
 }

@@ -4,10 +4,10 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
 
+#include "core/mutex.h"
 #include "fedpress/status.h"
 
 namespace fedpress {
@@ -34,10 +34,10 @@ class ThreadPool {
   void Work();
   void Stop();
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable wake_;
-  std::deque<std::function<void()>> jobs_;
-  bool stopping_ = false;
+  std::deque<std::function<void()>> jobs_ FEDPRESS_GUARDED_BY(mutex_);
+  bool stopping_ FEDPRESS_GUARDED_BY(mutex_) = false;
   std::vector<std::thread> threads_;
 };
 

@@ -3,25 +3,38 @@ file(MAKE_DIRECTORY ${FEDPRESS_GENERATED_DIR})
 find_program(FEDPRESS_PROTOC protoc REQUIRED)
 find_program(FEDPRESS_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
 
-# proto_library(target name SOURCES...), from name.proto.
-function(proto_library target name)
-  set(stem ${FEDPRESS_GENERATED_DIR}/proto/${name})
-  set(generated ${stem}.pb.cc ${stem}.pb.h ${stem}.grpc.pb.cc ${stem}.grpc.pb.h)
+# A library with the code that protoc makes of PROTO.proto: its MESSAGES, its gRPC STUBS, or both.
+function(proto_library target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "MESSAGES;STUBS" "PROTO" "SOURCES;LINKS")
+  set(stem ${FEDPRESS_GENERATED_DIR}/proto/${arg_PROTO})
+  set(generated "")
+  set(flags "")
+  if(arg_MESSAGES)
+    list(APPEND generated ${stem}.pb.cc ${stem}.pb.h)
+    list(APPEND flags --cpp_out=${FEDPRESS_GENERATED_DIR})
+  endif()
+  if(arg_STUBS)
+    list(APPEND generated ${stem}.grpc.pb.cc ${stem}.grpc.pb.h)
+    list(APPEND flags --grpc_out=${FEDPRESS_GENERATED_DIR}
+                      --plugin=protoc-gen-grpc=${FEDPRESS_GRPC_PLUGIN})
+  endif()
   add_custom_command(
     OUTPUT ${generated}
-    COMMAND ${FEDPRESS_PROTOC} -I ${PROJECT_SOURCE_DIR} --cpp_out=${FEDPRESS_GENERATED_DIR}
-            --grpc_out=${FEDPRESS_GENERATED_DIR} --plugin=protoc-gen-grpc=${FEDPRESS_GRPC_PLUGIN}
-            ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto
-    DEPENDS ${name}.proto)
+    COMMAND ${FEDPRESS_PROTOC} -I ${PROJECT_SOURCE_DIR} ${flags}
+            ${CMAKE_CURRENT_SOURCE_DIR}/${arg_PROTO}.proto
+    DEPENDS ${arg_PROTO}.proto)
   fedpress_library(${target}
-    SOURCES ${generated} ${ARGN}
-    LINKS fedpress_core gRPC::grpc++ protobuf::libprotobuf)
+    SOURCES ${generated} ${arg_SOURCES}
+    LINKS fedpress_core ${arg_LINKS} protobuf::libprotobuf)
   set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
   # More would double the time to compile these, and no time is spent in them.
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endfunction()
 
-proto_library(fedpress_proto federation wire.cc)
+# The messages are apart from the stubs, so that the client's session links no gRPC.
+proto_library(fedpress_messages PROTO federation MESSAGES SOURCES protocol.cc)
+proto_library(fedpress_proto PROTO federation STUBS SOURCES wire.cc
+              LINKS fedpress_messages gRPC::grpc++)
 if(FEDPRESS_BUILD_SERVER)
-  proto_library(fedpress_etcd_proto etcd)
+  proto_library(fedpress_etcd_proto PROTO etcd MESSAGES STUBS LINKS gRPC::grpc++)
 endif()

@@ -2,11 +2,27 @@
 
 #include <algorithm>
 
-#include "client/forks.h"
-#include "client/session.h"
+#include "client/session/session.h"
+#include "client/transport/grpc/fork_guard.h"
+#include "client/transport/grpc/grpc_transport.h"
+#include "core/descriptors.h"
 #include "core/errors.h"
 
 namespace fedpress {
+namespace {
+
+// The one place that chooses the session's transport.
+Result<std::unique_ptr<internal::Transport>> MakeTransport(const ClientOptions& options) {
+  RETURN_IF_ERROR(CheckSpareDescriptors(kDescriptorsForGrpc));
+  return std::unique_ptr<internal::Transport>(std::make_unique<internal::GrpcTransport>(options));
+}
+
+// In a forked process, destroying a session would wait for threads that only the parent has.
+void DeleteUnlessForked(const internal::Session* session) {
+  if (!internal::IsForked()) delete session;
+}
+
+}  // namespace
 
 Task::Task(std::shared_ptr<internal::Session> session, std::shared_ptr<internal::OpenTask> task)
     : session_(std::move(session)), task_(std::move(task)) {}
@@ -32,7 +48,7 @@ const std::vector<TensorInfo>& Task::tensors() const { return task_->tensors; }
 uint64_t Task::download_bytes() const { return task_->download_bytes; }
 bool Task::cancelled() const {
   return task_->round_closed || task_->given_back ||
-         session_->stops().cancellation().stop_requested();
+         session_->canceller().cancellation().stop_requested();
 }
 
 std::chrono::milliseconds Task::time_left() const {
@@ -52,12 +68,14 @@ Result<Model> Task::Fetch(Timeout timeout) {
 }
 
 Status Task::FetchInto(Model& weights, Timeout timeout) {
+  RETURN_IF_ERROR(internal::CheckNotForked());
   return session_->Run(timeout, [&](const std::stop_token& stop) {
     return session_->FetchInto(*task_, weights, stop);
   });
 }
 
 Result<Receipt> Task::Submit(const Model& weights, const Report& report, Timeout timeout) {
+  RETURN_IF_ERROR(internal::CheckNotForked());
   return session_->Run(timeout, [&](const std::stop_token& stop) {
     return session_->Submit(*task_, weights, report, stop);
   });
@@ -80,8 +98,9 @@ void Task::GiveBack() {
 }
 
 Result<Client> Client::Create(ClientOptions options) {
-  ASSIGN_OR_RETURN(auto session, internal::Session::Create(std::move(options)));
-  return Client(std::move(session));
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  ASSIGN_OR_RETURN(auto session, internal::Session::Create(std::move(options), MakeTransport));
+  return Client(std::shared_ptr<internal::Session>(session.release(), DeleteUnlessForked));
 }
 
 Result<std::optional<Task>> Client::NextTask(Timeout timeout) {
@@ -92,6 +111,7 @@ Result<std::optional<Task>> Client::NextTask(Timeout timeout) {
 Result<CheckInResult> Client::CheckIn(Timeout timeout) { return Ask(/*wait=*/false, timeout); }
 
 Result<CheckInResult> Client::Ask(bool wait, Timeout timeout) {
+  RETURN_IF_ERROR(internal::CheckNotForked());
   ASSIGN_OR_RETURN(auto answer, session_->Run(timeout, [&](const std::stop_token& stop) {
     return session_->CheckIn(wait, stop);
   }));
@@ -101,11 +121,11 @@ Result<CheckInResult> Client::Ask(bool wait, Timeout timeout) {
 }
 
 void Client::Cancel() {
-  if (!internal::IsForked()) session_->stops().Cancel();
+  if (!internal::IsForked()) session_->canceller().Cancel();
 }
 
 void Client::Interrupt() {
-  if (!internal::IsForked()) session_->stops().Interrupt();
+  if (!internal::IsForked()) session_->canceller().Interrupt();
 }
 
 }  // namespace fedpress

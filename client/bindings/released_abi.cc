@@ -8,8 +8,7 @@
 //  - If it is, first move on to a new name in fedpress/client.h, credentials.cc and this file, and
 //    add that to cmake/client.map. The old namespace gets a copy here, with its two functions.
 //  - If a credentials file can set the option, each ReadCredentials here must refuse such a file.
-//  An
-//    old app would otherwise run without something that its user has asked for.
+//    An old app would otherwise run without something that its user has asked for.
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "client/app_weights.h"
+#include "client/session/app_weights.h"
 
 #include <set>
 

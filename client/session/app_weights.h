@@ -1,7 +1,7 @@
 // Matching the app's tensors to the job's.
 
-#ifndef FEDPRESS_CLIENT_APP_WEIGHTS_H_
-#define FEDPRESS_CLIENT_APP_WEIGHTS_H_
+#ifndef FEDPRESS_CLIENT_SESSION_APP_WEIGHTS_H_
+#define FEDPRESS_CLIENT_SESSION_APP_WEIGHTS_H_
 
 #include <map>
 #include <string>
@@ -33,4 +33,4 @@ Result<const Tensor*> TrainedTensor(const TensorSlot& slot, const Model& weights
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_APP_WEIGHTS_H_
+#endif  // FEDPRESS_CLIENT_SESSION_APP_WEIGHTS_H_

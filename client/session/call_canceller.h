@@ -1,11 +1,11 @@
-#ifndef FEDPRESS_CLIENT_CALL_STOPS_H_
-#define FEDPRESS_CLIENT_CALL_STOPS_H_
+#ifndef FEDPRESS_CLIENT_SESSION_CALL_CANCELLER_H_
+#define FEDPRESS_CLIENT_SESSION_CALL_CANCELLER_H_
 
 #include <algorithm>
-#include <mutex>
 #include <stop_token>
 #include <thread>
 
+#include "core/mutex.h"
 #include "core/pause.h"
 #include "fedpress/client.h"
 
@@ -19,17 +19,17 @@ StatusCode CodeOf(const Result<T>& result) {
 
 // The three ways in which a call ends early: the client is cancelled, the call is interrupted, or
 // its time is up. Thread-safe.
-class CallStops {
+class CallCanceller {
  public:
   void Cancel() { cancel_.request_stop(); }
   std::stop_token cancellation() const { return cancel_.get_token(); }
 
   void Interrupt() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     current_call_.request_stop();
   }
 
-  // Runs call(stop). If the time ends it, its kCancelled becomes kDeadlineExceeded.
+  // Runs call(stop). If the timeout ends it, its kCancelled becomes kDeadlineExceeded.
   template <typename Call>
   auto Run(Timeout timeout, Call call) -> decltype(call(cancellation())) {
     std::stop_source stop = BeginCall();
@@ -50,15 +50,15 @@ class CallStops {
 
  private:
   std::stop_source BeginCall() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return current_call_ = std::stop_source();
   }
 
   std::stop_source cancel_;
-  std::mutex mutex_;
-  std::stop_source current_call_;
+  Mutex mutex_;
+  std::stop_source current_call_ FEDPRESS_GUARDED_BY(mutex_);
 };
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_CALL_STOPS_H_
+#endif  // FEDPRESS_CLIENT_SESSION_CALL_CANCELLER_H_

@@ -1,4 +1,4 @@
-#include "client/frozen_cache.h"
+#include "client/session/frozen_cache.h"
 
 #include "core/errors.h"
 

@@ -1,5 +1,5 @@
-#ifndef FEDPRESS_CLIENT_FROZEN_CACHE_H_
-#define FEDPRESS_CLIENT_FROZEN_CACHE_H_
+#ifndef FEDPRESS_CLIENT_SESSION_FROZEN_CACHE_H_
+#define FEDPRESS_CLIENT_SESSION_FROZEN_CACHE_H_
 
 #include <functional>
 #include <map>
@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "client/state_folder.h"
+#include "client/session/state_folder.h"
 
 namespace fedpress::internal {
 
@@ -41,4 +41,4 @@ class FrozenCache {
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_FROZEN_CACHE_H_
+#endif  // FEDPRESS_CLIENT_SESSION_FROZEN_CACHE_H_

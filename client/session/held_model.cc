@@ -1,9 +1,9 @@
-#include "client/held_model.h"
+#include "client/session/held_model.h"
 
 #include <algorithm>
 #include <set>
 
-#include "client/app_weights.h"
+#include "client/session/app_weights.h"
 #include "compression/chunking.h"
 #include "core/errors.h"
 #include "core/hash.h"
@@ -80,7 +80,7 @@ Status HeldModel::AdoptManifest(uint64_t id, ByteView bytes) {
   return {};
 }
 
-// Other codecs would have given other values, so those held are of no more use.
+// Drops the held values, since the codecs of another manifest would have given other ones.
 Status HeldModel::UseManifest(uint64_t id, ByteView bytes) {
   ASSIGN_OR_RETURN(Manifest manifest, ParseManifest(bytes, registry_));
   transfer_.reset();
@@ -216,7 +216,7 @@ Status HeldModel::HandOverFrozen(const ManifestEntry& entry, Tensor& tensor) {
       return DataLoss("a chunk is out of place");
     const CodecSpec& spec = entry.DownloadSpec(record.codec);
     const Chunk chunk = CodedChunkAt(entry.type, record.index, spec.info);
-    thread_local Buffer aligned;  // Which the app's memory need not be.
+    thread_local Buffer aligned;  // The app's own memory may not be aligned.
     RETURN_IF_ERROR(
         spec.codec->Decode(chunk, record.payload, aligned.Reset(chunk.decoded_bytes())));
     Convert(chunk.dtype, aligned.bytes(), dtype, Slice(tensor.bytes(), dtype, chunk));
@@ -224,10 +224,10 @@ Status HeldModel::HandOverFrozen(const ManifestEntry& entry, Tensor& tensor) {
   });
 }
 
-uint64_t HeldModel::SparedBytes() const {
-  uint64_t spared = 0;
-  for (const HeldTensor& held : tensors_) spared += held.SparedBytes();
-  return spared;
+uint64_t HeldModel::SavedBytes() const {
+  uint64_t saved = 0;
+  for (const HeldTensor& held : tensors_) saved += held.SavedBytes();
+  return saved;
 }
 
 void HeldModel::ForgetHandOvers() {

@@ -1,5 +1,5 @@
-#ifndef FEDPRESS_CLIENT_HELD_MODEL_H_
-#define FEDPRESS_CLIENT_HELD_MODEL_H_
+#ifndef FEDPRESS_CLIENT_SESSION_HELD_MODEL_H_
+#define FEDPRESS_CLIENT_SESSION_HELD_MODEL_H_
 
 #include <functional>
 #include <map>
@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "client/frozen_cache.h"
-#include "client/held_tensor.h"
+#include "client/session/frozen_cache.h"
+#include "client/session/held_tensor.h"
 #include "compression/chunk_order.h"
 #include "compression/manifest.h"
 #include "proto/federation.pb.h"
@@ -55,9 +55,11 @@ class HeldModel {
   const HeldTensor& tensor(uint32_t position) const { return tensors_[position]; }
 
   // How much less memory it takes than its values would in master precision.
-  uint64_t SparedBytes() const;
+  uint64_t SavedBytes() const;
 
-  // The dtypes of the hand-overs, which belong to the task. Restoring says if they fit the model.
+  // The dtypes in which the app has received each tensor during the open task; its update is
+  // relative to those values. Restoring returns whether the app had received all of the version
+  // that is held.
   void ForgetHandOvers();
   void SaveHandOvers(StateWriter& writer) const;
   bool RestoreHandOvers(StateReader& reader);
@@ -92,4 +94,4 @@ class HeldModel {
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_HELD_MODEL_H_
+#endif  // FEDPRESS_CLIENT_SESSION_HELD_MODEL_H_

@@ -1,4 +1,4 @@
-#include "client/held_tensor.h"
+#include "client/session/held_tensor.h"
 
 #include <algorithm>
 #include <tuple>
@@ -9,7 +9,7 @@
 
 namespace fedpress::internal {
 
-void HeldTensor::ChooseForm(const ChunkRecord& first) {
+void HeldTensor::ChooseStorage(const ChunkRecord& first) {
   const bool is_small_quant = first.codec == IdOf(schema::CompressType::QUANT) &&
                               first.payload.size() < ChunkAt(master_, 0).decoded_bytes();
   if (is_small_quant && !entry_.patch) {
@@ -22,7 +22,7 @@ void HeldTensor::ChooseForm(const ChunkRecord& first) {
 }
 
 Status HeldTensor::TakeValues(const ChunkRecord& record) {
-  if (record.index == 0) ChooseForm(record);
+  if (record.index == 0) ChooseStorage(record);
   if (!encoded_.empty()) {
     encoded_[record.index].codec = record.codec;
     Copy(record.payload, encoded_[record.index].payload.Reset(record.payload.size()));
@@ -52,14 +52,14 @@ ByteView HeldTensor::ValuesOf(uint32_t index) const {
   if (encoded_.empty()) return Slice(values_.bytes(), chunk.dtype, chunk);
   const CodecSpec& spec = entry_.DownloadSpec(encoded_[index].codec);
   thread_local Buffer decoded;
-  // What has passed Validate decodes.
+  // This cannot fail, since the chunk has passed Validate.
   std::ignore = DecodeChunk(*spec.codec, CodedChunkAt(entry_.type, index, spec.info),
                             encoded_[index].payload.bytes(), chunk.dtype,
                             decoded.Reset(chunk.decoded_bytes()));
   return decoded.bytes();
 }
 
-uint64_t HeldTensor::SparedBytes() const {
+uint64_t HeldTensor::SavedBytes() const {
   if (encoded_.empty()) return 0;
   uint64_t held = 0;
   for (const EncodedChunk& chunk : encoded_) held += chunk.payload.size();

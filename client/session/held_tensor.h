@@ -1,11 +1,11 @@
-#ifndef FEDPRESS_CLIENT_HELD_TENSOR_H_
-#define FEDPRESS_CLIENT_HELD_TENSOR_H_
+#ifndef FEDPRESS_CLIENT_SESSION_HELD_TENSOR_H_
+#define FEDPRESS_CLIENT_SESSION_HELD_TENSOR_H_
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "client/state_folder.h"
+#include "client/session/state_folder.h"
 #include "compression/frame.h"
 #include "compression/manifest.h"
 
@@ -29,7 +29,7 @@ class HeldTensor {
   ByteView values() const { return values_.bytes(); }
 
   // How much less memory it takes than its values would.
-  uint64_t SparedBytes() const;
+  uint64_t SavedBytes() const;
 
   // Overwrites a tensor of the app's that fits the job, and remembers its dtype.
   void HandOver(Tensor& tensor);
@@ -52,7 +52,7 @@ class HeldTensor {
     Buffer payload;
   };
 
-  void ChooseForm(const ChunkRecord& first);
+  void ChooseStorage(const ChunkRecord& first);
   Status Validate(uint32_t index) const;
   ByteView ValuesOf(uint32_t index) const;  // Valid until this thread's next call.
 
@@ -65,4 +65,4 @@ class HeldTensor {
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_HELD_TENSOR_H_
+#endif  // FEDPRESS_CLIENT_SESSION_HELD_TENSOR_H_

@@ -1,9 +1,12 @@
-#include "client/open_task.h"
+#include "client/session/open_task.h"
 
 #include <algorithm>
 
+#include <openssl/asn1.h>
+
+#include "client/session/retry.h"
 #include "core/errors.h"
-#include "proto/wire.h"
+#include "proto/protocol.h"
 
 namespace fedpress::internal {
 namespace {
@@ -12,6 +15,22 @@ std::chrono::steady_clock::time_point DeadlineIn(uint64_t time_left_ms) {
   constexpr uint64_t kLongestMs = uint64_t{1} << 40;
   return std::chrono::steady_clock::now() +
          std::chrono::milliseconds(std::min(time_left_ms, kLongestMs));
+}
+
+// The start of `text` as valid UTF-8, without which Protocol Buffers refuses the whole message.
+std::string ReasonText(std::string_view text) {
+  constexpr size_t kMostBytes = 1000;
+  constexpr size_t kLongestCharacter = 4;
+  std::string valid;
+  while (!text.empty() && valid.size() < kMostBytes) {
+    unsigned long code = 0;
+    const int size = UTF8_getc(reinterpret_cast<const unsigned char*>(text.data()),
+                               static_cast<int>(std::min(text.size(), kLongestCharacter)), &code);
+    const bool is_character = size > 0 && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF);
+    valid += is_character ? text.substr(0, size) : "\uFFFD";
+    text.remove_prefix(is_character ? size : 1);
+  }
+  return valid;
 }
 
 }  // namespace
@@ -36,22 +55,31 @@ OpenTask::OpenTask(v1::Task task, const HeldModel& model)
   }
 }
 
-Status OpenTask::Renew(Connection& connection, bool at_once, const std::stop_token& stop) {
+Status OpenTask::Renew(Transport& transport, bool at_once, const std::stop_token& stop) {
   v1::WatchRequest request;
   request.set_token(offer.token());
   request.set_at_once(at_once);
-  ASSIGN_OR_RETURN(const v1::WatchResponse state, connection.Watch(request, stop));
+  ASSIGN_OR_RETURN(const v1::WatchResponse state, transport.Watch(request, stop));
   deadline = DeadlineIn(state.time_left_ms());
   if (state.cancelled()) round_closed = true;
   return {};
 }
 
-std::jthread Watch(std::shared_ptr<OpenTask> task, Connection& connection, std::stop_token cancel) {
-  return std::jthread([task = std::move(task), &connection,
+void ReleaseLease(const v1::Task& task, std::string_view reason, Transport& transport,
+                  const std::stop_token& stop) {
+  v1::ReleaseRequest request;
+  request.set_token(task.token());
+  request.set_reason(ReasonText(reason));
+  transport.Release(request, stop);
+}
+
+std::jthread StartWatcher(std::shared_ptr<OpenTask> task, Transport& transport,
+                          std::stop_token cancel) {
+  return std::jthread([task = std::move(task), &transport,
                        cancel = std::move(cancel)](const std::stop_token& stop) {
-    const auto renew = [&] { return task->Renew(connection, /*at_once=*/false, stop); };
+    const auto renew = [&] { return task->Renew(transport, /*at_once=*/false, stop); };
     while (!task->round_closed && !cancel.stop_requested() &&
-           connection.Retry({}, stop, renew).ok()) {
+           Retry(transport, {}, stop, renew).ok()) {
     }
   });
 }

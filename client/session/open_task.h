@@ -1,18 +1,19 @@
-// A task as the SDK holds it, and the thread that keeps its place.
+// A task as the SDK holds it, and its lease on a place in the round.
 
-#ifndef FEDPRESS_CLIENT_OPEN_TASK_H_
-#define FEDPRESS_CLIENT_OPEN_TASK_H_
+#ifndef FEDPRESS_CLIENT_SESSION_OPEN_TASK_H_
+#define FEDPRESS_CLIENT_SESSION_OPEN_TASK_H_
 
 #include <atomic>
 #include <chrono>
 #include <memory>
 #include <optional>
 #include <stop_token>
+#include <string_view>
 #include <thread>
 #include <vector>
 
-#include "client/connection.h"
-#include "client/held_model.h"
+#include "client/session/held_model.h"
+#include "client/transport/transport.h"
 #include "fedpress/client.h"
 
 namespace fedpress::internal {
@@ -28,7 +29,7 @@ struct OpenTask {
   bool EndedTheJob() const { return round_closed && offer.is_last(); }
 
   // One attempt to renew the lease, and to learn whether the round is open. Thread-safe.
-  Status Renew(Connection& connection, bool at_once, const std::stop_token& stop);
+  Status Renew(Transport& transport, bool at_once, const std::stop_token& stop);
 
   v1::Task offer;
   Config config;
@@ -44,9 +45,14 @@ struct OpenTask {
   std::atomic<std::chrono::steady_clock::time_point> deadline;
 };
 
-// Keeps the task's place while the app trains, and learns at once when the round closes.
-std::jthread Watch(std::shared_ptr<OpenTask> task, Connection& connection, std::stop_token cancel);
+// Tells the server that the client gives up the task, so that another can have its place.
+void ReleaseLease(const v1::Task& task, std::string_view reason, Transport& transport,
+                  const std::stop_token& stop);
+
+// A thread that renews the lease while the app trains, and learns at once when the round closes.
+std::jthread StartWatcher(std::shared_ptr<OpenTask> task, Transport& transport,
+                          std::stop_token cancel);
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_OPEN_TASK_H_
+#endif  // FEDPRESS_CLIENT_SESSION_OPEN_TASK_H_

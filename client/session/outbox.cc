@@ -1,8 +1,8 @@
-#include "client/outbox.h"
+#include "client/session/outbox.h"
 
-#include "client/open_task.h"
-#include "client/private_update.h"
-#include "client/upload_specs.h"
+#include "client/session/open_task.h"
+#include "client/session/private_update.h"
+#include "client/session/upload_specs.h"
 #include "core/errors.h"
 #include "core/hash.h"
 
@@ -22,14 +22,14 @@ bool WithholdsReport(const v1::Task& task, const ClientOptions& options) {
 // The residual's file names the last update that went into it. So a crash between saving it and
 // dropping that update does not count the update twice.
 Outbox::Outbox(const ClientOptions& options, const StateFolder& folder, const HeldModel& model,
-               RoundAllowance& allowance)
-    : options_(options), folder_(folder), model_(model), allowance_(allowance) {
+               RoundLimit& round_limit)
+    : options_(options), folder_(folder), model_(model), round_limit_(round_limit) {
   folder_.Load(kResidualFile, [this](StateReader& reader) {
     last_accepted_id_ = reader.Number();
     return encoder_.RestoreResiduals(reader);
   });
-  // At once, since the next task may replace that manifest.
-  if (encoder_.AttributeStates(model_.manifest())) SaveResiduals(last_accepted_id_);
+  // The owners are saved at once, since the next task may replace the manifest that names them.
+  if (encoder_.AssignStateOwners(model_.manifest())) SaveResiduals(last_accepted_id_);
 }
 
 void Outbox::SaveResiduals(uint64_t update_id) const {
@@ -50,7 +50,7 @@ bool Outbox::RestoreUpdate(const v1::Task& task) {
   });
   if (!loaded) return true;
   if (header.update_id() == last_accepted_id_ || header.token() != task.token()) return false;
-  if (WithholdsReport(task, options_)) {  // The run that saved it may have asked for less.
+  if (WithholdsReport(task, options_)) {  // The earlier run may have been less strict.
     header.clear_examples();
     header.clear_metrics();
   }
@@ -59,7 +59,7 @@ bool Outbox::RestoreUpdate(const v1::Task& task) {
   return true;
 }
 
-// A secure update is rounded anew in each attempt.
+// A secure update uses no codec: SecureDelivery rounds and masks it anew in each attempt.
 Status Outbox::Encode(const v1::Task& task, const std::stop_token& stop) {
   if (IsSecure(task.privacy())) return {};
   return encoder_.Encode(model_, UploadSpecs(task, model_.manifest(), options_.registry),
@@ -91,7 +91,7 @@ Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const 
     if (AddsNoise(privacy)) encoder_.AddResiduals(model_.manifest());
     RETURN_IF_ERROR(Encode(task, stop));
     // Noise is drawn only above. Every later attempt, a secure one too, sends these same values.
-    RETURN_IF_ERROR(allowance_.Spend());
+    RETURN_IF_ERROR(round_limit_.CountUpdate());
   }
   header.set_token(task.token());
   header.set_capabilities(capabilities);
@@ -110,9 +110,9 @@ Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const 
   return {};
 }
 
-Result<v1::Receipt> Outbox::Send(Connection& connection, const std::stop_token& stop) {
+Result<v1::Receipt> Outbox::Send(Transport& transport, const std::stop_token& stop) {
   const auto upload = [&](const v1::UploadHeader& header, const auto& for_each_frame) {
-    const auto frames = [&](uint64_t first_chunk, const Connection::FrameWriter& write) {
+    const auto frames = [&](uint64_t first_chunk, const Transport::FrameWriter& write) {
       return for_each_frame(first_chunk, [&](ByteView frame, uint64_t offset) {
         if (offset + frame.size() == header.total_bytes()) may_have_arrived_ = true;
         if (!write(frame)) return false;
@@ -122,18 +122,18 @@ Result<v1::Receipt> Outbox::Send(Connection& connection, const std::stop_token& 
       });
     };
     if (header.total_bytes() == 0) may_have_arrived_ = true;  // The header is all of it.
-    return connection.Upload(header, frames, stop);
+    return transport.Upload(header, frames, stop);
   };
-  if (secure_) return secure_->Continue(connection, upload, stop);
+  if (secure_) return secure_->Continue(transport, upload, stop);
   return upload(header_.value(), std::bind_front(&UpdateEncoder::ForEachFrame, &encoder_));
 }
 
 void Outbox::CommitResiduals() {
   if (!secure_) {
-    if (!encoder_.Commit().ok()) ForgetResiduals();  // The price of a faulty plug-in.
+    if (!encoder_.Commit().ok()) ForgetResiduals();  // Only a faulty plug-in fails here.
     return;
   }
-  // Rounding is unbiased, so only what was clipped is owed.
+  // Rounding is unbiased, so only what was clipped is carried over to the next update.
   const std::optional<RoundedUpdate>& sent = secure_->rounded();
   const bool has_excess = sent && sent->clipped_share() > 0;
   if (has_excess)
@@ -144,7 +144,7 @@ void Outbox::CommitResiduals() {
   encoder_.CommitAsResiduals(model_.manifest(), has_excess);
 }
 
-void Outbox::Settle(bool accepted) {
+void Outbox::Finish(bool accepted) {
   if (accepted) {
     CommitResiduals();
     SaveResiduals(header_.value().update_id());

@@ -1,26 +1,26 @@
-#ifndef FEDPRESS_CLIENT_OUTBOX_H_
-#define FEDPRESS_CLIENT_OUTBOX_H_
+#ifndef FEDPRESS_CLIENT_SESSION_OUTBOX_H_
+#define FEDPRESS_CLIENT_SESSION_OUTBOX_H_
 
 #include <optional>
 #include <stop_token>
 
-#include "client/connection.h"
-#include "client/round_allowance.h"
-#include "client/secure_delivery.h"
-#include "client/state_folder.h"
-#include "client/update_encoder.h"
+#include "client/session/round_limit.h"
+#include "client/session/secure_delivery.h"
+#include "client/session/state_folder.h"
+#include "client/session/update_encoder.h"
+#include "client/transport/transport.h"
 
 namespace fedpress::internal {
 
-// The open task's update while its fate is unknown, and the residuals that depend on that fate. It
-// keeps both in the state folder.
+// Holds the open task's update until the server has accepted or refused it, and the residuals,
+// which change only if it is accepted. It keeps both in the state folder.
 class Outbox {
  public:
   // Starts with the residuals that `folder` has. All arguments must outlive this.
   Outbox(const ClientOptions& options, const StateFolder& folder, const HeldModel& model,
-         RoundAllowance& allowance);
+         RoundLimit& round_limit);
 
-  // Takes up the update to `task` that an earlier run left. False if that run had delivered it.
+  // Loads the update to `task` that an earlier run left. False if that run had delivered it.
   bool RestoreUpdate(const v1::Task& task);
 
   bool has_update() const { return header_.has_value(); }
@@ -28,16 +28,16 @@ class Outbox {
   // Whether the server may have all of the update. Until then, it cannot count it.
   bool may_have_arrived() const { return may_have_arrived_; }
 
-  // Encodes `weights`, which have passed CheckFitsJob, as the update to `task`, and spends a round
-  // of the allowance on it.
+  // Encodes `weights`, which have passed CheckFitsJob, as the update to `task`, and counts it
+  // towards max_rounds.
   Status Put(const v1::Task& task, const std::string& capabilities, const Model& weights,
              const Report& report, const std::stop_token& stop);
 
   // One attempt at delivery.
-  Result<v1::Receipt> Send(Connection& connection, const std::stop_token& stop);
+  Result<v1::Receipt> Send(Transport& transport, const std::stop_token& stop);
 
   // Ends the update. Only one that was accepted changes the residuals.
-  void Settle(bool accepted);
+  void Finish(bool accepted);
 
   void ForgetResiduals() { encoder_ = UpdateEncoder(); }
   void MakeRoomForDownload(uint64_t bytes) {
@@ -53,7 +53,7 @@ class Outbox {
   const ClientOptions& options_;
   const StateFolder& folder_;
   const HeldModel& model_;
-  RoundAllowance& allowance_;
+  RoundLimit& round_limit_;
   UpdateEncoder encoder_;
   std::optional<v1::UploadHeader> header_;
   std::optional<SecureDelivery> secure_;
@@ -63,4 +63,4 @@ class Outbox {
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_OUTBOX_H_
+#endif  // FEDPRESS_CLIENT_SESSION_OUTBOX_H_

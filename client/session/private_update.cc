@@ -1,4 +1,4 @@
-#include "client/private_update.h"
+#include "client/session/private_update.h"
 
 #include <bit>
 #include <span>

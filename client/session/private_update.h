@@ -1,11 +1,12 @@
-// A task's demands on an update, and the client's on a task.
+// A task's privacy terms: checking them against the client's options, and applying them to an
+// update.
 
-#ifndef FEDPRESS_CLIENT_PRIVATE_UPDATE_H_
-#define FEDPRESS_CLIENT_PRIVATE_UPDATE_H_
+#ifndef FEDPRESS_CLIENT_SESSION_PRIVATE_UPDATE_H_
+#define FEDPRESS_CLIENT_SESSION_PRIVATE_UPDATE_H_
 
 #include <string>
 
-#include "client/update_encoder.h"
+#include "client/session/update_encoder.h"
 #include "fedpress/client.h"
 #include "proto/federation.pb.h"
 
@@ -26,4 +27,4 @@ double ApplyNoise(const v1::Privacy& privacy, const Manifest& manifest, UpdateEn
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_PRIVATE_UPDATE_H_
+#endif  // FEDPRESS_CLIENT_SESSION_PRIVATE_UPDATE_H_

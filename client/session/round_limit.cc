@@ -1,4 +1,4 @@
-#include "client/round_allowance.h"
+#include "client/session/round_limit.h"
 
 #include <algorithm>
 #include <charconv>
@@ -13,7 +13,7 @@ constexpr const char* kRoundsMark = "rounds";
 
 }  // namespace
 
-RoundAllowance::RoundAllowance(const ClientOptions& options, const StateFolder& folder)
+RoundLimit::RoundLimit(const ClientOptions& options, const StateFolder& folder)
     : options_(options), folder_(folder) {
   if (options.max_rounds && !folder.enabled() && options.log) {
     options.log(LogLevel::kWarning,
@@ -21,9 +21,9 @@ RoundAllowance::RoundAllowance(const ClientOptions& options, const StateFolder& 
   }
 }
 
-Result<uint64_t> RoundAllowance::Spent() const {
+Result<uint64_t> RoundLimit::ReadCount() const {
   ASSIGN_OR_RETURN(const std::vector<std::string> marks, folder_.Marks(kRoundsMark));
-  uint64_t spent = counted_;
+  uint64_t used = counted_;
   for (const std::string& mark : marks) {
     uint32_t count = 0;
     const auto [end, error] = std::from_chars(mark.data(), mark.data() + mark.size(), count);
@@ -31,34 +31,34 @@ Result<uint64_t> RoundAllowance::Spent() const {
       return DataLoss("expected a number in the name of {} in {}", Quoted("marks/rounds-" + mark),
                       options_.state_dir.string());
     }
-    spent = std::max<uint64_t>(spent, count);
+    used = std::max<uint64_t>(used, count);
   }
-  return spent;
+  return used;
 }
 
-Result<bool> RoundAllowance::IsSpent() const {
+Result<bool> RoundLimit::IsReached() const {
   if (!options_.max_rounds) return false;
-  ASSIGN_OR_RETURN(const uint64_t spent, Within(Spent(), "max_rounds cannot be kept"));
-  return spent >= *options_.max_rounds;
+  ASSIGN_OR_RETURN(const uint64_t used, Within(ReadCount(), "max_rounds cannot be kept"));
+  return used >= *options_.max_rounds;
 }
 
-Status RoundAllowance::Count() {
-  ASSIGN_OR_RETURN(const uint64_t spent, Spent());
-  RETURN_IF_ERROR(folder_.SetMark(kRoundsMark, std::to_string(spent + 1)));
-  counted_ = spent + 1;
+Status RoundLimit::Increment() {
+  ASSIGN_OR_RETURN(const uint64_t used, ReadCount());
+  RETURN_IF_ERROR(folder_.SetMark(kRoundsMark, std::to_string(used + 1)));
+  counted_ = used + 1;
   return {};
 }
 
-Status RoundAllowance::Spend() {
-  ASSIGN_OR_RETURN(const bool is_spent, IsSpent());
-  if (is_spent) return Refusal();
-  Status counted = Within(Count(), "the round cannot be counted towards max_rounds");
+Status RoundLimit::CountUpdate() {
+  ASSIGN_OR_RETURN(const bool is_at_limit, IsReached());
+  if (is_at_limit) return Refusal();
+  Status counted = Within(Increment(), "the round cannot be counted towards max_rounds");
   if (counted.ok() || options_.max_rounds) return counted;
   if (options_.log) options_.log(LogLevel::kWarning, counted.message());
   return {};
 }
 
-Status RoundAllowance::Refusal() const {
+Status RoundLimit::Refusal() const {
   return FailedPrecondition(
       "the client has reached its max_rounds of {}, and takes no further part",
       options_.max_rounds.value());

@@ -1,9 +1,9 @@
-#ifndef FEDPRESS_CLIENT_ROUND_ALLOWANCE_H_
-#define FEDPRESS_CLIENT_ROUND_ALLOWANCE_H_
+#ifndef FEDPRESS_CLIENT_SESSION_ROUND_LIMIT_H_
+#define FEDPRESS_CLIENT_SESSION_ROUND_LIMIT_H_
 
 #include <cstdint>
 
-#include "client/state_folder.h"
+#include "client/session/state_folder.h"
 #include "fedpress/client.h"
 
 namespace fedpress::internal {
@@ -11,23 +11,23 @@ namespace fedpress::internal {
 // Counts the updates that a client has made, and holds it to max_rounds. The count takes nothing
 // from the server, neither a job's id nor a round's number nor a receipt, so no server can lower
 // it. It is kept without a limit too, so that a limit set later covers the earlier rounds.
-class RoundAllowance {
+class RoundLimit {
  public:
   // Both arguments must outlive this.
-  RoundAllowance(const ClientOptions& options, const StateFolder& folder);
+  RoundLimit(const ClientOptions& options, const StateFolder& folder);
 
   // Fails if there is a limit and the count cannot be read.
-  Result<bool> IsSpent() const;
+  Result<bool> IsReached() const;
 
   // Counts one more update, durably. Unless this succeeds, the update must not leave the client.
-  Status Spend();
+  Status CountUpdate();
 
-  // Why a client whose allowance is spent takes no further part.
+  // Why a client that has reached its limit takes no further part.
   Status Refusal() const;
 
  private:
-  Result<uint64_t> Spent() const;
-  Status Count();
+  Result<uint64_t> ReadCount() const;
+  Status Increment();
 
   const ClientOptions& options_;
   const StateFolder& folder_;
@@ -36,4 +36,4 @@ class RoundAllowance {
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_ROUND_ALLOWANCE_H_
+#endif  // FEDPRESS_CLIENT_SESSION_ROUND_LIMIT_H_

@@ -1,9 +1,9 @@
-#include "client/secure_delivery.h"
+#include "client/session/secure_delivery.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "client/private_update.h"
+#include "client/session/private_update.h"
 #include "compression/chunking.h"
 #include "core/errors.h"
 #include "privacy/ring.h"
@@ -26,7 +26,7 @@ SecureDelivery::SecureDelivery(const ClientOptions& options, v1::Task task, v1::
   }
 }
 
-Result<v1::Receipt> SecureDelivery::Continue(Connection& connection, const Uploader& upload,
+Result<v1::Receipt> SecureDelivery::Continue(Transport& transport, const Uploader& upload,
                                              const std::stop_token& stop) {
   const auto frames = [this](uint64_t first_chunk, const RecordSeries::FrameSink& sink) {
     return series_.ForEachFrame(
@@ -36,7 +36,7 @@ Result<v1::Receipt> SecureDelivery::Continue(Connection& connection, const Uploa
     if (!protocol_) RETURN_IF_ERROR(BeginAttempt());
     if (upload_) RETURN_IF_ERROR(upload(*upload_, frames).status());
     upload_.reset();
-    ASSIGN_OR_RETURN(const v1::SecureResponse response, connection.Secure(request_, stop));
+    ASSIGN_OR_RETURN(const v1::SecureResponse response, transport.Secure(request_, stop));
     if (response.has_receipt()) return response.receipt();
     if (response.has_again()) {
       if (protocol_->has_other_terms())
@@ -51,8 +51,9 @@ Result<v1::Receipt> SecureDelivery::Continue(Connection& connection, const Uploa
   }
 }
 
-// An honest server comes to this too, by a restart with other settings. No client can tell whose
-// terms are the newer, so each goes for a new task, or every attempt might fail alike.
+// Clients can have different terms under an honest server too, if it has restarted with other
+// settings. None can tell whose terms are the newer, so each asks for a new task. Otherwise every
+// further attempt might fail in the same way.
 v1::Receipt SecureDelivery::GiveUp(const std::string& reason) const {
   Warn(reason);
   v1::Receipt receipt;
@@ -129,7 +130,8 @@ void SecureDelivery::WarnOfUnboundNeighbours() const {
 }
 
 void SecureDelivery::WarnOfClipping() const {
-  // A client's own noise is most of the norm, and is not what the app would miss.
+  // Noise that the client has added is most of the norm, so the loss is measured against the norm
+  // that the update can have had without it.
   const v1::Privacy& privacy = task_.privacy();
   const double norm =
       AddsNoise(privacy) ? std::min(rounded_->norm(), privacy.clip_norm()) : rounded_->norm();

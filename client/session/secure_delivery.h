@@ -1,5 +1,5 @@
-#ifndef FEDPRESS_CLIENT_SECURE_DELIVERY_H_
-#define FEDPRESS_CLIENT_SECURE_DELIVERY_H_
+#ifndef FEDPRESS_CLIENT_SESSION_SECURE_DELIVERY_H_
+#define FEDPRESS_CLIENT_SESSION_SECURE_DELIVERY_H_
 
 #include <cstdint>
 #include <functional>
@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "client/connection.h"
-#include "client/record_series.h"
+#include "client/transport/transport.h"
 #include "compression/manifest.h"
+#include "compression/record_series.h"
 #include "privacy/rounded_update.h"
 #include "privacy/secure_client.h"
 
@@ -30,14 +30,14 @@ class SecureDelivery {
 
   // Goes on from where the last call stopped, up to the round's receipt. That is OUTDATED if the
   // round is on other terms than the task.
-  Result<v1::Receipt> Continue(Connection& connection, const Uploader& upload,
+  Result<v1::Receipt> Continue(Transport& transport, const Uploader& upload,
                                const std::stop_token& stop);
 
   // What the latest attempt has sent, if it came that far.
   const std::optional<RoundedUpdate>& rounded() const { return rounded_; }
 
  private:
-  struct Place {
+  struct ChunkLocation {
     uint32_t position;  // In the manifest.
     size_t tensor;      // In `values_`.
     uint32_t index;
@@ -57,7 +57,7 @@ class SecureDelivery {
   const v1::UploadHeader header_;
   const std::vector<TensorView> values_;
   const std::string terms_;
-  std::vector<Place> chunks_;
+  std::vector<ChunkLocation> chunks_;
 
   std::optional<SecureClient> protocol_;
   v1::SecureRequest request_;
@@ -68,4 +68,4 @@ class SecureDelivery {
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_SECURE_DELIVERY_H_
+#endif  // FEDPRESS_CLIENT_SESSION_SECURE_DELIVERY_H_

@@ -1,17 +1,16 @@
-#include "client/session.h"
+#include "client/session/session.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "client/app_weights.h"
-#include "client/credentials.h"
+#include "client/session/app_weights.h"
+#include "client/transport/connection_options.h"
 #include "compression/negotiation.h"
 #include "core/crypto.h"
-#include "core/descriptors.h"
 #include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"
-#include "proto/wire.h"
+#include "proto/protocol.h"
 
 namespace fedpress::internal {
 namespace {
@@ -19,13 +18,13 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr uint32_t kPollMs = 50'000;  // Under the minute after which many proxies cut a request.
-constexpr milliseconds kAbsenceWhileProvisional(5000);
-constexpr milliseconds kPatienceOfOneCheckIn(6000);  // Enough for gRPC to try a new connection.
+constexpr milliseconds kComeBackWhileProvisional(5000);
+constexpr milliseconds kGiveUpSingleCheckInAfter(6000);  // Time to try a new connection.
 
 constexpr const char* kTaskFile = "task";
 constexpr const char* kTrustedMark = "trusted";
 
-// Names the options by which a client knows its server.
+// A digest of the options by which the client verifies its server.
 std::string TrustIdOf(const ClientOptions& options) {
   return options.insecure ? "insecure" : Sha256(options.server_name + "\n" + options.ca);
 }
@@ -46,8 +45,8 @@ Result<Capabilities> CapabilitiesOf(const ClientOptions& options) {
 
 }  // namespace
 
-Result<std::shared_ptr<Session>> Session::Create(ClientOptions options) {
-  RETURN_IF_ERROR(CheckNotForked());
+Result<std::unique_ptr<Session>> Session::Create(ClientOptions options,
+                                                 const TransportFactory& make_transport) {
   RETURN_IF_ERROR(CheckConnectionOptions(options));
   RETURN_IF_ERROR(CheckAttributes(options.attributes));
   ASSIGN_OR_RETURN(const Capabilities capabilities, CapabilitiesOf(options));
@@ -56,27 +55,24 @@ Result<std::shared_ptr<Session>> Session::Create(ClientOptions options) {
       StateFolder::Open(options.state_dir, [log = options.log](const std::string& warning) {
         if (log) log(LogLevel::kWarning, warning);
       }));
-  RETURN_IF_ERROR(CheckSpareDescriptors(kDescriptorsForGrpc));
-  // In a forked process, destroying it would wait for threads that only the parent has.
-  std::shared_ptr<Session> session(
-      new Session(std::move(options), capabilities.Serialize(), std::move(folder)),
-      [](const Session* unused) {
-        if (!IsForked()) delete unused;
-      });
+  ASSIGN_OR_RETURN(std::unique_ptr<Transport> transport, make_transport(options));
+  std::unique_ptr<Session> session(new Session(std::move(options), capabilities.Serialize(),
+                                               std::move(folder), std::move(transport)));
   session->Restore();
   return session;
 }
 
-Session::Session(ClientOptions options, std::string capabilities, StateFolder folder)
+Session::Session(ClientOptions options, std::string capabilities, StateFolder folder,
+                 std::unique_ptr<Transport> transport)
     : options_(std::move(options)),
       retry_{options_.give_up_after, options_.log},
       capabilities_(std::move(capabilities)),
-      connection_(options_),
+      transport_(std::move(transport)),
       folder_(std::move(folder)),
       model_(folder_, options_.registry),
       checks_(options_, folder_),
-      allowance_(options_, folder_),
-      outbox_(options_, folder_, model_, allowance_) {}
+      round_limit_(options_, folder_),
+      outbox_(options_, folder_, model_, round_limit_) {}
 
 void Session::Log(LogLevel level, std::string_view message) const {
   if (options_.log) options_.log(level, message);
@@ -86,7 +82,7 @@ void Session::Restore() {
   const Result<std::vector<std::string>> trusted = folder_.Marks(kTrustedMark);
   folder_knows_credentials_work_ =
       trusted.ok() && std::ranges::count(*trusted, TrustIdOf(options_)) > 0;
-  if (folder_knows_credentials_work_) connection_.NoteCredentialsWork();
+  if (folder_knows_credentials_work_) transport_->NoteCredentialsWork();
 
   const bool has_task = folder_.Load(kTaskFile, [this](StateReader& reader) -> Status {
     v1::Task offer;
@@ -97,25 +93,27 @@ void Session::Restore() {
     return {};
   });
   if (!has_task) return EndTask({});
-  // The run that took the task may have insisted on less. The next check-in gives it back.
+  // The run that took the task may have asked for less privacy than this one. If so, its update is
+  // dropped here, and the next check-in gives the task back.
   if (const Status offered = checks_.CheckPrivacyOf(task_->offer); !offered.ok()) {
     Log(LogLevel::kWarning,
         "nothing is sent for the task that an earlier run left: " + offered.message());
-    return outbox_.Settle(/*accepted=*/false);
+    return outbox_.Finish(/*accepted=*/false);
   }
   if (!outbox_.RestoreUpdate(task_->offer)) EndTask({});
 }
 
-// Without the mark, the next run only gives up sooner on a server that it does not know.
+// A failure to save this is harmless: the next run just fails at once, and does not retry, if it
+// cannot verify the server.
 void Session::RememberWorkingCredentials() {
-  if (folder_knows_credentials_work_ || !connection_.credentials_work()) return;
+  if (folder_knows_credentials_work_ || !transport_->credentials_work()) return;
   folder_knows_credentials_work_ = folder_.SetMark(kTrustedMark, TrustIdOf(options_)).ok();
 }
 
 void Session::OnServerSilent() {
   Log(LogLevel::kWarning, "the server has not answered; the next call makes a new connection");
-  // The watcher's call is on the old one.
-  if (watcher_.joinable()) watcher_ = Watch(task_, connection_, stops_.cancellation());
+  // The watcher's long poll is still on the old connection, so it starts again.
+  if (watcher_.joinable()) watcher_ = StartWatcher(task_, *transport_, canceller_.cancellation());
 }
 
 void Session::SaveTask() const {
@@ -127,13 +125,13 @@ void Session::SaveTask() const {
 
 Result<Session::Answer> Session::CheckIn(bool wait, const std::stop_token& stop) {
   RetryPolicy retry = retry_;
-  if (!wait) retry.give_up_after = retry.give_up_after.value_or(kPatienceOfOneCheckIn);
-  RETURN_IF_ERROR(Settle(retry, /*until_final=*/wait, stop));
-  if (outbox_.has_update()) return Answer{.come_back_after = kAbsenceWhileProvisional};
-  ASSIGN_OR_RETURN(const bool is_spent, allowance_.IsSpent());
-  if (task_ != nullptr && (task_is_with_app_ || is_spent)) Release("", stop);
-  if (is_spent) {
-    Log(LogLevel::kWarning, allowance_.Refusal().message());
+  if (!wait) retry.give_up_after = retry.give_up_after.value_or(kGiveUpSingleCheckInAfter);
+  RETURN_IF_ERROR(Deliver(retry, /*until_final=*/wait, stop));
+  if (outbox_.has_update()) return Answer{.come_back_after = kComeBackWhileProvisional};
+  ASSIGN_OR_RETURN(const bool is_at_limit, round_limit_.IsReached());
+  if (task_ != nullptr && (task_is_with_app_ || is_at_limit)) Release("", stop);
+  if (is_at_limit) {
+    Log(LogLevel::kWarning, round_limit_.Refusal().message());
     return Answer{.finished = true};
   }
   if (task_ != nullptr) RETURN_IF_ERROR(ResumeTask(retry, stop));
@@ -148,23 +146,25 @@ Result<Session::Answer> Session::CheckIn(bool wait, const std::stop_token& stop)
       Pause(pause, stop);
     }
   }
-  last_round_is_behind_ = false;
+  last_round_is_over_ = false;
   task_is_with_app_ = true;
-  watcher_ = Watch(task_, connection_, stops_.cancellation());
+  watcher_ = StartWatcher(task_, *transport_, canceller_.cancellation());
   return Answer{task_};
 }
 
-// A denial is either of the task's token or of the client itself. In the second case the task and
-// its update are as good as ever, once the credentials are put right.
-bool Session::IsTaskOfAnotherName(const Status& answer, const std::stop_token& stop) {
-  return answer.code() == StatusCode::kPermissionDenied && connection_.Ping(stop).ok();
+// The server denies a call either because the task was issued under another client name, or because
+// it refuses the client altogether. A ping tells which. In the second case the task and its update
+// are kept, since they are good again once the credentials are put right.
+bool Session::IsTaskForAnotherName(const Status& answer, const std::stop_token& stop) {
+  return answer.code() == StatusCode::kPermissionDenied && transport_->Ping(stop).ok();
 }
 
-// Ends the task that the app has left, or an earlier run of it, unless it is still of use.
+// Asks the server about a task that the app has left open, in this run or an earlier one, and ends
+// the task if it can no longer be done.
 Status Session::ResumeTask(const RetryPolicy& retry, const std::stop_token& stop) {
-  const Status asked = connection_.Retry(
-      retry, stop, [&] { return task_->Renew(connection_, /*at_once=*/true, stop); });
-  const bool has_new_name = IsTaskOfAnotherName(asked, stop);
+  const Status asked = Retry(*transport_, retry, stop,
+                             [&] { return task_->Renew(*transport_, /*at_once=*/true, stop); });
+  const bool has_new_name = IsTaskForAnotherName(asked, stop);
   if (!has_new_name) RETURN_IF_ERROR(asked);
   if (has_new_name || task_->round_closed) {
     EndTask({});
@@ -185,11 +185,11 @@ Result<v1::CheckInResponse> Session::Poll(bool wait, const RetryPolicy& retry,
   request.mutable_attributes()->insert(options_.attributes.begin(), options_.attributes.end());
   request.set_wait_ms(wait ? kPollMs : 0);
   v1::CheckInResponse response;
-  RETURN_IF_ERROR(connection_.Retry(retry, stop, [&]() -> Status {
-    Result<v1::CheckInResponse> answer = connection_.CheckIn(request, stop);
+  RETURN_IF_ERROR(Retry(*transport_, retry, stop, [&]() -> Status {
+    Result<v1::CheckInResponse> answer = transport_->CheckIn(request, stop);
     if (answer.ok()) {
       response = *std::move(answer);
-    } else if (answer.status().code() == StatusCode::kUnavailable && last_round_is_behind_) {
+    } else if (answer.status().code() == StatusCode::kUnavailable && last_round_is_over_) {
       response.mutable_finished();  // The server may well have exited, and has nothing more for us.
     } else {
       return answer.status();
@@ -209,7 +209,7 @@ Status Session::CheckOffer(const v1::Task& offer) {
 // An offer that is refused leaves all that the client holds as it was.
 Status Session::Accept(v1::Task offer, const std::stop_token& stop) {
   if (Status usable = CheckOffer(offer); !usable.ok()) {
-    connection_.Release(offer.token(), usable.message(), stop);
+    ReleaseLease(offer, usable.message(), *transport_, stop);
     return usable;
   }
   if (offer.job_id() != folder_.job_id()) {
@@ -250,23 +250,23 @@ void Session::Release(std::string_view reason, const std::stop_token& stop) {
   const std::shared_ptr<OpenTask> task = task_;
   task->given_back = true;
   EndTask({});  // First, so that a crash cannot bring the update back.
-  if (!task->round_closed) connection_.Release(task->offer.token(), reason, stop);
+  if (!task->round_closed) ReleaseLease(task->offer, reason, *transport_, stop);
 }
 
 void Session::EndTask(std::optional<Receipt> receipt) {
   watcher_ = {};
   if (task_ != nullptr) {
-    last_round_is_behind_ = task_->offer.is_last() && (receipt || task_->round_closed);
+    last_round_is_over_ = task_->offer.is_last() && (receipt || task_->round_closed);
     task_->receipt = std::move(receipt);
   }
   folder_.Drop(kTaskFile);
-  outbox_.Settle(/*accepted=*/false);
+  outbox_.Finish(/*accepted=*/false);
   task_.reset();
   task_is_with_app_ = false;
 }
 
 Status Session::CheckUsable(const OpenTask& task) const {
-  if (stops_.cancellation().stop_requested()) return Cancelled("the client was cancelled");
+  if (canceller_.cancellation().stop_requested()) return Cancelled("the client was cancelled");
   if (&task == task_.get() && !task.receipt) return {};
   return FailedPrecondition("the task of round {} has ended", task.offer.round());
 }
@@ -282,7 +282,7 @@ Status Session::FetchInto(OpenTask& task, Model& weights, const std::stop_token&
   for (size_t tries_left = model_.manifest().size() + 1;; --tries_left) {
     while (std::exchange(must_ask, false) || lacks_something()) {
       Status outcome;
-      RETURN_IF_ERROR(connection_.Retry(retry_, stop, [&] {
+      RETURN_IF_ERROR(Retry(*transport_, retry_, stop, [&] {
         outcome = Download(task, weights, stop);
         // After the last round the server may have exited, and whatever the client holds will do.
         return outcome.code() == StatusCode::kUnavailable && task.EndedTheJob() ? Status()
@@ -329,7 +329,7 @@ Status Session::Download(OpenTask& task, const Model& weights, const std::stop_t
     if (options_.progress) options_.progress(progress);
     return {};
   };
-  RETURN_IF_ERROR(connection_.Download(request, on_header, on_frame, stop));
+  RETURN_IF_ERROR(transport_->Download(request, on_header, on_frame, stop));
   return model_.End();
 }
 
@@ -361,28 +361,29 @@ Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Repo
     }
     RETURN_IF_ERROR(outbox_.Put(task.offer, capabilities_, weights, sent, stop));
   }
-  RETURN_IF_ERROR(Settle(retry_, /*until_final=*/false, stop));
+  RETURN_IF_ERROR(Deliver(retry_, /*until_final=*/false, stop));
   return task.receipt.value();
 }
 
-Status Session::Settle(const RetryPolicy& retry, bool until_final, const std::stop_token& stop) {
+Status Session::Deliver(const RetryPolicy& retry, bool until_final, const std::stop_token& stop) {
   if (!outbox_.has_update()) return {};
   v1::Receipt receipt;
   const auto is_provisional = [&] { return receipt.outcome() == v1::Receipt::PROVISIONAL; };
   bool must_wait = false;
   const auto try_once = [&]() -> Status {
-    // This is answered when the round closes, and its commit follows soon after.
+    // A provisional receipt becomes final when the round is committed. Renew returns when the round
+    // closes, which is shortly before.
     if (until_final && std::exchange(must_wait, false)) {
       if (task_->round_closed) Pause(milliseconds(50), stop);
-      RETURN_IF_ERROR(task_->Renew(connection_, /*at_once=*/false, stop));
+      RETURN_IF_ERROR(task_->Renew(*transport_, /*at_once=*/false, stop));
     }
-    ASSIGN_OR_RETURN(receipt, outbox_.Send(connection_, stop));
+    ASSIGN_OR_RETURN(receipt, outbox_.Send(*transport_, stop));
     must_wait = is_provisional();
     return {};
   };
   Status sent;
   do {
-    sent = connection_.Retry(retry, stop, [&] {
+    sent = Retry(*transport_, retry, stop, [&] {
       Status tried = try_once();
       // A relay that has taken the update and has finished the job may well have exited.
       if (tried.code() != StatusCode::kUnavailable || !task_->receipt || !task_->EndedTheJob())
@@ -396,21 +397,21 @@ Status Session::Settle(const RetryPolicy& retry, bool until_final, const std::st
     task_->receipt = Receipt{.accepted = true, .provisional = true};
     return {};
   }
-  const bool fate_is_unknown =
+  const bool is_undecided =
       sent.code() == StatusCode::kUnavailable || sent.code() == StatusCode::kCancelled ||
       sent.code() == StatusCode::kUnauthenticated ||
-      (sent.code() == StatusCode::kPermissionDenied && !IsTaskOfAnotherName(sent, stop));
-  if (fate_is_unknown) return sent;
+      (sent.code() == StatusCode::kPermissionDenied && !IsTaskForAnotherName(sent, stop));
+  if (is_undecided) return sent;
   const bool accepted = sent.ok() && receipt.outcome() == v1::Receipt::ACCEPTED;
   if (task_->receipt && !accepted) {
     Log(LogLevel::kInfo,
         fmt::format("the update that a relay took for round {} was not counted: {}",
                     task_->offer.round(), sent.ok() ? receipt.reason() : sent.message()));
   }
-  outbox_.Settle(accepted);
+  outbox_.Finish(accepted);
   RETURN_IF_ERROR(sent);
   EndTask(Receipt{accepted, receipt.reason()});
-  if (receipt.outcome() == v1::Receipt::OUTDATED) last_round_is_behind_ = false;
+  if (receipt.outcome() == v1::Receipt::OUTDATED) last_round_is_over_ = false;
   return {};
 }
 

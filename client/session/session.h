@@ -1,9 +1,11 @@
-// What stands behind a Client and its tasks: the client's side of the protocol.
+// What stands behind a Client and its tasks: the client's side of the protocol, over any
+// transport.
 
-#ifndef FEDPRESS_CLIENT_SESSION_H_
-#define FEDPRESS_CLIENT_SESSION_H_
+#ifndef FEDPRESS_CLIENT_SESSION_SESSION_H_
+#define FEDPRESS_CLIENT_SESSION_SESSION_H_
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -11,22 +13,22 @@
 #include <thread>
 #include <vector>
 
-#include "client/call_stops.h"
-#include "client/connection.h"
-#include "client/forks.h"
-#include "client/held_model.h"
-#include "client/open_task.h"
-#include "client/outbox.h"
-#include "client/round_allowance.h"
-#include "client/state_folder.h"
-#include "client/task_checks.h"
+#include "client/session/call_canceller.h"
+#include "client/session/held_model.h"
+#include "client/session/open_task.h"
+#include "client/session/outbox.h"
+#include "client/session/retry.h"
+#include "client/session/round_limit.h"
+#include "client/session/state_folder.h"
+#include "client/session/task_checks.h"
+#include "client/transport/transport.h"
 #include "core/errors.h"
 #include "fedpress/client.h"
 
 namespace fedpress::internal {
 
-// Only stops() is thread-safe. A call ends with kCancelled when its `stop` is requested, and can
-// then be made again.
+// Only canceller() is thread-safe. A call ends with kCancelled when its `stop` is requested, and
+// can then be made again.
 class Session {
  public:
   struct Answer {
@@ -35,14 +37,18 @@ class Session {
     std::chrono::milliseconds come_back_after{0};
   };
 
-  static Result<std::shared_ptr<Session>> Create(ClientOptions options);
+  using TransportFactory = std::function<Result<std::unique_ptr<Transport>>(const ClientOptions&)>;
 
-  // Makes one of the app's calls: call(stop) calls one of the three functions below.
+  // Calls `make_transport` once, after the options have passed their checks and the state folder
+  // is open.
+  static Result<std::unique_ptr<Session>> Create(ClientOptions options,
+                                                 const TransportFactory& make_transport);
+
+  // Makes one of the app's calls, under its timeout. call(stop) calls CheckIn, FetchInto or Submit.
   template <typename Call>
   auto Run(Timeout timeout, Call call) -> decltype(call(std::stop_token())) {
-    RETURN_IF_ERROR(CheckNotForked());
-    SilenceCheck silence(connection_, timeout);
-    auto outcome = stops_.Run(timeout, call);
+    SilenceCheck silence(*transport_, timeout);
+    auto outcome = canceller_.Run(timeout, call);
     if (CodeOf(outcome) == StatusCode::kDeadlineExceeded && silence.MoveOnIfSilent())
       OnServerSilent();
     RememberWorkingCredentials();
@@ -65,10 +71,11 @@ class Session {
   void Leave(const OpenTask& task);
 
   void Log(LogLevel level, std::string_view message) const;
-  CallStops& stops() { return stops_; }
+  CallCanceller& canceller() { return canceller_; }
 
  private:
-  Session(ClientOptions options, std::string capabilities, StateFolder folder);
+  Session(ClientOptions options, std::string capabilities, StateFolder folder,
+          std::unique_ptr<Transport> transport);
 
   void Restore();
   void SaveTask() const;
@@ -78,12 +85,14 @@ class Session {
   Status Accept(v1::Task offer, const std::stop_token& stop);
   Status ResumeTask(const RetryPolicy& retry, const std::stop_token& stop);
   void Release(std::string_view reason, const std::stop_token& stop);
-  bool IsTaskOfAnotherName(const Status& answer, const std::stop_token& stop);
+  bool IsTaskForAnotherName(const Status& answer, const std::stop_token& stop);
   Report WithFiniteMetrics(Report report) const;
   void OnServerSilent();
   void RememberWorkingCredentials();
   Status Download(OpenTask& task, const Model& weights, const std::stop_token& stop);
-  Status Settle(const RetryPolicy& retry, bool until_final, const std::stop_token& stop);
+  // Sends the outbox's update, if any, and ends the task once the server has decided on it. With
+  // `until_final`, it also waits for a relay's provisional receipt to become final.
+  Status Deliver(const RetryPolicy& retry, bool until_final, const std::stop_token& stop);
   void EndTask(std::optional<Receipt> receipt);
   Status CheckUsable(const OpenTask& task) const;
   bool AwaitsFinalReceipt() const { return outbox_.has_update() && task_->receipt; }
@@ -91,16 +100,16 @@ class Session {
   const ClientOptions options_;
   const RetryPolicy retry_;
   const std::string capabilities_;
-  Connection connection_;
-  CallStops stops_;
+  const std::unique_ptr<Transport> transport_;
+  CallCanceller canceller_;
 
   StateFolder folder_;
   HeldModel model_;
   TaskChecks checks_;
-  RoundAllowance allowance_;
-  Outbox outbox_;  // What it holds is settled before anything else is done.
+  RoundLimit round_limit_;
+  Outbox outbox_;  // Its update is delivered before the client asks for another task.
   bool folder_knows_credentials_work_ = false;
-  bool last_round_is_behind_ = false;
+  bool last_round_is_over_ = false;
   std::shared_ptr<OpenTask> task_;
   bool task_is_with_app_ = false;
 
@@ -109,4 +118,4 @@ class Session {
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_SESSION_H_
+#endif  // FEDPRESS_CLIENT_SESSION_SESSION_H_

@@ -1,4 +1,4 @@
-#include "client/state_folder.h"
+#include "client/session/state_folder.h"
 
 #include <charconv>
 

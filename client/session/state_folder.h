@@ -1,8 +1,8 @@
 // What a client keeps from one run of its app to the next. A job's files can be had again or done
 // without, so they fail no call: trouble is a warning, and the file is dropped.
 
-#ifndef FEDPRESS_CLIENT_STATE_FOLDER_H_
-#define FEDPRESS_CLIENT_STATE_FOLDER_H_
+#ifndef FEDPRESS_CLIENT_SESSION_STATE_FOLDER_H_
+#define FEDPRESS_CLIENT_SESSION_STATE_FOLDER_H_
 
 #include <functional>
 #include <optional>
@@ -98,4 +98,4 @@ Status ReadStateFile(const Path& path, const std::function<Status(StateReader&)>
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_STATE_FOLDER_H_
+#endif  // FEDPRESS_CLIENT_SESSION_STATE_FOLDER_H_

@@ -1,10 +1,10 @@
-#include "client/task_checks.h"
+#include "client/session/task_checks.h"
 
 #include <algorithm>
 
-#include "client/app_weights.h"
-#include "client/open_task.h"
-#include "client/private_update.h"
+#include "client/session/app_weights.h"
+#include "client/session/open_task.h"
+#include "client/session/private_update.h"
 #include "core/errors.h"
 
 namespace fedpress::internal {
@@ -55,7 +55,8 @@ Status TaskChecks::CheckPrivacyOf(const v1::Task& task) const {
   }
   if (!InsistsOnPrivacy(options_)) return {};
   if (task.has_job_privacy()) return CheckPrivacy(task.job_privacy(), options_);
-  // A server of version 0.1 does not say.
+  // A server of version 0.1 sends no job_privacy, so the terms of the job's last train task stand
+  // in.
   if (last_training_ && last_training_->job_id == task.job_id())
     return CheckPrivacy(last_training_->privacy, options_);
   return FailedPrecondition(

@@ -1,17 +1,17 @@
-#ifndef FEDPRESS_CLIENT_TASK_CHECKS_H_
-#define FEDPRESS_CLIENT_TASK_CHECKS_H_
+#ifndef FEDPRESS_CLIENT_SESSION_TASK_CHECKS_H_
+#define FEDPRESS_CLIENT_SESSION_TASK_CHECKS_H_
 
 #include <cstdint>
 #include <optional>
 
-#include "client/state_folder.h"
+#include "client/session/state_folder.h"
 #include "compression/manifest.h"
 #include "fedpress/client.h"
 #include "proto/federation.pb.h"
 
 namespace fedpress::internal {
 
-// Holds what a server offers against what the app has asked for. Each check fails with
+// Checks what a server offers against what the app has asked for. Each check fails with
 // kFailedPrecondition, and changes nothing.
 class TaskChecks {
  public:
@@ -25,7 +25,7 @@ class TaskChecks {
   Status CheckPrivacyOf(const v1::Task& task) const;
 
   // Keeps the terms of a task that has passed, if an evaluation may need them. The folder must have
-  // turned to the task's job.
+  // switched to the task's job.
   void NoteAccepted(const v1::Task& task);
 
  private:
@@ -41,4 +41,4 @@ class TaskChecks {
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_TASK_CHECKS_H_
+#endif  // FEDPRESS_CLIENT_SESSION_TASK_CHECKS_H_

@@ -1,10 +1,10 @@
-#include "client/update_encoder.h"
+#include "client/session/update_encoder.h"
 
 #include <malloc.h>
 
 #include <algorithm>
 
-#include "client/app_weights.h"
+#include "client/session/app_weights.h"
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/text.h"
@@ -12,13 +12,15 @@
 namespace fedpress::internal {
 namespace {
 
-// The SDK may take three copies of the model and a fixed amount. These two share that amount, and
-// whatever the held model spares of its copy.
-uint64_t RoomForRecords(const HeldModel& base) { return (4 << 20) + base.SparedBytes() / 3; }
-uint64_t RoomForDownload(const HeldModel& base) { return (12 << 20) + base.SparedBytes() / 2; }
+// The SDK's memory budget is three copies of the model (held values, residual and update) and 16
+// MiB. Encoded records and the transport's read-ahead share those 16 MiB, and whatever the held
+// model saves by staying quantized.
+uint64_t RoomForRecords(const HeldModel& base) { return (4 << 20) + base.SavedBytes() / 3; }
+uint64_t RoomForDownload(const HeldModel& base) { return (12 << 20) + base.SavedBytes() / 2; }
 
-// In the residuals' file, an entry with this before a tensor's name has the owner of that tensor's
-// state. No tensor's name begins so, since it is not UTF-8, and a reader may ignore such entries.
+// In the residuals' file, an entry named by this and a tensor's name says which codec owns that
+// tensor's state. The byte is not UTF-8, so it begins no real name, and older SDKs ignore the
+// entry.
 constexpr std::string_view kOwnerPrefix = "\xff";
 
 // Plug-ins choose their own ids, so one id may stand for another codec after a restart.
@@ -26,8 +28,8 @@ std::string OwnerName(const CodecSpec& spec) {
   return fmt::format("{} {}", spec.info.id, spec.info.name);
 }
 
-// gRPC reads far ahead in a fast download, and glibc keeps that memory. It has to go before a third
-// copy of a large model comes.
+// A transport may read far ahead in a fast download, and glibc keeps that memory once it is freed.
+// It must go back to the system before the update is allocated, or the budget would be exceeded.
 void ReturnFreeMemory() {
 #ifdef __GLIBC__
   ::malloc_trim(0);
@@ -66,24 +68,24 @@ void UpdateEncoder::MakeRoomForDownload(const HeldModel& base, uint64_t bytes) {
   for (auto& [name, part] : parts_) {
     if (part.residual.empty()) continue;
     part.values = Buffer();
-    gave_room_ = true;
+    freed_values_ = true;
   }
 }
 
-Status UpdateEncoder::Gather(const HeldModel& base, const Model& trained, Gathering how,
+Status UpdateEncoder::Gather(const HeldModel& base, const Model& trained, GatherOptions how,
                              const std::stop_token& stop) {
   if (RoomForRecords(base) < room_for_records_) {
     Clear();
     first_records_.shrink_to_fit();
   }
-  if (std::exchange(gave_room_, false)) ReturnFreeMemory();
+  if (std::exchange(freed_values_, false)) ReturnFreeMemory();
   return ForEachUploaded(base.manifest(), stop, [&](uint32_t position) {
     return GatherPart(base, position, trained, how, parts_[base.manifest()[position].name]);
   });
 }
 
 Status UpdateEncoder::GatherPart(const HeldModel& base, uint32_t position, const Model& trained,
-                                 Gathering how, Part& part) {
+                                 GatherOptions how, Part& part) {
   const ManifestEntry& entry = base.manifest()[position];
   ASSIGN_OR_RETURN(const Tensor* tensor, TrainedTensor(entry, trained));
   const HeldTensor& held = base.tensor(position);
@@ -270,17 +272,17 @@ Status UpdateEncoder::RestoreResiduals(StateReader& reader) {
   return {};
 }
 
-bool UpdateEncoder::AttributeStates(const Manifest& manifest) {
-  bool has_attributed = false;
+bool UpdateEncoder::AssignStateOwners(const Manifest& manifest) {
+  bool has_assigned = false;
   for (const ManifestEntry& entry : manifest) {
     const auto found = parts_.find(entry.name);
     if (found == parts_.end()) continue;
     Part& part = found->second;
     if (part.state == CodecState{} || !part.state_owner.empty()) continue;
     part.state_owner = OwnerName(*entry.upload);
-    has_attributed = true;
+    has_assigned = true;
   }
-  return has_attributed;
+  return has_assigned;
 }
 
 void UpdateEncoder::SaveValues(const Manifest& manifest, StateWriter& writer) const {

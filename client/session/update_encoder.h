@@ -1,5 +1,5 @@
-#ifndef FEDPRESS_CLIENT_UPDATE_ENCODER_H_
-#define FEDPRESS_CLIENT_UPDATE_ENCODER_H_
+#ifndef FEDPRESS_CLIENT_SESSION_UPDATE_ENCODER_H_
+#define FEDPRESS_CLIENT_SESSION_UPDATE_ENCODER_H_
 
 #include <functional>
 #include <map>
@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "client/held_model.h"
-#include "client/record_series.h"
+#include "client/session/held_model.h"
 #include "compression/chunking.h"
+#include "compression/record_series.h"
 
 namespace fedpress::internal {
 
@@ -25,23 +25,24 @@ class UpdateEncoder {
   using Rewriter =
       std::function<std::span<double>(size_t tensor, const TensorView& values, uint32_t index)>;
 
-  struct Gathering {
+  struct GatherOptions {
     bool only_changes = false;  // Floating buffers are differences too, and other buffers zeros.
     bool adds_residuals = true;
   };
 
   // The memory of the last residual is kept for the next update's values, unless a download is so
-  // large that what gRPC reads ahead of it needs the room.
+  // large that the transport's read-ahead needs the room.
   void MakeRoomForDownload(const HeldModel& base, uint64_t bytes);
 
   // Takes the update's values from `trained`, which has passed CheckFitsJob. Fails, naming the
   // tensor, for a value that is not finite.
-  Status Gather(const HeldModel& base, const Model& trained, Gathering how,
+  Status Gather(const HeldModel& base, const Model& trained, GatherOptions how,
                 const std::stop_token& stop);
   void AddResiduals(const Manifest& manifest);
 
-  // The gathered or restored values of every uploaded tensor; and a pass over the floating ones.
+  // The gathered or restored values of every uploaded tensor.
   std::vector<TensorView> Values(const Manifest& manifest);
+  // Replaces each chunk of the floating ones.
   void Rewrite(const Manifest& manifest, const Rewriter& rewrite);
 
   // Encodes the gathered or restored values, in the codec that `specs` has at each position. Fails,
@@ -57,17 +58,18 @@ class UpdateEncoder {
   Status ForEachFrame(uint64_t first_chunk, const RecordSeries::FrameSink& sink) const;
 
   // Call when those frames were accepted. Only then do the residuals change, so an update that was
-  // refused or too late takes nothing with it and leaves nothing behind.
+  // refused or too late leaves them as they were.
   Status Commit();
 
-  // The same for an update that went another way: the values become the residuals, or nothing does.
+  // The same for a secure update, which uses no codec. The residuals become the values with
+  // `keeps_values`, and zeros otherwise.
   void CommitAsResiduals(const Manifest& manifest, bool keeps_values);
 
   void SaveResiduals(StateWriter& writer) const;
   Status RestoreResiduals(StateReader& reader);
-  // A file may have codecs' states without saying whose they are. This takes those to be of the
-  // codecs in the manifest that was stored beside them, and says if there were any.
-  bool AttributeStates(const Manifest& manifest);
+  // An older SDK saved each codec's state without the codec's name. This assigns such states to the
+  // upload codecs of `manifest`, which was saved with them, and returns whether there were any.
+  bool AssignStateOwners(const Manifest& manifest);
   void SaveValues(const Manifest& manifest, StateWriter& writer) const;
   Status RestoreValues(const Manifest& manifest, StateReader& reader);
 
@@ -86,13 +88,13 @@ class UpdateEncoder {
     std::optional<TensorEncoder> encoder;
   };
 
-  struct Place {
+  struct ChunkLocation {
     Part* part;
     uint32_t index;
   };
 
   static Status GatherPart(const HeldModel& base, uint32_t position, const Model& trained,
-                           Gathering how, Part& part);
+                           GatherOptions how, Part& part);
   Status EncodePart(uint32_t position, const ManifestEntry& entry, const CodecSpec& spec,
                     uint64_t seed);
 
@@ -101,13 +103,13 @@ class UpdateEncoder {
   Result<ByteView> Record(size_t chunk) const;
 
   std::map<std::string, Part> parts_;
-  std::vector<Place> chunks_;
+  std::vector<ChunkLocation> chunks_;
   RecordSeries series_;
   std::string first_records_;
   uint64_t room_for_records_ = 0;
-  bool gave_room_ = false;
+  bool freed_values_ = false;
 };
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_UPDATE_ENCODER_H_
+#endif  // FEDPRESS_CLIENT_SESSION_UPDATE_ENCODER_H_

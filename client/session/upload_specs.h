@@ -1,10 +1,10 @@
-#ifndef FEDPRESS_CLIENT_UPLOAD_SPECS_H_
-#define FEDPRESS_CLIENT_UPLOAD_SPECS_H_
+#ifndef FEDPRESS_CLIENT_SESSION_UPLOAD_SPECS_H_
+#define FEDPRESS_CLIENT_SESSION_UPLOAD_SPECS_H_
 
 #include <vector>
 
 #include "compression/manifest.h"
-#include "proto/wire.h"
+#include "proto/federation.pb.h"
 
 namespace fedpress::internal {
 
@@ -30,4 +30,4 @@ inline std::vector<SharedSpec> UploadSpecs(const v1::Task& task, const Manifest&
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_UPLOAD_SPECS_H_
+#endif  // FEDPRESS_CLIENT_SESSION_UPLOAD_SPECS_H_

@@ -49,7 +49,7 @@ struct Progress {
 using Timeout = std::optional<std::chrono::milliseconds>;
 
 // Apps hold the options by value, so a released layout never changes. This namespace names the
-// layout, and apps need not spell it. To add an option, see client/released_abi.cc.
+// layout, and apps need not spell it. To add an option, see client/bindings/released_abi.cc.
 inline namespace [[gnu::abi_tag("abi2")]] abi2 {
 
 struct ClientOptions {

@@ -1,4 +1,4 @@
-#include "client/python/conversions.h"
+#include "client/bindings/python/conversions.h"
 
 #include <array>
 #include <variant>

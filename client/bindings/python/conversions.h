@@ -1,8 +1,8 @@
 // Between the SDK's values and Python's. Arrays cross as plain buffers, so that this module depends
 // on no version of NumPy. All of it needs the GIL.
 
-#ifndef FEDPRESS_CLIENT_PYTHON_CONVERSIONS_H_
-#define FEDPRESS_CLIENT_PYTHON_CONVERSIONS_H_
+#ifndef FEDPRESS_CLIENT_BINDINGS_PYTHON_CONVERSIONS_H_
+#define FEDPRESS_CLIENT_BINDINGS_PYTHON_CONVERSIONS_H_
 
 #include <string>
 #include <string_view>
@@ -43,4 +43,4 @@ py::dict ToDict(const Config& config);
 
 }  // namespace fedpress::python
 
-#endif  // FEDPRESS_CLIENT_PYTHON_CONVERSIONS_H_
+#endif  // FEDPRESS_CLIENT_BINDINGS_PYTHON_CONVERSIONS_H_

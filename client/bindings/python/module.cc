@@ -2,7 +2,7 @@
 
 #include <pybind11/chrono.h>
 
-#include "client/python/python_client.h"
+#include "client/bindings/python/python_client.h"
 #include "core/safetensors_format.h"
 #include "fedpress/encoded_tensor.h"
 #include "fedpress/safetensors.h"

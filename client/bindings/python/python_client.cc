@@ -1,10 +1,10 @@
-#include "client/python/python_client.h"
+#include "client/bindings/python/python_client.h"
 
 #include <chrono>
 #include <future>
 #include <utility>
 
-#include "client/forks.h"
+#include "client/transport/grpc/fork_guard.h"
 #include "core/errors.h"
 
 namespace fedpress::python {
@@ -30,7 +30,7 @@ void WithoutGil(const std::function<void()>& call) {
   if (thrown) std::rethrow_exception(thrown);
 }
 
-py::tuple FactsOf(const Task& task) {
+py::tuple DescribeTask(const Task& task) {
   py::list tensors;
   for (const TensorInfo& info : task.tensors()) {
     tensors.append(py::make_tuple(info.name, Describe(info.type), static_cast<int>(info.role),
@@ -44,16 +44,16 @@ py::tuple FactsOf(const Task& task) {
 }  // namespace
 
 // One call's exclusive use of the client.
-class PythonClient::Turn {
+class PythonClient::ExclusiveCall {
  public:
-  explicit Turn(PythonClient& client) : client_(client) {
+  explicit ExclusiveCall(PythonClient& client) : client_(client) {
     Check(internal::CheckNotForked());
     if (client.closed_) Check(Cancelled("the client is closed"));
     if (client.caller_) Check(FailedPrecondition("the client is in the middle of another call"));
     client.caller_ = std::this_thread::get_id();
   }
-  Turn(const Turn&) = delete;
-  ~Turn() {
+  ExclusiveCall(const ExclusiveCall&) = delete;
+  ~ExclusiveCall() {
     client_.caller_.reset();
     if (client_.closed_) client_.FinishClosing();
   }
@@ -110,7 +110,7 @@ void PythonClient::RunWithoutGil(const std::function<void()>& call) {
 }
 
 py::tuple PythonClient::Ask(bool wait, Timeout timeout) {
-  const Turn turn(*this);
+  const ExclusiveCall exclusive(*this);
   Result<CheckInResult> answer = CheckInResult();
   RunWithoutGil([&] {
     if (!wait) {
@@ -124,14 +124,14 @@ py::tuple PythonClient::Ask(bool wait, Timeout timeout) {
   });
   Check(answer.status());
   task_ = std::move(answer->task);
-  unseen_receipt_.reset();
+  unreturned_receipt_.reset();
   const py::object task =
-      task_ ? py::object(py::make_tuple(++serial_, FactsOf(*task_))) : py::none();
+      task_ ? py::object(py::make_tuple(++serial_, DescribeTask(*task_))) : py::none();
   return py::make_tuple(task, answer->finished, answer->come_back_after.count());
 }
 
 void PythonClient::Fetch(uint64_t serial, const std::vector<RawTensor>& weights, Timeout timeout) {
-  const Turn turn(*this);
+  const ExclusiveCall exclusive(*this);
   Task& task = TaskNumbered(serial);
   Model model = Borrow(weights);
   Status fetched;
@@ -142,26 +142,26 @@ void PythonClient::Fetch(uint64_t serial, const std::vector<RawTensor>& weights,
 py::tuple PythonClient::Submit(uint64_t serial, const std::vector<RawTensor>& weights,
                                int64_t examples, std::map<std::string, double> metrics,
                                Timeout timeout) {
-  const Turn turn(*this);
+  const ExclusiveCall exclusive(*this);
   Task& task = TaskNumbered(serial);
   const Model model = Borrow(weights);
   const Report report{examples, std::move(metrics)};
   Status submitted;
   RunWithoutGil([&] {
-    if (unseen_receipt_) return;
+    if (unreturned_receipt_) return;
     Result<Receipt> receipt = task.Submit(model, report, timeout);
     submitted = receipt.status();
-    if (receipt.ok()) unseen_receipt_ = *std::move(receipt);
+    if (receipt.ok()) unreturned_receipt_ = *std::move(receipt);
   });
   Check(submitted);
-  const std::optional<Receipt> receipt = std::exchange(unseen_receipt_, std::nullopt);
+  const std::optional<Receipt> receipt = std::exchange(unreturned_receipt_, std::nullopt);
   return py::make_tuple(receipt->accepted, Text(receipt->reason), receipt->provisional);
 }
 
 void PythonClient::GiveBack(uint64_t serial) {
-  const Turn turn(*this);
+  const ExclusiveCall exclusive(*this);
   if (!task_ || serial != serial_) return;
-  if (unseen_receipt_ && unseen_receipt_->accepted)
+  if (unreturned_receipt_ && unreturned_receipt_->accepted)
     Check(FailedPrecondition("the task cannot be given back, since its update has been accepted"));
   Status given;
   RunWithoutGil([&] { given = task_->TryGiveBack(); });

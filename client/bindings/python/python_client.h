@@ -1,5 +1,5 @@
-#ifndef FEDPRESS_CLIENT_PYTHON_PYTHON_CLIENT_H_
-#define FEDPRESS_CLIENT_PYTHON_PYTHON_CLIENT_H_
+#ifndef FEDPRESS_CLIENT_BINDINGS_PYTHON_PYTHON_CLIENT_H_
+#define FEDPRESS_CLIENT_BINDINGS_PYTHON_PYTHON_CLIENT_H_
 
 #include <exception>
 #include <memory>
@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "client/python/conversions.h"
+#include "client/bindings/python/conversions.h"
 
 namespace fedpress::python {
 
@@ -19,8 +19,8 @@ class PythonClient {
  public:
   PythonClient(ClientOptions options, py::function log, std::optional<py::function> progress);
 
-  // The new task's serial number and facts, or None; then whether the job is finished, and the
-  // milliseconds until the client should ask again.
+  // The new task's serial number and description, or None; then whether the job is finished, and
+  // the milliseconds until the client should ask again.
   py::tuple Ask(bool wait, Timeout timeout);
 
   void Fetch(uint64_t serial, const std::vector<RawTensor>& weights, Timeout timeout);
@@ -35,7 +35,7 @@ class PythonClient {
   void Close();
 
  private:
-  class Turn;
+  class ExclusiveCall;
 
   void RunWithoutGil(const std::function<void()>& call);
   template <typename... Arguments>
@@ -49,7 +49,8 @@ class PythonClient {
   std::optional<Client> client_;
   std::optional<Task> task_;
   uint64_t serial_ = 0;
-  std::optional<Receipt> unseen_receipt_;  // Of a Submit that was done when an exception ended it.
+  // Kept for the next Submit, if an exception has ended one that had already succeeded.
+  std::optional<Receipt> unreturned_receipt_;
   std::optional<std::thread::id> caller_;  // Of the call under way.
   std::optional<std::thread::id> in_callback_;
   bool closed_ = false;
@@ -57,4 +58,4 @@ class PythonClient {
 
 }  // namespace fedpress::python
 
-#endif  // FEDPRESS_CLIENT_PYTHON_PYTHON_CLIENT_H_
+#endif  // FEDPRESS_CLIENT_BINDINGS_PYTHON_PYTHON_CLIENT_H_

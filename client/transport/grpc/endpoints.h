@@ -1,21 +1,22 @@
-#ifndef FEDPRESS_CLIENT_CHANNEL_H_
-#define FEDPRESS_CLIENT_CHANNEL_H_
+#ifndef FEDPRESS_CLIENT_TRANSPORT_GRPC_ENDPOINTS_H_
+#define FEDPRESS_CLIENT_TRANSPORT_GRPC_ENDPOINTS_H_
 
 #include <atomic>
 #include <chrono>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include <grpcpp/channel.h>
 
 #include "core/address.h"
+#include "core/mutex.h"
 #include "fedpress/client.h"
 #include "proto/federation.grpc.pb.h"
 
 namespace fedpress::internal {
 
-// A connection of its own to each of a client's servers, made when it is first used. Thread-safe.
+// A channel to each of a client's servers, made when it is first used, and which of them is in use.
+// Thread-safe.
 class Endpoints {
  public:
   using Clock = std::chrono::steady_clock;
@@ -27,7 +28,10 @@ class Endpoints {
     std::unique_ptr<v1::Federation::Stub> stub;
     Clock::time_point made_at = Clock::now();
     std::atomic<Clock::time_point> heard_at = Clock::time_point();
-    Clock::duration silence{};  // How long calls have waited since then. Under `mutex_`.
+
+    // Taken after the mutex of Endpoints.
+    Mutex mutex;
+    Clock::duration silence FEDPRESS_GUARDED_BY(mutex){};  // How long calls have waited in vain.
   };
 
   // `options` have passed CheckConnectionOptions.
@@ -36,7 +40,7 @@ class Endpoints {
   size_t size() const { return addresses_.size(); }
   std::shared_ptr<Endpoint> current();
 
-  // Turns to the next, unless another thread has done so already.
+  // Turns to the next address, unless another thread has done so already.
   void MoveOnFrom(const Endpoint& unavailable);
 
   // Later calls to that address get a new connection. Those under way keep theirs.
@@ -52,20 +56,21 @@ class Endpoints {
   void NoteCredentialsWork() { credentials_work_ = true; }
 
  private:
-  static constexpr std::chrono::milliseconds kFirstPatience{250};
+  static constexpr std::chrono::milliseconds kFirstSilenceLimit{250};
 
   const ClientOptions options_;
   const std::vector<Address> addresses_;
   std::atomic<bool> credentials_work_ = false;
 
-  std::mutex mutex_;
-  std::vector<std::shared_ptr<Endpoint>> endpoints_;  // Null until it is used.
-  size_t current_ = 0;
-  // It doubles with each connection that is given up, so that calls with less time than a handshake
-  // takes still get connected.
-  Clock::duration patience_ = kFirstPatience;
+  Mutex mutex_;
+  // One for each address, and null until it is used.
+  std::vector<std::shared_ptr<Endpoint>> endpoints_ FEDPRESS_GUARDED_BY(mutex_);
+  size_t current_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  // How much silence ends a connection. It doubles each time, so that an app whose timeouts are
+  // shorter than a handshake still gets connected in the end.
+  Clock::duration silence_limit_ FEDPRESS_GUARDED_BY(mutex_) = kFirstSilenceLimit;
 };
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_CHANNEL_H_
+#endif  // FEDPRESS_CLIENT_TRANSPORT_GRPC_ENDPOINTS_H_

@@ -1,4 +1,4 @@
-#include "client/tls_diagnosis.h"
+#include "client/transport/grpc/tls_diagnosis.h"
 
 #include <poll.h>
 
@@ -10,7 +10,7 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
-#include "client/credentials.h"
+#include "client/transport/connection_options.h"
 #include "core/address.h"
 #include "core/errors.h"
 #include "core/pem.h"
@@ -22,10 +22,10 @@ namespace {
 // One handshake, and what it showed of the server.
 class Probe {
  public:
-  Probe(const ClientOptions& options, std::stop_token stop, std::chrono::milliseconds patience)
+  Probe(const ClientOptions& options, std::stop_token stop, std::chrono::milliseconds timeout)
       : options_(options),
         stop_(std::move(stop)),
-        deadline_(std::chrono::steady_clock::now() + patience),
+        deadline_(std::chrono::steady_clock::now() + timeout),
         server_(*Address::Parse(options.server)),
         host_(options.server_name.empty() ? server_.host : options.server_name),
         own_chain_(ParseCertificates(options.insecure ? "" : options.certificate)) {}
@@ -47,7 +47,7 @@ class Probe {
                           options_.server)};
     }
     if (!server_certificate_) return {};
-    if (verdict_ != X509_V_OK) return {BlameServer()};
+    if (verify_error_ != X509_V_OK) return {BlameServer()};
     if (has_given_up_) return {};
     Status fault = BlameClient();
     const bool is_found = !fault.ok();
@@ -123,13 +123,14 @@ class Probe {
   static int Verify(X509_STORE_CTX* chain, void* self) {
     auto& probe = *static_cast<Probe*>(self);
     const int verified = X509_verify_cert(chain);
-    probe.verdict_ = X509_STORE_CTX_get_error(chain);
+    probe.verify_error_ = X509_STORE_CTX_get_error(chain);
     probe.server_certificate_.reset(X509_dup(X509_STORE_CTX_get0_cert(chain)));
     return verified;
   }
 
   Status BlameServer() const {
-    if (verdict_ == X509_V_ERR_HOSTNAME_MISMATCH || verdict_ == X509_V_ERR_IP_ADDRESS_MISMATCH) {
+    if (verify_error_ == X509_V_ERR_HOSTNAME_MISMATCH ||
+        verify_error_ == X509_V_ERR_IP_ADDRESS_MISMATCH) {
       return Unauthenticated(
           "the server's certificate is not valid for {}, but for {}; dial one of those, or set "
           "server_name",
@@ -139,10 +140,11 @@ class Probe {
     return Unauthenticated(
         "the credentials' ca does not vouch for the server's certificate, which is from {}: {}",
         NameText(X509_get_issuer_name(server_certificate_.get())),
-        X509_verify_cert_error_string(verdict_));
+        X509_verify_cert_error_string(verify_error_));
   }
 
-  // A server hangs up on a certificate without a word, just as when it dies. So this needs proof.
+  // A server that refuses a certificate just closes the connection, as one that dies does. So the
+  // client is blamed only for a fault that its certificate shows.
   Status BlameClient() const {
     X509* own = own_chain_.at(0).get();
     for (const Certificate& certificate : own_chain_)
@@ -160,7 +162,7 @@ class Probe {
       };
       if (std::ranges::any_of(own_chain_, is_from_it)) ++issuers;
     }
-    if (issuers > 0) return issuers == 1 ? CheckNotFromNamesake() : Status();
+    if (issuers > 0) return issuers == 1 ? CheckNotFromReplacedAuthority() : Status();
     return Unauthenticated(
         "the server takes no certificate from {}; if that is an intermediate authority, add its "
         "certificate after the client's",
@@ -169,16 +171,16 @@ class Probe {
 
   // The server asks for certificates from one authority of the right name. If the client's own `ca`
   // has that name and another key, the certificate is from an earlier authority.
-  Status CheckNotFromNamesake() const {
+  Status CheckNotFromReplacedAuthority() const {
     X509* last = own_chain_.back().get();
-    bool has_namesake = false;
+    bool has_same_name = false;
     for (const Certificate& authority : ParseCertificates(options_.ca)) {
       if (X509_NAME_cmp(X509_get_subject_name(authority.get()), X509_get_issuer_name(last)) != 0)
         continue;
       if (X509_verify(last, X509_get0_pubkey(authority.get())) == 1) return {};
-      has_namesake = true;
+      has_same_name = true;
     }
-    if (!has_namesake) return {};
+    if (!has_same_name) return {};
     return Unauthenticated(
         "the server hangs up on the client's certificate, which is from another authority named "
         "{} than the one in ca; has the authority been replaced?",
@@ -193,7 +195,7 @@ class Probe {
   const std::vector<Certificate> own_chain_;
   std::unique_ptr<SSL, OpenSslDeleter<SSL_free>> session_;
   Certificate server_certificate_;
-  int verdict_ = X509_V_OK;
+  int verify_error_ = X509_V_OK;
   bool has_given_up_ = false;
 };
 
@@ -201,13 +203,13 @@ class Probe {
 
 // On a thread of its own, so that neither SIGPIPE nor OpenSSL's error queue reaches the app.
 TlsDiagnosis DiagnoseTls(const ClientOptions& options, const std::stop_token& stop,
-                         std::chrono::milliseconds patience) {
+                         std::chrono::milliseconds timeout) {
   const auto probe = [&] {
     sigset_t broken_pipe;
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
-    return Probe(options, stop, patience).Run();
+    return Probe(options, stop, timeout).Run();
   };
   return std::async(std::launch::async, probe).get();
 }

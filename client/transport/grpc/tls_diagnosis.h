@@ -1,5 +1,5 @@
-#ifndef FEDPRESS_CLIENT_TLS_DIAGNOSIS_H_
-#define FEDPRESS_CLIENT_TLS_DIAGNOSIS_H_
+#ifndef FEDPRESS_CLIENT_TRANSPORT_GRPC_TLS_DIAGNOSIS_H_
+#define FEDPRESS_CLIENT_TRANSPORT_GRPC_TLS_DIAGNOSIS_H_
 
 #include <chrono>
 #include <stop_token>
@@ -8,10 +8,10 @@
 
 namespace fedpress::internal {
 
-inline constexpr std::chrono::milliseconds kTlsPatience(3000);
+inline constexpr std::chrono::milliseconds kTlsTimeout(3000);
 
 struct TlsDiagnosis {
-  // kUnauthenticated, or success if no cause was found. A handshake that stalls or is cut is none.
+  // kUnauthenticated, or success if no cause was found. A stalled or cut handshake shows no cause.
   Status cause;
 
   // The server has proved who it is, and the client's certificate has a fault. Any other cause lies
@@ -20,10 +20,10 @@ struct TlsDiagnosis {
 };
 
 // gRPC reports a failed handshake as a server that is away. This makes one of its own, to find out
-// why. It ends after `patience`, or when `stop` is requested.
+// why. It ends after `timeout`, or when `stop` is requested.
 TlsDiagnosis DiagnoseTls(const ClientOptions& options, const std::stop_token& stop = {},
-                         std::chrono::milliseconds patience = kTlsPatience);
+                         std::chrono::milliseconds timeout = kTlsTimeout);
 
 }  // namespace fedpress::internal
 
-#endif  // FEDPRESS_CLIENT_TLS_DIAGNOSIS_H_
+#endif  // FEDPRESS_CLIENT_TRANSPORT_GRPC_TLS_DIAGNOSIS_H_

@@ -1,0 +1,80 @@
+#include "client/session/retry.h"
+
+#include <algorithm>
+
+#include "core/errors.h"
+#include "core/hash.h"
+#include "core/pause.h"
+#include "core/text.h"
+#include "proto/protocol.h"
+
+namespace fedpress::internal {
+namespace {
+
+using std::chrono::milliseconds;
+using Clock = std::chrono::steady_clock;
+
+constexpr milliseconds kFirstPause(50);
+constexpr milliseconds kLongestPause(10'000);  // Between two attempts at the same address.
+
+}  // namespace
+
+Status Retry(Transport& transport, const RetryPolicy& policy, const std::stop_token& stop,
+             const std::function<Status()>& attempt) {
+  const auto log = [&](LogLevel level, const std::string& message) {
+    if (policy.log) policy.log(level, message);
+  };
+  const std::unique_ptr<Recovery> recovery = transport.NewRecovery();
+  const int addresses = static_cast<int>(transport.address_count());
+  milliseconds backoff = kFirstPause;
+  std::optional<Clock::time_point> failing_since;
+  const auto time_left = [&] {
+    if (!policy.give_up_after) return milliseconds::max();
+    return *policy.give_up_after - std::chrono::floor<milliseconds>(Clock::now() - *failing_since);
+  };
+  while (!stop.stop_requested()) {
+    const Clock::time_point began = Clock::now();
+    recovery->BeforeAttempt();
+    Status status = attempt();
+    if (status.code() != StatusCode::kUnavailable) {
+      if (status.ok() && failing_since) log(LogLevel::kInfo, "the server answers again");
+      return status;
+    }
+    // Pings end a dead connection within two intervals. So an attempt that lasted longer had
+    // reached the server, and its failure begins a new outage.
+    if (!failing_since || Clock::now() - began > 2 * kPingInterval) {
+      failing_since = Clock::now();
+      backoff = kFirstPause;
+    }
+
+    const bool is_at_longest_pause = backoff * addresses >= kLongestPause - kFirstPause;
+    const Recovery::Diagnosis found =
+        recovery->Diagnose(status, /*check_again=*/is_at_longest_pause, time_left(), stop);
+    if (found.status.code() != StatusCode::kUnavailable || time_left() <= milliseconds(0))
+      return found.status;
+    if (found.is_new) {
+      log(LogLevel::kWarning,
+          "the server is unavailable; retrying: " + Quoted(found.status.message()));
+    }
+    const milliseconds pause = backoff / 2 + milliseconds(RandomId() % (backoff.count() / 2 + 1));
+    recovery->Wait(std::min(pause, time_left()), *failing_since, stop);
+    backoff = std::min(backoff * 3 / 2, kLongestPause / addresses);
+  }
+  return Cancelled("the client was cancelled");
+}
+
+SilenceCheck::SilenceCheck(Transport& transport, Timeout timeout) {
+  if (!timeout) return;
+  const milliseconds half = std::min<milliseconds>(*timeout, std::chrono::years(10)) / 2;
+  pinger_ =
+      std::jthread([this, &transport, half, began = Clock::now()](const std::stop_token& stop) {
+        if (Pause(half, stop)) move_on_ = transport.ProbeForSilence(began, stop);
+      });
+}
+
+bool SilenceCheck::MoveOnIfSilent() {
+  pinger_ = {};
+  return move_on_ && move_on_();
+}
+
+}  // namespace fedpress::internal

@@ -1,0 +1,3 @@
+fedpress_library(fedpress_client_transport
+  SOURCES connection_options.cc
+  LINKS fedpress_messages fedpress_settings)

@@ -1,0 +1,28 @@
+// The options by which any transport connects: address, proxy and certificates.
+
+#ifndef FEDPRESS_CLIENT_TRANSPORT_CONNECTION_OPTIONS_H_
+#define FEDPRESS_CLIENT_TRANSPORT_CONNECTION_OPTIONS_H_
+
+#include <string>
+#include <string_view>
+
+#include "core/address.h"
+#include "fedpress/client.h"
+
+namespace fedpress {
+
+struct Proxy {
+  // The login may have any characters, as they are or percent-encoded. A failure does not quote the
+  // URL, which may hold a password.
+  static Result<Proxy> Parse(std::string_view url);
+
+  Address address;
+  std::string authorization;  // The value of the Proxy-Authorization header; empty without a login.
+};
+
+// Fails, naming the option, for what could never connect.
+Status CheckConnectionOptions(const ClientOptions& options);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_CLIENT_TRANSPORT_CONNECTION_OPTIONS_H_
