@@ -1,7 +1,8 @@
 #include "cli/admin_connection.h"
 
-#include "client/channel.h"
-#include "client/tls_diagnosis.h"
+#include "client/transport/grpc/endpoints.h"
+#include "client/transport/grpc/tls_diagnosis.h"
+#include "client/transport/grpc/verdict.h"
 #include "core/descriptors.h"
 #include "core/errors.h"
 #include "core/toml_reader.h"
@@ -75,7 +76,7 @@ Status CallAsAdmin(const AdminArguments& arguments, const AdminCall& call) {
     context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(10));
     if (!target.options.name.empty()) context.AddMetadata(kNameMetadataKey, target.options.name);
     if (!target.secret.empty()) context.AddMetadata(kAdminMetadataKey, target.secret);
-    outcome = FromGrpc(call(stub, context), context);
+    outcome = internal::FromGrpc(call(stub, context), context);
     if (outcome.code() != StatusCode::kUnavailable) return outcome;
     if (internal::TlsDiagnosis found = internal::DiagnoseTls(server->options); !found.cause.ok())
       doubt = std::move(found.cause);

@@ -6,7 +6,7 @@
 #include "cli/commands.h"
 #include "cli/new_files.h"
 #include "cli/output.h"
-#include "client/credentials.h"
+#include "client/bindings/credentials.h"
 #include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"

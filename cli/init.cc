@@ -5,7 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/new_files.h"
-#include "client/credentials.h"
+#include "client/bindings/credentials.h"
 #include "core/address.h"
 #include "core/errors.h"
 #include "core/model_file.h"

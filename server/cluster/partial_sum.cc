@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "client/record_series.h"
 #include "compression/chunking.h"
+#include "compression/record_series.h"
 #include "core/errors.h"
 #include "server/aggregation/fold.h"
 
@@ -44,7 +44,7 @@ Status SendPartialSum(const JobParts& parts, uint64_t version, const std::set<st
   ASSIGN_OR_RETURN(const MappedModel sum, AddUp(parts, version, clients));
   const std::vector<TensorSlot>& slots = parts.store.job().tensors;
   std::vector<ChunkRecord> records;
-  internal::RecordSeries series;
+  RecordSeries series;
   for (uint32_t position = 0; position < slots.size(); ++position) {
     if (!slots[position].IsUploaded()) continue;
     const auto& [type, bytes] = sum.tensors.at(slots[position].name);

@@ -6,6 +6,7 @@
 
 #include <spdlog/logger.h>
 
+#include "client/session/retry.h"
 #include "core/errors.h"
 #include "core/text.h"
 
@@ -76,10 +77,11 @@ Result<JobConfig> Relay::ConfigFrom(const schema::SyncResponseT& first) const {
 
 Result<std::unique_ptr<Coordinator>> Relay::Join(const std::shared_ptr<spdlog::logger>& log) {
   schema::SyncResponseT first;
-  const Status asked = root_.connection().Retry({std::chrono::seconds(2)}, {}, [&]() -> Status {
-    ASSIGN_OR_RETURN(first, root_.Sync({}, {}));
-    return {};
-  });
+  const Status asked =
+      internal::Retry(root_.transport(), {std::chrono::seconds(2)}, {}, [&]() -> Status {
+        ASSIGN_OR_RETURN(first, root_.Sync({}, {}));
+        return {};
+      });
   RETURN_IF_ERROR(Within(asked, "the root at {}", credentials_.server));
   if (first.settings == nullptr) return Unavailable("the root has no job for relays yet");
   for (const std::string& warning : own_config_.warnings) log->warn(warning);

@@ -4,7 +4,8 @@
 
 #include <grpcpp/grpcpp.h>
 
-#include "client/channel.h"
+#include "client/session/retry.h"
+#include "client/transport/grpc/verdict.h"
 #include "core/errors.h"
 #include "proto/wire.h"
 
@@ -12,7 +13,7 @@ namespace fedpress {
 
 Result<std::string> RootLink::Call(v1::RelayRequest::Kind kind, std::string body,
                                    std::chrono::seconds patience, const std::stop_token& stop) {
-  internal::Endpoints& endpoints = connection_.endpoints();
+  internal::Endpoints& endpoints = transport_.endpoints();
   const std::shared_ptr<internal::Endpoints::Endpoint> root = endpoints.current();
   const auto began = std::chrono::steady_clock::now();
   grpc::ClientContext context;
@@ -24,7 +25,7 @@ Result<std::string> RootLink::Call(v1::RelayRequest::Kind kind, std::string body
   request.set_body(std::move(body));
   v1::RelayResponse response;
   const grpc::Status ended = v1::Relay::Stub(root->channel).Call(&context, request, &response);
-  const Status outcome = FromGrpc(ended, context);
+  const Status outcome = internal::FromGrpc(ended, context);
   if (outcome.code() != StatusCode::kUnavailable) endpoints.NoteAnswer(*root);
   // Sync comes often, and alone decides where the root is.
   if (outcome.code() == StatusCode::kUnavailable && kind == v1::RelayRequest::SYNC) {
@@ -78,8 +79,9 @@ Status RootLink::Send(const PartialSum& sum, const std::stop_token& stop) {
   header.set_token(sum.token);
   header.set_update_id(sum.instance);
   header.set_total_bytes(sum.bytes);
-  return connection_.Retry(
-      {}, stop, [&] { return connection_.Upload(header, sum.write_frames, stop).status(); });
+  return internal::Retry(transport_, {}, stop, [&] {
+    return transport_.Upload(header, sum.write_frames, stop).status();
+  });
 }
 
 }  // namespace fedpress

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "client/connection.h"
+#include "client/transport/grpc/grpc_transport.h"
 #include "compression/flatbuffer.h"
 #include "server/cluster/root.h"
 
@@ -16,7 +16,7 @@ namespace fedpress {
 // The root over gRPC, at whichever of its addresses answers.
 class RootLink final : public Root {
  public:
-  explicit RootLink(const ClientOptions& options) : name_(options.name), connection_(options) {}
+  explicit RootLink(const ClientOptions& options) : name_(options.name), transport_(options) {}
 
   Result<schema::SyncResponseT> Sync(const schema::SyncRequestT& request,
                                      const std::stop_token& stop) override;
@@ -27,14 +27,14 @@ class RootLink final : public Root {
                                        const std::stop_token& stop) override;
   Status Send(const PartialSum& sum, const std::stop_token& stop) override;
 
-  internal::Connection& connection() { return connection_; }
+  internal::GrpcTransport& transport() { return transport_; }
 
  private:
   Result<std::string> Call(v1::RelayRequest::Kind kind, std::string body,
                            std::chrono::seconds patience, const std::stop_token& stop);
 
   const std::string name_;
-  internal::Connection connection_;
+  internal::GrpcTransport transport_;
 };
 
 }  // namespace fedpress

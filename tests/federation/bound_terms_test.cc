@@ -1,7 +1,7 @@
 #include <set>
 #include <string>
 
-#include "client/private_update.h"
+#include "client/session/private_update.h"
 #include "core/crypto.h"
 #include "tests/support/support.h"
 
@@ -10,7 +10,9 @@ namespace {
 
 ManifestEntry EntryOf(const std::string& name, Role role = Role::kTrainable,
                       DType dtype = DType::kF32, int64_t size = 3) {
-  return {{name, *TensorType::Of(dtype, {size}), role}, Shared(NoCompression()), Shared(NoCompression())};
+  return {{name, *TensorType::Of(dtype, {size}), role},
+          Shared(NoCompression()),
+          Shared(NoCompression())};
 }
 
 // Or clients of two releases could not share a round.

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "client/state_folder.h"
+#include "client/session/state_folder.h"
 #include "examples/sign_codec/sign_codec.h"
 #include "tests/federation/federation.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "client/held_model.h"
+#include "client/session/held_model.h"
 #include "compression/chunking.h"
 #include "examples/sign_codec/sign_codec.h"
 #include "tests/federation/federation.h"

@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "client/state_folder.h"
+#include "client/session/state_folder.h"
 #include "server/store/spool.h"
 #include "tests/fuzz/fuzz.h"
 
