@@ -42,6 +42,8 @@ fedpress_test(codec_tests FOLDERS core compression)
 fedpress_test(server_tests FOLDERS server privacy)
 
 if(FEDPRESS_WITH_GRPC)
+  # That this links shows that the session needs no gRPC.
+  fedpress_test(session_tests FOLDERS client/session LINKS fedpress_client_session)
   fedpress_test(federation_tests FOLDERS federation LINKS fedpress_client fedpress_server)
   fedpress_program(memory_probe SOURCES support/memory_probe.cc LINKS fedpress_client)
 endif()
