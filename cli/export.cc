@@ -35,13 +35,18 @@ Status Run(const ExportArguments& arguments) {
   ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
   RETURN_IF_ERROR(CheckMayReplace(arguments.output, config));
   ASSIGN_OR_RETURN(Snapshot snapshot, Snapshot::Salvage(config.state_dir));
+  // Whichever model is exported, the job has spent this much.
+  std::optional<PrivacySpent> account = snapshot.head.privacy;
+  if (account && snapshot.lost_rounds > 0)
+    account = config.privacy.Charged(*account, account->rounds_charged + snapshot.lost_rounds);
   if (arguments.before_rollback) {
     ASSIGN_OR_RETURN(snapshot, snapshot.BeforeRollback(*arguments.before_rollback));
   }
+  snapshot.head.privacy = account;
   if (!snapshot.damage.ok()) {
     if (!arguments.round && !arguments.best) {
       return DataLoss("{}. The newest round that is intact is exported with --round {}",
-                      snapshot.damage.message(), snapshot.head.record.round);
+                      snapshot.damage.message(), snapshot.round_to_resume);
     }
     fmt::print(stderr, "fedpress: warning: {}\n", snapshot.damage.message());
   }

@@ -64,6 +64,7 @@ Result<std::shared_ptr<Session>> Session::Create(ClientOptions options) {
         if (!IsForked()) delete unused;
       });
   session->Restore();
+  RETURN_IF_ERROR(session->folder_.FinishOpening());
   return session;
 }
 

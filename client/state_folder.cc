@@ -105,7 +105,7 @@ void StateFolder::SwitchJob(uint64_t job_id) {
 
 void StateFolder::Save(const std::string& name,
                        const std::function<void(StateWriter&)>& write) const {
-  if (!enabled()) return;
+  if (!enabled() || !unreadable_.ok()) return;
   const auto save = [&]() -> Status {
     RETURN_IF_ERROR(MakeDirectories(JobFolder()));
     ASSIGN_OR_RETURN(DraftFile draft, DraftFile::Create(JobFolder() / name, Access::kOwnerOnly));
@@ -130,7 +130,7 @@ bool StateFolder::Load(const std::string& name,
 }
 
 void StateFolder::Drop(const std::string& name) const {
-  if (enabled()) Discard(JobFolder() / name);
+  if (enabled() && unreadable_.ok()) Discard(JobFolder() / name);
 }
 
 Result<std::vector<std::string>> StateFolder::Marks(const std::string& kind) const {
@@ -158,7 +158,18 @@ Status StateFolder::SetMark(const std::string& kind, const std::string& value) c
   return {};
 }
 
+Status StateFolder::FinishOpening() {
+  is_opening_ = false;
+  return unreadable_;
+}
+
 void StateFolder::WarnOfDamage(const Path& path, const Status& why) const {
+  if (!unreadable_.ok()) return;
+  if (why.code() == StatusCode::kIoError) {
+    if (!is_opening_) return warn_(why.message());
+    unreadable_ = why;
+    return;
+  }
   warn_(fmt::format("dropped {}, which is damaged: {}", path.string(), why.message()));
   Discard(path);
 }

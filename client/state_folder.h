@@ -69,10 +69,14 @@ class StateFolder {
   // Replaces one of the job's files, durably.
   void Save(const std::string& name, const std::function<void(StateWriter&)>& write) const;
 
-  // False if the file is absent or damaged, or `read` refuses it.
+  // False if the file is absent or unreadable; or damaged or refused by `read`, and then dropped.
   bool Load(const std::string& name, const std::function<Status(StateReader&)>& read) const;
 
   void Drop(const std::string& name) const;
+
+  // To be called once the client has loaded its state. Fails if a file could not be read for the
+  // moment, in which case nothing in the folder has been changed since.
+  Status FinishOpening();
 
   // A mark is an empty file named KIND-VALUE. It belongs to no job, and has no contents to damage.
   // Setting one durably replaces the others of its kind, though a crash may leave them beside it.
@@ -91,6 +95,8 @@ class StateFolder {
   Warn warn_;
   std::optional<File> lock_;
   uint64_t job_id_ = 0;
+  bool is_opening_ = true;
+  mutable Status unreadable_;
 };
 
 // Calls `read` on a state file, and passes on whichever of the two failed first.

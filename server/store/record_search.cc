@@ -86,15 +86,28 @@ Result<std::optional<StoredCommit>> FindNewestAncestor(const Path& folder, const
   return std::nullopt;
 }
 
-Result<uint32_t> FindHighestDamagedRound(const Path& folder) {
-  ASSIGN_OR_RETURN(const auto records, ListRecords(folder));
-  for (const auto& [round, files] : std::views::reverse(records)) {
+Result<uint32_t> FindHighestLostRound(const Path& folder, const Commit& intact) {
+  ASSIGN_OR_RETURN(const bool was_current, HasSpool(folder, intact.version));
+  ASSIGN_OR_RETURN(const std::vector<Path> epochs, EpochFolders(folder));
+  uint32_t highest = 0;
+  for (const Path& epoch : was_current ? std::vector<Path>() : epochs) {
+    ASSIGN_OR_RETURN(const std::vector<Path> files, ListDirectory(epoch));
     for (const Path& file : files) {
-      ASSIGN_OR_RETURN(const std::optional<StoredCommit> found, ReadUnchecked(folder, file));
-      if (!found) return round;
+      const uint32_t round = RoundOfFile(file).value_or(0);
+      if (round <= std::max(highest, intact.record.round)) continue;
+      const auto record =
+          ReadUnchecked(folder, epoch.filename() / file.filename().replace_extension("json"));
+      if (!record.ok() && !IsLoss(record.status())) return record.status();
+      if (!record.ok() || !*record) highest = round;
     }
   }
-  return 0;
+  return highest;
+}
+
+Result<bool> HasSpool(const Path& folder, uint64_t version) {
+  ASSIGN_OR_RETURN(const std::vector<Path> epochs, EpochFolders(folder));
+  return std::ranges::any_of(epochs,
+                             [&](const Path& epoch) { return Exists(epoch / SpoolName(version)); });
 }
 
 }  // namespace fedpress

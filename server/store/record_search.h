@@ -25,8 +25,12 @@ Result<std::optional<StoredCommit>> FindNewestCommit(const Path& folder,
 // The newest ancestor of `child` that can be read, given that the file of its parent cannot.
 Result<std::optional<StoredCommit>> FindNewestAncestor(const Path& folder, const Commit& child);
 
-// The highest round that has a record which does not parse, or 0.
-Result<uint32_t> FindHighestDamagedRound(const Path& folder);
+// The highest round past `intact` that seems to have been committed after it, though no record of
+// it can be read; or 0.
+Result<uint32_t> FindHighestLostRound(const Path& folder, const Commit& intact);
+
+// A version has a spool from when it becomes current until the next one does.
+Result<bool> HasSpool(const Path& folder, uint64_t version);
 
 }  // namespace fedpress
 

@@ -80,6 +80,8 @@ Result<std::optional<Snapshot>> ReadCurrent(const Path& folder) {
     if (!pointer) return is_new;
   }
   ASSIGN_OR_RETURN(Snapshot snapshot, Snapshot::At(folder, pointer->commit));
+  ASSIGN_OR_RETURN(const std::optional<LiveStatus> server, ReadLiveStatus(folder));
+  if (!server) RETURN_IF_ERROR(snapshot.CheckIsNewest());  // A server has, and moves on meanwhile.
   return snapshot;
 }
 
@@ -155,13 +157,12 @@ Status CheckHoldsNoProgress(const Path& folder) {
 }
 
 Status WithAdvice(const Status& failure, const Path& folder) {
-  if (!IsLoss(failure)) return failure;
-  const Result<Snapshot> intact = Snapshot::Salvage(folder);
-  if (!intact.ok() || intact->damage.ok()) return failure;
+  const Result<Snapshot> intact = Snapshot::SalvageAfter(failure, folder);
+  if (!intact.ok()) return failure;
   return DataLoss(
-      "{}. Restore that file; or, with the server down, `fedpress rollback --round {}` goes on "
-      "from the newest round that is intact",
-      failure.message(), intact->head.record.round);
+      "{}. With the server down, `fedpress rollback --round {}` goes on from the newest round that "
+      "is intact",
+      failure.message(), intact->round_to_resume);
 }
 
 Result<std::optional<Snapshot>> Snapshot::Read(const Path& folder) {
@@ -169,20 +170,53 @@ Result<std::optional<Snapshot>> Snapshot::Read(const Path& folder) {
   return current.ok() ? std::move(current) : WithAdvice(current.status(), folder);
 }
 
+Status Snapshot::CheckIsNewest() const {
+  ASSIGN_OR_RETURN(const std::optional<StoredCommit> found, FindNewestCommit(folder, ""));
+  if (!found || found->commit.version == head.version) return {};
+  const Commit& newest = found->commit;
+  const size_t rollbacks = head.rollbacks.size();
+  const bool is_next =
+      newest.rollbacks.size() == rollbacks + 1
+          ? newest.rollbacks.back().version == newest.version &&
+                newest.rollbacks.back().replaced.path == head_file.path
+          : newest.record.base_version == head.version && !newest.record.evaluation;
+  ASSIGN_OR_RETURN(const bool was_current, HasSpool(folder, newest.version));
+  if (is_next && !was_current) return {};
+
+  Result<Snapshot> later = Snapshot{.folder = folder, .head = newest};
+  if (newest.rollbacks.size() > rollbacks) later = later->BeforeRollback(rollbacks + 1);
+  if (!later.ok()) return IsLoss(later.status()) ? Status() : later.status();
+  bool descends = false;
+  RETURN_IF_ERROR(later->WalkHistory([&](const StoredFile& /*file*/, const Commit& commit) {
+    descends = commit.version == head.version;
+    return commit.record.round > head.record.round;
+  }));
+  if (!descends) return {};
+  return DataLoss("{} is damaged: {} names round {}, and the job has since committed {}",
+                  folder.string(), kPointerFile, head.record.round, found->file.path);
+}
+
 Result<Snapshot> Snapshot::Salvage(const Path& folder) {
   Result<std::optional<Snapshot>> current = ReadCurrent(folder);
   if (current.ok()) return *current ? Result<Snapshot>(**std::move(current)) : NoJobIn(folder);
-  if (!IsLoss(current.status())) return current.status();
+  return SalvageAfter(current.status(), folder);
+}
 
+Result<Snapshot> Snapshot::SalvageAfter(const Status& damage, const Path& folder) {
+  if (!IsLoss(damage)) return damage;
   const Result<std::optional<Pointer>> pointer = ReadPointer(folder);
   const std::string newest = pointer.ok() && *pointer ? (*pointer)->commit.path : "";
   ASSIGN_OR_RETURN(const std::optional<StoredCommit> intact, FindNewestCommit(folder, newest));
-  if (!intact) return current.status();
+  if (!intact) return damage;
   ASSIGN_OR_RETURN(Snapshot snapshot, At(folder, intact->file));
-  ASSIGN_OR_RETURN(const uint32_t last_round, newest.empty() ? FindHighestDamagedRound(folder)
-                                                             : RoundOfFile(newest).value_or(0));
-  snapshot.damage = current.status();
-  snapshot.lost_rounds = last_round - std::min(last_round, snapshot.head.record.round);
+  ASSIGN_OR_RETURN(const uint32_t highest_lost, FindHighestLostRound(folder, snapshot.head));
+  const uint32_t round = snapshot.head.record.round;
+  const bool names_a_lost_record = !newest.empty() && !snapshot.ReadCommit((*pointer)->commit).ok();
+  const uint32_t last_round =
+      names_a_lost_record ? RoundOfFile(newest).value_or(round) : std::max(round, highest_lost);
+  snapshot.damage = damage;
+  snapshot.round_to_resume = std::min(round, last_round);  // The lost record may be a rollback's.
+  snapshot.lost_rounds = last_round - snapshot.round_to_resume;
   return snapshot;
 }
 
@@ -294,6 +328,7 @@ Result<Snapshot> Snapshot::BeforeRollback(size_t number) const {
   if (!intact) return earlier.damage;
   earlier.head = std::move(intact->commit);
   earlier.head_file = std::move(intact->file);
+  earlier.round_to_resume = earlier.head.record.round;
   earlier.lost_rounds = last_round - earlier.head.record.round;
   return earlier;
 }

@@ -28,10 +28,16 @@ struct Snapshot {
   // Like ReadStarted; but if the pointer or the newest record is lost, the job as of the newest
   // record that is intact, with `damage` set.
   static Result<Snapshot> Salvage(const Path& folder);
+  static Result<Snapshot> SalvageAfter(const Status& damage, const Path& folder);  // Found already.
 
   // Like Read, but it may leave `job` empty. That record grows with the number of tensors, which is
   // too much to parse for each poll of a running server.
   static Result<std::optional<Snapshot>> ReadCommitsOnly(const Path& folder);
+
+  // A pointer that was restored alone, or is a former leader's copy, would take the job back
+  // without a word, and lower its privacy account. Only the one commit that a crash leaves may lie
+  // beyond it.
+  Status CheckIsNewest() const;
 
   Status Verify(const StoredFile& file) const;
   Result<std::string> ReadText(const StoredFile& file) const;
@@ -66,8 +72,9 @@ struct Snapshot {
   JobRecord job;
   Commit head;
   StoredFile head_file;
-  Status damage;             // Why `head` may not be the commit that was current.
-  uint32_t lost_rounds = 0;  // Those that were committed after it.
+  Status damage;                 // Why `head` may not be the commit that was current.
+  uint32_t round_to_resume = 0;  // With damage: the newest that is intact and not rolled back.
+  uint32_t lost_rounds = 0;      // Those that were committed after it.
 };
 
 // Nothing, unless a server is running on the folder.

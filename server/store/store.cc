@@ -11,15 +11,20 @@
 namespace fedpress {
 Status Store::WritePointer(const StoredFile& commit) {
   const std::string text = ToJson(Pointer{.commit = commit, .sequence = ++sequence_});
-  is_pointer_in_doubt_ = true;
+  if (!in_doubt_) in_doubt_ = commit;
   if (lease_ != nullptr) RETURN_IF_ERROR(lease_->SwapPointer(text));
   RETURN_IF_ERROR(WriteFile((lease_ != nullptr ? epoch_folder_ : folder_) / kPointerFile, text));
-  is_pointer_in_doubt_ = false;
+  in_doubt_.reset();
   return {};
 }
 
 Status Store::SettlePointer() {
-  return is_pointer_in_doubt_ ? WritePointer(snapshot_.head_file) : Status();
+  if (!in_doubt_) return {};
+  const Path unused = folder_ / in_doubt_->path;
+  RETURN_IF_ERROR(WritePointer(snapshot_.head_file));
+  // Or a search for the newest record would find it.
+  if (unused != folder_ / snapshot_.head_file.path) Discard(unused);
+  return {};
 }
 
 Status Store::CheckUnchanged(const Checksums& model) const {
@@ -127,8 +132,10 @@ Result<std::optional<uint64_t>> Store::FindUpdate(uint64_t version, const std::s
     std::shared_ptr<const Commit> read =
         last_read_.first == file.sha256 ? last_read_.second : nullptr;
     if (read == nullptr) {
-      ASSIGN_OR_RETURN(Commit fresh, snapshot_.ReadCommit(file));
-      last_read_ = {file.sha256, read = std::make_shared<const Commit>(std::move(fresh))};
+      Result<Commit> fresh = snapshot_.ReadCommit(file);
+      if (IsLoss(fresh.status())) break;
+      RETURN_IF_ERROR(fresh.status());
+      last_read_ = {file.sha256, read = std::make_shared<const Commit>(*std::move(fresh))};
     }
     lock.unlock();
     const Commit& commit = *read;

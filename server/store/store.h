@@ -175,7 +175,7 @@ class Store {
   Pruner pruner_;
   SpareFiles spare_files_;
   uint64_t sequence_ = 0;
-  bool is_pointer_in_doubt_ = false;
+  std::optional<StoredFile> in_doubt_;  // The commit that a failed swap may have made current.
   std::vector<std::string> warnings_;
   Path epoch_folder_;
   std::vector<Path> earlier_epochs_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <chrono>
 
 #include "core/crypto.h"
 #include "core/errors.h"
@@ -45,15 +46,22 @@ Result<std::optional<Pointer>> Store::NewestPointer() {
 }
 
 Result<Rollback> Store::RollBackAtRest(const Path& folder, uint32_t round, const Charge& charge) {
-  RETURN_IF_ERROR(Snapshot::Salvage(folder).status());
+  // Before the lock, which would look like a running server's.
+  ASSIGN_OR_RETURN(Snapshot salvaged, Snapshot::Salvage(folder));
   ASSIGN_OR_RETURN(const std::unique_ptr<Store> store, Lock(folder, /*keep_checkpoints=*/0));
-  Snapshot& snapshot = store->snapshot_;
-  ASSIGN_OR_RETURN(snapshot, Snapshot::Salvage(folder));
+  if (salvaged.damage.ok()) {
+    ASSIGN_OR_RETURN(salvaged, Snapshot::ReadStarted(folder));  // A server may have run meanwhile.
+  }
+  Snapshot& snapshot = store->snapshot_ = std::move(salvaged);
   RETURN_IF_ERROR(snapshot.FindRollbackTarget(round).status());
   if (std::optional<PrivacySpent>& account = snapshot.head.privacy;
       account && snapshot.lost_rounds > 0)
     account = charge(*account, snapshot.lost_rounds);
-  ASSIGN_OR_RETURN(store->sequence_, DropDamagedPointers(folder));
+  ASSIGN_OR_RETURN(const uint64_t sequence, DropDamagedPointers(folder));
+  // This pointer must beat etcd's, which may be ahead of every copy that is left. No job commits as
+  // often as the clock counts microseconds.
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  store->sequence_ = std::max<uint64_t>(sequence, now / std::chrono::microseconds(1));
   RETURN_IF_ERROR(store->BeginEpoch());
   Result<Rollback> done = Rollback{.from_round = round, .to_round = round};
   if (round == snapshot.head.record.round + snapshot.lost_rounds) {
@@ -79,6 +87,9 @@ Result<std::unique_ptr<Store>> Store::Open(const Path& folder, const JobStart& s
       pointer ? Snapshot::At(folder, pointer->commit) : Snapshot{.folder = folder};
   if (!head.ok()) return WithAdvice(head.status(), folder);
   store->snapshot_ = *std::move(head);
+  if (const Status is_newest = pointer ? store->snapshot_.CheckIsNewest() : Status();
+      !is_newest.ok())
+    return WithAdvice(is_newest, folder);
   RETURN_IF_ERROR(pointer ? store->ResumeJob(start) : store->StartJob(start));
   RETURN_IF_ERROR(store->TakeOver());
   store->pruner_.Prune();

@@ -324,3 +324,21 @@ def test_a_restored_folder_is_refused_until_the_key_that_the_message_names_is_re
     for name in "ab":
         deliver(join(pair, name), 2)
     assert site.model_after(2)["w"][0] == 3
+
+
+@pytest.mark.parametrize("spoil", [lambda path: path.write_text(""), lambda path: path.unlink()])
+def test_a_rollback_past_a_leaders_lost_pointer_beats_the_one_in_etcd(site, spoil):
+    pair = Pair(site)
+    for step in (1, 100, 100):
+        for name in "ab":
+            deliver(join(pair, name), step)
+    site.round(3)
+    for server in (pair.standby, pair.leader):
+        server.terminate()
+        server.wait()
+    spoil(max(site.folder.glob("state/epoch-*/CURRENT")))
+    site.run("rollback", "job.toml", "--round", 1, "--set=cluster.etcd=[]")
+    site.listening(pair.start(0))
+    for name in "ab":
+        deliver(join(pair, name), 2)
+    assert site.model_after(2)["w"][0] == 3

@@ -3,12 +3,14 @@
 import contextlib
 import os
 import resource
+import signal
 import stat
 
 import numpy as np
 import pytest
 from clients import deliver, join
 from faulty_disk import FaultyDisk
+from safetensors import safe_open
 from safetensors.numpy import load_file
 
 import fedpress
@@ -194,6 +196,84 @@ def test_a_lost_pointer_is_reported_and_restored_with_the_open_rounds_updates(si
     deliver(join(site.serve(), "b"), 4)
     assert site.model_after(2)["w"][0] == 4
     assert "rollbacks" not in site.status()
+
+
+@pytest.mark.parametrize("rounds_behind", [1, 3])
+def test_an_older_pointer_does_not_take_the_job_back(site, rounds_behind):
+    server = train(site, [0], PRIVATE)
+    older = (site.folder / "state/CURRENT").read_bytes()
+    with join(server) as client:
+        for _ in range(rounds_behind):
+            deliver(client)
+        client.next_task()
+    kill(server)
+    (site.folder / "state/CURRENT").write_bytes(older)
+    newest = 1 + rounds_behind
+    for command in (["serve"], ["serve", "--check"], ["status"]):
+        assert f"rollback --round {newest}" in site.run(*command, "job.toml", code=1)
+    site.run("rollback", "job.toml", "--round", newest)
+    assert site.status()["privacy"]["rounds_charged"] == newest
+
+
+def test_a_round_is_charged_and_kept_without_its_record_and_the_pointer(site):
+    kill(train(site, [0, 0, 0], "rounds = 3" + PRIVATE))
+    spent = site.status()["epsilon"]
+    file_of(site, 3, "json").unlink()
+    (site.folder / "state/CURRENT").unlink()
+
+    def exported_epsilon(*flags):
+        exported(site, *flags)
+        with safe_open(site.folder / "out", "np") as model:
+            return float(model.metadata()["fedpress.privacy:epsilon"])
+
+    assert exported_epsilon("--round", 2) == spent
+    assert "from round 3 to round 2" in site.run("rollback", "job.toml", "--round", 2)
+    assert site.status()["epsilon"] == spent
+    deliver(join(site.serve()))
+    assert site.round(3)["epsilon"] > spent
+    assert exported_epsilon("--before-rollback", 1) == site.status()["epsilon"]
+    assert len(list(site.folder.rglob("round-000003-*.safetensors"))) == 2
+
+
+def test_the_advice_for_a_rollbacks_lost_record_is_to_repeat_it(site):
+    kill(train(site, [1, 100, 100]))
+    site.run("rollback", "job.toml", "--round", 1)
+    file_of(site, 1, "json").write_text("")
+    assert "rollback --round 1" in site.run("serve", "job.toml", code=1)
+
+
+def test_a_late_update_to_a_round_whose_record_is_lost_is_only_too_late(site):
+    server = site.serve_plainly(MODEL, "[selection]\nextra_clients = 1" + LOSSLESS)
+    with join(server, "late", state_dir=site.folder / "late") as client:
+        task = client.next_task()
+        weights = task.weights
+        server.send_signal(signal.SIGSTOP)
+        with pytest.raises(fedpress.Error):
+            task.submit(weights, examples=1, timeout=0.3)
+    kill(server)
+    server = site.serve()
+    for step in (1, 2):
+        deliver(join(server), step)
+    site.round(2)
+    file_of(site, 1, "json").write_text("")
+    assert join(server, "late", state_dir=site.folder / "late").next_task().round == 3
+
+
+def test_a_client_keeps_its_state_if_a_file_cannot_be_read_for_the_moment(site):
+    server = site.serve_plainly(MODEL, "clients_per_round = 2")
+    state = site.folder / "a"
+    with join(server, state_dir=state) as client:
+        weights = client.next_task().weights
+    [manifest] = state.rglob("manifest")
+    files = sorted(state.rglob("*"))
+    manifest.rename(site.folder / "aside")
+    manifest.mkdir()  # Even root cannot read a folder.
+    with pytest.raises(fedpress.Error, match="manifest"):
+        join(server, state_dir=state)
+    assert sorted(state.rglob("*")) == files
+    manifest.rmdir()
+    (site.folder / "aside").rename(manifest)
+    assert join(server, state_dir=state).next_task().submit(weights, examples=1).accepted
 
 
 def test_a_file_that_cannot_be_examined_is_not_taken_for_gone(site):
