@@ -6,10 +6,10 @@
 #include "core/errors.h"
 #include "core/toml_reader.h"
 #include "proto/wire.h"
-#include "server/identity/certificates.h"
-#include "server/job/job_config.h"
-#include "server/store/snapshot.h"
-#include "server/ticket.h"
+#include "server/auth/certificates.h"
+#include "server/auth/task_tokens.h"
+#include "server/config/job_config.h"
+#include "server/storage/snapshot.h"
 
 namespace fedpress::cli {
 namespace {

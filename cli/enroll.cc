@@ -10,10 +10,10 @@
 #include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"
-#include "server/identity/certificates.h"
-#include "server/identity/names.h"
-#include "server/identity/names_file.h"
-#include "server/job/job_config.h"
+#include "server/auth/certificates.h"
+#include "server/auth/names.h"
+#include "server/auth/names_file.h"
+#include "server/config/job_config.h"
 
 namespace fedpress::cli {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "cli/commands.h"
 #include "core/errors.h"
-#include "server/job/job_config.h"
-#include "server/store/snapshot.h"
+#include "server/config/job_config.h"
+#include "server/storage/snapshot.h"
 
 namespace fedpress::cli {
 namespace {

@@ -11,7 +11,7 @@
 #include "core/model_file.h"
 #include "core/text.h"
 #include "core/toml_reader.h"
-#include "server/identity/certificates.h"
+#include "server/auth/certificates.h"
 
 namespace fedpress::cli {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "cli/commands.h"
 #include "core/errors.h"
-#include "server/job/job_config.h"
+#include "server/config/job_config.h"
 
 namespace fedpress::cli {
 

@@ -1,6 +1,6 @@
 // fedpress relay
 
-#include "server/cluster/relay.h"
+#include "server/process/relay.h"
 
 #include <memory>
 #include <utility>
@@ -18,10 +18,10 @@ Status Run(const RelayArguments& arguments) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Relay> relay,
                    Relay::Create(arguments.job_file, std::move(overrides)));
   return serving.Run(relay->own_config(), [&]() -> Status {
-    ASSIGN_OR_RETURN(std::unique_ptr<Coordinator> joined, relay->Join(serving.log()));
+    ASSIGN_OR_RETURN(std::unique_ptr<Job> joined, relay->Join(serving.ResourcesForJob()));
     ASSIGN_OR_RETURN(
         const std::unique_ptr<Server> server,
-        Server::Start(joined->config(), serving.monitor(), [&] { return std::move(joined); }));
+        Server::Start(joined->api().config, serving.monitor(), [&] { return std::move(joined); }));
     return serving.Serve(*server, [&] {
       return relay->is_outdated() ? Unavailable("the root has new settings") : Status();
     });

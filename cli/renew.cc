@@ -4,8 +4,8 @@
 #include "cli/output.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "server/identity/certificates.h"
-#include "server/job/job_config.h"
+#include "server/auth/certificates.h"
+#include "server/config/job_config.h"
 
 namespace fedpress::cli {
 

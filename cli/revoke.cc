@@ -8,10 +8,10 @@
 #include "cli/output.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "server/identity/names.h"
-#include "server/identity/revocations.h"
-#include "server/job/job_config.h"
-#include "server/store/snapshot.h"
+#include "server/auth/names.h"
+#include "server/auth/revocations.h"
+#include "server/config/job_config.h"
+#include "server/storage/snapshot.h"
 
 namespace fedpress::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include "cli/admin_connection.h"
 #include "cli/commands.h"
 #include "core/errors.h"
-#include "server/job/job_config.h"
-#include "server/store/store.h"
+#include "server/config/job_config.h"
+#include "server/storage/store.h"
 
 namespace fedpress::cli {
 

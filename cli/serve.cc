@@ -6,10 +6,9 @@
 #include "cli/log.h"
 #include "cli/serving.h"
 #include "core/errors.h"
-#include "server/cluster/etcd_lease.h"
-#include "server/cluster/etcd_tls.h"
-#include "server/coordinator.h"
-#include "server/start_up.h"
+#include "server/host/start_up.h"
+#include "server/process/etcd/etcd_lease.h"
+#include "server/process/etcd/etcd_tls.h"
 
 namespace fedpress::cli {
 namespace {
@@ -45,8 +44,9 @@ Status Run(const ServeArguments& arguments) {
       serving.log()->info("this server is now the leader");
     }
     ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
-                     Server::Start(config, serving.monitor(),
-                                   [&] { return OpenJob(config, serving.log(), lease.get()); }));
+                     Server::Start(config, serving.monitor(), [&] {
+                       return OpenJob(config, serving.ResourcesForJob(), lease.get());
+                     }));
     return serving.Serve(*server, [&] {
       return lease == nullptr || lease->SeemsHeld() ? Status()
                                                     : Unavailable("this server has lost its lease");

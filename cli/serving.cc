@@ -15,7 +15,7 @@
 #include "cli/log.h"
 #include "cli/mapping_faults.h"
 #include "core/errors.h"
-#include "server/rpc/process_settings.h"
+#include "server/transport/grpc/process_settings.h"
 
 namespace fedpress::cli {
 namespace {
@@ -77,6 +77,7 @@ Status Serving::Run(const JobConfig& config, const std::function<Status()>& term
 }
 
 Status Serving::RunTerms(const JobConfig& config, const std::function<Status()>& term) {
+  pools_ = std::make_unique<ThreadPools>(config.threads);
   if (config.monitor) {
     ASSIGN_OR_RETURN(
         monitor_, Within(Monitor::Start(*config.monitor), "{}", config.where.at("server.monitor")));

@@ -6,8 +6,10 @@
 
 #include "cli/commands.h"
 #include "cli/stop_signals.h"
+#include "server/host/job.h"
+#include "server/host/thread_pools.h"
 #include "server/monitor/monitor.h"
-#include "server/server.h"
+#include "server/process/server.h"
 
 namespace fedpress::cli {
 
@@ -26,6 +28,7 @@ class Serving {
   Status Serve(const Server& server, const std::function<Status()>& check_term);
 
   const std::shared_ptr<spdlog::logger>& log() const { return log_; }
+  JobResources ResourcesForJob() { return {log_, pools_->NewExecutor()}; }
   Monitor* monitor() const { return monitor_.get(); }
 
  private:
@@ -35,6 +38,7 @@ class Serving {
   bool has_served_ = false;  // In this term.
   StopSignals stop_;
   std::shared_ptr<spdlog::logger> log_;
+  std::unique_ptr<ThreadPools> pools_;
   std::unique_ptr<Monitor> monitor_;
 };
 

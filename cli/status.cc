@@ -8,9 +8,9 @@
 #include "cli/status_views.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "server/job/job_config.h"
-#include "server/round_log.h"
-#include "server/store/snapshot.h"
+#include "server/config/job_config.h"
+#include "server/storage/snapshot.h"
+#include "server/telemetry/round_log.h"
 
 namespace fedpress::cli {
 namespace {

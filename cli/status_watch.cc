@@ -11,7 +11,7 @@
 #include "cli/output.h"
 #include "cli/status_views.h"
 #include "core/errors.h"
-#include "server/round_log.h"
+#include "server/telemetry/round_log.h"
 
 namespace fedpress::cli {
 namespace {

@@ -1,30 +1,29 @@
-# Everything that needs no gRPC, so that ThreadSanitizer can check it.
-fedpress_library(fedpress_coordinator
-  SOURCES command.cc coordinator.cc disk_need.cc evaluation.cc job_runner.cc negotiator.cc
-          round_closer.cc round_log.cc round_opener.cc served_version.cc start_up.cc ticket.cc
-          upload.cc upload_desk.cc
-          admission/listener.cc admission/sockets.cc admission/transfer_queue.cc
-          aggregation/cohort.cc aggregation/external_rule.cc aggregation/fold.cc
-          aggregation/strategies/built_in.cc aggregation/strategies/external.cc
-          aggregation/strategies/fedavg.cc aggregation/strategies/fedavgm.cc
-          aggregation/strategies/fedbuff.cc aggregation/strategies/fedopt.cc
-          aggregation/strategies/robust.cc
-          cluster/mirror.cc cluster/partial_sum.cc cluster/relay_desk.cc cluster/relay_runner.cc
-          download/download_warnings.cc download/encoded_model.cc download/frame_stream.cc
-          download/patcher.cc download/shared_model.cc
-          identity/certificates.cc identity/gatekeeper.cc identity/live_revocations.cc
-          identity/names.cc identity/names_file.cc identity/revocations.cc identity/tls_config.cc
-          job/cluster_config.cc job/job_config.cc job/job_tensors.cc job/misplaced_keys.cc
-          job/privacy_config.cc job/requirements.cc job/rule_matching.cc job/task_config.cc
-          job/version.cc
-          monitor/activity.cc monitor/dashboard.cc monitor/instruments.cc monitor/job_status.cc
-          monitor/layer_report.cc
-          privacy/kept_privacy.cc privacy/masked_sum.cc privacy/participation.cc
-          privacy/privacy_terms.cc privacy/private_sum.cc privacy/secure_desk.cc
-          round/lobby.cc round/round.cc
-          store/housekeeping.cc store/record_search.cc store/records.cc store/snapshot.cc
-          store/spare_files.cc store/spool.cc store/store.cc store/store_opening.cc
-  LINKS fedpress_privacy PkgConfig::prometheus PkgConfig::utf8proc spdlog::spdlog)
+# The server's layers, from the bottom up. Each is a folder and a library, and may use only those
+# before it; cmake/check_layers.py reads this list, and refuses an include that points up.
+# docs/architecture.md says what each is for.
+
+# server_layer(folder LIBRARIES...)
+set(below fedpress_privacy)
+macro(server_layer folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  fedpress_library(fedpress_server_${folder} SOURCES ${sources} LINKS ${below} ${ARGN})
+  set(below fedpress_server_${folder})
+endmacro()
+
+# These need no gRPC, so ThreadSanitizer can check them.
+server_layer(system)
+server_layer(scheduling)
+server_layer(auth PkgConfig::utf8proc)
+server_layer(storage)
+server_layer(aggregation)
+server_layer(config)
+server_layer(telemetry PkgConfig::prometheus spdlog::spdlog)
+server_layer(transfer)
+server_layer(modes)
+server_layer(job)
+server_layer(relay)
+server_layer(api)
+server_layer(host)
 
 if(FEDPRESS_WITH_GRPC)
   # The dashboard's files go into the program.
@@ -38,21 +37,12 @@ if(FEDPRESS_WITH_GRPC)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${web_paths})
   configure_file(monitor/web_files.h.in ${FEDPRESS_GENERATED_DIR}/monitor/web_files.h @ONLY)
 
-  fedpress_library(fedpress_server
-    SOURCES server.cc
-            cluster/etcd_client.cc cluster/etcd_lease.cc cluster/etcd_tls.cc
-            cluster/storage_watch.cc
-            monitor/http_port.cc monitor/monitor.cc
-            rpc/admin_service.cc rpc/live_credentials.cc rpc/process_settings.cc rpc/reception.cc
-            rpc/relay_service.cc rpc/service.cc
-    LINKS fedpress_coordinator fedpress_etcd_proto fedpress_proto gRPC::grpc++_reflection
-          OpenSSL::SSL PkgConfig::httplib)
+  server_layer(monitor PkgConfig::httplib)
+  # A relay is a client to its root.
+  server_layer(transport fedpress_client fedpress_proto gRPC::grpc++_reflection OpenSSL::SSL)
+  server_layer(process fedpress_etcd_proto)
   if(gRPC_VERSION VERSION_GREATER_EQUAL 1.65)
-    target_link_libraries(fedpress_server
+    target_link_libraries(fedpress_server_transport
                           PUBLIC absl::log_globals absl::log_initialize absl::log_sink_registry)
   endif()
-  # A relay is a server to its clients and a client to its root, so it sits above both.
-  fedpress_library(fedpress_relay
-    SOURCES cluster/relay.cc cluster/root_link.cc
-    LINKS fedpress_client fedpress_server)
 endif()

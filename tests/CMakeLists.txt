@@ -7,7 +7,7 @@ add_compile_options($<$<CONFIG:Release>:-O0>)
 
 fedpress_library(fedpress_test_support
   SOURCES support/plain_calls.cc support/support.cc support/test_job.cc
-  LINKS fedpress_coordinator GTest::gmock GTest::gtest_main rapidcheck)
+  LINKS fedpress_server_host GTest::gmock GTest::gtest_main rapidcheck)
 
 function(faulty_plugin target name version)
   add_library(${target} MODULE support/faulty_plugin.cc)
@@ -42,7 +42,7 @@ fedpress_test(codec_tests FOLDERS core compression)
 fedpress_test(server_tests FOLDERS server privacy)
 
 if(FEDPRESS_WITH_GRPC)
-  fedpress_test(federation_tests FOLDERS federation LINKS fedpress_client fedpress_server)
+  fedpress_test(federation_tests FOLDERS federation LINKS fedpress_server_process)
   fedpress_program(memory_probe SOURCES support/memory_probe.cc LINKS fedpress_client)
 endif()
 

@@ -10,7 +10,7 @@
 
 #include "compression/codec_spec.h"
 #include "compression/manifest.h"
-#include "server/store/spool.h"
+#include "server/storage/spool.h"
 
 namespace fedpress {
 

@@ -135,27 +135,26 @@ class PieceFolder {
 
 }  // namespace
 
-double WeightOf(const Participant& from, const JobConfig& job) {
-  const AggregationConfig& config = job.aggregation;
-  if (job.privacy.IsOn()) return 1;
+double WeightOf(const Participant& from, const AggregationConfig& config) {
+  if (config.is_private) return 1;
   return static_cast<double>(std::min(
       from.report.examples, config.by_examples ? config.max_examples.value_or(INT64_MAX) : 1));
 }
 
 Result<std::vector<Member>> Weigh(std::span<const SpooledUpdate> updates,
                                   std::span<Participant> participants,
-                                  std::span<const TensorSlot> tensors, const JobConfig& job,
+                                  std::span<const TensorSlot> tensors,
+                                  const AggregationConfig& config, const CodecRegistry& registry,
                                   uint32_t round, ThreadPool& pool) {
-  const AggregationConfig& config = job.aggregation;
   std::vector<Member> members;
   for (const SpooledUpdate& update : updates) {
     const Participant& from = update.participant();
-    if (const double weight = WeightOf(from, job); weight > 0)
+    if (const double weight = WeightOf(from, config); weight > 0)
       members.push_back({&update, weight, config.strategy->Discount(round - from.task_round)});
   }
   if (!config.max_norm) return members;
 
-  const Cohort unclipped(members, job.registry);
+  const Cohort unclipped(members, registry);
   const std::vector<Piece> pieces = Piece::Split(unclipped, tensors);
   RETURN_IF_ERROR(pool.ParallelFor(members.size(), [&](size_t i) -> Status {
     ASSIGN_OR_RETURN(const double norm, NormOf(members[i], pieces));

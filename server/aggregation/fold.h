@@ -13,18 +13,18 @@
 #include "core/model_file.h"
 #include "core/thread_pool.h"
 #include "server/aggregation/strategy.h"
-#include "server/job/job_config.h"
 
 namespace fedpress {
 
 // 0 for one that has no say. Under [privacy], weights are applied elsewhere or not at all.
-double WeightOf(const Participant& from, const JobConfig& job);
+double WeightOf(const Participant& from, const AggregationConfig& config);
 
 // Gives each update its weight and scale, and leaves out those without a say. `participants` are
 // those of `updates`, and get their norms if the job caps them.
 Result<std::vector<Member>> Weigh(std::span<const SpooledUpdate> updates,
                                   std::span<Participant> participants,
-                                  std::span<const TensorSlot> tensors, const JobConfig& job,
+                                  std::span<const TensorSlot> tensors,
+                                  const AggregationConfig& config, const CodecRegistry& registry,
                                   uint32_t round, ThreadPool& pool);
 
 // The tensors of the file that holds the strategy's state; none if it has no state.

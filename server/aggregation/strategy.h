@@ -5,12 +5,29 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "fedpress/config.h"
 #include "server/aggregation/cohort.h"
-#include "server/command.h"
+#include "server/system/command.h"
 
 namespace fedpress {
+
+// What the rest of the server needs to know of a strategy. Nothing asks for its name.
+struct StrategyTraits {
+  // Its result is no function of the updates' sum, so it rules out relays and [privacy].
+  bool needs_every_update = false;
+  // It drops extreme values, and so cannot believe a client's count of examples either.
+  bool is_robust = false;
+  // If not 0, tasks last this many further rounds, and `concurrency` of them are out at a time.
+  uint32_t max_staleness = 0;
+  std::optional<size_t> concurrency;
+  // What it adds to the config of every task.
+  Config task_config;
+  // A program that makes the trainable tensors in its place.
+  std::optional<Command> command;
+};
 
 // A rule for turning a round's updates into the next model, one chunk at a time. As it stands it is
 // federated averaging (McMahan et al. 2017). It holds only settings, and is used by many threads.
@@ -23,7 +40,13 @@ class Strategy {
   };
   using State = std::span<const std::span<double>>;
 
+  explicit Strategy(StrategyTraits traits = {}) : traits_(std::move(traits)) {}
   virtual ~Strategy() = default;
+
+  const StrategyTraits& traits() const { return traits_; }
+
+  // False if a round of so few updates would defeat its purpose.
+  virtual bool WorksWith(size_t /*updates*/) const { return true; }
 
   // What an update that is so many versions behind is multiplied by.
   virtual double Discount(uint32_t /*staleness*/) const { return 1; }
@@ -37,6 +60,9 @@ class Strategy {
 
   // Turns the combined change of a trainable tensor into the step that its weights take.
   virtual void Step(std::span<double> /*change*/, State /*state*/) const {}
+
+ private:
+  StrategyTraits traits_;
 };
 
 // The job file's [aggregation] table.
@@ -46,7 +72,7 @@ struct AggregationConfig {
   bool by_examples = true;
   std::optional<double> max_norm;
   std::optional<int64_t> max_examples;
-  std::optional<Command> external;  // Makes the trainable tensors instead.
+  bool is_private = false;  // Weights are then applied under the masks, or not at all.
 };
 
 }  // namespace fedpress

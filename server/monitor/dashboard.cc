@@ -11,7 +11,7 @@
 #include "core/hash.h"
 #include "core/text.h"
 #include "server/monitor/metric_tally.h"
-#include "server/round_log.h"
+#include "server/telemetry/round_log.h"
 
 namespace fedpress {
 namespace {
@@ -29,14 +29,14 @@ nlohmann::ordered_json JsonOf(const LayerReport::Leg& leg) {
   return json;
 }
 
-nlohmann::ordered_json JsonOf(std::vector<Lobby::Presence> clients) {
-  const auto& names = Lobby::Presence::kStateNames;
-  std::ranges::stable_sort(clients, {}, &Lobby::Presence::state);
+nlohmann::ordered_json JsonOf(std::vector<Scheduler::Presence> clients) {
+  const auto& names = Scheduler::Presence::kStateNames;
+  std::ranges::stable_sort(clients, {}, &Scheduler::Presence::state);
   nlohmann::ordered_json json = {{"total", clients.size()},
                                  {"list", nlohmann::ordered_json::array()}};
   for (size_t state = 0; state < names.size(); ++state) {
     json["counts"][names.at(state)] = std::ranges::count(
-        clients, static_cast<Lobby::Presence::State>(state), &Lobby::Presence::state);
+        clients, static_cast<Scheduler::Presence::State>(state), &Scheduler::Presence::state);
   }
   clients.resize(std::min(clients.size(), kMostClientsListed));
   for (const auto& [name, state, silent_for] : clients) {
@@ -98,26 +98,26 @@ RoundSummary WithOnly(const std::vector<std::string>& names, RoundSummary round)
 
 Result<std::string> Dashboard::Data() {
   const std::lock_guard lock(mutex_);
-  RETURN_IF_ERROR(status_.Refresh(coordinator_.config()));
+  RETURN_IF_ERROR(status_.Refresh(job_.config()));
   nlohmann::ordered_json json = JsonWithoutHistory(status_);
   const std::vector<const RoundSummary*> rounds = ChartedRounds(status_.history);
   const std::vector<std::string> metrics =
-      ChartedMetrics(rounds, coordinator_.config().evaluation.best_metric);
+      ChartedMetrics(rounds, job_.config().evaluation.best_metric);
   json["charted_metrics"] = metrics;
   json["history"] = nlohmann::ordered_json::array();
   for (const RoundSummary* round : rounds)
     json["history"].push_back(JsonOf(WithOnly(metrics, *round)));
   if (status_.early_stop) json["early_stop"] = *status_.early_stop;
-  json["model"] = coordinator_.config().model.at(0).filename().string();
-  json["strategy"] = coordinator_.config().aggregation.name;
+  json["model"] = job_.config().model.at(0).filename().string();
+  json["strategy"] = job_.config().aggregation.name;
   if (status_.live && !status_.finished) json["wait"] = DescribeWait(*status_.live);
   const Traffic traffic = status_.TotalTraffic();
   json["traffic"] = {{"bytes", traffic.total()},
                      {"uncompressed_bytes", traffic.uncompressed_total()}};
-  json["clients"] = JsonOf(coordinator_.Read().clients);
+  json["clients"] = JsonOf(job_.clients());
 
   json["refusals"] = nlohmann::ordered_json::array();
-  for (const Activity::Refusal& refusal : coordinator_.activity().refusals()) {
+  for (const Refusal& refusal : job_.refusals()) {
     json["refusals"].push_back({{"at", UtcText(refusal.at)},
                                 {"reason", NameOf(refusal.reason)},
                                 {"what", refusal.what},
@@ -126,17 +126,17 @@ Result<std::string> Dashboard::Data() {
                                 {"times", refusal.times}});
   }
 
-  ASSIGN_OR_RETURN(const Activity::Usage usage, coordinator_.MainUsage());
-  const std::shared_ptr<ServedVersion> served = coordinator_.served();
-  if (const std::pair key(Hash64(served->id(), usage.terms->manifest_id), usage.upload_bytes);
+  ASSIGN_OR_RETURN(const CodecUsage::Entry usage, job_.MainUsage());
+  const std::shared_ptr<const OpenRound> round = job_.round();
+  if (const std::pair key(Hash64(round->version, usage.terms->manifest_id), usage.upload_bytes);
       key != layers_key_) {
     ASSIGN_OR_RETURN(layers_,
-                     ReportLayers(usage, *served, coordinator_.fixed_tensors(), kMostLayersListed));
+                     ReportLayers(usage, *round->model, job_.fixed_tensors(), kMostLayersListed));
     layers_key_ = key;
   }
   json["tensors"] = usage.terms->manifest.size();
   for (auto [slot, download, patch, upload] : layers_) {
-    if (coordinator_.config().privacy.secure && slot.IsUploaded()) upload.codec = "masked";
+    if (job_.config().privacy.secure && slot.IsUploaded()) upload.codec = "masked";
     json["layers"].push_back({{"name", slot.name},
                               {"type", slot.type.ToString()},
                               {"role", NameOf(slot.role)},

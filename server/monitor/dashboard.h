@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/coordinator.h"
+#include "server/api/job_view.h"
 #include "server/monitor/job_status.h"
 #include "server/monitor/layer_report.h"
 
@@ -16,13 +16,13 @@ namespace fedpress {
 // Makes the JSON that the dashboard's page shows. Thread-safe.
 class Dashboard {
  public:
-  // `coordinator` must outlive this.
-  explicit Dashboard(Coordinator& coordinator) : coordinator_(coordinator) {}
+  // `job` must outlive this.
+  explicit Dashboard(const JobView& job) : job_(job) {}
 
   Result<std::string> Data();
 
  private:
-  Coordinator& coordinator_;
+  const JobView& job_;
   std::mutex mutex_;
   JobStatus status_;
   std::pair<uint64_t, std::vector<uint64_t>> layers_key_;  // What `layers_` was made from.

@@ -14,7 +14,7 @@
 #include <netinet/tcp.h>
 
 #include "core/errors.h"
-#include "server/admission/file_budget.h"
+#include "server/system/file_budget.h"
 
 namespace fedpress {
 namespace {

@@ -16,7 +16,7 @@
 #include <thread>
 #include <vector>
 
-#include "server/admission/sockets.h"
+#include "server/system/sockets.h"
 
 namespace fedpress {
 

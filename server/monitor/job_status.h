@@ -11,39 +11,11 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "server/job/job_config.h"
-#include "server/store/snapshot.h"
+#include "server/config/job_config.h"
+#include "server/storage/snapshot.h"
+#include "server/telemetry/round_summary.h"
 
 namespace fedpress {
-
-// A round's record without the lists of clients.
-struct RoundSummary {
-  struct Evaluated {
-    Metrics metrics;
-    Metrics client_metrics;
-    Metrics server_metrics;
-    size_t clients = 0;
-    int64_t examples = 0;
-    Traffic traffic;
-    std::string failure;
-    std::string warning;
-  };
-
-  static RoundSummary Of(const Commit& commit);
-
-  uint32_t round = 0;
-  size_t clients = 0;
-  int64_t examples = 0;
-  Metrics metrics;
-  Traffic traffic;
-  double seconds = 0;
-  std::string closed_at;
-  std::string failure;
-  std::optional<Evaluated> evaluation;
-  std::optional<SecureSummary> secure;
-  std::optional<PrivacySpent> privacy;
-  bool is_lost = false;  // Its record is; so only `round` is known.
-};
 
 class JobStatus {
  public:

@@ -73,7 +73,7 @@ Result<LayerReport::Leg> PatchLeg(const ManifestEntry& entry, size_t position,
 
 }  // namespace
 
-Result<std::vector<LayerReport>> ReportLayers(const Activity::Usage& usage, ServedVersion& served,
+Result<std::vector<LayerReport>> ReportLayers(const CodecUsage::Entry& usage, ServedModel& served,
                                               const ModelView& fixed, size_t most) {
   const Manifest& manifest = usage.terms->manifest;
   std::vector<size_t> positions(manifest.size());
@@ -83,7 +83,7 @@ Result<std::vector<LayerReport>> ReportLayers(const Activity::Usage& usage, Serv
   positions.resize(std::min(positions.size(), most));
   std::ranges::sort(positions);
 
-  ASSIGN_OR_RETURN(const ServedVersion::Records records, served.WholeTensors(*usage.terms));
+  ASSIGN_OR_RETURN(const ServedModel::Records records, served.WholeTensors(*usage.terms));
   std::vector<LayerReport> layers;
   for (const size_t position : positions) {
     const ManifestEntry& entry = manifest[position];

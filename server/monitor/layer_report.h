@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "server/monitor/activity.h"
-#include "server/served_version.h"
+#include "server/transfer/codec_usage.h"
+#include "server/transfer/served_model.h"
 
 namespace fedpress {
 
@@ -27,7 +27,7 @@ struct LayerReport {
 
 // For the `most` largest tensors, in order of name. Errors are measured on a few chunks of each, so
 // that this stays quick for any model. `fixed` has the frozen tensors.
-Result<std::vector<LayerReport>> ReportLayers(const Activity::Usage& usage, ServedVersion& served,
+Result<std::vector<LayerReport>> ReportLayers(const CodecUsage::Entry& usage, ServedModel& served,
                                               const ModelView& fixed, size_t most);
 
 }  // namespace fedpress

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/store/records.h"
+#include "server/storage/records.h"
 
 namespace fedpress {
 

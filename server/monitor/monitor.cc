@@ -8,7 +8,7 @@
 #include "core/text.h"
 #include "monitor/web_files.h"
 #include "server/monitor/http_port.h"
-#include "server/monitor/instruments.h"
+#include "server/telemetry/instruments.h"
 
 namespace fedpress {
 namespace {

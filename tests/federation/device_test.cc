@@ -5,8 +5,8 @@
 
 #include "fedpress/encoded_tensor.h"
 #include "fedpress/safetensors.h"
-#include "server/coordinator.h"
-#include "server/start_up.h"
+#include "server/host/job.h"
+#include "server/host/start_up.h"
 #include "tests/federation/federation.h"
 
 namespace fedpress {
@@ -296,7 +296,7 @@ TEST(TiedWeights, TravelOnceAndStayIdentical) {
   }
   const TestJob differing(ModelOf({{"w", shared}, {"head", MakeTensor({5000}, Gaussian(5000, 2))}}),
                           rules);
-  EXPECT_FAILS(OpenJob(*differing.ReadConfig(), differing.log), "cannot be tied");
+  EXPECT_FAILS(OpenJob(*differing.ReadConfig(), differing.Resources()), "cannot be tied");
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "tests/federation/federation.h"
 
-#include "server/coordinator.h"
-#include "server/start_up.h"
+#include "server/api/client_api.h"
+#include "server/host/start_up.h"
 
 namespace fedpress {
 
@@ -13,7 +13,8 @@ Federation::Federation(const Model& model, std::string settings)
 void Federation::Start() {
   server_.reset();
   const JobConfig config = *ReadConfig();
-  server_ = *Server::Start(config, /*monitor=*/nullptr, [&] { return OpenJob(config, log); });
+  pools = std::make_shared<ThreadPools>(config.threads);
+  server_ = *Server::Start(config, /*monitor=*/nullptr, [&] { return Open(config); });
   address_ = server_->address().ToString();
   server_settings = "listen = '" + address_ + "'";
 }

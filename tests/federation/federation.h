@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "fedpress/client.h"
-#include "server/server.h"
+#include "server/process/server.h"
 #include "tests/support/test_job.h"
 
 namespace fedpress {

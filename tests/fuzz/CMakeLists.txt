@@ -11,7 +11,7 @@ foreach(name capabilities codecs frames safetensors secure specs state_files)
   target_link_libraries(fuzz_${name} PRIVATE fedpress_privacy)
 endforeach()
 
-target_sources(fuzz_state_files PRIVATE ../../client/state_folder.cc ../../server/store/records.cc
-                                        ../../server/store/spare_files.cc ../../server/store/spool.cc)
+target_sources(fuzz_state_files PRIVATE ../../client/state_folder.cc ../../server/storage/records.cc
+                                        ../../server/storage/spare_files.cc ../../server/storage/spool.cc)
 target_compile_definitions(fuzz_state_files PRIVATE
                            SAMPLE_FOLDER="${PROJECT_SOURCE_DIR}/tests/samples/format-1")

@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 
 #include "client/state_folder.h"
-#include "server/store/spool.h"
+#include "server/storage/spool.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace fedpress {

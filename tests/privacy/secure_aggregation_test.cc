@@ -17,7 +17,7 @@
 #include "privacy/rounded_update.h"
 #include "privacy/secure_client.h"
 #include "privacy/secure_server.h"
-#include "server/identity/certificates.h"
+#include "server/auth/certificates.h"
 #include "tests/support/support.h"
 
 namespace fedpress {

@@ -4,7 +4,7 @@
 
 #include "core/errors.h"
 #include "core/text.h"
-#include "server/job/job_tensors.h"
+#include "server/config/job_tensors.h"
 #include "tests/support/test_job.h"
 
 namespace fedpress {

@@ -1,4 +1,4 @@
-#include "server/store/records.h"
+#include "server/storage/records.h"
 
 #include <cstdint>
 #include <string_view>

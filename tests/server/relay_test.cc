@@ -7,8 +7,8 @@
 
 #include "compression/flatbuffer.h"
 #include "core/errors.h"
-#include "server/cluster/relay_runner.h"
-#include "server/start_up.h"
+#include "server/host/start_up.h"
+#include "server/relay/relay_loop.h"
 #include "tests/support/plain_calls.h"
 #include "tests/support/test_job.h"
 
@@ -18,36 +18,38 @@ namespace {
 // Hands a relay's calls straight to its root.
 class DirectRoot final : public Root {
  public:
-  explicit DirectRoot(Coordinator& root) : root_(root) {}
+  explicit DirectRoot(Job& root) : root_(root) {}
 
   Result<schema::SyncResponseT> Sync(const schema::SyncRequestT& request,
-                                     const std::stop_token& /*stop*/) override {
+                                     const std::stop_token& stop) override {
     ASSIGN_OR_RETURN(const std::string body,
-                     root_.relays().Sync("r", AsBytes(Serialized(request))));
+                     Call(RelayApi::Kind::kSync, Serialized(request), stop));
     return Parsed<schema::SyncResponseT>(AsBytes(body));
   }
 
   Result<uint64_t> Listen(uint64_t generation, const std::stop_token& stop) override {
-    const auto woken = std::make_shared<std::promise<void>>();
-    root_.relays().parking().Park(generation, Time::max(), stop, [woken] { woken->set_value(); });
-    woken->get_future().wait();
-    return root_.relays().parking().generation();
+    schema::ListenRequestT request;
+    request.generation = generation;
+    ASSIGN_OR_RETURN(const std::string body,
+                     Call(RelayApi::Kind::kListen, Serialized(request), stop));
+    return Parsed<schema::SyncResponseT>(AsBytes(body))->generation;
   }
 
   Result<std::string> Read(const std::string& path, uint64_t offset,
-                           const std::stop_token& /*stop*/) override {
+                           const std::stop_token& stop) override {
     schema::ReadRequestT request;
     request.path = path;
     request.offset = offset;
-    return root_.relays().Read(AsBytes(Serialized(request)));
+    return Call(RelayApi::Kind::kRead, Serialized(request), stop);
   }
 
   Result<std::vector<uint64_t>> Settle(uint64_t version, std::vector<std::string> names,
-                                       const std::stop_token& /*stop*/) override {
+                                       const std::stop_token& stop) override {
     schema::SettlementT request;
     request.version = version;
     request.names = std::move(names);
-    ASSIGN_OR_RETURN(const std::string body, root_.relays().Settle(AsBytes(Serialized(request))));
+    ASSIGN_OR_RETURN(const std::string body,
+                     Call(RelayApi::Kind::kSettle, Serialized(request), stop));
     return Parsed<schema::SettlementT>(AsBytes(body))->update_ids;
   }
 
@@ -63,12 +65,20 @@ class DirectRoot final : public Root {
   }
 
  private:
-  Coordinator& root_;
+  Result<std::string> Call(RelayApi::Kind kind, const std::string& body,
+                           const std::stop_token& stop) {
+    const auto answer = std::make_shared<std::promise<Result<std::string>>>();
+    root_.api().relays.Call(kind, "r", AsBytes(body), stop,
+                            [answer](auto reply) { answer->set_value(std::move(reply)); });
+    return answer->get_future().get();
+  }
+
+  Job& root_;
 };
 
 class LocalRelay {
  public:
-  LocalRelay(Coordinator& root, const TestJob& job, const std::string& folder)
+  LocalRelay(Job& root, TestJob& job, const std::string& folder)
       : root_(root),
         mirror_(*Mirror::Open(job.dir / folder)),
         start_{root_, mirror_, *root_.Sync({}, {}), is_outdated_} {
@@ -78,14 +88,12 @@ class LocalRelay {
     config.tls.relays.clear();
     config.tls.revoked = mirror_.folder() / "revoked.toml";
     auto store = *Store::OpenMirror(config.state_dir, *mirror_.Fetch(start_.first.head, root_, {}));
-    server = *Coordinator::Assemble(config, job.log, std::move(store), [this](JobParts parts) {
-      return std::make_unique<RelayRunner>(std::move(parts), start_);
-    });
+    server = *Job::Create(config, std::move(store), job.Resources(), &start_);
     server->Start("nowhere");
   }
   ~LocalRelay() { server.reset(); }
 
-  std::unique_ptr<Coordinator> server;
+  std::unique_ptr<Job> server;
 
  private:
   DirectRoot root_;
@@ -95,7 +103,7 @@ class LocalRelay {
 };
 
 // As the SDK does: it repeats the upload until the receipt is final.
-void TakePartThrough(Coordinator& server, const std::string& name, float step) {
+void TakePartThrough(Job& server, const std::string& name, float step) {
   const Caller caller = TaskFor(server, name);
   Verdict verdict = Verdict::kProvisional;
   EXPECT_TRUE(Eventually([&] {
@@ -107,15 +115,15 @@ void TakePartThrough(Coordinator& server, const std::string& name, float step) {
 
 TEST(Relays, AddUpRacingClientsBeforeAndAfterARollback) {
   TestJob job(ZeroModel(), "clients_per_round = 5\n[tls]\nrelays = ['r']");
-  const std::unique_ptr<Coordinator> root = *OpenJob(*job.ReadConfig(), job.log);
-  root->relays().SetTrust({}, "");
+  const std::unique_ptr<Job> root = *job.Open();
+  root->SetTrust({}, "");
   root->Start("nowhere");
   const LocalRelay first(*root, job, "first");
   const LocalRelay second(*root, job, "second");
   const auto run_rounds = [&](int rounds, float scale) {
     std::deque<std::jthread> clients;
-    for (Coordinator* server : {root.get(), first.server.get(), first.server.get(),
-                                second.server.get(), second.server.get()}) {
+    for (Job* server : {root.get(), first.server.get(), first.server.get(), second.server.get(),
+                        second.server.get()}) {
       clients.emplace_back([=, number = clients.size()] {
         for (int round = 0; round < rounds; ++round)
           TakePartThrough(*server, std::to_string(number), scale * static_cast<float>(number));
@@ -128,10 +136,10 @@ TEST(Relays, AddUpRacingClientsBeforeAndAfterARollback) {
 
   run_rounds(3, 1);
   EXPECT_THAT(weights_after(3), testing::Each(6));
-  ASSERT_OK(root->RollBack(1));
+  ASSERT_OK(root->api().admins.RollBack(1));
   ASSERT_TRUE(Eventually([&] {
-    return first.server->served()->id() == root->served()->id() &&
-           second.server->served()->id() == root->served()->id();
+    return first.server->view().round()->version == root->view().round()->version &&
+           second.server->view().round()->version == root->view().round()->version;
   }));
   run_rounds(2, 10);
   EXPECT_THAT(weights_after(3), testing::Each(42));

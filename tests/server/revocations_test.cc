@@ -1,4 +1,4 @@
-#include "server/identity/revocations.h"
+#include "server/auth/revocations.h"
 
 #include <filesystem>
 
@@ -6,8 +6,8 @@
 
 #include "core/errors.h"
 #include "core/report.h"
-#include "server/identity/live_revocations.h"
-#include "server/identity/names.h"
+#include "server/auth/live_revocations.h"
+#include "server/auth/names.h"
 #include "tests/support/support.h"
 
 namespace fedpress {

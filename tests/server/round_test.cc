@@ -1,14 +1,14 @@
-#include "server/round/round.h"
+#include "server/scheduling/round.h"
 
-#include "server/round/lobby.h"
-#include "server/round_log.h"
+#include "server/scheduling/scheduler.h"
+#include "server/telemetry/round_log.h"
 #include "tests/support/support.h"
 
 namespace fedpress {
 namespace {
 
 using namespace std::chrono_literals;
-using Standing = Round::Standing;
+using Disposition = Round::Disposition;
 using testing::ElementsAre;
 
 constexpr Time kStart = Time() + 1h;
@@ -31,9 +31,9 @@ TEST(Round, HandsOutItsPlacesAndClosesWhenTheyHaveDelivered) {
   EXPECT_EQ(round.WaitingFor(), "1 more update: 1 client is training, 0 places are free");
   round.Accept("c", 3, kStart);
   EXPECT_TRUE(round.ready_to_fold());
-  EXPECT_EQ(round.StandingOf("a", 1), Standing::kAccepted);
-  EXPECT_EQ(round.StandingOf("a", 9), Standing::kDuplicate);
-  EXPECT_EQ(round.StandingOf("d", 4), Standing::kTooLate);
+  EXPECT_EQ(round.DispositionOf("a", 1), Disposition::kAccepted);
+  EXPECT_EQ(round.DispositionOf("a", 9), Disposition::kDuplicate);
+  EXPECT_EQ(round.DispositionOf("d", 4), Disposition::kTooLate);
 }
 
 TEST(Round, ClosesAtTheTimeoutWithMinClients) {
@@ -88,7 +88,7 @@ TEST(Round, GivesASilentClientsPlaceAwayButStillTakesItsUpdate) {
   round.Tick(kStart + 61s);
   EXPECT_TRUE(round.Offer("d", kStart + 61s));
   EXPECT_FALSE(round.Offer("e", kStart + 61s));
-  EXPECT_EQ(round.StandingOf("c", 1), Standing::kWelcome);
+  EXPECT_EQ(round.DispositionOf("c", 1), Disposition::kWanted);
 }
 
 TEST(Round, LetsOthersGoFirstWhenATaskIsGivenBack) {
@@ -105,53 +105,63 @@ TEST(Round, WaitsForUpdatesThatAreBeingStored) {
   round.Accept("a", 1, kStart);
   round.Accept("b", 2, kStart);
   round.BeginStoring("c");
-  EXPECT_EQ(round.StandingOf("d", 4), Standing::kUndecided);
+  EXPECT_EQ(round.DispositionOf("d", 4), Disposition::kUndecided);
   round.Tick(kStart + 10min);
   EXPECT_TRUE(round.closed() && !round.ready_to_fold());
-  EXPECT_EQ(round.StandingOf("c", 3), Standing::kUndecided);
+  EXPECT_EQ(round.DispositionOf("c", 3), Disposition::kUndecided);
   round.AbortStoring("c");
   EXPECT_TRUE(round.ready_to_fold());
 }
 
-class LobbyTest : public testing::Test {
+class StoppedClock final : public Clock {
+ public:
+  Time Now() const override { return now; }
+  void Sleep(Milliseconds longest) override { now += longest; }
+  void Wake() override {}
+
+  Time now = kStart;
+};
+
+class SchedulerTest : public testing::Test {
  protected:
   void CheckIn(const std::string& client) {
-    lobby_.AwaitTask({client, 50s, {}, [this, client](Lobby::Answer answer) {
-                        if (answer.kind == Lobby::Answer::Kind::kTask) given_.push_back(client);
-                      }});
+    scheduler_.AwaitTask({client, 50s, {}, [this, client](Scheduler::Answer answer) {
+                            if (answer.kind == Scheduler::Answer::Kind::kTask)
+                              given_.push_back(client);
+                          }});
   }
 
   void Open(uint64_t version) {
-    lobby_.Open(
+    scheduler_.Open(
         {.version = version, .rules = {.clients_per_round = 1, .lease = 1h}, .seed = version});
-    lobby_.Admit();
+    scheduler_.Admit();
   }
 
-  Time now_ = kStart;
-  Lobby lobby_{[this] { return now_; }};
+  StoppedClock clock_;
+  Scheduler scheduler_{clock_};
   std::vector<std::string> given_;
 };
 
-TEST_F(LobbyTest, DrawsUniformlyAmongThoseWhoWait) {
+TEST_F(SchedulerTest, DrawsUniformlyAmongThoseWhoWait) {
   const std::vector<std::string> clients = {"first", "second", "third", "last"};
   for (const std::string& client : clients) CheckIn(client);
   for (uint64_t version = 1; version <= 4000; ++version) {
     Open(version);
-    lobby_.EndStoring(given_.back(), version, /*stored=*/true);
+    scheduler_.EndStoring(given_.back(), version, /*stored=*/true);
     CheckIn(given_.back());
   }
   for (const std::string& client : clients)
     EXPECT_NEAR(static_cast<double>(std::ranges::count(given_, client)), 1000, 100);
 }
 
-TEST_F(LobbyTest, WaitsToTellClientsOfEarlierRoundsThatTheJobIsFinished) {
+TEST_F(SchedulerTest, WaitsToTellClientsOfEarlierRoundsThatTheJobIsFinished) {
   Open(1);
   CheckIn("early");
   Open(2);
-  lobby_.Finish();
-  EXPECT_FALSE(lobby_.EveryoneKnowsOfFinish());
+  scheduler_.Finish();
+  EXPECT_FALSE(scheduler_.EveryoneKnowsOfFinish());
   CheckIn("early");
-  EXPECT_TRUE(lobby_.EveryoneKnowsOfFinish());
+  EXPECT_TRUE(scheduler_.EveryoneKnowsOfFinish());
 }
 
 TEST(LatenessWatch, WarnsOnceAboutAClientThatIsAlwaysLate) {

@@ -1,4 +1,4 @@
-#include "server/job/rule_matching.h"
+#include "server/config/rule_matching.h"
 
 #include <fnmatch.h>
 

@@ -11,22 +11,22 @@
 #include "privacy/ring.h"
 #include "privacy/rounded_update.h"
 #include "privacy/secure_client.h"
-#include "server/start_up.h"
+#include "server/host/start_up.h"
 #include "tests/support/plain_calls.h"
 #include "tests/support/test_job.h"
 
 namespace fedpress {
 namespace {
 
-SecureDesk::Response Exchange(Coordinator& server, const Caller& caller,
-                              const SecureDesk::Request& request) {
-  const auto response = std::make_shared<std::promise<Result<SecureDesk::Response>>>();
-  server.Secure(caller, request, {},
-                [response](auto reply) { response->set_value(std::move(reply)); });
+SecureExchange::Response Exchange(Job& server, const Caller& caller,
+                                  const SecureExchange::Request& request) {
+  const auto response = std::make_shared<std::promise<Result<SecureExchange::Response>>>();
+  server.api().clients.Secure(caller, request, {},
+                              [response](auto reply) { response->set_value(std::move(reply)); });
   return *response->get_future().get();
 }
 
-void UploadMasked(Coordinator& server, const Caller& caller, const SecureClient& protocol,
+void UploadMasked(Job& server, const Caller& caller, const SecureClient& protocol,
                   const TensorView& update) {
   const RoundedUpdate rounded({update}, protocol.grid(), 1, std::nullopt);
   const int bits = protocol.grid().accord.ring_bits();
@@ -47,23 +47,23 @@ void UploadMasked(Coordinator& server, const Caller& caller, const SecureClient&
 }
 
 // Returns once the round is committed; or, for a client that drops out, just before its upload.
-void TakePartSecurely(Coordinator& server, const std::string& name, float step, bool drops_out) {
+void TakePartSecurely(Job& server, const std::string& name, float step, bool drops_out) {
   Offer offer;
   const Caller caller = TaskFor(server, name, &offer);
   const std::vector<float> values(kPlainModelSize, step);
   const TensorView update{*TensorType::Of(DType::kF32, {kPlainModelSize}),
                           std::as_bytes(std::span(values))};
-  SecureClient protocol({.occasion = {server.job_id(), offer.task_version}});
-  SecureDesk::Request request{.from = {.update_id = 1, .report = {1}},
-                              .answer = *protocol.Advertise()};
+  SecureClient protocol({.occasion = {server.api().clients.job_id(), offer.round->version}});
+  SecureExchange::Request request{.from = {.update_id = 1, .report = {1}},
+                                  .answer = *protocol.Advertise()};
   while (true) {
-    const SecureDesk::Response response = Exchange(server, caller, request);
-    ASSERT_FALSE(std::holds_alternative<SecureDesk::Again>(response));
+    const SecureExchange::Response response = Exchange(server, caller, request);
+    ASSERT_FALSE(std::holds_alternative<SecureExchange::Again>(response));
     if (const auto* verdict = std::get_if<Verdict>(&response)) {
       EXPECT_EQ(*verdict, Verdict::kAccepted);
       return;
     }
-    const auto* prompt = std::get_if<SecureDesk::Prompt>(&response);
+    const auto* prompt = std::get_if<SecureExchange::Prompt>(&response);
     if (prompt == nullptr) continue;
     request.answer = *protocol.Answer(AsBytes(prompt->bytes), std::span(&update, 1));
     request.attempt = protocol.grid().accord.attempt();
@@ -78,7 +78,7 @@ TEST(SecureRounds, SumRacingClientsOfWhichOneDropsOut) {
   TestJob job(ZeroModel(),
               "clients_per_round = 4\n[privacy]\nsecure_aggregation = true\nbits = 16\n"
               "step_timeout = '3s'");
-  const std::unique_ptr<Coordinator> server = *OpenJob(*job.ReadConfig(), job.log);
+  const std::unique_ptr<Job> server = *job.Open();
   server->Start("nowhere");
   {
     std::deque<std::jthread> clients;

@@ -1,4 +1,4 @@
-#include "server/job/version.h"
+#include "server/config/version.h"
 
 #include "tests/support/support.h"
 

@@ -27,14 +27,14 @@ std::string FirstChunk(float value) {
 std::string LastChunk(float value) { return PlainRecord(0, 1, std::vector(10, value)); }
 std::vector<std::string> PlainUpdate(float value) { return {FirstChunk(value), LastChunk(value)}; }
 
-Result<CheckInAnswer> CheckIn(Coordinator& server, const Caller& caller, Milliseconds patience) {
+Result<CheckInAnswer> CheckIn(Job& server, const Caller& caller, Milliseconds patience) {
   const auto answer = std::make_shared<std::promise<Result<CheckInAnswer>>>();
-  server.CheckIn(caller, patience, {},
-                 [answer](auto reply) { answer->set_value(std::move(reply)); });
+  server.api().clients.CheckIn(caller, patience, {},
+                               [answer](auto reply) { answer->set_value(std::move(reply)); });
   return answer->get_future().get();
 }
 
-Caller TaskFor(Coordinator& server, const std::string& name, Offer* offer) {
+Caller TaskFor(Job& server, const std::string& name, Offer* offer) {
   const Capabilities able{.features = {kSecureAggregationFeature}};
   while (true) {
     const CheckInAnswer answer =
@@ -45,18 +45,19 @@ Caller TaskFor(Coordinator& server, const std::string& name, Offer* offer) {
   }
 }
 
-Result<Download> Fetch(Coordinator& server, const Caller& caller, DownloadWishes wishes) {
+Result<Download> Fetch(Job& server, const Caller& caller, DownloadRequest request) {
   const auto download = std::make_shared<std::promise<Result<Download>>>();
-  server.OpenDownload(caller, std::move(wishes),
-                      [download](auto reply) { download->set_value(std::move(reply)); });
+  server.api().clients.OpenDownload(caller, std::move(request), [download](auto reply) {
+    download->set_value(std::move(reply));
+  });
   return download->get_future().get();
 }
 
-Result<Verdict> Send(Coordinator& server, const Caller& caller,
-                     const std::vector<std::string>& frames, const UploadWishes& wishes) {
+Result<Verdict> Send(Job& server, const Caller& caller, const std::vector<std::string>& frames,
+                     const UploadRequest& request) {
   while (true) {
-    ASSIGN_OR_RETURN(UploadTurn upload, server.OpenUpload(caller, wishes));
-    Upload::Step step = upload.Begin();
+    ASSIGN_OR_RETURN(UploadStream upload, server.api().uploads.Open(caller, request));
+    UploadStep step = upload.Begin();
     for (const std::string& frame : std::span(frames).subspan(upload.chunks_held())) {
       if (step.ok() && !*step) step = upload.Add(AsBytes(frame));
     }
@@ -66,9 +67,8 @@ Result<Verdict> Send(Coordinator& server, const Caller& caller,
   }
 }
 
-Result<Verdict> Deliver(Coordinator& server, const Caller& caller,
-                        const std::vector<std::string>& frames, const Report& report,
-                        uint64_t update_id) {
+Result<Verdict> Deliver(Job& server, const Caller& caller, const std::vector<std::string>& frames,
+                        const Report& report, uint64_t update_id) {
   ASSIGN_OR_RETURN(const Download download, Fetch(server, caller));
   return Send(server, caller, frames, {download.terms->manifest_id, update_id, report});
 }

@@ -1,4 +1,4 @@
-// The protocol's calls made straight to a coordinator, for a model of one tensor and no codec.
+// The protocol's calls made straight to a job, for a model of one tensor and no codec.
 
 #ifndef FEDPRESS_TESTS_SUPPORT_PLAIN_CALLS_H_
 #define FEDPRESS_TESTS_SUPPORT_PLAIN_CALLS_H_
@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "server/coordinator.h"
+#include "server/host/job.h"
 
 namespace fedpress {
 
@@ -19,19 +19,18 @@ std::string FirstChunk(float value);
 std::string LastChunk(float value);
 std::vector<std::string> PlainUpdate(float value);  // Its frames.
 
-Result<CheckInAnswer> CheckIn(Coordinator& server, const Caller& caller, Milliseconds patience);
+Result<CheckInAnswer> CheckIn(Job& server, const Caller& caller, Milliseconds patience);
 
 // Waits for a task, and returns the caller with its token.
-Caller TaskFor(Coordinator& server, const std::string& name, Offer* offer = nullptr);
+Caller TaskFor(Job& server, const std::string& name, Offer* offer = nullptr);
 
-Result<Download> Fetch(Coordinator& server, const Caller& caller, DownloadWishes wishes = {});
+Result<Download> Fetch(Job& server, const Caller& caller, DownloadRequest request = {});
 
 // Repeats the upload while the server is unavailable.
-Result<Verdict> Send(Coordinator& server, const Caller& caller,
-                     const std::vector<std::string>& frames, const UploadWishes& wishes);
+Result<Verdict> Send(Job& server, const Caller& caller, const std::vector<std::string>& frames,
+                     const UploadRequest& request);
 // The same after a download, which tells the manifest.
-Result<Verdict> Deliver(Coordinator& server, const Caller& caller,
-                        const std::vector<std::string>& frames,
+Result<Verdict> Deliver(Job& server, const Caller& caller, const std::vector<std::string>& frames,
                         const Report& report = {.examples = 1}, uint64_t update_id = 1);
 
 }  // namespace fedpress

@@ -8,6 +8,7 @@
 #include <spdlog/sinks/basic_file_sink.h>
 
 #include "fedpress/safetensors.h"
+#include "server/host/start_up.h"
 
 namespace fedpress {
 
@@ -32,6 +33,10 @@ Result<JobConfig> TestJob::ReadConfig() const {
   return ReadJobFile(dir.Write("job.toml", "[job]\nmodel = 'model.safetensors'\n" + settings +
                                                "\n[server]\nmonitor = ''\ninsecure = true\n" +
                                                server_settings));
+}
+
+Result<std::unique_ptr<Job>> TestJob::Open(JobConfig config) {
+  return OpenJob(std::move(config), Resources());
 }
 
 Snapshot TestJob::AwaitRound(uint32_t round) const {

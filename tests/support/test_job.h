@@ -5,8 +5,10 @@
 #include <memory>
 #include <string>
 
-#include "server/job/job_config.h"
-#include "server/store/snapshot.h"
+#include "server/config/job_config.h"
+#include "server/host/job.h"
+#include "server/host/thread_pools.h"
+#include "server/storage/snapshot.h"
 #include "tests/support/support.h"
 
 namespace spdlog {
@@ -26,6 +28,11 @@ class TestJob {
 
   Result<JobConfig> ReadConfig() const;
 
+  // Opens the job, or another config of it, and does not start it.
+  Result<std::unique_ptr<Job>> Open() { return Open(*ReadConfig()); }
+  Result<std::unique_ptr<Job>> Open(JobConfig config);
+  JobResources Resources() const { return {log, pools->NewExecutor()}; }
+
   // Waits for the round to be committed.
   Snapshot AwaitRound(uint32_t round) const;
   Model ModelAfter(uint32_t round) const;
@@ -36,6 +43,7 @@ class TestJob {
   std::string settings;
   std::string server_settings = "listen = '127.0.0.1:0'";
   std::shared_ptr<spdlog::logger> log;
+  std::shared_ptr<ThreadPools> pools = std::make_shared<ThreadPools>(2);
 };
 
 }  // namespace fedpress

@@ -1,30 +1,31 @@
-// The built-in strategies. Each function reads its own keys of [aggregation], reports mistakes to
-// that table, and may adjust the job, whose other tables have been read.
+// The built-in strategies. Each function reads its own keys of [aggregation], and reports mistakes
+// to that table. `folder` is the job file's.
 
 #ifndef FEDPRESS_SERVER_AGGREGATION_STRATEGIES_BUILT_IN_H_
 #define FEDPRESS_SERVER_AGGREGATION_STRATEGIES_BUILT_IN_H_
 
+#include <map>
 #include <memory>
+#include <string>
 
 #include "core/toml_reader.h"
 #include "server/aggregation/strategy.h"
-#include "server/job/job_config.h"
 
 namespace fedpress {
 
-std::unique_ptr<Strategy> MakeFedAvg(TomlReader& table, JobConfig& job);
-std::unique_ptr<Strategy> MakeFedProx(TomlReader& table, JobConfig& job);
-std::unique_ptr<Strategy> MakeFedAvgM(TomlReader& table, JobConfig& job);
-std::unique_ptr<Strategy> MakeFedAdam(TomlReader& table, JobConfig& job);
-std::unique_ptr<Strategy> MakeFedYogi(TomlReader& table, JobConfig& job);
-std::unique_ptr<Strategy> MakeFedAdagrad(TomlReader& table, JobConfig& job);
-std::unique_ptr<Strategy> MakeFedBuff(TomlReader& table, JobConfig& job);
-std::unique_ptr<Strategy> MakeMedian(TomlReader& table, JobConfig& job);
-std::unique_ptr<Strategy> MakeTrimmedMean(TomlReader& table, JobConfig& job);
-std::unique_ptr<Strategy> MakeExternal(TomlReader& table, JobConfig& job);
+std::unique_ptr<Strategy> MakeFedAvg(TomlReader& table, const Path& folder);
+std::unique_ptr<Strategy> MakeFedProx(TomlReader& table, const Path& folder);
+std::unique_ptr<Strategy> MakeFedAvgM(TomlReader& table, const Path& folder);
+std::unique_ptr<Strategy> MakeFedAdam(TomlReader& table, const Path& folder);
+std::unique_ptr<Strategy> MakeFedYogi(TomlReader& table, const Path& folder);
+std::unique_ptr<Strategy> MakeFedAdagrad(TomlReader& table, const Path& folder);
+std::unique_ptr<Strategy> MakeFedBuff(TomlReader& table, const Path& folder);
+std::unique_ptr<Strategy> MakeMedian(TomlReader& table, const Path& folder);
+std::unique_ptr<Strategy> MakeTrimmedMean(TomlReader& table, const Path& folder);
+std::unique_ptr<Strategy> MakeExternal(TomlReader& table, const Path& folder);
 
-// Chooses among them, and reads the keys that they share.
-void ReadAggregation(TomlReader& table, JobConfig& job);
+// All of them, by the name that a job file gives.
+std::map<std::string, decltype(&MakeFedAvg)> StrategyMakers();
 
 }  // namespace fedpress
 

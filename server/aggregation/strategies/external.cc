@@ -4,11 +4,10 @@
 
 namespace fedpress {
 
-std::unique_ptr<Strategy> MakeExternal(TomlReader& table, JobConfig& job) {
-  job.aggregation.external = ReadCommand(table, job.folder);
-  if (!job.aggregation.external)
-    table.Fail("command", R"(required, as in command = ["python3", "rule.py"])");
-  return std::make_unique<Strategy>();
+std::unique_ptr<Strategy> MakeExternal(TomlReader& table, const Path& folder) {
+  StrategyTraits traits{.needs_every_update = true, .command = ReadCommand(table, folder)};
+  if (!traits.command) table.Fail("command", R"(required, as in command = ["python3", "rule.py"])");
+  return std::make_unique<Strategy>(std::move(traits));
 }
 
 }  // namespace fedpress

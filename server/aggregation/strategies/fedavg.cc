@@ -4,16 +4,13 @@
 
 namespace fedpress {
 
-std::unique_ptr<Strategy> MakeFedAvg(TomlReader& /*table*/, JobConfig& /*job*/) {
+std::unique_ptr<Strategy> MakeFedAvg(TomlReader& /*table*/, const Path& /*folder*/) {
   return std::make_unique<Strategy>();
 }
 
-std::unique_ptr<Strategy> MakeFedProx(TomlReader& table, JobConfig& job) {
+std::unique_ptr<Strategy> MakeFedProx(TomlReader& table, const Path& /*folder*/) {
   const double mu = table.Number("mu", "[0, inf)").value_or(0.01);
-  if (job.task_config.At(1).Find("mu") != nullptr)
-    table.Fail("mu", "job.config has a mu too; keep only this one");
-  job.task_config.Change(1, {{{"mu", {mu}}}});
-  return std::make_unique<Strategy>();
+  return std::make_unique<Strategy>(StrategyTraits{.task_config = {{{"mu", {mu}}}}});
 }
 
 }  // namespace fedpress

@@ -28,7 +28,7 @@ class FedAvgM final : public Strategy {
 
 }  // namespace
 
-std::unique_ptr<Strategy> MakeFedAvgM(TomlReader& table, JobConfig& /*job*/) {
+std::unique_ptr<Strategy> MakeFedAvgM(TomlReader& table, const Path& /*folder*/) {
   return std::make_unique<FedAvgM>(table);
 }
 

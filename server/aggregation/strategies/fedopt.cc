@@ -46,17 +46,17 @@ double ReadBeta2(TomlReader& table) { return table.Number("beta2", "[0, 1)").val
 
 }  // namespace
 
-std::unique_ptr<Strategy> MakeFedAdagrad(TomlReader& table, JobConfig& /*job*/) {
+std::unique_ptr<Strategy> MakeFedAdagrad(TomlReader& table, const Path& /*folder*/) {
   return Make(table, 0, [](double v, double square) { return v + square; });
 }
 
-std::unique_ptr<Strategy> MakeFedAdam(TomlReader& table, JobConfig& /*job*/) {
+std::unique_ptr<Strategy> MakeFedAdam(TomlReader& table, const Path& /*folder*/) {
   return Make(table, 0.9, [beta2 = ReadBeta2(table)](double v, double square) {
     return beta2 * v + (1 - beta2) * square;
   });
 }
 
-std::unique_ptr<Strategy> MakeFedYogi(TomlReader& table, JobConfig& /*job*/) {
+std::unique_ptr<Strategy> MakeFedYogi(TomlReader& table, const Path& /*folder*/) {
   return Make(table, 0.9, [beta2 = ReadBeta2(table)](double v, double square) {
     return v == square ? v : v - std::copysign((1 - beta2) * square, v - square);
   });

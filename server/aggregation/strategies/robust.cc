@@ -26,7 +26,10 @@ size_t ShareOf(size_t count, double share) {
 
 class TrimmedMean final : public Strategy {
  public:
-  explicit TrimmedMean(double trim) : trim_(trim) {}
+  explicit TrimmedMean(double trim)
+      : Strategy({.needs_every_update = true, .is_robust = true}), trim_(trim) {}
+
+  bool WorksWith(size_t updates) const override { return ShareOf(updates, trim_) > 0; }
 
   Status Combine(const Piece& piece, std::span<double> combined) const override {
     const size_t dropped = ShareOf(piece.cohort().members().size(), trim_);
@@ -42,28 +45,14 @@ class TrimmedMean final : public Strategy {
   double trim_;
 };
 
-std::unique_ptr<Strategy> MakeRobust(TomlReader& table, JobConfig& job, double trim) {
-  if (table.Has("weighting") && job.aggregation.by_examples) {
-    table.Fail("weighting", "a robust rule weighs equally, since a client can claim any count");
-  }
-  job.aggregation.by_examples = false;
-  if (const size_t fewest = job.round_rules.min_clients; ShareOf(fewest, trim) == 0) {
-    table.Fail(
-        "strategy",
-        fmt::format("of job.min_clients = {} updates it would drop none, and be a plain mean",
-                    fewest));
-  }
-  return std::make_unique<TrimmedMean>(trim);
-}
-
 }  // namespace
 
-std::unique_ptr<Strategy> MakeMedian(TomlReader& table, JobConfig& job) {
-  return MakeRobust(table, job, 0.5);
+std::unique_ptr<Strategy> MakeMedian(TomlReader& /*table*/, const Path& /*folder*/) {
+  return std::make_unique<TrimmedMean>(0.5);
 }
 
-std::unique_ptr<Strategy> MakeTrimmedMean(TomlReader& table, JobConfig& job) {
-  return MakeRobust(table, job, table.Number("trim", "(0, 0.5)").value_or(0.2));
+std::unique_ptr<Strategy> MakeTrimmedMean(TomlReader& table, const Path& /*folder*/) {
+  return std::make_unique<TrimmedMean>(table.Number("trim", "(0, 0.5)").value_or(0.2));
 }
 
 }  // namespace fedpress

@@ -1,0 +1,221 @@
+#include "server/api/client_api.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "core/errors.h"
+#include "core/hash.h"
+#include "core/report.h"
+#include "core/text.h"
+
+namespace fedpress {
+namespace {
+
+constexpr Milliseconds kLongestPoll = std::chrono::minutes(1);
+constexpr Milliseconds kShortestAbsence = std::chrono::seconds(1);
+
+// A random time within half of `pause` either way, or as wide a range from the shortest absence. So
+// clients that are sent away together do not come back together.
+Milliseconds SpreadAround(Milliseconds pause) {
+  const Milliseconds width = std::max(kShortestAbsence, pause);
+  return std::max(kShortestAbsence, width / 2) +
+         Milliseconds(RandomId() % static_cast<uint64_t>(width.count()));
+}
+
+}  // namespace
+
+std::vector<Mapping> Download::NextFrame() {
+  const uint64_t before = plan.frames.bytes_left();
+  std::vector<Mapping> pieces = plan.frames.NextFrame();
+  telemetry->traffic().Count({.down = before - plan.frames.bytes_left()});
+  for (const Mapping& piece : pieces)
+    telemetry->instruments().CountRecords(Flow::kDown, piece.bytes);
+  return pieces;
+}
+
+void ClientApi::PostFor(const Caller& caller, Executor::Work work) {
+  downloads_.HasEncodedFrozenFor(caller.capabilities) ? executor_.Post(std::move(work))
+                                                      : executor_.PostEncode(std::move(work));
+}
+
+// `work` runs on this thread if it will find nothing to encode.
+void ClientApi::WhenEncoded(const Caller& caller, const OpenRound& round, Executor::Work work) {
+  const auto terms = downloads_.TermsFor(caller.capabilities, round.is_evaluation());
+  if (!terms.ok() || round.model->IsEncodedFor(**terms)) return work();
+  executor_.PostEncode(std::move(work));
+}
+
+void ClientApi::CheckIn(const Caller& caller, Milliseconds patience, std::stop_token abandoned,
+                        Reply<CheckInAnswer> reply) {
+  PostFor(caller, [this, caller, patience, abandoned = std::move(abandoned),
+                   reply = std::move(reply)] {
+    const Result<Capabilities> able = CheckEligible(caller);
+    if (!able.ok()) return reply(able.status());
+    const auto answer_later = [this, caller, evaluates = able->evaluates,
+                               reply](Scheduler::Answer answer) {
+      executor_.Post([=, this] {
+        const std::shared_ptr<const OpenRound> round = current_.Get();
+        const auto send = [=, this] { reply(Answer(caller, evaluates, answer, round)); };
+        answer.kind == Scheduler::Answer::Kind::kTask ? WhenEncoded(caller, *round, send) : send();
+      });
+    };
+    scheduler_.AwaitTask({caller.name, std::min(patience, kLongestPoll), abandoned, answer_later,
+                          able->trains, able->evaluates});
+  });
+}
+
+Result<Capabilities> ClientApi::CheckEligible(const Caller& caller) {
+  RETURN_IF_ERROR(driver_.CheckServing());
+  ASSIGN_OR_RETURN(Capabilities able, Capabilities::Parse(AsBytes(caller.capabilities)));
+  if (!able.trains && !(able.evaluates && config_.evaluation.rules)) {
+    return FailedPrecondition("the job has only train tasks, and the client does not take them");
+  }
+  RETURN_IF_ERROR(CheckCanKeepPrivacy(config_.privacy, able));
+  RETURN_IF_ERROR(CheckAttributes(caller.attributes));
+  RETURN_IF_ERROR(config_.requirements.Check(caller.attributes));
+  RETURN_IF_ERROR(
+      downloads_.TermsFor(caller.capabilities, /*is_evaluation=*/!able.trains).status());
+  return able;
+}
+
+Result<CheckInAnswer> ClientApi::Answer(const Caller& caller, bool evaluates,
+                                        Scheduler::Answer answer,
+                                        const std::shared_ptr<const OpenRound>& round) {
+  using Kind = Scheduler::Answer::Kind;
+  if (answer.kind == Kind::kFinished) return JobFinished{};
+  if (answer.kind != Kind::kTask) {
+    // The open round may well take as long as the last one did.
+    const Milliseconds last_round(static_cast<int64_t>(round->head.record.seconds * 1000));
+    return NoTaskYet{SpreadAround(std::min(last_round, answer.time_left))};
+  }
+  if (answer.version != round->version) return NoTaskYet{};
+
+  ASSIGN_OR_RETURN(auto terms, downloads_.TermsFor(caller.capabilities, round->is_evaluation()));
+  const Result<DownloadPlan> plan = round->model->Pack(*terms, caller.held_version, {});
+  if (!plan.ok()) {
+    scheduler_.Release(round->version, caller.name);
+    if (plan.status().code() == StatusCode::kIoError) {
+      uint64_t bytes = 0;
+      for (const ManifestEntry& entry : terms->manifest)
+        bytes += entry.IsUploaded() ? entry.type.bytes() : 0;
+      scheduler_.Hold(round->version, Scheduler::Trouble::WithDisk(plan.status(), bytes));
+    }
+    return plan.status();
+  }
+  if (!round->is_evaluation()) downloads_.usage().NoteTask(terms);
+  return Offer{.round = round,
+               .token = tokens_.Issue(caller.name, round->version),
+               .terms = std::move(terms),
+               .download_bytes = plan->frames.bytes_left(),
+               .time_left = answer.time_left,
+               .seed = Hash64(caller.name, round->seed),
+               .is_last = round->number >= config_.rounds &&
+                          (round->is_evaluation() || !evaluates || !config_.evaluation.rules)};
+}
+
+void ClientApi::OpenDownload(const Caller& caller, DownloadRequest request, Reply<Download> reply) {
+  PostFor(caller, [this, caller, request = std::move(request), reply = std::move(reply)] {
+    const std::shared_ptr<const OpenRound> round = current_.Get();
+    WhenEncoded(caller, *round, [=, this] { reply(Pack(caller, request, *round)); });
+  });
+}
+
+Result<Download> ClientApi::Pack(const Caller& caller, const DownloadRequest& request,
+                                 const OpenRound& round) {
+  ASSIGN_OR_RETURN(const uint64_t version, tokens_.Redeem(caller.name, caller.token));
+  if (version == 0) return FailedPrecondition("the server now runs another job");
+  Download download{.edition = round.model->edition().id, .telemetry = &telemetry_};
+  ASSIGN_OR_RETURN(download.terms, downloads_.TermsFor(caller.capabilities, round.is_evaluation()));
+  download.cancelled = !scheduler_.Renew(version, caller.name);
+
+  DownloadPlan& plan = download.plan;
+  const std::set<uint32_t> frozen(request.frozen_tensors.begin(), request.frozen_tensors.end());
+  ASSIGN_OR_RETURN(plan, round.model->Pack(*download.terms, caller.held_version, frozen));
+  download.total_bytes = plan.frames.bytes_left();
+  if (request.resume_stream_id == plan.id) {
+    download.skipped_chunks = plan.frames.Skip(request.resume_chunks);
+    return download;
+  }
+  if (request.resume_stream_id != 0) {  // What the client held is half overwritten.
+    ASSIGN_OR_RETURN(plan, round.model->Pack(*download.terms, 0, frozen));
+    download.total_bytes = plan.frames.bytes_left();
+  }
+  telemetry_.traffic().Count({.uncompressed_down = plan.uncompressed_bytes});
+  return download;
+}
+
+void ClientApi::Watch(const Caller& caller, bool at_once, std::stop_token abandoned,
+                      Reply<TaskState> reply) {
+  const Status serving = driver_.CheckServing();
+  const Result<uint64_t> version =
+      serving.ok() ? tokens_.Redeem(caller.name, caller.token) : serving;
+  if (!version.ok()) return executor_.Post([version, reply] { reply(version.status()); });
+  // Three chances to renew within each lease.
+  const Milliseconds patience =
+      at_once ? Milliseconds(0) : std::min(config_.round_rules.lease / 3, kLongestPoll);
+  scheduler_.AwaitCancellation(
+      *version,
+      {caller.name, patience, std::move(abandoned),
+       [this, reply = std::move(reply)](Scheduler::Answer answer) {
+         executor_.Post([=] {
+           reply(TaskState{answer.kind == Scheduler::Answer::Kind::kCancelled, answer.time_left});
+         });
+       }});
+}
+
+void ClientApi::Secure(const Caller& caller, SecureExchange::Request request,
+                       const std::stop_token& abandoned,
+                       const Reply<SecureExchange::Response>& reply) {
+  const Result<uint64_t> version =
+      secure_ != nullptr ? tokens_.Redeem(caller.name, caller.token)
+                         : FailedPrecondition("the job does not use secure aggregation");
+  if (!version.ok()) return executor_.Post([version, reply] { reply(version.status()); });
+  request.version = *version;
+  request.from.name = caller.name;
+  request.from.certificate = caller.certificate;
+  PollSecure(std::make_shared<const SecureExchange::Request>(std::move(request)),
+             clock_.Now() + kLongestPoll * 5 / 6, abandoned, reply);
+}
+
+void ClientApi::PollSecure(const std::shared_ptr<const SecureExchange::Request>& request,
+                           Time until, const std::stop_token& abandoned,
+                           const Reply<SecureExchange::Response>& reply) {
+  executor_.Post([=, this] {
+    Result<SecureExchange::Response> response = secure_->Exchange(*request);
+    if (!response.ok()) return reply(response);
+    if (const Status leads =
+            std::holds_alternative<Verdict>(*response) ? driver_.Confirm() : Status();
+        !leads.ok())
+      return reply(leads);
+    if (auto* prompt = std::get_if<SecureExchange::Prompt>(&*response);
+        prompt != nullptr && prompt->upload_version != 0)
+      prompt->upload_token = tokens_.Issue(request->from.name, prompt->upload_version);
+    const auto* wait = std::get_if<SecureExchange::Wait>(&*response);
+    if (wait != nullptr && secure_->long_polls().dismissed())
+      return reply(Unavailable("the server is stopping"));
+    if (wait == nullptr || abandoned.stop_requested() || clock_.Now() >= until)
+      return reply(response);
+    secure_->long_polls().Hold(wait->generation, until, abandoned,
+                               [=, this] { PollSecure(request, until, abandoned, reply); });
+  });
+}
+
+Status ClientApi::Release(const Caller& caller, std::string_view reason) {
+  ASSIGN_OR_RETURN(const uint64_t version, tokens_.Redeem(caller.name, caller.token));
+  if (!reason.empty()) {
+    const Absence absence{caller.name, "gave back", Quoted(reason)};
+    telemetry_.NoteRefusal({RefusalReason::kIneligible, "a task", caller.name, absence.reason});
+    scheduler_.NoteAbsence(version, absence);
+  }
+  scheduler_.Release(version, caller.name);
+  return {};
+}
+
+void ClientApi::KeepPlace(const Caller& caller) {
+  const Result<uint64_t> version = tokens_.Redeem(caller.name, caller.token);
+  if (version.ok() && !scheduler_.Renew(*version, caller.name) && secure_ != nullptr)
+    secure_->masked_scheduler().Renew(*version, caller.name);
+}
+
+}  // namespace fedpress

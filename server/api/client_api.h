@@ -1,0 +1,123 @@
+#ifndef FEDPRESS_SERVER_API_CLIENT_API_H_
+#define FEDPRESS_SERVER_API_CLIENT_API_H_
+
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "server/api/caller.h"
+#include "server/auth/task_tokens.h"
+#include "server/job/round_driver.h"
+#include "server/modes/privacy/secure_exchange.h"
+#include "server/system/executor.h"
+#include "server/telemetry/telemetry.h"
+#include "server/transfer/downloads.h"
+
+namespace fedpress {
+
+struct Offer {
+  std::shared_ptr<const OpenRound> round;
+  std::string token;
+  std::shared_ptr<const Terms> terms;
+  uint64_t download_bytes = 0;
+  Milliseconds time_left{0};
+  uint64_t seed = 0;
+  bool is_last = false;
+};
+
+struct NoTaskYet {
+  Milliseconds come_back_after{0};  // For a client that does not wait in long polls.
+};
+struct JobFinished {};
+using CheckInAnswer = std::variant<Offer, NoTaskYet, JobFinished>;
+
+struct TaskState {
+  bool cancelled = false;
+  Milliseconds time_left{0};
+};
+
+struct DownloadRequest {
+  std::vector<uint32_t> frozen_tensors;
+  uint64_t resume_stream_id = 0;
+  uint64_t resume_chunks = 0;
+};
+
+struct Download {
+  // The pieces of the next frame, counted as traffic; none at the end.
+  std::vector<Mapping> NextFrame();
+
+  uint64_t edition = 0;
+  std::shared_ptr<const Terms> terms;
+  bool cancelled = false;
+  uint64_t skipped_chunks = 0;
+  uint64_t total_bytes = 0;
+  DownloadPlan plan;
+  Telemetry* telemetry = nullptr;
+};
+
+// What a client asks of a job, in plain types; its updates go to the UploadGate. No call waits.
+// Thread-safe.
+class ClientApi {
+ public:
+  // All must outlive this. `secure` is null without secure aggregation.
+  ClientApi(const JobConfig& config, const TaskTokens& tokens, const CurrentRound& current,
+            Scheduler& scheduler, Downloads& downloads, SecureExchange* secure, RoundDriver& driver,
+            Executor& executor, Clock& clock, Telemetry& telemetry)
+      : config_(config),
+        tokens_(tokens),
+        current_(current),
+        scheduler_(scheduler),
+        downloads_(downloads),
+        secure_(secure),
+        driver_(driver),
+        executor_(executor),
+        clock_(clock),
+        telemetry_(telemetry) {}
+
+  uint64_t job_id() const { return tokens_.job_id(); }
+
+  // Long polls.
+  void CheckIn(const Caller& caller, Milliseconds patience, std::stop_token abandoned,
+               Reply<CheckInAnswer> reply);
+  void Watch(const Caller& caller, bool at_once, std::stop_token abandoned, Reply<TaskState> reply);
+  // `request` gets its version and its client from `caller`.
+  void Secure(const Caller& caller, SecureExchange::Request request,
+              const std::stop_token& abandoned, const Reply<SecureExchange::Response>& reply);
+
+  // Replies once the model is encoded for this client.
+  void OpenDownload(const Caller& caller, DownloadRequest request, Reply<Download> reply);
+
+  // `reason` is the client's own text, and may be empty.
+  Status Release(const Caller& caller, std::string_view reason = {});
+
+  // Renews the lease of a task whose transfer is moving.
+  void KeepPlace(const Caller& caller);
+
+ private:
+  void PostFor(const Caller& caller, Executor::Work work);
+  void WhenEncoded(const Caller& caller, const OpenRound& round, Executor::Work work);
+  Result<Capabilities> CheckEligible(const Caller& caller);
+  Result<CheckInAnswer> Answer(const Caller& caller, bool evaluates, Scheduler::Answer answer,
+                               const std::shared_ptr<const OpenRound>& round);
+  Result<Download> Pack(const Caller& caller, const DownloadRequest& request,
+                        const OpenRound& round);
+  void PollSecure(const std::shared_ptr<const SecureExchange::Request>& request, Time until,
+                  const std::stop_token& abandoned, const Reply<SecureExchange::Response>& reply);
+
+  const JobConfig& config_;
+  const TaskTokens& tokens_;
+  const CurrentRound& current_;
+  Scheduler& scheduler_;
+  Downloads& downloads_;
+  SecureExchange* const secure_;
+  RoundDriver& driver_;
+  Executor& executor_;
+  Clock& clock_;
+  Telemetry& telemetry_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_API_CLIENT_API_H_

@@ -1,0 +1,43 @@
+#include "server/api/relay_api.h"
+
+#include <utility>
+
+#include "compression/flatbuffer.h"
+#include "core/errors.h"
+
+namespace fedpress {
+
+void RelayApi::Call(Kind kind, std::string relay, ByteView body, std::stop_token abandoned,
+                    Reply<std::string> reply) {
+  executor_.Post([this, kind, relay = std::move(relay), body, abandoned = std::move(abandoned),
+                  reply = std::move(reply)] {
+    if (const Status serving = driver_.CheckServing(); !serving.ok()) return reply(serving);
+    switch (kind) {
+      case Kind::kSync:
+        return reply(hub_.Sync(relay, body));
+      case Kind::kListen:
+        return Listen(body, abandoned, reply);
+      case Kind::kRead:
+        return reply(hub_.Read(body));
+      case Kind::kSettle:
+        return reply(hub_.Settle(body));
+    }
+  });
+}
+
+void RelayApi::Listen(ByteView body, const std::stop_token& abandoned,
+                      const Reply<std::string>& reply) {
+  const auto request = Parsed<schema::ListenRequestT>(body);
+  if (!request.ok()) return reply(request.status());
+  LongPolls& polls = hub_.long_polls();
+  const auto answer = [&polls, reply] {
+    if (polls.dismissed()) return reply(Unavailable("the server is stopping"));
+    schema::SyncResponseT response;
+    response.generation = polls.generation();
+    reply(Serialized(response));
+  };
+  polls.Hold(request->generation, clock_.Now() + std::chrono::seconds(5), abandoned,
+             [this, answer] { executor_.Post(answer); });
+}
+
+}  // namespace fedpress

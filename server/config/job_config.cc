@@ -1,0 +1,281 @@
+#include "server/config/job_config.h"
+
+#include <algorithm>
+#include <iterator>
+#include <sstream>
+#include <thread>
+
+#include "core/errors.h"
+#include "core/tensor_type.h"
+#include "core/text.h"
+#include "core/toml_reader.h"
+#include "server/config/aggregation_config.h"
+#include "server/config/default_codecs.h"
+#include "server/config/misplaced_keys.h"
+
+namespace fedpress {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr int64_t kMaxCount = 1'000'000'000;
+
+enum class Direction : uint8_t { kDownload, kUpload, kPatch };
+
+Result<CodecSpec> ParseJobCodec(const std::string& text, Direction direction,
+                                const CodecRegistry& registry) {
+  ASSIGN_OR_RETURN(CodecSpec spec, ParseCodecSpec(text, registry));
+  if (!spec.traits.unfit_for_training.empty()) {
+    return InvalidArgument("codec {}: {}", Quoted(text), spec.traits.unfit_for_training);
+  }
+  if (spec.traits.updates_only && direction == Direction::kDownload) {
+    return InvalidArgument("codec {} suits only updates: it leaves out too much to carry a model",
+                           Quoted(text));
+  }
+  if (spec.traits.unbiased && direction == Direction::kPatch) {
+    return InvalidArgument(
+        "codec {} rounds at random, which only adds noise to patches: each makes up for the last",
+        Quoted(text));
+  }
+  return spec;
+}
+
+// Reads each table of the file into the config. Mistakes collect in the readers.
+class JobFileParser {
+ public:
+  explicit JobFileParser(Path folder) : folder_(std::move(folder)) { config_.folder = folder_; }
+
+  JobConfig Parse(TomlReader& root) && {
+    ReadServer(root.Table("server"));
+    TomlReader& tls = root.Table("tls");
+    config_.tls = TlsConfig::Read(tls, folder_);
+    ReadLimits(root.Table("limits"));
+    ReadJob(root.Table("job"));
+    ReadSelection(root.Table("selection"));
+    ReadEvaluation(root.Table("evaluation"));
+    TomlReader& aggregation = root.Table("aggregation");
+    config_.where["aggregation.command"] = aggregation.Where("command");
+    ReadAggregation(aggregation, config_);
+    config_.privacy = PrivacyConfig::Read(root.Table("privacy"), aggregation, config_);
+    config_.aggregation.is_private = config_.privacy.IsOn();
+    config_.cluster = ClusterConfig::Read(root.Table("cluster"), tls, config_);
+    ReadCompression(root.Table("compression"));
+    for (TomlReader* layer : root.Tables("layer")) ReadLayer(*layer);
+    return std::move(config_);
+  }
+
+ private:
+  void ReadServer(TomlReader& table) {
+    const auto address = [&](const std::string& key, const std::string& text) {
+      config_.where["server." + key] = table.Where(key);
+      return table.Check(key, Address::Parse(text)).value_or(Address{});
+    };
+    config_.listen = address("listen", table.Text("listen").value_or("127.0.0.1:7878"));
+    Address dialled = config_.listen;
+    if (dialled.IsWildcard()) dialled.host = "localhost";
+    config_.address = Joined(table.TextList("address").value_or(std::vector{dialled.ToString()}));
+    table.Check("address", Address::ParseList(config_.address));
+    const std::string monitor = table.Text("monitor").value_or("127.0.0.1:7879");
+    if (!Trimmed(monitor).empty()) config_.monitor = address("monitor", monitor);
+    if (config_.monitor && config_.listen.port != 0 &&
+        config_.monitor->ToString() == config_.listen.ToString())
+      table.Fail("monitor", "server.listen has this address");
+
+    config_.state_dir = ReadPath(table, "state_dir", "state");
+    config_.insecure = table.Boolean("insecure").value_or(false);
+    config_.logs_json = table.Choice("log_format", {"text", "json"}) == "json";
+    config_.keep_checkpoints =
+        table.Integer("keep_checkpoints", 0, kMaxCount).value_or(config_.keep_checkpoints);
+    config_.threads =
+        static_cast<size_t>(table.Integer("threads", 1, 1024)
+                                .value_or(std::max(1U, std::thread::hardware_concurrency())));
+  }
+
+  void ReadLimits(TomlReader& table) {
+    Limits& limits = config_.limits;
+    limits.connections = table.Integer("connections", 1, kMaxCount).value_or(limits.connections);
+    limits.requests_per_second =
+        table.Integer("requests_per_second", 1, kMaxCount).value_or(limits.requests_per_second);
+    limits.transfer_bytes =
+        table.Integer("transfer_mib", 1, kMaxCount).value_or(limits.transfer_bytes >> 20) << 20;
+    limits.stall_timeout = ReadPeriod(table, "stall_timeout").value_or(limits.stall_timeout);
+  }
+
+  void ReadJob(TomlReader& table) {
+    const auto model = table.TextList("model");
+    if (!model) table.Fail("model", R"(required, as in model = "model.safetensors")");
+    for (const std::string& path : model.value_or(std::vector<std::string>{})) {
+      config_.model.push_back(table.PathFrom("model", path, folder_));
+    }
+    config_.where["job.model"] = table.Where("model");
+    config_.rounds = static_cast<uint32_t>(table.Integer("rounds", 1, kMaxCount).value_or(20));
+    config_.seed = static_cast<uint64_t>(table.Integer("seed", 0, INT64_MAX).value_or(0));
+
+    RoundRules& rules = config_.round_rules;
+    const int64_t clients = table.Integer("clients_per_round", 1, kMaxCount).value_or(10);
+    const int64_t min_clients = table.Integer("min_clients", 1, kMaxCount).value_or(clients);
+    if (min_clients > clients) {
+      table.Fail("min_clients", fmt::format("{} is more than clients_per_round, which is {}",
+                                            min_clients, clients));
+    }
+    rules.clients_per_round = static_cast<size_t>(clients);
+    rules.min_clients = static_cast<size_t>(min_clients);
+    rules.timeout = ReadPeriod(table, "round_timeout").value_or(rules.timeout);
+    rules.lease = ReadPeriod(table, "task_lease")
+                      .value_or(std::clamp(rules.timeout / 3, milliseconds(1000), rules.lease));
+    rules.grace = table.Duration("grace");
+
+    config_.task_config = TaskConfig::Read(table);
+  }
+
+  void ReadSelection(TomlReader& table) {
+    RoundRules& rules = config_.round_rules;
+    rules.extra_places = table.Integer("extra_clients", 0, kMaxCount).value_or(0);
+    rules.min_waiting = table.Integer("min_waiting", 1, kMaxCount).value_or(0);
+    rules.wait = table.Duration("wait");
+    config_.requirements = Requirements::Read(table, "require");
+  }
+
+  void ReadEvaluation(TomlReader& table) {
+    EvaluationConfig& evaluation = config_.evaluation;
+    evaluation.command = ReadCommand(table, folder_);
+    config_.where["evaluation.command"] = table.Where("command");
+    if (const auto clients = table.Integer("clients", 1, kMaxCount)) {
+      evaluation.rules = {
+          .clients_per_round = static_cast<size_t>(*clients),
+          .min_clients = 0,
+          .timeout = ReadPeriod(table, "timeout").value_or(config_.round_rules.timeout),
+          .lease = config_.round_rules.lease};
+      evaluation.lossless = table.Boolean("lossless").value_or(true);
+    }
+    if (evaluation.IsOn()) {
+      evaluation.every = static_cast<uint32_t>(table.Integer("every", 1, kMaxCount).value_or(0));
+      evaluation.best_metric = table.Text("best");
+    }
+    if (evaluation.best_metric) {
+      const std::optional<std::string> goal = table.Choice("goal", {"max", "min"});
+      if (!goal) table.Fail("goal", R"(required with best: "max" or "min")");
+      evaluation.higher_is_better = goal == "max";
+      evaluation.patience = table.Integer("patience", 1, kMaxCount);
+      if (evaluation.every == 0) table.Fail("best", "only the final model is evaluated; set every");
+    }
+    for (const char* key : {"timeout", "lossless"})
+      table.RefuseUnread(key, "it needs evaluation.clients");
+    for (const char* key : {"every", "best"})
+      table.RefuseUnread(key, "it needs evaluation.clients or evaluation.command");
+    for (const char* key : {"goal", "patience"})
+      table.RefuseUnread(key, "it needs evaluation.best");
+  }
+
+  void ReadCompression(TomlReader& table) {
+    for (const std::string& plugin :
+         table.TextList("plugins").value_or(std::vector<std::string>{})) {
+      const Status loaded = config_.registry.Load(table.PathFrom("plugins", plugin, folder_));
+      if (!loaded.ok()) table.Fail("plugins", loaded.message());
+    }
+    config_.download =
+        ReadCodecs(table, Direction::kDownload).value_or(DefaultDownloadCodecs(config_.registry));
+    config_.upload =
+        ReadCodecs(table, Direction::kUpload).value_or(DefaultUploadCodecs(config_.registry));
+    config_.patch = ReadPatchCodec(table).value_or(CodecList{});
+    config_.min_elements = ReadMinElements(table).value_or(1024);
+  }
+
+  void ReadLayer(TomlReader& table) {
+    const std::optional<std::string> match = table.Text("match");
+    if (!match) table.Fail("match", R"(required, as in match = "backbone.*")");
+    LayerRule rule{.match = match.value_or(""),
+                   .download = ReadCodecs(table, Direction::kDownload),
+                   .upload = ReadCodecs(table, Direction::kUpload),
+                   .min_elements = ReadMinElements(table),
+                   .patch = ReadPatchCodec(table),
+                   .same_as = table.Text("same_as"),
+                   .where = table.Where("match")};
+    if (const auto role = table.Text("role")) rule.role = table.Check("role", ParseRole(*role));
+
+    const auto refuse_unused = [&](const std::string& key, const std::optional<CodecList>& list,
+                                   bool travels) {
+      if (!list) return;
+      if (!travels) table.Fail(key, fmt::format("a {} tensor has no {}", NameOf(*rule.role), key));
+      for (const CodecSpec& spec : *list) {
+        if (rule.role == Role::kBuffer && !spec.info.lossless) {
+          table.Fail(key, fmt::format("buffers travel lossless, and \"{}\" is not", spec.text));
+        }
+      }
+    };
+    refuse_unused("download", rule.download, rule.role != Role::kLocal);
+    refuse_unused("upload", rule.upload, rule.role != Role::kLocal && rule.role != Role::kFrozen);
+    if (rule.patch && rule.role.value_or(Role::kTrainable) != Role::kTrainable)
+      table.Fail("patch", "only trainable tensors are patched");
+    if (rule.same_as &&
+        (rule.role || rule.download || rule.upload || rule.patch || rule.min_elements)) {
+      table.Fail("same_as", "a tied name takes its role and codecs from the tensor that it names");
+    }
+    config_.layers.push_back(std::move(rule));
+  }
+
+  std::optional<CodecList> ReadCodecs(TomlReader& table, Direction direction) const {
+    const std::string key = direction == Direction::kDownload ? "download" : "upload";
+    const auto texts = table.TextList(key);
+    if (!texts) return std::nullopt;
+    CodecList list;
+    for (const std::string& text : *texts) {
+      if (auto spec = table.Check(key, ParseJobCodec(text, direction, config_.registry))) {
+        list.push_back(*std::move(spec));
+      }
+    }
+    return list;
+  }
+
+  std::optional<CodecList> ReadPatchCodec(TomlReader& table) const {
+    const std::optional<std::string> text = table.Text("patch");
+    if (!text) return std::nullopt;
+    if (Trimmed(*text).empty()) return CodecList{};
+    const auto spec =
+        table.Check("patch", ParseJobCodec(*text, Direction::kPatch, config_.registry));
+    return spec ? CodecList{*spec} : CodecList{};
+  }
+
+  static std::optional<uint64_t> ReadMinElements(TomlReader& table) {
+    return table.Integer("min_elements", 0, kMaxElements);
+  }
+
+  static std::optional<milliseconds> ReadPeriod(TomlReader& table, const std::string& key) {
+    const std::optional<milliseconds> period = table.Duration(key);
+    if (period && *period < milliseconds(100)) table.Fail(key, "must be at least 100 ms");
+    return period;
+  }
+
+  Path ReadPath(TomlReader& table, const std::string& key, const std::string& fallback) const {
+    const std::string path = table.Text(key).value_or(fallback);
+    if (path.empty()) table.Fail(key, "expected a path, got an empty string");
+    return table.PathFrom(key, path, folder_);
+  }
+
+  Path folder_;
+  JobConfig config_;
+};
+
+}  // namespace
+
+Result<JobConfig> ReadJobFile(const Path& path, const std::vector<Override>& overrides) {
+  ASSIGN_OR_RETURN(toml::table document, ParseTomlFile(path));
+  return ParseJob(std::move(document), path.string(), path.parent_path(), overrides);
+}
+
+Result<JobConfig> ParseJob(toml::table document, const std::string& name, const Path& folder,
+                           const std::vector<Override>& overrides) {
+  for (const Override& change : overrides) RETURN_IF_ERROR(Apply(change, document));
+  TomlReader root(&document, name);
+  JobConfig config = JobFileParser(folder).Parse(root);
+  RETURN_IF_ERROR(root.Finish());
+  for (const std::string& key : root.KnownKeys()) config.keys.insert(key);
+  config.warnings = root.Warnings();
+  std::ranges::move(FindMisplacedKeys(document, name, config.keys),
+                    std::back_inserter(config.warnings));
+  document.erase("server");
+  config.document = (std::ostringstream() << document).str();
+  return config;
+}
+
+}  // namespace fedpress

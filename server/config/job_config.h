@@ -1,0 +1,113 @@
+// A job file, parsed. docs/job-file.md describes each key.
+
+#ifndef FEDPRESS_SERVER_CONFIG_JOB_CONFIG_H_
+#define FEDPRESS_SERVER_CONFIG_JOB_CONFIG_H_
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "compression/codec_spec.h"
+#include "core/address.h"
+#include "core/file.h"
+#include "core/toml_overrides.h"
+#include "fedpress/tensor.h"
+#include "server/aggregation/strategy.h"
+#include "server/auth/tls_config.h"
+#include "server/config/cluster_config.h"
+#include "server/config/privacy_config.h"
+#include "server/config/requirements.h"
+#include "server/config/task_config.h"
+#include "server/scheduling/round.h"
+
+namespace fedpress {
+
+using CodecList = std::vector<CodecSpec>;  // In order of preference.
+
+struct LayerRule {
+  std::string match;
+  std::optional<Role> role;
+  std::optional<CodecList> download;
+  std::optional<CodecList> upload;
+  std::optional<uint64_t> min_elements;
+  std::optional<CodecList> patch;  // One codec, or none to turn patches off.
+  std::optional<std::string> same_as;
+  std::string where;  // For messages: "job.toml:30: layer.match".
+};
+
+struct Limits {
+  size_t connections = 20'000;
+  size_t requests_per_second = 1000;    // From one client.
+  uint64_t transfer_bytes = 128 << 20;  // The memory for transfers under way.
+  Milliseconds stall_timeout = std::chrono::minutes(1);
+};
+
+struct EvaluationConfig {
+  bool IsOn() const { return rules || command; }
+
+  uint32_t every = 0;               // Rounds; the final model is evaluated in any case.
+  std::optional<RoundRules> rules;  // For evaluation on clients.
+  bool lossless = true;
+  std::optional<Command> command;
+  std::optional<std::string> best_metric;
+  bool higher_is_better = false;
+  std::optional<uint32_t> patience;
+};
+
+struct JobConfig {
+  Path folder;           // The job file's.
+  std::string document;  // For relays: the file as TOML, with its overrides, less [server].
+  bool is_relay = false;
+  // [server]
+  Address listen;
+  std::string address;  // What clients dial: one, or several with commas.
+  std::optional<Address> monitor;
+  Path state_dir;
+  bool insecure = false;
+  bool logs_json = false;
+  size_t threads = 1;
+  size_t keep_checkpoints = 20;  // 0 keeps all.
+
+  TlsConfig tls;
+  Limits limits;
+
+  // [job]
+  std::vector<Path> model;
+  uint32_t rounds = 0;
+  RoundRules round_rules;
+  uint64_t seed = 0;
+  TaskConfig task_config;
+
+  Requirements requirements;
+  AggregationConfig aggregation;
+  EvaluationConfig evaluation;
+  PrivacyConfig privacy;
+  ClusterConfig cluster;
+
+  // [compression]
+  CodecRegistry registry;
+  CodecList download;
+  CodecList upload;
+  CodecList patch;  // One codec at most.
+  uint64_t min_elements = 0;
+
+  std::vector<LayerRule> layers;
+
+  // File, line and key, by key, for the settings that can fail only when they are used.
+  std::map<std::string, std::string> where;
+  std::set<std::string> keys;         // All that the parser knows, in the tables that the file has.
+  std::vector<std::string> warnings;  // Of what is allowed, but probably not meant.
+};
+
+// A failure gives the line and the key. Paths come back joined to the file's folder.
+Result<JobConfig> ReadJobFile(const Path& path, const std::vector<Override>& overrides = {});
+
+// The same for a file that has been parsed. `name` is for messages.
+Result<JobConfig> ParseJob(toml::table document, const std::string& name, const Path& folder,
+                           const std::vector<Override>& overrides);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_CONFIG_JOB_CONFIG_H_

@@ -1,0 +1,236 @@
+#include "server/config/job_tensors.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "server/config/rule_matching.h"
+#include "server/storage/records.h"
+
+namespace fedpress {
+namespace {
+
+Role DefaultRole(const std::string& name, DType dtype) {
+  if (dtype == DType::kOpaque) return Role::kFrozen;
+  if (!IsFloating(dtype)) return Role::kBuffer;
+  for (const char* ending : {"running_mean", "running_var", "moving_mean", "moving_variance"}) {
+    if (name.ends_with(ending)) return Role::kBuffer;
+  }
+  return Role::kTrainable;
+}
+
+// What the model file says of a tensor, as a rule; see kRoleNotePrefix.
+Result<LayerRule> NotesOn(const std::string& name, const ModelView& model,
+                          const std::string& where) {
+  LayerRule notes{.where = fmt::format("{}: the model's note on {}", where, Quoted(name))};
+  if (const auto role = model.metadata.find(kRoleNotePrefix + name); role != model.metadata.end()) {
+    ASSIGN_OR_RETURN(notes.role, Within(ParseRole(role->second), "{}", notes.where));
+  }
+  if (const auto tie = model.metadata.find(kTieNotePrefix + name); tie != model.metadata.end()) {
+    notes.same_as = tie->second;
+  }
+  return notes;
+}
+
+Status CheckRole(const TensorSlot& slot, const LayerRule& rule) {
+  const DType dtype = slot.type.dtype();
+  if ((slot.role == Role::kTrainable && !IsFloating(dtype)) ||
+      (slot.role == Role::kBuffer && dtype == DType::kOpaque)) {
+    return InvalidArgument(
+        "{}: tensor {} is {}, which cannot have the role \"{}\"; give it an earlier rule",
+        rule.where, Quoted(slot.name), slot.type.ToString(), NameOf(slot.role));
+  }
+  return {};
+}
+
+// `may_lose` says whether the tensor's dtype and size allow a lossy codec.
+CodecChoices ChooseCodecs(const TensorSlot& slot, bool may_lose, const LayerRule& rule,
+                          const JobConfig& config) {
+  const CodecSpec& none = NoCompression();
+  const auto narrowed = [&](CodecList list, bool lossy) {
+    if (lossy && may_lose) return list;
+    std::erase_if(list, [](const CodecSpec& spec) { return !spec.info.lossless; });
+    list.push_back(none);
+    return list;
+  };
+  const bool trainable = slot.role == Role::kTrainable;
+  const bool frozen_by_choice = slot.role == Role::kFrozen && rule.download.has_value();
+  CodecChoices choices{{none}, {none}};
+  if (slot.role != Role::kLocal) {
+    choices.download =
+        narrowed(rule.download.value_or(config.download), trainable || frozen_by_choice);
+  }
+  if (slot.IsUploaded() && !config.privacy.secure)
+    choices.upload = narrowed(rule.upload.value_or(config.upload), trainable);
+  // A rule that names download codecs wants those, unless it names a patch codec too.
+  const CodecList patch = rule.patch.value_or(rule.download ? CodecList{} : config.patch);
+  if (trainable && may_lose && !patch.empty()) choices.patch = patch[0];
+  return choices;
+}
+
+// `rules` has each tensor's first, or null.
+JobCodecs CodecsByRules(const JobConfig& config, const std::vector<TensorSlot>& slots,
+                        const std::vector<const LayerRule*>& rules) {
+  const LayerRule no_rule;
+  JobCodecs codecs;
+  std::map<std::tuple<const LayerRule*, Role, bool>, uint32_t> indexes;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const TensorSlot& slot = slots[i];
+    const LayerRule& rule = rules[i] != nullptr ? *rules[i] : no_rule;
+    const bool may_lose = IsFloating(slot.type.dtype()) &&
+                          slot.type.elements() >= rule.min_elements.value_or(config.min_elements);
+    const auto [known, is_new] =
+        indexes.try_emplace({&rule, slot.role, may_lose}, static_cast<uint32_t>(indexes.size()));
+    if (is_new) codecs.distinct.push_back(ChooseCodecs(slot, may_lose, rule, config));
+    codecs.index_of.push_back(known->second);
+  }
+  return codecs;
+}
+
+Status MatchesNoTensor(const LayerRule& rule, std::span<const std::string_view> names) {
+  std::string hint = Suggestion(rule.match, std::vector<std::string>(names.begin(), names.end()));
+  if (hint.empty() && !names.empty()) hint = "; the model has names like " + Quoted(names[0]);
+  return InvalidArgument("{}: {} matches no tensor{}", rule.where, Quoted(rule.match), hint);
+}
+
+// A complex parameter, say, would otherwise stay untrained without anybody noticing.
+std::vector<std::string> DescribeFrozenByDType(
+    const std::map<std::string, std::vector<std::string>>& quoted_names_by_dtype) {
+  constexpr size_t kNamesInLine = 100;
+  std::vector<std::string> lines;
+  for (const auto& [dtype, names] : quoted_names_by_dtype) {
+    for (size_t first = 0; first < names.size(); first += kNamesInLine) {
+      lines.push_back(fmt::format(
+          "fedpress cannot average {} tensors, so these are frozen and will not be trained: {}. To "
+          "train one, keep it as {}; if it is a constant, give it role = \"frozen\"",
+          dtype,
+          Joined(std::span(names).subspan(first, std::min(kNamesInLine, names.size() - first))),
+          dtype.starts_with('C') ? "real numbers with a last axis of 2" : "F32, F16 or BF16"));
+    }
+  }
+  return lines;
+}
+
+// Tools that save a model often keep only one of two tied names, so a rule may add the other.
+bool AddsName(const LayerRule& rule, const ModelView& model) {
+  return rule.same_as && !model.tensors.contains(rule.match) &&
+         rule.match.find_first_of("*?[") == std::string::npos;
+}
+
+Status Tie(const std::string& alias, const LayerRule& rule, const ModelView& model,
+           std::vector<TensorSlot>& slots) {
+  const auto target = std::ranges::lower_bound(slots, rule.same_as.value(), {}, &TensorSlot::name);
+  if (target == slots.end() || target->name != *rule.same_as) {
+    return InvalidArgument(
+        "{}: same_as must name a tensor of the model that is not itself tied, got {}", rule.where,
+        Quoted(*rule.same_as));
+  }
+  if (rule.role.value_or(target->role) != target->role) {
+    return InvalidArgument("{}: tensor {} cannot be {}, since the model ties it to {}, which is {}",
+                           rule.where, Quoted(alias), NameOf(*rule.role), Quoted(target->name),
+                           NameOf(target->role));
+  }
+  const TensorView& values = model.tensors.at(target->name);
+  if (const auto own = model.tensors.find(alias);
+      own != model.tensors.end() &&
+      (own->second.type != values.type || AsText(own->second.bytes) != AsText(values.bytes))) {
+    return InvalidArgument("{}: tensors {} and {} differ in the model, so they cannot be tied",
+                           rule.where, Quoted(alias), Quoted(target->name));
+  }
+  target->aliases.push_back(alias);
+  return {};
+}
+
+}  // namespace
+
+JobCodecs JobTensors::CodecsFor(const JobConfig& config, const std::vector<TensorSlot>& slots) {
+  std::vector<std::string_view> names;
+  names.reserve(slots.size());
+  for (const TensorSlot& slot : slots) names.push_back(slot.name);
+  return CodecsByRules(config, slots, RuleMatches::Of(config.layers, names).first_rule);
+}
+
+Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView& model) {
+  std::vector<std::string_view> names;
+  names.reserve(model.tensors.size());
+  for (const auto& [name, tensor] : model.tensors) names.push_back(name);
+  const RuleMatches matches = RuleMatches::Of(config.layers, names);
+
+  std::map<std::string, LayerRule> aliases;
+  std::set<const LayerRule*> used;
+  for (size_t i = 0; i < config.layers.size(); ++i) {
+    const LayerRule& rule = config.layers[i];
+    if (AddsName(rule, model)) {
+      aliases.emplace(rule.match, rule);
+      used.insert(&rule);
+    } else if (!matches.matches_a_name[i]) {
+      return MatchesNoTensor(rule, names);
+    }
+  }
+
+  const std::string& where = config.where.at("job.model");
+  JobTensors tensors;
+  tensors.slots.reserve(names.size());
+  std::vector<const LayerRule*> rules_of_slots;
+  std::map<std::string, std::vector<std::string>> frozen_by_dtype;
+  auto next_match = matches.first_rule.begin();
+  for (const auto& [name, tensor] : model.tensors) {
+    const LayerRule* first = *next_match++;
+    used.insert(first);
+    ASSIGN_OR_RETURN(const LayerRule notes, NotesOn(name, model, where));
+    const LayerRule& rule = first != nullptr ? *first : notes;
+    if (rule.same_as || notes.same_as) {
+      LayerRule& tie = aliases[name] = rule;
+      if (!tie.same_as) tie.same_as = notes.same_as;
+      continue;
+    }
+
+    const TensorSlot slot{
+        name, tensor.type,
+        rule.role.value_or(notes.role.value_or(DefaultRole(name, tensor.type.dtype())))};
+    RETURN_IF_ERROR(CheckRole(slot, rule.role ? rule : notes));
+    if (const Status finite =
+            slot.IsUploaded() ? CheckFinite(slot.type.dtype(), tensor.bytes) : Status();
+        !finite.ok()) {
+      return InvalidArgument(
+          "{}: tensor {}: {}. If it is a constant, such as a mask, give it role = \"frozen\"",
+          where, Quoted(name), finite.message());
+    }
+
+    if (slot.role == Role::kFrozen && !rule.role && !notes.role)
+      frozen_by_dtype[slot.type.dtype_name()].push_back(Quoted(name));
+    tensors.slots.push_back(slot);
+    rules_of_slots.push_back(first);
+  }
+  tensors.warnings = DescribeFrozenByDType(frozen_by_dtype);
+
+  for (const auto& [alias, rule] : aliases) {
+    RETURN_IF_ERROR(Tie(alias, rule, model, tensors.slots));
+  }
+  if (std::ranges::none_of(tensors.slots, &TensorSlot::IsUploaded)) {
+    return InvalidArgument("{}: the model has no trainable tensor or buffer{}", where,
+                           tensors.warnings.empty() ? "" : ": " + tensors.warnings[0]);
+  }
+  tensors.codecs = CodecsByRules(config, tensors.slots, rules_of_slots);
+  const auto is_sparse = [](const CodecChoices& choices) {
+    return choices.upload.front().traits.updates_only;
+  };
+  const bool is_robust = config.aggregation.strategy->traits().is_robust;
+  if (is_robust && std::ranges::any_of(tensors.codecs.distinct, is_sparse)) {
+    tensors.warnings.push_back(
+        config.aggregation.name +
+        " drops what few clients send, so with a sparse upload codec it will learn slowly");
+  }
+  for (const LayerRule& rule : config.layers) {
+    if (used.contains(&rule)) continue;
+    tensors.warnings.push_back(
+        fmt::format("{}: {} has no effect, since earlier rules take every tensor that it matches",
+                    rule.where, Quoted(rule.match)));
+  }
+  return tensors;
+}
+
+}  // namespace fedpress

@@ -1,0 +1,132 @@
+#include "server/modes/evaluation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <vector>
+
+#include <nlohmann/json.hpp>
+
+#include "core/errors.h"
+#include "core/report.h"
+#include "core/text.h"
+#include "server/config/job_plan.h"
+
+namespace fedpress {
+namespace {
+
+// The length of the string, or else of the word or number, with which `json` begins; or 1.
+size_t TokenLength(std::string_view json) {
+  if (!json.starts_with('"'))
+    return std::clamp<size_t>(json.find_first_of("\"{}[]:, \t\r\n"), 1, json.size());
+  size_t end = 1;
+  while (end < json.size() && json[end] != '"') end += json[end] == '\\' ? 2 : 1;
+  return std::min(end + 1, json.size());
+}
+
+// JSON has no such numbers, yet Python prints NaN and Infinity, and printf nan and inf. Others
+// print null, and so that is what these become.
+std::string WithNullForNonFinite(std::string_view json) {
+  std::string mended;
+  while (!json.empty()) {
+    const std::string token(json.substr(0, TokenLength(json)));
+    json.remove_prefix(token.size());
+    char* end = nullptr;
+    const bool is_finite = std::isfinite(std::strtod(token.c_str(), &end));
+    mended += is_finite || end != token.c_str() + token.size() ? token : "null";
+  }
+  return mended;
+}
+
+// Programs log before they print their result, so this takes the last object that starts a line.
+Result<PrintedMetrics> ParseMetrics(std::string_view output) {
+  const size_t line = output.rfind("\n{");
+  const std::string_view text = line == std::string_view::npos ? output : output.substr(line + 1);
+  const Status malformed = InvalidArgument(
+      R"(expected its output to end with finite numbers in JSON, as in {{"loss": 0.5}}, got {})",
+      Quoted(Trimmed(text)));
+  // Far more than the most metrics take, and little enough to build a tree of.
+  if (Trimmed(text).size() > 1'000'000) return malformed;
+  const auto json = nlohmann::json::parse(WithNullForNonFinite(text), nullptr,
+                                          /*allow_exceptions=*/false);
+  if (!json.is_object()) return malformed;
+  PrintedMetrics printed;
+  for (const auto& [name, value] : json.items()) {
+    if (value.is_number()) {
+      printed.finite[name] = value.get<double>();
+    } else if (value.is_null()) {
+      printed.left_out.insert(name);
+    } else {
+      return malformed;
+    }
+  }
+  if (printed.finite.empty() && !printed.left_out.empty()) return malformed;
+  RETURN_IF_ERROR(CheckReport({.metrics = printed.finite}));
+  return printed;
+}
+
+}  // namespace
+
+std::string PrintedMetrics::Warning() const {
+  constexpr size_t kMostNamed = 8;
+  if (left_out.empty()) return finite.empty() ? "evaluation.command printed no metric" : "";
+  std::vector<std::string> names;
+  for (const std::string& name : left_out) {
+    if (names.size() < kMostNamed) names.push_back(Quoted(name));
+  }
+  const size_t more = left_out.size() - names.size();
+  return fmt::format("evaluation.command printed no finite value for {}{}", Joined(names),
+                     more > 0 ? fmt::format(" and {} more", more) : "");
+}
+
+Result<PrintedMetrics> EvaluateOnServer(const Command& command, const Store& store,
+                                        const std::function<bool()>& keep_waiting) {
+  ASSIGN_OR_RETURN(const ScratchFolder folder, ScratchFolder::Create(store.epoch_folder()));
+  const Path model = folder.path() / "model.safetensors";
+  RETURN_IF_ERROR(store.snapshot().Export(store.head().record.round, model));
+  ASSIGN_OR_RETURN(const std::string output, command.Run(model, keep_waiting));
+  return ParseMetrics(output);
+}
+
+Metrics DecidingMetrics(const Evaluation& evaluation, const PrintedMetrics& printed) {
+  Metrics metrics = evaluation.failure.empty() ? evaluation.AllMetrics() : Metrics();
+  for (const std::string& name : printed.left_out) metrics.erase(name);
+  return metrics;
+}
+
+Status CheckHasBestMetric(const EvaluationConfig& config, const Metrics& metrics) {
+  if (!config.best_metric || metrics.contains(*config.best_metric)) return {};
+  return NotFound("it has no metric {}, which evaluation.best names", Quoted(*config.best_metric));
+}
+
+std::optional<BestModel> ChooseBest(const EvaluationConfig& config, const Commit& head,
+                                    const Metrics& metrics) {
+  std::optional<BestModel> best = head.best;
+  if (!config.best_metric) return best;
+  if (const auto found = metrics.find(*config.best_metric); found != metrics.end()) {
+    const auto& [metric, value] = *found;
+    if (!HasComparableBest(config, head) ||
+        (config.higher_is_better ? value > best->value : value < best->value)) {
+      return BestModel{metric, config.higher_is_better, value, head.record.round, head.master};
+    }
+  }
+  if (best) ++best->evaluations_since;
+  return best;
+}
+
+std::optional<FruitlessSearch> CountIfFruitless(const EvaluationConfig& config, const Commit& head,
+                                                const Metrics& metrics) {
+  if (!config.best_metric) return head.fruitless_search;
+  if (HasComparableBest(config, head) || metrics.contains(*config.best_metric)) return std::nullopt;
+  return FruitlessSearch{*config.best_metric, config.higher_is_better,
+                         FruitlessEvaluations(config, head) + 1};
+}
+
+std::string DescribeEarlyStop(const EvaluationConfig& config, const Commit& head) {
+  if (HasComparableBest(config, head))
+    return fmt::format("{} has not improved since round {}", head.best->metric, head.best->round);
+  return fmt::format("{} gave no {}", Counted(FruitlessEvaluations(config, head), "evaluation"),
+                     Quoted(config.best_metric.value()));
+}
+
+}  // namespace fedpress

@@ -1,0 +1,76 @@
+#include "server/modes/evaluation_mode.h"
+
+#include <spdlog/logger.h>
+
+#include "core/errors.h"
+#include "server/telemetry/round_log.h"
+
+namespace fedpress {
+
+Status EvaluationMode::Begin(const KeepWaiting& keep_waiting) {
+  const uint64_t version = store_.head().version;
+  if (config_.command && commanded_version_ != version) RETURN_IF_ERROR(RunCommand(keep_waiting));
+  return config_.rules ? MakeDirectories(store_.SpoolFolder(EvaluationVersion(version))) : Status();
+}
+
+// A command that fails is a result like any other. Only the server's own failures are tried again.
+Status EvaluationMode::RunCommand(const KeepWaiting& keep_waiting) {
+  bool is_stopping = false;
+  const Result<PrintedMetrics> printed = EvaluateOnServer(config_.command.value(), store_, [&] {
+    is_stopping = !keep_waiting("evaluation.command");
+    return !is_stopping;
+  });
+  RETURN_IF_ERROR(store_.CheckUnchanged(store_.master().checksums));
+  RETURN_IF_ERROR(store_.CheckUnchanged(store_.fixed().checksums));
+  if (is_stopping || printed.status().code() == StatusCode::kIoError)
+    RETURN_IF_ERROR(printed.status());
+  commanded_version_ = store_.head().version;
+  printed_ = printed.ok() ? *printed : PrintedMetrics();
+  failure_ = Within(printed.status(), "evaluation.command").message();
+  return {};
+}
+
+Result<UploadTarget> EvaluationMode::Receive(const OpenRound& /*round*/, uint64_t /*version*/,
+                                             Participant& from) {
+  from.clip_vote.reset();
+  from.masked.reset();
+  return UploadTarget{.has_frames = false};
+}
+
+Result<std::optional<PreparedCommit>> EvaluationMode::Close(ClosedRound& closed,
+                                                            const KeepWaiting& /*keep_waiting*/) {
+  const Commit& head = store_.head();
+  Evaluation evaluation{.server_metrics = printed_.finite, .failure = failure_};
+  if (config_.command && failure_.empty()) evaluation.warning = printed_.Warning();
+  if (config_.rules) {
+    ASSIGN_OR_RETURN(const auto reports, store_.OpenSpool(EvaluationVersion(head.version)));
+    evaluation.participants = ParticipantsOf(reports);
+    closed.relayed.AddParticipantsTo(evaluation.participants);
+    if (evaluation.participants.size() < closed.progress.updates)
+      return DataLoss("an accepted report has gone from the spool");
+    evaluation.traffic = telemetry_.traffic().Read();
+  }
+  const Metrics metrics = DecidingMetrics(evaluation, printed_);
+  PreparedCommit evaluated =
+      store_.PrepareEvaluated(evaluation, ChooseBest(config_, head, metrics));
+  evaluated.commit.fruitless_search = CountIfFruitless(config_, head, metrics);
+  return evaluated;
+}
+
+void EvaluationMode::OnCommitted(const ClosedRound& closed, Time /*prepared_at*/) {
+  const Evaluation& evaluation = store_.head().record.evaluation.value();
+  telemetry_.traffic().Deduct(evaluation.traffic);
+  telemetry_.instruments().CountPhase(Phase::kEvaluating, clock_.Now() - closed.opened_at);
+  telemetry_.instruments().CountEvaluation(evaluation);
+
+  const Status has_metric = CheckHasBestMetric(config_, DecidingMetrics(evaluation, printed_));
+  const bool lacks_clients = config_.rules && evaluation.participants.empty();
+  const bool is_whole =
+      has_metric.ok() && evaluation.failure.empty() && evaluation.warning.empty() && !lacks_clients;
+  telemetry_.log().log(is_whole ? spdlog::level::info : spdlog::level::warn, "{}{}{}{}",
+                       DescribeEvaluation(RoundSummary::Of(store_.head())),
+                       lacks_clients ? "; no client reported within evaluation.timeout" : "",
+                       has_metric.ok() ? "" : "; ", has_metric.message());
+}
+
+}  // namespace fedpress

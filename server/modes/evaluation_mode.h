@@ -1,0 +1,46 @@
+#ifndef FEDPRESS_SERVER_MODES_EVALUATION_MODE_H_
+#define FEDPRESS_SERVER_MODES_EVALUATION_MODE_H_
+
+#include <cstdint>
+#include <string>
+
+#include "server/config/job_config.h"
+#include "server/modes/evaluation.h"
+#include "server/modes/round_mode.h"
+#include "server/telemetry/telemetry.h"
+
+namespace fedpress {
+
+// Evaluates the newest model: with evaluation.command, and then on clients, which report metrics
+// and send no frames. Its commit takes the place of that model's.
+class EvaluationMode final : public RoundMode {
+ public:
+  // All must outlive this.
+  EvaluationMode(const EvaluationConfig& config, const Store& store, Clock& clock,
+                 Telemetry& telemetry)
+      : config_(config), store_(store), clock_(clock), telemetry_(telemetry) {}
+
+  Status Begin(const KeepWaiting& keep_waiting) override;
+  Result<UploadTarget> Receive(const OpenRound& round, uint64_t version,
+                               Participant& from) override;
+  Result<std::optional<PreparedCommit>> Close(ClosedRound& closed,
+                                              const KeepWaiting& keep_waiting) override;
+  void OnCommitted(const ClosedRound& closed, Time prepared_at) override;
+
+ private:
+  Status RunCommand(const KeepWaiting& keep_waiting);
+
+  const EvaluationConfig& config_;
+  const Store& store_;
+  Clock& clock_;
+  Telemetry& telemetry_;
+
+  // The command runs once for a model, even if its clients' round has to open again.
+  uint64_t commanded_version_ = 0;
+  PrintedMetrics printed_;
+  std::string failure_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_MODES_EVALUATION_MODE_H_

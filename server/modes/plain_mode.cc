@@ -1,0 +1,191 @@
+#include "server/modes/plain_mode.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ctime>
+#include <utility>
+
+#include <spdlog/logger.h>
+
+#include "core/crypto.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "server/aggregation/external_rule.h"
+#include "server/aggregation/fold.h"
+#include "server/modes/privacy/private_sum.h"
+
+namespace fedpress {
+
+Status PlainMode::Recover() {
+  past_.clear();
+  lateness_ = {};
+  RETURN_IF_ERROR(
+      store_.snapshot().WalkHistory([this](const StoredFile& /*file*/, const Commit& commit) {
+        const RoundRecord& record = commit.record;
+        // A rollback cancels every task from before it.
+        const bool is_rollback =
+            !commit.rollbacks.empty() && commit.rollbacks.back().version == commit.version;
+        const bool follows_gap = !past_.empty() && past_.front().round != record.round + 1;
+        if (record.round == 0 || is_rollback || follows_gap ||
+            past_.size() == config_.round_rules.max_staleness)
+          return false;
+        past_.push_front({record.round, record.base_version, record.participants});
+        return true;
+      }));
+  ASSIGN_OR_RETURN(participation_, Participation::Count(config_.privacy, store_.snapshot()));
+  return {};
+}
+
+Status PlainMode::Configure(Scheduler::Opening& opening) {
+  opening.earlier = EarlierTasks();
+  // Once a round has its noise, no further update may join it.
+  ASSIGN_OR_RETURN(opening.is_closed,
+                   IsPresent(store_.SpoolFolder(opening.version) / kNoiseSeedFile));
+  if (!config_.privacy.sampling_rate) return {};
+  // Each client is drawn on its own, by the job's secret key. No version comes twice, so no draw
+  // does.
+  opening.rules.takes_all = true;
+  opening.is_drawn = [key = Hmac(store_.token_key(), "draw " + IdText(opening.version)),
+                      rate = *config_.privacy.sampling_rate](const std::string& client) {
+    return static_cast<double>(Load<uint64_t>(AsBytes(Hmac(key, client)))) * 0x1p-64 < rate;
+  };
+  return {};
+}
+
+std::map<uint64_t, Scheduler::Tasks> PlainMode::EarlierTasks() const {
+  std::map<uint64_t, Scheduler::Tasks> tasks;
+  for (const PastRound& past : past_) {
+    tasks[past.base_version].round = past.round;
+    for (const Participant& participant : past.participants) {
+      if (participant.task_round < past_.front().round) continue;
+      const PastRound& origin = past_.at(participant.task_round - past_.front().round);
+      tasks[origin.base_version].delivered.emplace(participant.name, participant.update_id);
+    }
+  }
+  return tasks;
+}
+
+Status PlainMode::Begin(const KeepWaiting& /*keep_waiting*/) {
+  if (reservation_) return {};
+  ASSIGN_OR_RETURN(Reservation room,
+                   store_.Reserve(config_.round_rules.clients_per_round,
+                                  StateTypes(*config_.aggregation.strategy, store_.job().tensors)));
+  reservation_.emplace(std::move(room));
+  return {};
+}
+
+Result<UploadTarget> PlainMode::Receive(const OpenRound& /*round*/, uint64_t /*version*/,
+                                        Participant& from) {
+  const PrivacyConfig& privacy = config_.privacy;
+  if (privacy.WithholdsReports()) from.report = {};
+  if (!privacy.clients_add_noise || !privacy.clip_quantile || privacy.secure)
+    from.clip_vote.reset();
+  from.masked.reset();
+  return UploadTarget();
+}
+
+Result<std::optional<PreparedCommit>> PlainMode::Close(ClosedRound& closed,
+                                                       const KeepWaiting& keep_waiting) {
+  ASSIGN_OR_RETURN(const std::vector<SpooledUpdate> updates,
+                   store_.OpenSpool(store_.head().version));
+  if (updates.size() + closed.relayed.participants.size() < closed.progress.updates)
+    return DataLoss("an accepted update has gone from the spool");
+  ASSIGN_OR_RETURN(PreparedCommit next, Combine(updates, nullptr, closed, keep_waiting));
+  return next;
+}
+
+Result<PreparedCommit> PlainMode::Combine(const std::vector<SpooledUpdate>& updates,
+                                          const SecureServer* secure, const ClosedRound& closed,
+                                          const KeepWaiting& keep_waiting) {
+  RETURN_IF_ERROR(Begin(keep_waiting));  // A try that failed has used the reservation up.
+  Reservation reservation = *std::move(reservation_);
+  reservation_.reset();
+
+  RoundRecord record{.round = store_.head().record.round + 1,
+                     .participants = ParticipantsOf(updates),
+                     .absences = closed.progress.absences,
+                     .traffic = telemetry_.traffic().Read()};
+  ASSIGN_OR_RETURN(std::vector<Member> members,
+                   Weigh(updates, record.participants, store_.job().tensors, config_.aggregation,
+                         config_.registry, record.round, pool_));
+  for (const auto& [sum, weight] : closed.relayed.sums) members.push_back({&sum, weight});
+  closed.relayed.AddParticipantsTo(record.participants);
+
+  std::optional<PrivacySpent> account = store_.head().privacy;
+  const Status combined =
+      config_.privacy.IsOn()
+          ? FoldPrivately(config_, store_, pool_, std::move(members), secure, reservation, record,
+                          account)
+          : Aggregate(std::move(members), record.round, reservation, keep_waiting);
+  if (combined.code() == StatusCode::kFailedPrecondition) {
+    record.failure = combined.message();
+  } else {
+    RETURN_IF_ERROR(combined);
+  }
+  RETURN_IF_ERROR(store_.CheckUnchanged(store_.master().checksums));
+  RETURN_IF_ERROR(store_.CheckUnchanged(store_.state().checksums));
+
+  record.seconds = std::chrono::duration<double>(clock_.Now() - closed.first_task_at).count();
+  record.closed_at = UtcText(std::time(nullptr));
+  if (account) account = participation_.Charge(config_.privacy, *account, record);
+  ASSIGN_OR_RETURN(
+      PreparedCommit prepared,
+      store_.Prepare(std::move(reservation), std::move(record), config_.aggregation.name));
+  prepared.commit.privacy = account;
+  return prepared;
+}
+
+Status PlainMode::Aggregate(std::vector<Member> members, uint32_t round, Reservation& reservation,
+                            const KeepWaiting& keep_waiting) const {
+  if (members.empty()) return FailedPrecondition("every client reported zero examples");
+  const Strategy& strategy = *config_.aggregation.strategy;
+  const Cohort cohort(std::move(members), config_.registry);
+  FoldInput input{strategy, cohort, store_.job().tensors, store_.master(), store_.state()};
+  if (!strategy.traits().command)
+    return Fold(input, reservation.master, reservation.state ? &*reservation.state : nullptr,
+                pool_);
+
+  ASSIGN_OR_RETURN(const ExternalResult result,
+                   RunExternalRule(*strategy.traits().command, input, round, store_.epoch_folder(),
+                                   pool_, [&] { return keep_waiting("aggregation.command"); }));
+  if (!result.state.tensors.empty() || store_.head().state) {
+    std::map<std::string, TensorType> types;
+    for (const auto& [name, file] : result.state.tensors) types.emplace(name, file.type);
+    ASSIGN_OR_RETURN(ModelWriter state,
+                     store_.CreateStateFile(reservation.version, std::move(types)));
+    for (const auto& [name, file] : result.state.tensors) RETURN_IF_ERROR(state.Write(name, file));
+    reservation.state.emplace(std::move(state));
+  }
+  input.trainable = &result.trainable;
+  return Fold(input, reservation.master, nullptr, pool_);
+}
+
+void PlainMode::OnCommitted(const ClosedRound& closed, Time prepared_at) {
+  const RoundRecord& record = store_.head().record;
+  participation_.Add(config_.privacy, record);
+  past_.push_back({record.round, record.base_version, record.participants});
+  if (past_.size() > config_.round_rules.max_staleness) past_.pop_front();
+
+  telemetry_.traffic().Deduct(record.traffic);
+  Instruments& instruments = telemetry_.instruments();
+  instruments.CountPhase(Phase::kWaiting, closed.first_task_at - closed.opened_at);
+  instruments.CountPhase(Phase::kTraining, closed.closed_at - closed.first_task_at);
+  instruments.CountPhase(Phase::kAggregating, prepared_at - closed.closed_at);
+  instruments.CountPhase(Phase::kCommitting, clock_.Now() - prepared_at);
+  telemetry_.log().log(record.failure.empty() ? spdlog::level::info : spdlog::level::warn,
+                       DescribeRound(RoundSummary::Of(store_.head()), config_.rounds));
+  instruments.CountRound(record);
+  WarnOfLateness(record);
+}
+
+void PlainMode::WarnOfLateness(const RoundRecord& record) {
+  if (config_.round_rules.extra_places > 0) return;  // Then some are late by design.
+  for (const std::string& client : lateness_.Note(record)) {
+    telemetry_.log().warn(
+        "client {} has been too late {} times in a row, so its data is not in the model; a longer "
+        "job.round_timeout or job.grace would wait for it",
+        client, LatenessWatch::kTimesBeforeWarning);
+  }
+}
+
+}  // namespace fedpress

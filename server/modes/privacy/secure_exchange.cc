@@ -1,0 +1,264 @@
+#include "server/modes/privacy/secure_exchange.h"
+
+#include <algorithm>
+#include <set>
+#include <string_view>
+#include <utility>
+
+#include "core/errors.h"
+#include "core/hash.h"
+#include "core/report.h"
+#include "core/text.h"
+#include "privacy/ring.h"
+#include "privacy/rotation.h"
+#include "server/storage/layout.h"
+
+namespace fedpress {
+namespace {
+
+std::string_view WhatIsDueAt(SecureStep step) {
+  if (step == SecureStep::SHARES) return "shares";
+  if (step == SecureStep::SIZES) return "masked sizes";
+  return step == SecureStep::UPDATE ? "masked updates" : "help with unmasking";
+}
+
+std::string WaitForStep(SecureStep step, size_t clients) {
+  return fmt::format("{} from {} more of the secure round's clients", WhatIsDueAt(step), clients);
+}
+
+Milliseconds LongestWait(const JobConfig& config) {
+  return std::max(config.round_rules.timeout, config.privacy.step_timeout);
+}
+
+SecureServer::Settings SettingsOfAttempt(const JobConfig& config, const Store& store) {
+  const PrivacyConfig& privacy = config.privacy;
+  const AggregationConfig& aggregation = config.aggregation;
+  const std::vector<TensorSlot>& tensors = store.job().tensors;
+  const bool by_examples = aggregation.by_examples && !privacy.IsDifferential();
+  SecureServer::Settings settings{
+      .attempt = RandomId(),
+      .bits = privacy.bits,
+      .weight_cap =
+          static_cast<uint64_t>(by_examples ? aggregation.max_examples.value_or(INT64_MAX) : 1),
+      .tensors = static_cast<size_t>(std::ranges::count_if(tensors, &TensorSlot::IsUploaded)),
+      .range = privacy.range};
+  if (!privacy.IsDifferential()) return settings;
+
+  // Under differential privacy the grid must not depend on the updates.
+  uint64_t elements = 0;
+  for (const TensorSlot& slot : tensors) elements += slot.IsUploaded() ? slot.type.elements() : 0;
+  const NoisePlan noise =
+      privacy.Noise(store.head().privacy.value(), config.round_rules.clients_per_round);
+  const double range = RangeForNorm(noise.clip_norm, elements, privacy.bits);
+  settings.range = range + (privacy.clients_add_noise ? kDeviationsOfRoom * noise.stddev : 0);
+  settings.rotation_span = Rotation::SpanFor(noise.clip_norm, range);
+  settings.noise_stddev = privacy.clients_add_noise ? 0 : noise.stddev;
+  return settings;
+}
+
+// Nothing, if none was saved or it is damaged. A disk that fails for the moment is no ground for a
+// new attempt, whose sum could be unmasked beside this one's.
+Result<std::optional<SecureServer>> ReadAttempt(const Path& spool) {
+  constexpr size_t kMostSavedBytes = 1 << 30;
+  const Result<std::string> file = ReadFile(spool / kAttemptFile, kMostSavedBytes);
+  if (file.status().code() == StatusCode::kIoError) return file.status();
+  if (!file.ok() || file->size() <= sizeof(uint64_t)) return std::nullopt;
+  const ByteView saved = AsBytes(*file).subspan(sizeof(uint64_t));
+  if (Load<uint64_t>(AsBytes(*file)) != Hash64(saved)) return std::nullopt;
+  Result<SecureServer> attempt = SecureServer::Restore(saved);
+  return attempt.ok() ? std::optional(*std::move(attempt)) : std::nullopt;
+}
+
+}  // namespace
+
+Result<SecureExchange::Response> SecureExchange::Exchange(const Request& request) {
+  const Participant& from = request.from;
+  {
+    const MutexLock lock(mutex_);
+    if (attempt_ && request.version == version_) return Converse(request);
+  }
+  if (const auto placement = scheduler_.Consider(request.version, from.name, from.update_id)) {
+    return request.step == SecureStep::KEYS ? Join(request, *placement) : Response(Again());
+  }
+  ASSIGN_OR_RETURN(const std::optional<uint64_t> counted,
+                   store_.FindUpdate(request.version, from.name, 0));
+  if (!counted) return Verdict::kTooLate;
+  return *counted == from.update_id ? Verdict::kAccepted : Verdict::kDuplicate;
+}
+
+Result<SecureExchange::Response> SecureExchange::Converse(const Request& request) {
+  const std::optional<uint32_t> position = attempt_->PositionOf(request.from.name);
+  if (!position) return is_over_ ? Response(Wait{long_polls_.generation()}) : Verdict::kTooLate;
+  // An app that has restarted has other keys, and can only wait for the outcome.
+  const bool is_seated = request.step == SecureStep::KEYS
+                             ? AsText(AsBytes(attempt_->seat(*position).keys)) == request.answer
+                             : request.attempt == attempt_->id();
+  if (is_over_ || !is_seated || !attempt_->Awaits(*position)) return Wait{long_polls_.generation()};
+  if (request.step < attempt_->step())
+    return Prompt{attempt_->Prompt(*position),
+                  attempt_->step() == SecureStep::UPDATE ? attempt_->id() : 0};
+  if (request.step == attempt_->step() && request.step != SecureStep::UPDATE) {
+    RETURN_IF_ERROR(attempt_->Take(*position, AsBytes(request.answer)));
+    if (attempt_->HasEnough()) clock_.Wake();
+  }
+  return Wait{long_polls_.generation()};
+}
+
+Result<SecureExchange::Response> SecureExchange::Join(const Request& request,
+                                                      const Scheduler::Placement& placement) {
+  using Disposition = Round::Disposition;
+  const Participant& from = request.from;
+  if (placement.disposition == Disposition::kTooLate) return Verdict::kTooLate;
+  RETURN_IF_ERROR(CheckReport(from.report));
+  RETURN_IF_ERROR(SecureServer::CheckKeys(AsBytes(request.answer),
+                                          {store_.job().id, request.version}, from.certificate));
+  const auto now = scheduler_.BeginStoring(request.version, from.name, from.update_id);
+  if (!now || now->disposition == Disposition::kTooLate) return Verdict::kTooLate;
+  if (now->disposition == Disposition::kUndecided) return Unavailable("the round is not open yet");
+
+  const MutexLock lock(mutex_);
+  if (!attempt_)
+    gathered_[from.name] = {from.name, request.answer, static_cast<uint64_t>(from.report.examples)};
+  if (now->disposition == Disposition::kWanted)
+    scheduler_.EndStoring(from.name, from.update_id, /*stored=*/true);
+  return attempt_ ? Converse(request) : Wait{long_polls_.generation()};
+}
+
+std::shared_ptr<const Manifest> SecureExchange::MaskedManifest(uint64_t attempt) {
+  const MutexLock lock(mutex_);
+  return attempt_ && attempt_->id() == attempt ? masked_manifest_ : nullptr;
+}
+
+Result<bool> SecureExchange::Resume() {
+  ASSIGN_OR_RETURN(std::optional<SecureServer> saved,
+                   ReadAttempt(store_.SpoolFolder(SideVersion(store_.head().version))));
+  const bool is_unmasking = saved.has_value();
+  Reset(std::move(saved));
+  return is_unmasking;
+}
+
+void SecureExchange::Reset(std::optional<SecureServer> attempt) {
+  masked_scheduler_.Abandon();
+  const MutexLock lock(mutex_);
+  version_ = store_.head().version;
+  gathered_.clear();
+  attempt_ = std::move(attempt);
+  masked_manifest_.reset();
+  is_over_ = false;
+  if (!attempt_) store_.DropSpool(SideVersion(version_));
+  long_polls_.WakeAll();
+}
+
+void SecureExchange::Begin() {
+  const MutexLock lock(mutex_);
+  if (attempt_) return;
+  std::vector<SecureServer::Member> members;
+  for (auto& [name, member] : std::exchange(gathered_, {})) members.push_back(std::move(member));
+  attempt_.emplace(std::move(members), SettingsOfAttempt(config_, store_));
+  long_polls_.WakeAll();
+}
+
+// Only this thread changes the attempt's step, so it may read that without the lock.
+Result<SecureSum> SecureExchange::Conduct(const KeepWaiting& keep_waiting) {
+  Begin();
+  for (SecureStep step = attempt_->step(); step != SecureStep::DONE; step = attempt_->step()) {
+    if (!(step == SecureStep::UPDATE ? AwaitUploads(keep_waiting) : AwaitAnswers(keep_waiting)))
+      return Cancelled("the server is stopping");
+    RETURN_IF_ERROR(Within(Advance(), "waiting for {}", WhatIsDueAt(step)));
+  }
+  ASSIGN_OR_RETURN(std::vector<SpooledUpdate> updates, MaskedUpdates(attempt_->id()));
+  std::set<std::string> survivors;
+  for (uint32_t position = 0; position < attempt_->cohort(); ++position) {
+    if (attempt_->seat(position).is_alive) survivors.insert(attempt_->seat(position).name);
+  }
+  std::erase_if(updates, [&](const SpooledUpdate& update) {
+    return !survivors.contains(update.participant().name);
+  });
+  if (updates.size() != survivors.size())
+    return DataLoss("a masked update has gone from the spool");
+  return SecureSum{&*attempt_, std::move(updates)};
+}
+
+bool SecureExchange::AwaitAnswers(const KeepWaiting& keep_waiting) {
+  // Shares that come after a failure would still unmask its sum, beside that of the next attempt.
+  const Milliseconds patience = attempt_->step() == SecureStep::REVEAL_UPDATE
+                                    ? LongestWait(config_)
+                                    : config_.privacy.step_timeout;
+  for (const Time deadline = clock_.Now() + patience;; clock_.Sleep(kTick)) {
+    MutexLock lock(mutex_);
+    if (attempt_->HasEnough() || clock_.Now() >= deadline) return true;
+    const std::string what = WaitForStep(attempt_->step(), attempt_->awaited());
+    lock.Unlock();
+    if (!keep_waiting(what)) return false;
+  }
+}
+
+// An upload keeps its lease while it moves, so the step ends once every client is in or silent.
+bool SecureExchange::AwaitUploads(const KeepWaiting& keep_waiting) {
+  for (;; clock_.Sleep(kTick)) {
+    const Scheduler::Progress progress = masked_scheduler_.Tick();
+    if (progress.ready_to_fold || progress.tasks_out == 0) break;
+    if (!keep_waiting(progress.trouble ? progress.trouble->reason
+                                       : WaitForStep(SecureStep::UPDATE, progress.tasks_out)))
+      return false;
+    if (progress.trouble && store_.TryDisk(progress.trouble->bytes_needed).ok())
+      masked_scheduler_.Admit();
+  }
+  masked_scheduler_.Abandon();
+  return true;
+}
+
+Result<std::vector<SpooledUpdate>> SecureExchange::MaskedUpdates(uint64_t attempt) const {
+  ASSIGN_OR_RETURN(std::vector<SpooledUpdate> updates, store_.OpenSpool(SideVersion(version_)));
+  std::erase_if(updates, [&](const SpooledUpdate& update) {
+    return !update.participant().masked || update.participant().masked->attempt != attempt;
+  });
+  return updates;
+}
+
+Status SecureExchange::Advance() {
+  const MutexLock lock(mutex_);
+  is_over_ = true;  // Unless all goes well.
+  if (attempt_->step() == SecureStep::UPDATE) {
+    ASSIGN_OR_RETURN(const std::vector<SpooledUpdate> updates, MaskedUpdates(attempt_->id()));
+    for (const SpooledUpdate& update : updates) {
+      const Participant& from = update.participant();
+      RETURN_IF_ERROR(attempt_->TakeUpdate(attempt_->PositionOf(from.name).value(),
+                                           from.masked.value().tallies));
+    }
+  }
+  RETURN_IF_ERROR(attempt_->Advance());
+  if (attempt_->step() == SecureStep::DONE) return {};
+  if (attempt_->step() == SecureStep::UPDATE) OpenForUploads();
+  if (attempt_->step() == SecureStep::REVEAL_UPDATE) {
+    // Before anyone is asked, so that a restart can never ask about other survivors.
+    const std::string saved = attempt_->Save();
+    RETURN_IF_ERROR(WriteFile(store_.SpoolFolder(SideVersion(version_)) / kAttemptFile,
+                              std::string(AsText(BytesOf(Hash64(saved)))) + saved));
+    RETURN_IF_ERROR(store_.Confirm());
+  }
+  is_over_ = false;
+  long_polls_.WakeAll();
+  return {};
+}
+
+void SecureExchange::OpenForUploads() {
+  const CodecSpec masked = MaskedCodec(attempt_->grid().accord.ring_bits());
+  masked_manifest_ =
+      std::make_shared<const Manifest>(ManifestWithUpload(store_.job().tensors, masked));
+
+  masked_scheduler_.Open({.version = attempt_->id(),
+                          .round = store_.head().record.round + 1,
+                          .rules = {.clients_per_round = attempt_->awaited(),
+                                    .min_clients = 0,
+                                    .timeout = LongestWait(config_),
+                                    .lease = config_.privacy.step_timeout},
+                          .spool = SideVersion(version_)});
+  masked_scheduler_.Admit();
+  for (uint32_t position = 0; position < attempt_->cohort(); ++position) {
+    if (attempt_->Awaits(position))
+      masked_scheduler_.Renew(attempt_->id(), attempt_->seat(position).name);
+  }
+}
+
+}  // namespace fedpress

@@ -1,0 +1,41 @@
+#ifndef FEDPRESS_SERVER_MODES_SECURE_MODE_H_
+#define FEDPRESS_SERVER_MODES_SECURE_MODE_H_
+
+#include <optional>
+
+#include "server/modes/plain_mode.h"
+#include "server/modes/privacy/secure_exchange.h"
+
+namespace fedpress {
+
+// A training round under secure aggregation. The scheduler gathers clients' keys in the place of
+// their updates, and the protocol's other steps run when it has closed.
+class SecureMode final : public PlainMode {
+ public:
+  // All must outlive this.
+  SecureMode(const JobConfig& config, const Store& store, ThreadPool& pool, Clock& clock,
+             Telemetry& telemetry, SecureExchange& exchange)
+      : PlainMode(config, store, pool, clock, telemetry), exchange_(exchange) {}
+
+  Status Recover() override;
+  Status Configure(Scheduler::Opening& opening) override;
+  bool SpoolsUpdates() const override { return false; }
+  void OnOpened() override;
+  void Tick(Time now) override { exchange_.long_polls().Tick(now); }
+  Result<UploadTarget> Receive(const OpenRound& round, uint64_t version,
+                               Participant& from) override;
+  Result<std::optional<PreparedCommit>> Close(ClosedRound& closed,
+                                              const KeepWaiting& keep_waiting) override;
+
+ private:
+  std::nullopt_t GiveUp(const Status& why);
+
+  SecureExchange& exchange_;
+  bool may_resume_ = false;   // An attempt that an earlier run was unmasking.
+  bool has_resumed_ = false;  // The round that is being opened has such an attempt.
+  std::optional<SecureSum> sum_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_MODES_SECURE_MODE_H_

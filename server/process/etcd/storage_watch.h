@@ -1,0 +1,50 @@
+#ifndef FEDPRESS_SERVER_PROCESS_ETCD_STORAGE_WATCH_H_
+#define FEDPRESS_SERVER_PROCESS_ETCD_STORAGE_WATCH_H_
+
+#include <chrono>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <thread>
+
+#include "core/file.h"
+#include "server/scheduling/round.h"
+
+namespace fedpress {
+
+// Tells whether a folder's storage works, by writing and syncing a byte now and then on a thread of
+// its own. A full disk counts as working, since another server would find it just as full.
+// Thread-safe.
+class StorageWatch {
+ public:
+  // The storage may keep a call waiting, or fail, for `patience`. If it has lately taken long and
+  // still answered, then it is slow and not hung, and it gets more time.
+  StorageWatch(Path folder, Milliseconds period, Milliseconds patience);
+
+  // Fails with kUnavailable once that time is up. It never waits for the storage.
+  Status Check() const;
+
+ private:
+  // These return the error number, or 0.
+  int Probe();
+  int Timed(const std::function<ssize_t()>& call);
+
+  Milliseconds PatienceAt(Time now) const;
+
+  const Path folder_;
+  const Milliseconds least_patience_;
+
+  mutable std::mutex mutex_;
+  std::optional<Time> waiting_since_;
+  std::optional<Time> failing_since_;
+  int error_ = 0;
+  Milliseconds slowest_answer_{0};
+  Time slowest_remembered_until_;
+
+  std::jthread thread_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_PROCESS_ETCD_STORAGE_WATCH_H_

@@ -1,0 +1,123 @@
+#ifndef FEDPRESS_SERVER_RELAY_RELAY_LOOP_H_
+#define FEDPRESS_SERVER_RELAY_RELAY_LOOP_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/mutex.h"
+#include "server/job/round_driver.h"
+#include "server/job/round_opener.h"
+#include "server/relay/mirror.h"
+#include "server/relay/root.h"
+#include "server/telemetry/telemetry.h"
+
+namespace fedpress {
+
+// What a relay's life with one set of the root's settings begins with.
+struct RelayStart {
+  Root& root;
+  Mirror& mirror;
+  schema::SyncResponseT first;     // With the settings and the head.
+  std::atomic<bool>& is_outdated;  // Set once the root has other settings.
+};
+
+// Keeps a relay's rounds in step with its root's. One thread reports, so that the root never takes
+// a busy relay for a dead one; one listens; and one copies models and adds up updates.
+class RelayLoop final : public RoundDriver {
+ public:
+  // All must outlive this.
+  RelayLoop(const JobConfig& config, Store& store, Scheduler& scheduler, RoundOpener& opener,
+            RelayStart& start, ThreadPool& pool, Clock& clock, Telemetry& telemetry)
+      : config_(config),
+        store_(store),
+        scheduler_(scheduler),
+        opener_(opener),
+        start_(start),
+        pool_(pool),
+        clock_(clock),
+        telemetry_(telemetry) {}
+
+  Status Recover() override;
+  std::vector<Loop> Loops(const std::string& address) override;
+
+  // One turn of the first loop and of the last, neither of which waits for work. Each returns how
+  // long its loop should pause before the next, whatever comes up meanwhile.
+  Milliseconds ReportIfDue(const std::stop_token& stop);
+  Milliseconds WorkIfDue(const std::stop_token& stop);
+
+  LiveStatus status() const override;
+  Status CheckServing() const override;
+  Status Confirm() override { return {}; }
+  void NoteStored(uint64_t version, const Participant& from) override;
+  Result<std::optional<uint64_t>> FindUpdate(uint64_t version, const std::string& client) override;
+
+ private:
+  // What the root has open, or the relay.
+  struct Position {
+    bool operator==(const Position&) const = default;
+
+    uint64_t head_version = 0;
+    uint64_t version = 0;
+    bool is_finished = false;
+  };
+
+  void Repeat(Milliseconds (RelayLoop::*turn)(const std::stop_token&), Milliseconds longest_wait,
+              const std::function<bool()>& has_work, const std::stop_token& stop);
+  bool HasWork() const { return must_reopen_ || open_ != wanted_ || assignment_ != nullptr; }
+  bool IsReportDue(const Scheduler::Progress& progress, Milliseconds since_last) const;
+  schema::SyncRequestT MakeRequest(const Scheduler::Progress& progress) const;
+  void Take(const schema::SyncRequestT& request, schema::SyncResponseT response);
+  void Listen(const std::stop_token& stop);
+  Status Follow(const Position& wanted, const std::string& head, const std::stop_token& stop);
+  Status SettleClaims(const std::stop_token& stop);
+  Status Open(const Position& position);
+  Status AddUp(const schema::AssignmentT& assignment, const std::stop_token& stop);
+
+  const JobConfig& config_;
+  Store& store_;
+  Scheduler& scheduler_;
+  RoundOpener& opener_;
+  RelayStart& start_;
+  ThreadPool& pool_;
+  Clock& clock_;
+  Telemetry& telemetry_;
+
+  Time reported_at_;          // The reporting thread's.
+  std::string last_failure_;  // The working thread's.
+
+  mutable Mutex mutex_;
+  std::condition_variable changed_;
+  bool must_reopen_ = false;
+  Position open_;
+  Position wanted_;
+  std::string wanted_head_;
+  uint64_t instance_ = 0;
+  std::vector<Participant> claims_;
+  size_t claims_known_ = 0;
+  size_t quota_ = 0;
+  uint64_t assignment_id_ = 0;
+  std::unique_ptr<schema::AssignmentT> assignment_;
+  uint64_t settled_version_ = 0;
+  std::map<std::string, uint64_t> settled_;
+  uint64_t revocations_id_ = 0;
+  Status revocations_trouble_;
+
+  bool has_news_ = true;
+  size_t waiting_reported_ = 0;
+  Time answered_at_;
+  Status root_trouble_;
+  LiveStatus status_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_RELAY_RELAY_LOOP_H_

@@ -1,0 +1,381 @@
+#include "server/scheduling/scheduler.h"
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "core/hash.h"
+
+namespace fedpress {
+namespace {
+
+using Kind = Scheduler::Answer::Kind;
+using Disposition = Round::Disposition;
+
+// A relay gets its places from the root, by the demand that it reports. So a client that asks
+// without waiting is held while the root answers; and if that takes longer, it still counts as
+// demand until it should have come back.
+constexpr Milliseconds kTimeToAskRoot(750);
+constexpr Milliseconds kTimeToComeBack(3000);
+
+}  // namespace
+
+void Scheduler::AwaitTask(Poll poll) {
+  const MutexLock lock(mutex_);
+  const Time now = clock_.Now();
+  const Time until = now + poll.patience;
+  Waiter waiter{std::move(poll), until};
+  last_seen_[waiter.client] = now;
+  waiter.is_drawn = !is_drawn_ || is_drawn_(waiter.client);
+  if (round_.rules().is_relayed && !round_.HasUpdateOf(waiter.client))
+    waiter.until = std::max(until, now + kTimeToAskRoot);
+  sent_away_.erase(waiter.client);
+  if (round_.rules().takes_all && IsHandingOut()) round_.Start(now);
+  if (TryToAnswerCheckIn(waiter, now)) return;
+  const uint64_t lot = Hash64(waiter.client, seed_);
+  check_ins_.emplace(lot, std::move(waiter));
+}
+
+void Scheduler::AwaitCancellation(uint64_t version, Poll poll) {
+  const MutexLock lock(mutex_);
+  const Time now = clock_.Now();
+  const Time until = now + poll.patience;
+  Waiter waiter{std::move(poll), until, version};
+  if (IsLive(version, waiter.client)) {
+    round_.Renew(waiter.client, now);
+    last_seen_[waiter.client] = now;
+  }
+  if (!TryToAnswerWatcher(waiter, now)) watchers_.push_back(std::move(waiter));
+}
+
+bool Scheduler::IsLive(uint64_t version, const std::string& client) const {
+  const auto tasks = tasks_.find(version);
+  return tasks != tasks_.end() && !tasks->second.delivered.contains(client) &&
+         (round_.rules().IsAsynchronous() || !round_.closed());
+}
+
+bool Scheduler::Renew(uint64_t version, const std::string& client) {
+  const MutexLock lock(mutex_);
+  if (!IsLive(version, client)) return false;
+  round_.Renew(client, clock_.Now());
+  return true;
+}
+
+void Scheduler::Release(uint64_t version, const std::string& client) {
+  const MutexLock lock(mutex_);
+  if (!IsLive(version, client)) return;
+  round_.Release(client, clock_.Now());
+  AnswerAllThatCanBe();
+}
+
+std::optional<Scheduler::Placement> Scheduler::PlacementOf(uint64_t version,
+                                                           const std::string& client,
+                                                           uint64_t update_id) const {
+  const auto found = tasks_.find(version);
+  if (found == tasks_.end()) return std::nullopt;
+  const auto& [round, delivered] = found->second;
+  Disposition disposition = round_.DispositionOf(client, update_id);
+  if (const auto earlier = delivered.find(client); earlier != delivered.end()) {
+    disposition = earlier->second == update_id ? Disposition::kAccepted : Disposition::kDuplicate;
+  } else if ((disposition == Disposition::kWanted && !admitted_at_) ||
+             (disposition == Disposition::kTooLate && round_.rules().IsAsynchronous())) {
+    disposition = Disposition::kUndecided;
+  }
+  return Placement{disposition, spool_, round, round_.rules().is_relayed};
+}
+
+std::optional<Scheduler::Placement> Scheduler::Consider(uint64_t version, const std::string& client,
+                                                        uint64_t update_id) {
+  const MutexLock lock(mutex_);
+  std::optional<Placement> placement = PlacementOf(version, client, update_id);
+  if (!placement) return placement;
+  Disposition& disposition = placement->disposition;
+  if (disposition == Disposition::kUndecided && round_.rules().IsAsynchronous())
+    disposition = Disposition::kWanted;
+  if (disposition == Disposition::kWanted && trouble_) disposition = Disposition::kUndecided;
+  return placement;
+}
+
+std::optional<Scheduler::Placement> Scheduler::BeginStoring(uint64_t version,
+                                                            const std::string& client,
+                                                            uint64_t update_id) {
+  constexpr std::chrono::seconds kPatience(2);
+  MutexLock lock(mutex_);
+  std::optional<Placement> placement;
+  clock_.Await(lock, changed_, kPatience, [&]() FEDPRESS_REQUIRES(mutex_) {
+    placement = PlacementOf(version, client, update_id);
+    return !placement || placement->disposition != Disposition::kUndecided || dismissed_ ||
+           trouble_;
+  });
+  if (placement && placement->disposition == Disposition::kWanted) round_.BeginStoring(client);
+  return placement;
+}
+
+void Scheduler::EndStoring(const std::string& client, uint64_t update_id, bool stored) {
+  const MutexLock lock(mutex_);
+  if (stored) {
+    round_.Accept(client, update_id, clock_.Now());
+    last_seen_[client] = clock_.Now();
+  } else {
+    round_.AbortStoring(client);
+  }
+  changed_.notify_all();
+  // An update takes the place that its task had, unless tasks outlive rounds.
+  if (round_.closed() || (round_.rules().IsAsynchronous() && round_.has_free_place()))
+    AnswerAllThatCanBe();
+}
+
+void Scheduler::NoteAbsence(uint64_t version, Absence absence) {
+  const MutexLock lock(mutex_);
+  if (tasks_.contains(version)) round_.NoteAbsence(std::move(absence));
+}
+
+void Scheduler::Hold(uint64_t version, Trouble trouble) {
+  const MutexLock lock(mutex_);
+  if (tasks_.contains(version)) trouble_ = std::move(trouble);
+}
+
+std::string Scheduler::trouble() {
+  const MutexLock lock(mutex_);
+  return trouble_ ? trouble_->reason : "";
+}
+
+void Scheduler::SetPaused(bool paused) {
+  const MutexLock lock(mutex_);
+  paused_ = paused;
+  AnswerAllThatCanBe();
+}
+
+std::vector<Scheduler::Presence> Scheduler::Present() {
+  using State = Presence::State;
+  const MutexLock lock(mutex_);
+  const Time now = clock_.Now();
+  std::set<std::string_view> waiting;
+  for (const auto& [lot, check_in] : check_ins_) waiting.insert(check_in.client);
+  std::vector<Presence> present;
+  present.reserve(last_seen_.size());
+  for (const auto& [client, seen] : last_seen_) {
+    State state = waiting.contains(client) ? State::kWaiting : State::kAway;
+    if (!finished_ && round_.HasUpdateOf(client)) state = State::kDelivered;
+    if (round_.HasTask(client) && IsLive(version_, client)) state = State::kTraining;
+    present.push_back({client, state, std::chrono::round<Milliseconds>(now - seen)});
+  }
+  return present;
+}
+
+std::optional<Disposition> Scheduler::Claim(uint64_t version, const std::string& client,
+                                            uint64_t update_id) {
+  const MutexLock lock(mutex_);
+  const std::optional<Placement> placement = PlacementOf(version, client, update_id);
+  if (!placement) return std::nullopt;
+  if (placement->disposition != Disposition::kWanted) return placement->disposition;
+  round_.AcceptProvisionally(client, update_id, clock_.Now());
+  if (round_.closed()) AnswerAllThatCanBe();
+  return Disposition::kProvisional;
+}
+
+void Scheduler::Withdraw(const std::vector<std::string>& clients) {
+  const MutexLock lock(mutex_);
+  for (const std::string& client : clients) round_.Withdraw(client);
+}
+
+size_t Scheduler::Reserve(uint64_t version, uint64_t relay, size_t places) {
+  const MutexLock lock(mutex_);
+  if (version != version_ || finished_) return 0;
+  return round_.Lend(relay, {.most = paused_ || trouble_ ? 0 : places}, clock_.Now());
+}
+
+std::optional<size_t> Scheduler::Lend(uint64_t version, uint64_t relay, Round::Loan loan) {
+  const MutexLock lock(mutex_);
+  if (version != version_ || finished_ || !admitted_at_) return std::nullopt;
+  if (paused_ || trouble_) loan.most = 0;
+  return round_.Lend(relay, loan, clock_.Now());
+}
+
+void Scheduler::SetQuota(uint64_t version, size_t places) {
+  const MutexLock lock(mutex_);
+  if (version != version_) return;
+  round_.SetQuota(places);
+  if (round_.has_free_place()) AnswerAllThatCanBe();
+}
+
+void Scheduler::Open(Opening opening) {
+  const MutexLock lock(mutex_);
+  const Time now = clock_.Now();
+  version_ = opening.version;
+  spool_ = opening.spool.value_or(version_);
+  is_drawn_ = std::move(opening.is_drawn);
+  tasks_ = std::move(opening.earlier);
+  tasks_[version_].round = opening.round;
+  const Round previous = std::exchange(round_, Round(opening.rules));
+  if (opening.rules.IsAsynchronous()) round_.Continue(previous, now);
+  is_evaluation_ = opening.is_evaluation;
+  seed_ = opening.seed;
+  admitted_at_.reset();
+  is_drawing_ = finished_ = was_ready_ = false;
+
+  const Milliseconds remembered =
+      std::max<Milliseconds>(opening.rules.timeout, std::chrono::minutes(2));
+  std::erase_if(last_seen_, [&](const auto& entry) { return now - entry.second > remembered; });
+  for (const auto& [client, update_id] : opening.accepted) {
+    round_.Accept(client, update_id, now);
+    last_seen_[client] = now;
+  }
+  if (opening.is_closed) round_.Close();
+  for (auto old_lots = std::exchange(check_ins_, {}); !old_lots.empty();) {
+    auto check_in = old_lots.extract(old_lots.begin());
+    check_in.key() = Hash64(check_in.mapped().client, seed_);
+    check_in.mapped().is_drawn = !is_drawn_ || is_drawn_(check_in.mapped().client);
+    check_ins_.insert(std::move(check_in));
+  }
+}
+
+void Scheduler::Admit() {
+  const MutexLock lock(mutex_);
+  if (!admitted_at_) {
+    admitted_at_ = clock_.Now();
+    round_.Restart(*admitted_at_);
+  }
+  trouble_.reset();
+  changed_.notify_all();
+  AnswerAllThatCanBe();
+}
+
+Scheduler::Progress Scheduler::Tick() {
+  const MutexLock lock(mutex_);
+  const Time now = clock_.Now();
+  if (admitted_at_) round_.Tick(now);
+  AnswerAllThatCanBe();
+  const bool is_gathering = admitted_at_ && !is_drawing_ && !round_.closed();
+  return {.ready_to_fold = round_.ready_to_fold(),
+          .updates = round_.updates(),
+          .updates_wanted = round_.rules().clients_per_round,
+          .tasks_out = round_.tasks_out(),
+          .places_held = round_.places_held(),
+          .population = last_seen_.size(),
+          .wanted_clients = round_.rules().is_relayed ? CountDemand(now) : 0,
+          .is_handing_out = IsHandingOut(),
+          .waiting_clients = check_ins_.size(),
+          .waiting_for = is_gathering ? fmt::format("clients to gather for the draw: {} so far",
+                                                    check_ins_.size())
+                                      : round_.WaitingFor(),
+          .age = std::chrono::round<Milliseconds>(now - round_.started().value_or(now)),
+          .overdue = round_.overdue(),
+          .trouble = trouble_,
+          .paused = paused_,
+          .absences = round_.ready_to_fold() ? round_.absences() : std::vector<Absence>()};
+}
+
+size_t Scheduler::CountDemand(Time now) {
+  std::erase_if(sent_away_,
+                [&](const auto& entry) { return now - entry.second > kTimeToComeBack; });
+  const auto waiting = std::ranges::count_if(check_ins_, [this](const auto& entry) {
+    return IsWanted(entry.second) && !round_.HasUpdateOf(entry.second.client);
+  });
+  return sent_away_.size() + static_cast<size_t>(waiting);
+}
+
+std::vector<std::string> Scheduler::Spooled(uint64_t version) {
+  const MutexLock lock(mutex_);
+  return version == version_ && !finished_ ? round_.Spooled() : std::vector<std::string>();
+}
+
+void Scheduler::Abandon() {
+  MutexLock lock(mutex_);
+  round_.Close();
+  tasks_.clear();
+  AnswerAllThatCanBe();
+  lock.Await(changed_, [this]() FEDPRESS_REQUIRES(mutex_) { return round_.ready_to_fold(); });
+  round_ = Round(RoundRules());
+  admitted_at_.reset();
+  is_drawing_ = finished_ = was_ready_ = false;
+}
+
+void Scheduler::Suspend() {
+  MutexLock lock(mutex_);
+  admitted_at_.reset();
+  is_drawing_ = false;
+  lock.Await(changed_, [this]() FEDPRESS_REQUIRES(mutex_) { return !round_.is_storing(); });
+}
+
+void Scheduler::Finish() {
+  const MutexLock lock(mutex_);
+  finished_ = true;
+  tasks_.clear();
+  trouble_.reset();
+  changed_.notify_all();
+  AnswerAllThatCanBe();
+}
+
+bool Scheduler::EveryoneKnowsOfFinish() {
+  const MutexLock lock(mutex_);
+  return finished_ && last_seen_.empty();
+}
+
+void Scheduler::Dismiss() {
+  const MutexLock lock(mutex_);
+  dismissed_ = true;
+  AnswerAllThatCanBe();
+}
+
+void Scheduler::DrawIfDue(Time now) {
+  if (!admitted_at_ || is_drawing_) return;
+  const RoundRules& rules = round_.rules();
+  const auto wanted = [this] {
+    return static_cast<size_t>(std::ranges::count_if(check_ins_, [this](const auto& entry) {
+      return IsWanted(entry.second) && !entry.second.abandoned.stop_requested();
+    }));
+  };
+  is_drawing_ = (rules.min_waiting == 0 && !rules.wait) || round_.started() ||
+                now >= *admitted_at_ + rules.wait.value_or(rules.timeout) ||
+                (rules.min_waiting > 0 && wanted() >= rules.min_waiting);
+}
+
+bool Scheduler::TryToAnswerCheckIn(const Waiter& waiter, Time now) {
+  if (finished_) {
+    last_seen_.erase(waiter.client);
+    waiter.reply({.kind = Kind::kFinished});
+    return true;
+  }
+  if (IsHandingOut() && IsWanted(waiter) && !waiter.abandoned.stop_requested() &&
+      round_.Offer(waiter.client, now)) {
+    last_seen_[waiter.client] = now;
+    waiter.reply({Kind::kTask, version_, round_.TimeLeft(now)});
+    return true;
+  }
+  if (!TryToSendAway(waiter, now)) return false;
+  if (round_.rules().is_relayed && IsWanted(waiter) && !waiter.abandoned.stop_requested() &&
+      !round_.HasUpdateOf(waiter.client))
+    sent_away_[waiter.client] = now;
+  return true;
+}
+
+bool Scheduler::TryToAnswerWatcher(const Waiter& waiter, Time now) {
+  if (IsLive(waiter.version, waiter.client)) return TryToSendAway(waiter, now);
+  waiter.reply({.kind = Kind::kCancelled});
+  return true;
+}
+
+bool Scheduler::TryToSendAway(const Waiter& waiter, Time now) {
+  if (now < waiter.until && !dismissed_ && !waiter.abandoned.stop_requested()) return false;
+  last_seen_[waiter.client] = now;
+  waiter.reply({Kind::kAskAgain, version_, round_.TimeLeft(now)});
+  return true;
+}
+
+void Scheduler::AnswerAllThatCanBe() {
+  const Time now = clock_.Now();
+  DrawIfDue(now);
+  // An evaluation ends at its timeout even if no client takes such tasks.
+  if (is_evaluation_ && is_drawing_ && !paused_) round_.Start(now);
+  // So does a sampled round, whoever was drawn; but a job without clients spends no privacy.
+  if (round_.rules().takes_all && IsHandingOut() && !check_ins_.empty()) round_.Start(now);
+  watchers_.remove_if([&](const Waiter& waiter) { return TryToAnswerWatcher(waiter, now); });
+  std::erase_if(check_ins_,
+                [&](const auto& entry) { return TryToAnswerCheckIn(entry.second, now); });
+  if (round_.ready_to_fold() || dismissed_) changed_.notify_all();
+  if (!std::exchange(was_ready_, round_.ready_to_fold()) && was_ready_) clock_.Wake();
+}
+
+}  // namespace fedpress

@@ -1,0 +1,228 @@
+// Shares the open Round between threads, and answers the long polls of clients that wait for a task
+// or watch the one that they have. A waiting client costs a map entry and no thread.
+
+#ifndef FEDPRESS_SERVER_SCHEDULING_SCHEDULER_H_
+#define FEDPRESS_SERVER_SCHEDULING_SCHEDULER_H_
+
+#include <array>
+#include <condition_variable>
+#include <functional>
+#include <list>
+#include <map>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "core/mutex.h"
+#include "fedpress/status.h"
+#include "server/scheduling/round.h"
+
+namespace fedpress {
+
+// A task is known by the model version that it starts from. Calls about a version whose tasks are
+// over find nothing and change nothing. Thread-safe.
+class Scheduler {
+ public:
+  struct Answer {
+    enum class Kind : uint8_t { kAskAgain, kTask, kCancelled, kFinished };
+    Kind kind = Kind::kAskAgain;
+    uint64_t version = 0;
+    Milliseconds time_left{0};
+  };
+
+  // Called exactly once, under the scheduler's lock, so it must only hand the answer on.
+  using Reply = std::function<void(Answer)>;
+
+  struct Poll {
+    std::string client;
+    Milliseconds patience;
+    std::stop_token abandoned;
+    Reply reply;
+    bool trains = true;
+    bool evaluates = false;
+  };
+
+  using UpdateIds = std::map<std::string, uint64_t>;  // By client.
+
+  // The tasks on one version.
+  struct Tasks {
+    uint32_t round = 0;   // In which they went out.
+    UpdateIds delivered;  // In rounds that are committed.
+  };
+
+  struct Opening {
+    uint64_t version = 0;
+    uint32_t round = 0;
+    RoundRules rules;
+    bool is_evaluation = false;
+    uint64_t seed = 0;                  // For the draw among waiting clients.
+    UpdateIds accepted;                 // What the round's spool holds already.
+    std::map<uint64_t, Tasks> earlier;  // By version: those that may still deliver.
+    std::function<bool(const std::string& client)> is_drawn;  // If empty, all are.
+    bool is_closed = false;                                   // With the updates in `accepted`.
+    std::optional<uint64_t> spool;  // The version whose spool takes its updates, if not `version`.
+  };
+
+  // What would become of an update, and where it would go.
+  struct Placement {
+    Round::Disposition disposition = Round::Disposition::kWanted;
+    uint64_t spool = 0;
+    uint32_t task_round = 0;
+    bool is_provisional = false;
+  };
+
+  // What keeps the round from going on.
+  struct Trouble {
+    static Trouble WithDisk(const Status& why, uint64_t bytes_needed = 0) {
+      return {"the state folder: " + why.message(), bytes_needed};
+    }
+
+    std::string reason;
+    uint64_t bytes_needed = 0;  // If it is the disk.
+  };
+
+  struct Presence {
+    // kAway was seen lately, and neither waits nor has a task.
+    enum class State : uint8_t { kTraining, kDelivered, kWaiting, kAway };
+    static constexpr std::array kStateNames = {"training", "delivered", "waiting", "away"};
+
+    std::string client;
+    State state = State::kAway;
+    Milliseconds silent_for{0};
+  };
+
+  struct Progress {
+    bool ready_to_fold = false;
+    size_t updates = 0;
+    size_t updates_wanted = 0;
+    size_t tasks_out = 0;
+    size_t places_held = 0;
+    size_t population = 0;      // The clients that were seen lately.
+    size_t wanted_clients = 0;  // On a relay: those that could have a task, and ask for one.
+    bool is_handing_out = false;
+
+    size_t waiting_clients = 0;
+    std::string waiting_for;
+    Milliseconds age{0};  // Since the first task.
+    bool overdue = false;
+    std::optional<Trouble> trouble;
+    bool paused = false;
+    std::vector<Absence> absences;  // Filled once the round is ready to fold.
+  };
+
+  // `clock` must outlive this. It is woken when a round becomes ready to fold.
+  explicit Scheduler(Clock& clock) : clock_(clock) {}
+
+  // For clients.
+
+  void AwaitTask(Poll poll);                                // kTask, kFinished or kAskAgain.
+  void AwaitCancellation(uint64_t version, Poll poll);      // kCancelled or kAskAgain.
+  bool Renew(uint64_t version, const std::string& client);  // False if the task is cancelled.
+  void Release(uint64_t version, const std::string& client);
+
+  // Before an upload begins.
+  std::optional<Placement> Consider(uint64_t version, const std::string& client,
+                                    uint64_t update_id);
+
+  // Once it is whole. After kWanted the caller must store the update and call EndStoring. This may
+  // wait a moment for the next round.
+  std::optional<Placement> BeginStoring(uint64_t version, const std::string& client,
+                                        uint64_t update_id);
+  void EndStoring(const std::string& client, uint64_t update_id, bool stored);
+  void NoteAbsence(uint64_t version, Absence absence);
+
+  // Hands out no task and lets no upload begin until Admit().
+  void Hold(uint64_t version, Trouble trouble);
+  std::string trouble();
+
+  // A paused job hands out no task, and takes the updates of those that are out.
+  void SetPaused(bool paused);
+
+  // In order of name.
+  std::vector<Presence> Present();
+
+  // For relays' updates and places; see Round. Nothing, if `version` is not the open one.
+  std::optional<Round::Disposition> Claim(uint64_t version, const std::string& client,
+                                          uint64_t update_id);
+  void Withdraw(const std::vector<std::string>& clients);
+  // Sets places aside, in place of all that the relay had, and returns how many.
+  size_t Reserve(uint64_t version, uint64_t relay, size_t places);
+  // The places that it may hand out now. Before Admit() there are none, and its reservation stays.
+  std::optional<size_t> Lend(uint64_t version, uint64_t relay, Round::Loan loan);
+  void SetQuota(uint64_t version, size_t places);
+
+  // For the thread that runs the job.
+
+  // Until Admit(), the round hands out no task, takes no update, and its time does not run.
+  void Open(Opening opening);
+  void Admit();
+
+  // Applies the deadlines that have passed.
+  Progress Tick();
+
+  // The clients whose updates the round on `version` has stored itself.
+  std::vector<std::string> Spooled(uint64_t version);
+
+  // Cancels all tasks, and returns once no update is being stored.
+  void Abandon();
+
+  // Lets no update be stored until Admit(), and returns once none is being.
+  void Suspend();
+
+  // From now on clients are told that the job is finished.
+  void Finish();
+
+  // Whether every client that was seen lately has been told.
+  bool EveryoneKnowsOfFinish();
+
+  // Answers every poll, now and from now on, so that the transport can shut down.
+  void Dismiss();
+
+ private:
+  struct Waiter : Poll {
+    Time until;
+    uint64_t version = 0;  // Of a watcher's task.
+    bool is_drawn = true;
+  };
+
+  bool IsLive(uint64_t version, const std::string& client) const;
+  bool IsHandingOut() const { return is_drawing_ && !trouble_ && !paused_ && !dismissed_; }
+  bool IsWanted(const Waiter& waiter) const {
+    return waiter.is_drawn && (is_evaluation_ ? waiter.evaluates : waiter.trains);
+  }
+  std::optional<Placement> PlacementOf(uint64_t version, const std::string& client,
+                                       uint64_t update_id) const;
+  size_t CountDemand(Time now);
+  void DrawIfDue(Time now);
+  bool TryToAnswerCheckIn(const Waiter& waiter, Time now);
+  bool TryToAnswerWatcher(const Waiter& waiter, Time now);
+  bool TryToSendAway(const Waiter& waiter, Time now);
+  void AnswerAllThatCanBe();
+
+  Clock& clock_;
+
+  Mutex mutex_;
+  std::condition_variable changed_;
+  uint64_t version_ = 0;
+  uint64_t spool_ = 0;
+  std::function<bool(const std::string&)> is_drawn_;
+  std::map<uint64_t, Tasks> tasks_;  // By version, the open round's too.
+  Round round_{RoundRules()};
+  bool is_evaluation_ = false;
+  uint64_t seed_ = 0;
+  std::optional<Time> admitted_at_;
+  bool is_drawing_ = false;
+  std::optional<Trouble> trouble_;
+  bool paused_ = false;
+  bool finished_ = false;
+  bool dismissed_ = false;
+  bool was_ready_ = false;                     // To fold, when the clock was last told.
+  std::multimap<uint64_t, Waiter> check_ins_;  // By their lot in this round.
+  std::list<Waiter> watchers_;
+  std::map<std::string, Time> last_seen_;
+  std::map<std::string, Time> sent_away_;  // On a relay: when, for those who lacked only a place.
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_SCHEDULING_SCHEDULER_H_

@@ -1,0 +1,115 @@
+// Reading the state folder. Its files never change, so this is safe beside a running server.
+
+#ifndef FEDPRESS_SERVER_STORAGE_SNAPSHOT_H_
+#define FEDPRESS_SERVER_STORAGE_SNAPSHOT_H_
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "core/model_file.h"
+#include "server/storage/records.h"
+
+namespace fedpress {
+
+inline constexpr const char* kPointerFile = "CURRENT";
+inline constexpr const char* kLockFile = "LOCK";
+inline constexpr const char* kPausedFile = "PAUSED";
+inline constexpr const char* kLiveStatusFile = "live.json";
+inline constexpr size_t kMaxRecordBytes = 1'000'000'000;
+
+// The job as of one commit. Whatever is read is checked against its hash first.
+struct Snapshot {
+  // Nothing, if no job has been started in the folder. A failure says how to recover, if one can.
+  static Result<std::optional<Snapshot>> Read(const Path& folder);
+  static Result<Snapshot> ReadStarted(const Path& folder);  // A failure instead.
+  static Result<Snapshot> At(const Path& folder, const StoredFile& commit);
+
+  // Like ReadStarted; but if the pointer or the newest record is lost, the job as of the newest
+  // record that is intact, with `damage` set.
+  static Result<Snapshot> Salvage(const Path& folder);
+  static Result<Snapshot> SalvageAfter(const Status& damage, const Path& folder);  // Found already.
+
+  // Like Read, but it may leave `job` empty. That record grows with the number of tensors, which is
+  // too much to parse for each poll of a running server.
+  static Result<std::optional<Snapshot>> ReadCommitsOnly(const Path& folder);
+
+  // A pointer that was restored alone, or is a former leader's copy, would take the job back
+  // without a word, and lower its privacy account. Only the one commit that a crash leaves may lie
+  // beyond it.
+  Status CheckIsNewest() const;
+
+  Status Verify(const StoredFile& file) const;
+  Result<std::string> ReadText(const StoredFile& file) const;
+  Result<Commit> ReadCommit(const StoredFile& file) const;
+  Result<MappedModel> ReadModel(const StoredFile& file) const;
+
+  // From the newest commit back to round 0, until `visit` returns false. It leaves out rounds whose
+  // records are damaged or missing, and tells `on_damage` of the first file of each gap.
+  Status WalkHistory(const std::function<bool(const StoredFile&, const Commit&)>& visit,
+                     const std::function<void(const Status&)>& on_damage = {}) const;
+
+  // The commit that ended `round`.
+  Result<Commit> FindRound(uint32_t round) const;
+
+  // The same, but fails if its model has been pruned.
+  Result<Commit> FindKeptRound(uint32_t round) const;
+
+  // The job as it was before its rollback `number`, from 1.
+  Result<Snapshot> BeforeRollback(size_t number) const;
+
+  // Fails unless the job can return to `round`.
+  Result<Commit> FindRollbackTarget(uint32_t round) const;
+
+  // Fails, saying what differs, unless the job began with this model and these roles.
+  Status CheckSameModel(const ModelView& model, const std::vector<TensorSlot>& tensors) const;
+
+  // Writes the model after `round`, in its own dtypes and with its metadata; or only the
+  // tensors that clients send back.
+  Status Export(uint32_t round, const Path& output, bool only_trained = false) const;
+
+  Path folder;
+  JobRecord job;
+  Commit head;
+  StoredFile head_file;
+  Status damage;                 // Why `head` may not be the commit that was current.
+  uint32_t round_to_resume = 0;  // With damage: the newest that is intact and not rolled back.
+  uint32_t lost_rounds = 0;      // Those that were committed after it.
+};
+
+// Nothing, unless a server is running on the folder.
+Result<std::optional<LiveStatus>> ReadLiveStatus(const Path& folder);
+
+// For a file whose hash has just been taken or checked. The model can tell if it changes later.
+Result<MappedModel> MapStoredModel(const Path& path);
+
+// Whether a stored file is damaged or gone, as against a failure that may pass.
+inline bool IsLoss(const Status& status) {
+  return status.code() == StatusCode::kDataLoss || status.code() == StatusCode::kNotFound;
+}
+
+// Oldest first.
+Result<std::vector<Path>> EpochFolders(const Path& folder);
+
+// A single server replaces the folder's pointer. Leaders each keep a copy of etcd's in their own
+// epoch, where one that has been deposed can do no harm. This is the newest of them all.
+Result<std::optional<Pointer>> ReadPointer(const Path& folder);
+
+// Deletes the pointers that are damaged, and returns the highest sequence of the others.
+Result<uint64_t> DropDamagedPointers(const Path& folder);
+
+// For a folder without a pointer: fails unless it holds no more than a crash during the first start
+// leaves.
+Status CheckHoldsNoProgress(const Path& folder);
+
+// A warning for what WalkHistory has found.
+inline std::string DescribeGap(const Status& damage) {
+  return "the history has a gap, and the job can go on without it: " + damage.message();
+}
+
+// Adds to a failure to read the folder's newest commit how the job can go on, if it can.
+Status WithAdvice(const Status& failure, const Path& folder);
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_STORAGE_SNAPSHOT_H_

@@ -1,0 +1,200 @@
+// Writing the state folder. Each run of the server adds files under an epoch folder of its own,
+// and a commit becomes current when the pointer file is swapped.
+
+#ifndef FEDPRESS_SERVER_STORAGE_STORE_H_
+#define FEDPRESS_SERVER_STORAGE_STORE_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/model_file.h"
+#include "core/mutex.h"
+#include "server/storage/housekeeping.h"
+#include "server/storage/layout.h"
+#include "server/storage/lease.h"
+#include "server/storage/records.h"
+#include "server/storage/snapshot.h"
+#include "server/storage/spare_files.h"
+#include "server/storage/spool.h"
+
+namespace fedpress {
+
+// The disk for one commit, taken before the round's tasks go out so that a full spool cannot block
+// the commit that would free it.
+struct Reservation {
+  uint64_t version;
+  ModelWriter master;
+  std::optional<ModelWriter> state;  // The strategy's.
+  std::optional<File> room_for_records;
+};
+
+// A commit whose master is on disk, and that is not current yet.
+struct PreparedCommit {
+  Commit commit;
+  MappedModel master;
+  MappedModel state;
+  std::optional<File> room_for_records;
+};
+
+// What a new job begins with.
+struct JobStart {
+  const ModelView& model;
+  const std::vector<TensorSlot>& tensors;
+  std::map<std::string, std::string> privacy_settings;
+  std::function<Result<std::optional<PrivacySpent>>()> open_account;
+};
+
+// The methods marked so are thread-safe. The others belong to the thread that runs the job.
+class Store {
+ public:
+  // Locks the folder, and resumes the job in it or starts one. Refuses a model or
+  // roles other than those that the job started with. With a lease, which must outlive the store,
+  // other servers may share the folder.
+  static Result<std::unique_ptr<Store>> Open(const Path& folder, const JobStart& start,
+                                             size_t keep_checkpoints, Lease* lease = nullptr);
+
+  // For a relay, whose job and head are the root's, in files that it has copied.
+  static Result<std::unique_ptr<Store>> OpenMirror(const Path& folder, Snapshot root);
+  Status Follow(const Snapshot& root);
+
+  // For a job that no server is running, even if its pointer, its newest record or its newest model
+  // is damaged. `charge` adds so many rounds to a privacy account, for those whose records are
+  // lost. If only the pointer was, it may be set to the newest round again; the number is then 0.
+  using Charge = std::function<PrivacySpent(const PrivacySpent&, uint32_t rounds)>;
+  static Result<Rollback> RollBackAtRest(const Path& folder, uint32_t round, const Charge& charge);
+
+  // What was found amiss on opening, and does not stop the job.
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
+  // To be called after a stored model was read, and before anything that was made of it is used. A
+  // failure is kept in damage(), and the job must then stop. Both are thread-safe.
+  Status CheckUnchanged(const Checksums& model) const;
+  Status damage() const;
+
+  // Thread-safe.
+  const JobRecord& job() const { return snapshot_.job; }
+  const std::string& token_key() const { return token_key_; }
+  const MappedModel& fixed() const { return fixed_; }
+  const Path& epoch_folder() const { return epoch_folder_; }
+
+  // Where this run spools the updates to a version. Thread-safe.
+  Path SpoolFolder(uint64_t version) const;
+
+  // The id of the client's update to its task on `version`, if that round or one of the
+  // `max_staleness` after it has one. Thread-safe.
+  Result<std::optional<uint64_t>> FindUpdate(uint64_t version, const std::string& client,
+                                             uint32_t max_staleness) const;
+
+  // Thread-safe.
+  Result<bool> IsPaused() const { return IsPresent(folder_ / kPausedFile); }
+  Status SetPaused(bool paused) const;
+
+  // See Lease. Without one, both hold. Thread-safe.
+  Status Confirm() const { return lease_ != nullptr ? lease_->Confirm() : Status(); }
+  bool SeemsHeld() const { return lease_ == nullptr || lease_->SeemsHeld(); }
+
+  const Snapshot& snapshot() const { return snapshot_; }
+  const Commit& head() const { return snapshot_.head; }
+  const MappedModel& master() const { return master_; }
+
+  const MappedModel& state() const { return state_; }  // The strategy's; empty if there is none.
+
+  // The updates in a version's spool.
+  Result<std::vector<Path>> SpooledFiles(uint64_t version) const;
+
+  Result<std::vector<SpooledUpdate>> OpenSpool(uint64_t version) const;  // In order of name.
+  void DropSpool(uint64_t version) const;
+  // Thread-safe.
+  SpareFiles& spare_files() { return spare_files_; }
+
+  Result<Reservation> Reserve(size_t clients, std::map<std::string, TensorType> state_types) const;
+  Result<ModelWriter> CreateStateFile(uint64_t version,
+                                      std::map<std::string, TensorType> types) const;
+
+  // Whether the disk takes and syncs that much now.
+  Status TryDisk(uint64_t bytes) const;
+
+  // The round's commit, with the files that the caller has filled in or, if the record has a
+  // failure, with the old ones.
+  Result<PreparedCommit> Prepare(Reservation reservation, RoundRecord record,
+                                 const std::string& strategy) const;
+
+  // The head again, to take its place.
+  PreparedCommit PrepareEvaluated(Evaluation evaluation, std::optional<BestModel> best) const;
+
+  // For further files of a prepared commit: where one goes, and its entry once it is written.
+  Path PathFor(const Commit& commit, std::string_view extension) const;
+  Result<StoredFile> Publish(DraftFile& draft) const;
+
+  // Swaps the pointer, and then drops the spool and the files that are no longer needed. After a
+  // failure the pointer may be either, so the only way on is to call this again.
+  Status MakeCurrent(PreparedCommit& prepared);
+
+  // Makes an earlier round the newest, under a new version, and drops the open round's spool. What
+  // it replaces is never pruned. After a failure the head is as it was, but the pointer may not be.
+  Result<Rollback> RollBack(uint32_t round);
+
+  // Makes the pointer name the head for certain, if a swap has failed. Until then a restart might
+  // not find the open round, so nothing may be acknowledged for it.
+  Status SettlePointer();
+
+  // Failures are ignored, since nothing depends on it.
+  void Announce(const LiveStatus& status) const;
+
+ private:
+  Store(Path folder, File lock, size_t keep_checkpoints, Lease* lease)
+      : folder_(std::move(folder)),
+        lock_(std::move(lock)),
+        lease_(lease),
+        pruner_(folder_, keep_checkpoints) {}
+
+  static Result<std::unique_ptr<Store>> Lock(const Path& folder, size_t keep_checkpoints,
+                                             Lease* lease = nullptr);
+  Result<std::optional<Pointer>> NewestPointer();
+  Status WritePointer(const StoredFile& commit);
+  Status TakeOver();
+  Status ReadModels(const Commit& commit, MappedModel& master, MappedModel& state) const;
+  Status ReadHistory();
+  Status SwapPointer(const Commit& commit);
+
+  Status BeginEpoch();
+  Status StartJob(const JobStart& start);
+  Status ResumeJob(const JobStart& start);
+
+  void Index(const StoredFile& file, const Commit& commit);
+
+  Result<ModelWriter> CreateModelFile(const std::string& name, bool uploaded_tensors) const;
+  Result<StoredFile> Publish(const std::string& name, std::string_view text,
+                             Access access = Access::kShared) const;
+
+  const Path folder_;
+  File lock_;
+  Lease* const lease_;
+  Pruner pruner_;
+  SpareFiles spare_files_;
+  uint64_t sequence_ = 0;
+  std::optional<StoredFile> in_doubt_;  // The commit that a failed swap may have made current.
+  std::vector<std::string> warnings_;
+  Path epoch_folder_;
+  std::vector<Path> earlier_epochs_;
+  Snapshot snapshot_;
+  std::string token_key_;
+  MappedModel fixed_;
+  MappedModel master_;
+  MappedModel state_;
+
+  mutable Mutex damage_mutex_;
+  mutable Status damage_;
+
+  mutable Mutex history_mutex_;
+  std::map<uint64_t, StoredFile> commit_by_task_version_;
+  mutable std::pair<std::string, std::shared_ptr<const Commit>> last_read_;  // By its hash.
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_STORAGE_STORE_H_

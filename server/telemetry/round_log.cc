@@ -1,0 +1,90 @@
+#include "server/telemetry/round_log.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "core/text.h"
+
+namespace fedpress {
+
+namespace {
+
+std::string MetricsText(const Metrics& metrics) {
+  constexpr size_t kMostShown = 8;
+  std::string text;
+  size_t shown = 0;
+  for (const auto& [name, value] : metrics) {
+    if (shown++ < kMostShown) text += fmt::format(", {} {:.4g}", name, value);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string DescribeEvaluation(const RoundSummary& round) {
+  const RoundSummary::Evaluated& evaluation = round.evaluation.value();
+  // A command leaves metrics, or says why not.
+  const std::string trouble = evaluation.failure + evaluation.warning;
+  const bool by_command_alone =
+      evaluation.clients == 0 && !(evaluation.server_metrics.empty() && trouble.empty());
+  std::string line =
+      fmt::format("evaluation of round {}: {}{}", round.round,
+                  by_command_alone ? "on the server" : Counted(evaluation.clients, "client"),
+                  MetricsText(evaluation.metrics));
+  if (evaluation.traffic.down > 0) line += "; " + HumanBytes(evaluation.traffic.down) + " down";
+  if (!trouble.empty()) line += "; " + trouble;
+  return line;
+}
+
+std::string DescribeRollback(const Rollback& rollback) {
+  return fmt::format("rollback {}, at {}: from round {} to round {}", rollback.number, rollback.at,
+                     rollback.from_round, rollback.to_round);
+}
+
+std::string DescribeWait(const LiveStatus& status) {
+  if (status.rounds == 0) return "waiting for " + status.waiting_for;
+  return fmt::format("{}round {} is waiting for {}", status.evaluating ? "the evaluation of " : "",
+                     status.committed + (status.evaluating ? 0 : 1), status.waiting_for);
+}
+
+std::string DescribeRound(const RoundSummary& round, uint32_t rounds) {
+  if (round.is_lost) return fmt::format("round {}: its record is damaged or missing", round.round);
+  const Traffic& traffic = round.traffic;
+  std::string line = fmt::format(
+      "round {}/{}: {}{}{}; {} up, {} down", round.round, std::max(rounds, round.round),
+      Counted(round.clients, "client"),
+      round.privacy && round.examples == 0 ? "" : ", " + Counted(round.examples, "example"),
+      MetricsText(round.metrics), HumanBytes(traffic.up), HumanBytes(traffic.down));
+  if (traffic.total() > 0) {
+    line += fmt::format(", compression {:.2f}x", static_cast<double>(traffic.uncompressed_total()) /
+                                                     static_cast<double>(traffic.total()));
+  }
+  line += fmt::format("; {:.2f} s", round.seconds);
+  if (const auto& secure = round.secure) {
+    line += fmt::format("; masked in {} bits", secure->ring_bits);
+    if (secure->clipped_share > 0)
+      line += fmt::format(", {:.3g}% clipped", 100 * *secure->clipped_share);
+  }
+  if (round.privacy) line += fmt::format("; epsilon {:.4g}", round.privacy->epsilon);
+  if (!round.failure.empty()) line += "; failed, so the model is unchanged: " + round.failure;
+  return line;
+}
+
+std::vector<std::string> LatenessWatch::Note(const RoundRecord& record) {
+  constexpr uint32_t kRoundsRemembered = 100;
+  for (const Participant& participant : record.participants) streaks_.erase(participant.name);
+  std::erase_if(streaks_, [&](const auto& entry) {
+    return record.round - entry.second.last_round > kRoundsRemembered;
+  });
+  std::vector<std::string> always_late;
+  for (const auto& [client, outcome, reason] : record.absences) {
+    if (outcome != "late") continue;
+    Streak& streak = streaks_[client];
+    streak.last_round = record.round;
+    if (++streak.times == kTimesBeforeWarning) always_late.push_back(client);
+  }
+  return always_late;
+}
+
+}  // namespace fedpress

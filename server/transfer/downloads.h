@@ -1,0 +1,65 @@
+#ifndef FEDPRESS_SERVER_TRANSFER_DOWNLOADS_H_
+#define FEDPRESS_SERVER_TRANSFER_DOWNLOADS_H_
+
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include "server/config/job_tensors.h"
+#include "server/storage/store.h"
+#include "server/transfer/codec_usage.h"
+#include "server/transfer/served_model.h"
+
+namespace spdlog {
+class logger;
+}
+
+namespace fedpress {
+
+// Decides how the job's model travels: in which codecs for each client, and by which patches.
+class Downloads {
+ public:
+  // All must outlive this.
+  Downloads(const JobConfig& config, const Store& store, ThreadPool& pool, spdlog::logger& log)
+      : Downloads(config, store, pool, log, JobTensors::CodecsFor(config, store.job().tensors)) {}
+
+  // For any thread. The first terms for a capability list encode the frozen tensors.
+  Result<std::shared_ptr<const Terms>> TermsFor(std::string_view capabilities, bool is_evaluation);
+  bool HasEncodedFrozenFor(std::string_view capabilities);
+  CodecUsage& usage() { return usage_; }
+
+  // For the thread that runs the job. Where patches fail, clients get full downloads instead.
+
+  // Takes up the patches of the store's head.
+  void Load();
+  // Enters the next patch in a round's commit, and then follows that commit once it is current.
+  void AddPatch(PreparedCommit& next, uint64_t seed);
+  void Advance() { edition_ = std::exchange(next_edition_, {}); }
+
+  bool has_patches() const { return edition_.id != store_.head().version; }
+
+  // The store's head, to train on or to evaluate.
+  std::shared_ptr<ServedModel> Serve(bool is_evaluation, uint64_t seed) const;
+
+ private:
+  Downloads(const JobConfig& config, const Store& store, ThreadPool& pool, spdlog::logger& log,
+            const JobCodecs& codecs);
+
+  Edition OrPlain(Result<Edition> edition, const Commit& commit, const MappedModel& master) const;
+
+  const Store& store_;
+  const bool evaluates_exactly_;
+  const EncodedModel::Context context_;
+  EncodedModel frozen_;
+  Negotiator negotiator_;
+  Negotiator exact_negotiator_;
+  CodecUsage usage_;
+
+  Patcher patcher_;
+  Edition edition_;
+  Edition next_edition_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_TRANSFER_DOWNLOADS_H_

@@ -1,0 +1,180 @@
+#ifndef FEDPRESS_SERVER_TRANSPORT_GRPC_UPLOAD_REACTOR_H_
+#define FEDPRESS_SERVER_TRANSPORT_GRPC_UPLOAD_REACTOR_H_
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+
+#include <grpcpp/support/server_callback.h>
+
+#include "server/transport/grpc/call.h"
+
+namespace fedpress {
+
+// Receives an update. A frame is read only when the last has been handled on a worker, so a slow
+// disk slows the sender down, and does not fill memory.
+class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1::UploadResponse>,
+                            Transfer {
+ public:
+  explicit UploadReactor(Call call) : call_(std::move(call)) {
+    const Status admitted = call_.admitted();
+    admitted.ok() ? StartRead(&request_) : Finish(call_.End(admitted));
+  }
+
+  void OnReadDone(bool ok) override {
+    is_handling_ = true;
+    auto handle = [this, ok] {
+      const bool had_begun = upload_.has_value();
+      const UploadStep step = ok ? Handle() : WhyItEnded();
+      if (!step.ok() || step->has_value()) return Conclude(step);
+      is_handling_ = false;
+      if (!had_begun) {
+        return call_.transfers().Enter(*this, caller_.name, call_.peer(),
+                                       std::min(total_bytes_, window_bytes_ + kMaxFrameBytes));
+      }
+      MoveWindow(std::unique_lock(mutex_));
+      StartRead(&request_);
+    };
+    const Api& api = call_.api();
+    const bool must_encode = ok && !upload_ && request_.has_header() &&
+                             api.uploads.MustEncodeFor(request_.header().capabilities());
+    must_encode ? api.executor.PostEncode(handle) : api.executor.Post(handle);
+  }
+
+  // If a write failed, so does the read.
+  void OnWriteDone(bool /*ok*/) override {
+    std::unique_lock lock(mutex_);
+    is_writing_ = false;
+    if (!outcome_) return MoveWindow(std::move(lock));
+    lock.unlock();
+    SendOutcome();
+  }
+
+  void OnCancel() override {
+    if (call_.transfers().LeaveIfWaiting(*this)) Finish(grpc::Status::CANCELLED);
+  }
+
+  void OnDone() override {
+    call_.transfers().Leave(*this);
+    delete this;
+  }
+
+ private:
+  using SteadyClock = std::chrono::steady_clock;
+
+  // The client's share of the memory for transfers, less the copy of the frame in hand. With few
+  // clients it is wide, as a long and fast link needs.
+  uint64_t ChooseWindow() const {
+    const JobConfig& config = call_.api().config;
+    const size_t uploaders = caller_.is_relay ? config.tls.relays.size()
+                                              : std::max(config.round_rules.clients_per_round,
+                                                         config.round_rules.concurrency);
+    return std::clamp<uint64_t>(config.limits.transfer_bytes / uploaders, 4 << 20, 32 << 20) -
+           kMaxFrameBytes;
+  }
+
+  void OnAdmitted() override {
+    {
+      const std::lock_guard lock(mutex_);
+      response_.mutable_send_frames()->set_skip_chunks(upload_->chunks_held());
+      response_.mutable_send_frames()->set_window_bytes(window_bytes_);
+      Write();
+    }
+    StartRead(&request_);
+  }
+
+  bool IsRevoked() const override { return !call_.admitted().ok(); }
+
+  void OnMoving() override {
+    call_.api().clients.KeepPlace(caller_);
+    const std::lock_guard lock(mutex_);
+    if (is_writing_ || outcome_ || !written_at_ ||
+        SteadyClock::now() - *written_at_ < kEagerPingInterval / 3)
+      return;
+    WriteProgress();
+  }
+
+  // Unless the window already reaches the update's end.
+  void MoveWindow(std::unique_lock<std::mutex> /*lock*/) {
+    if (!is_writing_ && bytes_told_ < bytes_taken_ && total_bytes_ - bytes_told_ > window_bytes_)
+      WriteProgress();
+  }
+
+  void WriteProgress() {
+    bytes_told_ = bytes_taken_;
+    response_.mutable_receiving()->set_bytes_taken(bytes_told_);
+    Write();
+  }
+
+  bool IsWaitingForServer() const override { return is_handling_; }
+
+  void Write() {
+    is_writing_ = true;
+    written_at_ = SteadyClock::now();
+    StartWrite(&response_);
+  }
+
+  UploadStep Handle() {
+    RETURN_IF_ERROR(call_.admitted());
+    if (upload_.has_value() && request_.has_frame()) {
+      if (request_.frame().size() > total_bytes_ - bytes_taken_)
+        return InvalidArgument("the update is larger than its header says");
+      bytes_taken_ += request_.frame().size();
+      return upload_->Add(AsBytes(request_.frame()));
+    }
+    if (upload_.has_value() || !request_.has_header())
+      return InvalidArgument("expected one header, and then frames");
+    const v1::UploadHeader& header = request_.header();
+    if (header.total_bytes() > 0) total_bytes_ = header.total_bytes();
+    ASSIGN_OR_RETURN(caller_, call_.CallerOf(header));
+    window_bytes_ = ChooseWindow();
+    UploadRequest update{header.manifest_id(),
+                         header.update_id(),
+                         {header.examples(), {header.metrics().begin(), header.metrics().end()}},
+                         header.clip_vote(),
+                         {header.masked_tallies().begin(), header.masked_tallies().end()}};
+    ASSIGN_OR_RETURN(upload_, call_.api().uploads.Open(caller_, std::move(update)));
+    return upload_->Begin();
+  }
+
+  Status WhyItEnded() {
+    if (call_.cancelled()) return Unavailable("the upload was broken off");
+    return !upload_ ? InvalidArgument("the upload has no header") : upload_->Incomplete();
+  }
+
+  void Conclude(const UploadStep& step) {
+    upload_.reset();
+    std::unique_lock lock(mutex_);
+    outcome_ = step;
+    if (is_writing_) return;
+    lock.unlock();
+    SendOutcome();
+  }
+
+  void SendOutcome() {
+    if (!outcome_->ok()) return Finish(call_.End(outcome_->status()));
+    *response_.mutable_receipt() = call_.ReceiptFor(outcome_->value().value());
+    StartWriteAndFinish(&response_, {}, grpc::Status::OK);
+  }
+
+  Call call_;
+  Caller caller_;
+  v1::UploadRequest request_;
+  std::optional<UploadStream> upload_;
+  uint64_t total_bytes_ = UINT64_MAX;
+  uint64_t window_bytes_ = 0;
+  std::atomic<uint64_t> bytes_taken_ = 0;
+  std::atomic<bool> is_handling_ = false;
+
+  // One write may be under way at a time.
+  std::mutex mutex_;
+  v1::UploadResponse response_;
+  bool is_writing_ = false;
+  uint64_t bytes_told_ = 0;
+  std::optional<SteadyClock::time_point> written_at_;
+  std::optional<UploadStep> outcome_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_TRANSPORT_GRPC_UPLOAD_REACTOR_H_

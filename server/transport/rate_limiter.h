@@ -1,0 +1,44 @@
+#ifndef FEDPRESS_SERVER_TRANSPORT_RATE_LIMITER_H_
+#define FEDPRESS_SERVER_TRANSPORT_RATE_LIMITER_H_
+
+#include <algorithm>
+#include <chrono>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+namespace fedpress {
+
+// A token bucket for each name, which holds two seconds' worth. Thread-safe.
+class RateLimiter {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+
+  explicit RateLimiter(size_t per_second) : cost_(Duration(std::chrono::seconds(1)) / per_second) {}
+
+  bool Allow(const std::string& name, Time now) {
+    const std::lock_guard lock(mutex_);
+    if (now > next_sweep_) {
+      std::erase_if(full_at_, [now](const auto& entry) { return entry.second <= now; });
+      next_sweep_ = now + kBurst;
+    }
+    Time& full_at = full_at_[name];
+    const Time later = std::max(full_at, now) + cost_;
+    if (later > now + kBurst) return false;
+    full_at = later;
+    return true;
+  }
+
+ private:
+  using Duration = Time::duration;
+  static constexpr Duration kBurst = std::chrono::seconds(2);
+
+  const Duration cost_;
+  std::mutex mutex_;
+  std::unordered_map<std::string, Time> full_at_;
+  Time next_sweep_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_TRANSPORT_RATE_LIMITER_H_

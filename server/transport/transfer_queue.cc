@@ -1,0 +1,75 @@
+#include "server/transport/transfer_queue.h"
+
+namespace fedpress {
+
+void TransferQueue::Enter(Transfer& transfer, std::string client, Address peer, uint64_t memory) {
+  std::unique_lock lock(mutex_);
+  waiting_.push_back({&transfer, std::move(client), std::move(peer), memory});
+  AdmitNext(std::move(lock));
+}
+
+bool TransferQueue::LeaveIfWaiting(Transfer& transfer) {
+  std::unique_lock lock(mutex_);
+  const bool was_waiting =
+      waiting_.remove_if([&](const Entry& entry) { return entry.transfer == &transfer; }) > 0;
+  AdmitNext(std::move(lock));
+  return was_waiting;
+}
+
+void TransferQueue::Leave(Transfer& transfer) {
+  std::unique_lock lock(mutex_);
+  if (const auto entry = running_.extract(&transfer)) {
+    used_ -= entry.mapped().memory;
+    if (--running_by_client_[entry.mapped().client] == 0)
+      running_by_client_.erase(entry.mapped().client);
+  }
+  AdmitNext(std::move(lock));
+}
+
+bool TransferQueue::IsIdle() {
+  const std::lock_guard lock(mutex_);
+  return running_.empty();
+}
+
+void TransferQueue::AdmitNext(std::unique_lock<std::mutex> lock) {
+  std::vector<Transfer*> admitted;
+  for (auto next = waiting_.begin();
+       next != waiting_.end() && (running_.empty() || used_ + next->memory <= budget_);) {
+    if (int& running = running_by_client_[next->client]; running < kMostRunningPerClient) {
+      ++running;
+      used_ += next->memory;
+      admitted.push_back(next->transfer);
+      running_.emplace(admitted.back(), std::move(*next));
+      next = waiting_.erase(next);
+    } else {
+      ++next;
+    }
+  }
+  lock.unlock();
+  for (Transfer* transfer : admitted) transfer->OnAdmitted();
+}
+
+std::vector<Address> TransferQueue::Patrol() {
+  const std::lock_guard lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  std::vector<Address> stalled;
+  for (auto& [transfer, entry] : running_) {
+    const std::optional<uint64_t> bytes = listener_.BytesMoved(entry.peer);
+    if (!bytes) continue;
+    const bool moves = !entry.bytes_moved ||
+                       *bytes >= *entry.bytes_moved + kBytesThatCountAsMoving ||
+                       transfer->IsWaitingForServer();
+    if (moves && !transfer->IsRevoked()) {
+      entry.bytes_moved = bytes;
+      entry.moved_at = now;
+      transfer->OnMoving();
+    } else if (now - entry.moved_at > stall_timeout_) {
+      listener_.Cut(entry.peer);
+      entry.moved_at = now;
+      stalled.push_back(entry.peer);
+    }
+  }
+  return stalled;
+}
+
+}  // namespace fedpress

@@ -1,0 +1,85 @@
+#ifndef FEDPRESS_SERVER_TRANSPORT_TRANSFER_QUEUE_H_
+#define FEDPRESS_SERVER_TRANSPORT_TRANSFER_QUEUE_H_
+
+#include <chrono>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "server/transport/listener.h"
+
+namespace fedpress {
+
+class Transfer {
+ public:
+  virtual ~Transfer() = default;
+
+  // Its turn has come.
+  virtual void OnAdmitted() = 0;
+
+  // Bytes have moved on its connection. Called under the queue's lock.
+  virtual void OnMoving() = 0;
+
+  // Time that the server takes is no stall of the client's.
+  virtual bool IsWaitingForServer() const { return false; }
+
+  virtual bool IsRevoked() const = 0;
+};
+
+// Keeps the transfers under way within a budget of memory; the others wait, in order. It cuts the
+// connection of one that stalls, however long a slow one takes. Thread-safe.
+class TransferQueue {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // More than pings and lease renewals come to.
+  static constexpr uint64_t kBytesThatCountAsMoving = 4096;
+
+  // So that no client can take the whole budget. One may be on a connection that has died.
+  static constexpr int kMostRunningPerClient = 2;
+
+  TransferQueue(Listener& listener, uint64_t budget, Clock::duration stall_timeout)
+      : listener_(listener), budget_(budget), stall_timeout_(stall_timeout) {}
+
+  // Calls OnAdmitted now or later. One transfer may always run, whatever its `memory`.
+  void Enter(Transfer& transfer, std::string client, Address peer, uint64_t memory);
+
+  // True if it was waiting; OnAdmitted will then never be called.
+  bool LeaveIfWaiting(Transfer& transfer);
+
+  // Needed before a transfer that was admitted is destroyed.
+  void Leave(Transfer& transfer);
+
+  bool IsIdle();
+
+  // To be called a few times in each stall_timeout. Returns the peers that it has cut.
+  std::vector<Address> Patrol();
+
+ private:
+  struct Entry {
+    Transfer* transfer;
+    std::string client;
+    Address peer;
+    uint64_t memory;
+    std::optional<uint64_t> bytes_moved;
+    Clock::time_point moved_at;
+  };
+
+  void AdmitNext(std::unique_lock<std::mutex> lock);
+
+  Listener& listener_;
+  const uint64_t budget_;
+  const Clock::duration stall_timeout_;
+
+  std::mutex mutex_;
+  std::list<Entry> waiting_;
+  std::unordered_map<Transfer*, Entry> running_;
+  std::unordered_map<std::string, int> running_by_client_;
+  uint64_t used_ = 0;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_TRANSPORT_TRANSFER_QUEUE_H_
