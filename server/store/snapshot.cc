@@ -157,6 +157,7 @@ Status CheckHoldsNoProgress(const Path& folder) {
 }
 
 Status WithAdvice(const Status& failure, const Path& folder) {
+  if (!IsLoss(failure)) return failure;
   const Result<Snapshot> intact = Snapshot::SalvageAfter(failure, folder);
   if (!intact.ok()) return failure;
   return DataLoss(
