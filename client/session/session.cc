@@ -59,6 +59,7 @@ Result<std::unique_ptr<Session>> Session::Create(ClientOptions options,
   std::unique_ptr<Session> session(new Session(std::move(options), capabilities.Serialize(),
                                                std::move(folder), std::move(transport)));
   session->Restore();
+  RETURN_IF_ERROR(session->folder_.FinishOpening());
   return session;
 }
 
