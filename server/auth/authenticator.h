@@ -71,9 +71,8 @@ class Authenticator {
 
   Result<Material> ReadMaterial();
   Result<Credential> Examine(const std::string& chain, const Trust& trust) const;
-  // These need the lock.
-  void SettleSpelling(std::string& name);
-  void WarnOfNearMiss(const std::string& name);
+  void SettleSpelling(std::string& name) FEDPRESS_REQUIRES(mutex_);
+  void WarnOfNearMiss(const std::string& name) FEDPRESS_REQUIRES(mutex_);
 
   const TlsConfig& config_;
   std::string signature_;  // Of the files as they were last read.
@@ -81,12 +80,14 @@ class Authenticator {
   std::atomic<uint64_t> changes_ = 0;
 
   mutable Mutex mutex_;
-  std::shared_ptr<const Trust> trust_;
-  Revocations revocations_;
-  std::unordered_map<std::string, Credential> known_;       // By hash, since parsing takes a while.
-  std::unordered_map<std::string, std::string> spellings_;  // By composed form.
-  std::set<std::string> compared_;  // The names that have been compared with `revocations_`.
-  std::vector<std::string> warnings_;
+  std::shared_ptr<const Trust> trust_ FEDPRESS_GUARDED_BY(mutex_);
+  Revocations revocations_ FEDPRESS_GUARDED_BY(mutex_);
+  // By the hash of their chain, since parsing one takes a while.
+  std::unordered_map<std::string, Credential> known_ FEDPRESS_GUARDED_BY(mutex_);
+  // The first spelling of each name, by its composed form.
+  std::unordered_map<std::string, std::string> spellings_ FEDPRESS_GUARDED_BY(mutex_);
+  std::set<std::string> compared_ FEDPRESS_GUARDED_BY(mutex_);  // With `revocations_`, for slips.
+  std::vector<std::string> warnings_ FEDPRESS_GUARDED_BY(mutex_);
 };
 
 }  // namespace fedpress

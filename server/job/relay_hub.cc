@@ -19,11 +19,6 @@ namespace {
 // How long a relay keeps its share of a round's places, for clients that have yet to ask.
 constexpr Milliseconds kReservationTime(1000);
 
-// Each tensor as it is held, with no codec.
-Manifest ManifestOfSums(const std::vector<TensorSlot>& tensors) {
-  return ManifestWithUpload(tensors, NoCompression());
-}
-
 }  // namespace
 
 Result<std::string> RelayHub::Sync(const std::string& name, ByteView bytes) {
@@ -167,8 +162,8 @@ void RelayHub::Reset(std::shared_ptr<const OpenRound> round) {
   long_polls_.WakeAll();
 }
 
-// In proportion to their clients, the root's own too, so that all have the same chance. The random
-// offset gives a small relay its turn.
+// Shares the round's places out among the relays and the root, in proportion to their clients, so
+// that all clients have the same chance. The random offset gives a small relay its turn.
 void RelayHub::Reserve() {
   const RoundRules& rules = round_->rules;
   size_t population = scheduler_.Tick().population;
@@ -207,7 +202,7 @@ void RelayHub::Tick(const Scheduler::Progress& progress) {
 
 void RelayHub::DropSilent(Time now) {
   if (is_collected_ && round_->kind != OpenRound::Kind::kFinished) return;
-  std::erase_if(relays_, [&](const auto& entry) {
+  std::erase_if(relays_, [&](const auto& entry) FEDPRESS_REQUIRES(mutex_) {
     const auto& [instance, relay] = entry;
     if (now - relay.heard_at < config_.cluster.relay_timeout) return false;
     std::vector<std::string> names;
@@ -247,7 +242,8 @@ Result<size_t> RelayHub::Assign(Relayed& relayed) {
   if (due == 0) return due;
 
   if (sum_manifest_ == nullptr)
-    sum_manifest_ = std::make_shared<const Manifest>(ManifestOfSums(store_.job().tensors));
+    sum_manifest_ =
+        std::make_shared<const Manifest>(ManifestWithUpload(store_.job().tensors, NoCompression()));
   store_.DropSpool(SideVersion(round_->version));
   assignment_ = RandomId();
   sums_scheduler_.Open({.version = assignment_,

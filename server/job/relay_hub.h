@@ -86,10 +86,11 @@ class RelayHub {
     uint32_t claim;
   };
 
-  void Reserve();
-  uint32_t Grant(uint64_t instance, Relay& relay, const schema::SyncRequestT& request);
-  void SeatClaims(uint64_t instance, Relay& relay);
-  void DropSilent(Time now);
+  void Reserve() FEDPRESS_REQUIRES(mutex_);
+  uint32_t Grant(uint64_t instance, Relay& relay, const schema::SyncRequestT& request)
+      FEDPRESS_REQUIRES(mutex_);
+  void SeatClaims(uint64_t instance, Relay& relay) FEDPRESS_REQUIRES(mutex_);
+  void DropSilent(Time now) FEDPRESS_REQUIRES(mutex_);
   Result<size_t> Assign(Relayed& relayed);
 
   const JobConfig& config_;
@@ -103,15 +104,15 @@ class RelayHub {
   LongPolls long_polls_;
 
   Mutex mutex_;
-  schema::SettingsT settings_;
-  std::string revocations_;
-  std::shared_ptr<const OpenRound> round_;
-  bool was_handing_out_ = false;
-  std::map<uint64_t, Relay> relays_;  // By instance.
-  std::map<std::string, Seat> seats_;
-  uint64_t assignment_ = 0;  // While sums are due.
-  bool is_collected_ = false;
-  std::shared_ptr<const Manifest> sum_manifest_;
+  schema::SettingsT settings_ FEDPRESS_GUARDED_BY(mutex_);
+  std::string revocations_ FEDPRESS_GUARDED_BY(mutex_);
+  std::shared_ptr<const OpenRound> round_ FEDPRESS_GUARDED_BY(mutex_);
+  bool was_handing_out_ FEDPRESS_GUARDED_BY(mutex_) = false;
+  std::map<uint64_t, Relay> relays_ FEDPRESS_GUARDED_BY(mutex_);  // By instance.
+  std::map<std::string, Seat> seats_ FEDPRESS_GUARDED_BY(mutex_);
+  uint64_t assignment_ FEDPRESS_GUARDED_BY(mutex_) = 0;  // While sums are due.
+  bool is_collected_ FEDPRESS_GUARDED_BY(mutex_) = false;
+  std::shared_ptr<const Manifest> sum_manifest_ FEDPRESS_GUARDED_BY(mutex_);
 };
 
 }  // namespace fedpress

@@ -97,7 +97,7 @@ RoundSummary WithOnly(const std::vector<std::string>& names, RoundSummary round)
 }  // namespace
 
 Result<std::string> Dashboard::Data() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   RETURN_IF_ERROR(status_.Refresh(job_.config()));
   nlohmann::ordered_json json = JsonWithoutHistory(status_);
   const std::vector<const RoundSummary*> rounds = ChartedRounds(status_.history);

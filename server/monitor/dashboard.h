@@ -2,11 +2,11 @@
 #define FEDPRESS_SERVER_MONITOR_DASHBOARD_H_
 
 #include <cstdint>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "core/mutex.h"
 #include "server/api/job_view.h"
 #include "server/monitor/job_status.h"
 #include "server/monitor/layer_report.h"
@@ -23,10 +23,11 @@ class Dashboard {
 
  private:
   const JobView& job_;
-  std::mutex mutex_;
-  JobStatus status_;
-  std::pair<uint64_t, std::vector<uint64_t>> layers_key_;  // What `layers_` was made from.
-  std::vector<LayerReport> layers_;
+  Mutex mutex_;
+  JobStatus status_ FEDPRESS_GUARDED_BY(mutex_);
+  std::pair<uint64_t, std::vector<uint64_t>> layers_key_
+      FEDPRESS_GUARDED_BY(mutex_);  // What `layers_` was made from.
+  std::vector<LayerReport> layers_ FEDPRESS_GUARDED_BY(mutex_);
 };
 
 }  // namespace fedpress

@@ -90,7 +90,7 @@ void HttpPort::MoveBytes(const std::stop_token& stop) {
   const std::stop_callback on_stop(stop, [this] { ::eventfd_write(doorbell_, 1); });
   while (!stop.stop_requested()) {
     AwaitEvents();
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const int socket : sockets_.descriptors()) Accept(socket);
     for (const auto& exchange : exchanges_) {
       if (exchange->stage == Exchange::Stage::kReceiving) Receive(*exchange);
@@ -107,7 +107,7 @@ void HttpPort::AwaitEvents() {
   std::vector<pollfd> waits = {{doorbell_, POLLIN}};
   for (const int socket : sockets_.descriptors()) waits.push_back({socket, POLLIN});
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& exchange : exchanges_) {
       if (exchange->stage == Exchange::Stage::kReceiving)
         waits.push_back({exchange->socket, POLLIN});
@@ -164,20 +164,25 @@ void HttpPort::Receive(Exchange& exchange) {
 
 void HttpPort::RunLane(size_t lane, const std::stop_token& stop) {
   std::shared_ptr<Exchange> next;
-  const auto find_next = [&] {
+  const auto find_next = [&]() FEDPRESS_REQUIRES(mutex_) {
     const auto found = std::ranges::find_if(exchanges_, [lane](const auto& exchange) {
       return exchange->stage == Exchange::Stage::kQueued && exchange->lane == lane;
     });
     next = found != exchanges_.end() ? *found : nullptr;
-    return next != nullptr;
+    return next != nullptr || stop.stop_requested();
   };
-  std::unique_lock lock(mutex_);
-  while (has_request_.wait(lock, stop, find_next) && !stop.stop_requested()) {
+  const std::stop_callback on_stop(stop, [this] {
+    const MutexLock lock(mutex_);
+    has_request_.notify_all();
+  });
+  MutexLock lock(mutex_);
+  for (lock.Await(has_request_, find_next); !stop.stop_requested();
+       lock.Await(has_request_, find_next)) {
     next->Enter(Exchange::Stage::kAnswering, kAnswerPatience);
     const std::string request = std::move(next->bytes);
-    lock.unlock();
+    lock.Unlock();
     std::string response = site_.answer(request);
-    lock.lock();
+    lock.Relock();
     if (next->stage == Exchange::Stage::kOver) continue;
     next->bytes = std::move(response);
     next->Enter(Exchange::Stage::kSending, kPeerPatience);

@@ -9,13 +9,13 @@
 #include <functional>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <stop_token>
 #include <string>
 #include <string_view>
 #include <thread>
 #include <vector>
 
+#include "core/mutex.h"
 #include "server/system/sockets.h"
 
 namespace fedpress {
@@ -47,19 +47,18 @@ class HttpPort {
   void AwaitEvents();
   void RunLane(size_t lane, const std::stop_token& stop);
 
-  // These need the mutex.
-  void Accept(int socket);
-  void MakeRoom();
-  void Receive(Exchange& exchange);
+  void Accept(int socket) FEDPRESS_REQUIRES(mutex_);
+  void MakeRoom() FEDPRESS_REQUIRES(mutex_);
+  void Receive(Exchange& exchange) FEDPRESS_REQUIRES(mutex_);
 
   const ListeningSockets sockets_;
   const int doorbell_;  // An eventfd, which wakes the thread that moves bytes.
   const Site site_;
   const size_t max_connections_;
 
-  std::mutex mutex_;
-  std::condition_variable_any has_request_;
-  std::list<std::shared_ptr<Exchange>> exchanges_;  // Oldest first.
+  Mutex mutex_;
+  std::condition_variable has_request_;
+  std::list<std::shared_ptr<Exchange>> exchanges_ FEDPRESS_GUARDED_BY(mutex_);  // Oldest first.
 
   std::vector<std::jthread> threads_;
 };

@@ -117,7 +117,7 @@ void Monitor::Route() {
 }
 
 std::shared_ptr<const Monitor::Sources> Monitor::sources() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return sources_;
 }
 
@@ -128,7 +128,7 @@ std::future<void> Monitor::Show(Sources sources) {
                                         delete replaced;
                                         is_unused->set_value();
                                       });
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   sources_.swap(next);
   return is_unused->get_future();
 }

@@ -4,10 +4,10 @@
 #include <functional>
 #include <future>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "core/address.h"
+#include "core/mutex.h"
 
 namespace fedpress {
 
@@ -48,8 +48,8 @@ class Monitor {
   const std::unique_ptr<Router> router_;
   const bool is_on_loopback_;
   Address address_;
-  std::mutex mutex_;
-  std::shared_ptr<const Sources> sources_;
+  Mutex mutex_;
+  std::shared_ptr<const Sources> sources_ FEDPRESS_GUARDED_BY(mutex_);
 
   std::unique_ptr<HttpPort> port_;  // Last, since its threads use the rest.
 };

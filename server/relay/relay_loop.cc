@@ -36,12 +36,15 @@ Milliseconds PauseAfter(const Status& failure) {
 
 Status RelayLoop::Recover() {
   const schema::SyncResponseT& first = start_.first;
-  wanted_ = {first.head_version, first.version, first.is_finished};
+  const Position wanted{first.head_version, first.version, first.is_finished};
+  MutexLock lock(mutex_);
+  wanted_ = wanted;
   wanted_head_ = first.head;
   revocations_id_ = first.revocations_id;
   answered_at_ = clock_.Now();
   instance_ = RandomId();
-  return Open(wanted_);
+  lock.Unlock();
+  return Open(wanted);
 }
 
 std::vector<RoundDriver::Loop> RelayLoop::Loops(const std::string& /*address*/) {
@@ -234,13 +237,16 @@ Milliseconds RelayLoop::WorkIfDue(const std::stop_token& stop) {
 Status RelayLoop::Follow(const Position& wanted, const std::string& head,
                          const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const Snapshot snapshot, start_.mirror.Fetch(head, start_.root, stop));
-  if (wanted.version != open_.version || wanted.is_finished) RETURN_IF_ERROR(SettleClaims(stop));
+  MutexLock lock(mutex_);
+  const uint64_t version = open_.version;
+  lock.Unlock();
+  if (wanted.version != version || wanted.is_finished) RETURN_IF_ERROR(SettleClaims(version, stop));
   RETURN_IF_ERROR(store_.Follow(snapshot));
   return Open(wanted);
 }
 
-// In one call, before its clients each come to ask.
-Status RelayLoop::SettleClaims(const std::stop_token& stop) {
+// Asks the root which of the round's updates it has counted, before each client comes to ask.
+Status RelayLoop::SettleClaims(uint64_t version, const std::stop_token& stop) {
   MutexLock lock(mutex_);
   std::vector<std::string> names;
   names.reserve(claims_.size());
@@ -251,7 +257,7 @@ Status RelayLoop::SettleClaims(const std::stop_token& stop) {
     const auto batch =
         std::span(names).subspan(first, std::min(kMostNamesAtOnce, names.size() - first));
     ASSIGN_OR_RETURN(const std::vector<uint64_t> ids,
-                     start_.root.Settle(open_.version, {batch.begin(), batch.end()}, stop));
+                     start_.root.Settle(version, {batch.begin(), batch.end()}, stop));
     for (size_t i = 0; i < ids.size(); ++i) settled[batch[i]] = ids[i];
   }
   if (settled.empty()) return {};
@@ -260,7 +266,7 @@ Status RelayLoop::SettleClaims(const std::stop_token& stop) {
   telemetry_.log().info("round {}: the root has counted {} of this relay's {}",
                         opener_.round()->number, counted, Counted(settled.size(), "update"));
   lock.Relock();
-  settled_version_ = open_.version;
+  settled_version_ = version;
   settled_ = std::move(settled);
   return {};
 }

@@ -72,13 +72,18 @@ class RelayLoop final : public RoundDriver {
 
   void Repeat(Milliseconds (RelayLoop::*turn)(const std::stop_token&), Milliseconds longest_wait,
               const std::function<bool()>& has_work, const std::stop_token& stop);
-  bool HasWork() const { return must_reopen_ || open_ != wanted_ || assignment_ != nullptr; }
-  bool IsReportDue(const Scheduler::Progress& progress, Milliseconds since_last) const;
-  schema::SyncRequestT MakeRequest(const Scheduler::Progress& progress) const;
-  void Take(const schema::SyncRequestT& request, schema::SyncResponseT response);
+  bool HasWork() const FEDPRESS_REQUIRES(mutex_) {
+    return must_reopen_ || open_ != wanted_ || assignment_ != nullptr;
+  }
+  bool IsReportDue(const Scheduler::Progress& progress, Milliseconds since_last) const
+      FEDPRESS_REQUIRES(mutex_);
+  schema::SyncRequestT MakeRequest(const Scheduler::Progress& progress) const
+      FEDPRESS_REQUIRES(mutex_);
+  void Take(const schema::SyncRequestT& request, schema::SyncResponseT response)
+      FEDPRESS_REQUIRES(mutex_);
   void Listen(const std::stop_token& stop);
   Status Follow(const Position& wanted, const std::string& head, const std::stop_token& stop);
-  Status SettleClaims(const std::stop_token& stop);
+  Status SettleClaims(uint64_t version, const std::stop_token& stop);
   Status Open(const Position& position);
   Status AddUp(const schema::AssignmentT& assignment, const std::stop_token& stop);
 
@@ -96,26 +101,26 @@ class RelayLoop final : public RoundDriver {
 
   mutable Mutex mutex_;
   std::condition_variable changed_;
-  bool must_reopen_ = false;
-  Position open_;
-  Position wanted_;
-  std::string wanted_head_;
-  uint64_t instance_ = 0;
-  std::vector<Participant> claims_;
-  size_t claims_known_ = 0;
-  size_t quota_ = 0;
-  uint64_t assignment_id_ = 0;
-  std::unique_ptr<schema::AssignmentT> assignment_;
-  uint64_t settled_version_ = 0;
-  std::map<std::string, uint64_t> settled_;
-  uint64_t revocations_id_ = 0;
-  Status revocations_trouble_;
+  bool must_reopen_ FEDPRESS_GUARDED_BY(mutex_) = false;
+  Position open_ FEDPRESS_GUARDED_BY(mutex_);
+  Position wanted_ FEDPRESS_GUARDED_BY(mutex_);
+  std::string wanted_head_ FEDPRESS_GUARDED_BY(mutex_);
+  uint64_t instance_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  std::vector<Participant> claims_ FEDPRESS_GUARDED_BY(mutex_);
+  size_t claims_known_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  size_t quota_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  uint64_t assignment_id_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  std::unique_ptr<schema::AssignmentT> assignment_ FEDPRESS_GUARDED_BY(mutex_);
+  uint64_t settled_version_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  std::map<std::string, uint64_t> settled_ FEDPRESS_GUARDED_BY(mutex_);
+  uint64_t revocations_id_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  Status revocations_trouble_ FEDPRESS_GUARDED_BY(mutex_);
 
-  bool has_news_ = true;
-  size_t waiting_reported_ = 0;
-  Time answered_at_;
-  Status root_trouble_;
-  LiveStatus status_;
+  bool has_news_ FEDPRESS_GUARDED_BY(mutex_) = true;
+  size_t waiting_reported_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  Time answered_at_ FEDPRESS_GUARDED_BY(mutex_);
+  Status root_trouble_ FEDPRESS_GUARDED_BY(mutex_);
+  LiveStatus status_ FEDPRESS_GUARDED_BY(mutex_);
 };
 
 }  // namespace fedpress

@@ -57,7 +57,7 @@ class LongPolls {
   };
 
   Mutex mutex_;
-  std::list<Poll> polls_;
+  std::list<Poll> polls_ FEDPRESS_GUARDED_BY(mutex_);
   std::atomic<uint64_t> generation_ = 0;
   std::atomic<bool> dismissed_ = false;
 };

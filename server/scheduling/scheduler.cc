@@ -270,10 +270,10 @@ Scheduler::Progress Scheduler::Tick() {
 size_t Scheduler::CountDemand(Time now) {
   std::erase_if(sent_away_,
                 [&](const auto& entry) { return now - entry.second > kTimeToComeBack; });
-  const auto waiting = std::ranges::count_if(check_ins_, [this](const auto& entry) {
-    return IsWanted(entry.second) && !round_.HasUpdateOf(entry.second.client);
-  });
-  return sent_away_.size() + static_cast<size_t>(waiting);
+  size_t demand = sent_away_.size();
+  for (const auto& [lot, waiter] : check_ins_)
+    demand += IsWanted(waiter) && !round_.HasUpdateOf(waiter.client) ? 1 : 0;
+  return demand;
 }
 
 std::vector<std::string> Scheduler::Spooled(uint64_t version) {
@@ -322,14 +322,13 @@ void Scheduler::Dismiss() {
 void Scheduler::DrawIfDue(Time now) {
   if (!admitted_at_ || is_drawing_) return;
   const RoundRules& rules = round_.rules();
-  const auto wanted = [this] {
-    return static_cast<size_t>(std::ranges::count_if(check_ins_, [this](const auto& entry) {
-      return IsWanted(entry.second) && !entry.second.abandoned.stop_requested();
-    }));
-  };
+  size_t wanted = 0;
+  for (auto next = check_ins_.begin(); next != check_ins_.end() && wanted < rules.min_waiting;
+       ++next)
+    wanted += IsWanted(next->second) && !next->second.abandoned.stop_requested() ? 1 : 0;
   is_drawing_ = (rules.min_waiting == 0 && !rules.wait) || round_.started() ||
                 now >= *admitted_at_ + rules.wait.value_or(rules.timeout) ||
-                (rules.min_waiting > 0 && wanted() >= rules.min_waiting);
+                (rules.min_waiting > 0 && wanted >= rules.min_waiting);
 }
 
 bool Scheduler::TryToAnswerCheckIn(const Waiter& waiter, Time now) {
@@ -371,9 +370,11 @@ void Scheduler::AnswerAllThatCanBe() {
   if (is_evaluation_ && is_drawing_ && !paused_) round_.Start(now);
   // So does a sampled round, whoever was drawn; but a job without clients spends no privacy.
   if (round_.rules().takes_all && IsHandingOut() && !check_ins_.empty()) round_.Start(now);
-  watchers_.remove_if([&](const Waiter& waiter) { return TryToAnswerWatcher(waiter, now); });
-  std::erase_if(check_ins_,
-                [&](const auto& entry) { return TryToAnswerCheckIn(entry.second, now); });
+  watchers_.remove_if([&](const Waiter& waiter)
+                          FEDPRESS_REQUIRES(mutex_) { return TryToAnswerWatcher(waiter, now); });
+  std::erase_if(check_ins_, [&](const auto& entry) FEDPRESS_REQUIRES(mutex_) {
+    return TryToAnswerCheckIn(entry.second, now);
+  });
   if (round_.ready_to_fold() || dismissed_) changed_.notify_all();
   if (!std::exchange(was_ready_, round_.ready_to_fold()) && was_ready_) clock_.Wake();
 }

@@ -120,12 +120,12 @@ class Scheduler {
   bool Renew(uint64_t version, const std::string& client);  // False if the task is cancelled.
   void Release(uint64_t version, const std::string& client);
 
-  // Before an upload begins.
+  // What would become of an update, before its upload begins. Nothing, if its round is history.
   std::optional<Placement> Consider(uint64_t version, const std::string& client,
                                     uint64_t update_id);
 
-  // Once it is whole. After kWanted the caller must store the update and call EndStoring. This may
-  // wait a moment for the next round.
+  // The same once the update is whole. After kWanted the caller must store it and call EndStoring.
+  // This may wait a moment for the next round.
   std::optional<Placement> BeginStoring(uint64_t version, const std::string& client,
                                         uint64_t update_id);
   void EndStoring(const std::string& client, uint64_t update_id, bool stored);
@@ -172,7 +172,7 @@ class Scheduler {
   // From now on clients are told that the job is finished.
   void Finish();
 
-  // Whether every client that was seen lately has been told.
+  // Whether every client that was seen lately has been told that the job is finished.
   bool EveryoneKnowsOfFinish();
 
   // Answers every poll, now and from now on, so that the transport can shut down.
@@ -185,42 +185,47 @@ class Scheduler {
     bool is_drawn = true;
   };
 
-  bool IsLive(uint64_t version, const std::string& client) const;
-  bool IsHandingOut() const { return is_drawing_ && !trouble_ && !paused_ && !dismissed_; }
-  bool IsWanted(const Waiter& waiter) const {
+  bool IsLive(uint64_t version, const std::string& client) const FEDPRESS_REQUIRES(mutex_);
+  bool IsHandingOut() const FEDPRESS_REQUIRES(mutex_) {
+    return is_drawing_ && !trouble_ && !paused_ && !dismissed_;
+  }
+  bool IsWanted(const Waiter& waiter) const FEDPRESS_REQUIRES(mutex_) {
     return waiter.is_drawn && (is_evaluation_ ? waiter.evaluates : waiter.trains);
   }
   std::optional<Placement> PlacementOf(uint64_t version, const std::string& client,
-                                       uint64_t update_id) const;
-  size_t CountDemand(Time now);
-  void DrawIfDue(Time now);
-  bool TryToAnswerCheckIn(const Waiter& waiter, Time now);
-  bool TryToAnswerWatcher(const Waiter& waiter, Time now);
-  bool TryToSendAway(const Waiter& waiter, Time now);
-  void AnswerAllThatCanBe();
+                                       uint64_t update_id) const FEDPRESS_REQUIRES(mutex_);
+  size_t CountDemand(Time now) FEDPRESS_REQUIRES(mutex_);
+  void DrawIfDue(Time now) FEDPRESS_REQUIRES(mutex_);
+  bool TryToAnswerCheckIn(const Waiter& waiter, Time now) FEDPRESS_REQUIRES(mutex_);
+  bool TryToAnswerWatcher(const Waiter& waiter, Time now) FEDPRESS_REQUIRES(mutex_);
+  bool TryToSendAway(const Waiter& waiter, Time now) FEDPRESS_REQUIRES(mutex_);
+  void AnswerAllThatCanBe() FEDPRESS_REQUIRES(mutex_);
 
   Clock& clock_;
 
-  Mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable changed_;
-  uint64_t version_ = 0;
-  uint64_t spool_ = 0;
-  std::function<bool(const std::string&)> is_drawn_;
-  std::map<uint64_t, Tasks> tasks_;  // By version, the open round's too.
-  Round round_{RoundRules()};
-  bool is_evaluation_ = false;
-  uint64_t seed_ = 0;
-  std::optional<Time> admitted_at_;
-  bool is_drawing_ = false;
-  std::optional<Trouble> trouble_;
-  bool paused_ = false;
-  bool finished_ = false;
-  bool dismissed_ = false;
-  bool was_ready_ = false;                     // To fold, when the clock was last told.
-  std::multimap<uint64_t, Waiter> check_ins_;  // By their lot in this round.
-  std::list<Waiter> watchers_;
-  std::map<std::string, Time> last_seen_;
-  std::map<std::string, Time> sent_away_;  // On a relay: when, for those who lacked only a place.
+  uint64_t version_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  uint64_t spool_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  std::function<bool(const std::string&)> is_drawn_ FEDPRESS_GUARDED_BY(mutex_);
+  std::map<uint64_t, Tasks> tasks_
+      FEDPRESS_GUARDED_BY(mutex_);  // By version, the open round's too.
+  Round round_ FEDPRESS_GUARDED_BY(mutex_){RoundRules()};
+  bool is_evaluation_ FEDPRESS_GUARDED_BY(mutex_) = false;
+  uint64_t seed_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  std::optional<Time> admitted_at_ FEDPRESS_GUARDED_BY(mutex_);
+  bool is_drawing_ FEDPRESS_GUARDED_BY(mutex_) = false;
+  std::optional<Trouble> trouble_ FEDPRESS_GUARDED_BY(mutex_);
+  bool paused_ FEDPRESS_GUARDED_BY(mutex_) = false;
+  bool finished_ FEDPRESS_GUARDED_BY(mutex_) = false;
+  bool dismissed_ FEDPRESS_GUARDED_BY(mutex_) = false;
+  bool was_ready_ FEDPRESS_GUARDED_BY(mutex_) = false;  // So that the clock is woken only once.
+  std::multimap<uint64_t, Waiter> check_ins_
+      FEDPRESS_GUARDED_BY(mutex_);  // In the order of the draw.
+  std::list<Waiter> watchers_ FEDPRESS_GUARDED_BY(mutex_);
+  std::map<std::string, Time> last_seen_ FEDPRESS_GUARDED_BY(mutex_);
+  // On a relay: the clients that were sent away only for want of a place, and when.
+  std::map<std::string, Time> sent_away_ FEDPRESS_GUARDED_BY(mutex_);
 };
 
 }  // namespace fedpress

@@ -22,8 +22,8 @@ class SpareFiles {
 
  private:
   Mutex mutex_;
-  std::optional<ScratchFolder> folder_;
-  std::vector<Path> files_;
+  std::optional<ScratchFolder> folder_ FEDPRESS_GUARDED_BY(mutex_);
+  std::vector<Path> files_ FEDPRESS_GUARDED_BY(mutex_);
 };
 
 }  // namespace fedpress

@@ -188,11 +188,12 @@ class Store {
   MappedModel state_;
 
   mutable Mutex damage_mutex_;
-  mutable Status damage_;
+  mutable Status damage_ FEDPRESS_GUARDED_BY(damage_mutex_);
 
   mutable Mutex history_mutex_;
-  std::map<uint64_t, StoredFile> commit_by_task_version_;
-  mutable std::pair<std::string, std::shared_ptr<const Commit>> last_read_;  // By its hash.
+  std::map<uint64_t, StoredFile> commit_by_task_version_ FEDPRESS_GUARDED_BY(history_mutex_);
+  mutable std::pair<std::string, std::shared_ptr<const Commit>> last_read_
+      FEDPRESS_GUARDED_BY(history_mutex_);  // By its hash.
 };
 
 }  // namespace fedpress

@@ -26,7 +26,7 @@ class TrafficMeter {
 
  private:
   Mutex mutex_;
-  Traffic traffic_;
+  Traffic traffic_ FEDPRESS_GUARDED_BY(mutex_);
 };
 
 }  // namespace fedpress

@@ -39,8 +39,9 @@ class DownloadWarnings {
 
  private:
   Mutex mutex_;
-  std::set<std::pair<std::string, std::string>> reported_;  // Tensor and codec spec.
-  size_t lines_ = 0;
+  std::set<std::pair<std::string, std::string>> reported_
+      FEDPRESS_GUARDED_BY(mutex_);  // Tensor and codec spec.
+  size_t lines_ FEDPRESS_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace fedpress

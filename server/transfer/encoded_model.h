@@ -42,7 +42,7 @@ class EncodedModel {
     Mapping records;
   };
 
-  const Encoding* Find(uint32_t position, const CodecSpec& spec) const;
+  const Encoding* Find(uint32_t position, const CodecSpec& spec) const FEDPRESS_REQUIRES(mutex_);
   Result<Mapping> EncodeAndCheck(uint32_t position, const ManifestEntry& entry,
                                  DownloadFault& fault) const;
   Result<Mapping> Encode(uint32_t position, const TensorSlot& slot, const CodecSpec& spec) const;
@@ -51,8 +51,8 @@ class EncodedModel {
   const uint64_t seed_;
   const Context& context_;
 
-  Mutex mutex_;
-  std::vector<Encoding> encodings_;  // In order of position.
+  mutable Mutex mutex_;
+  std::vector<Encoding> encodings_ FEDPRESS_GUARDED_BY(mutex_);  // In order of position.
 };
 
 }  // namespace fedpress

@@ -54,7 +54,7 @@ class Negotiator {
   std::set<CodecId> ids_in_use_;
 
   Mutex mutex_;  // Never held during an encode.
-  std::map<std::string, std::shared_ptr<const Terms>> terms_;
+  std::map<std::string, std::shared_ptr<const Terms>> terms_ FEDPRESS_GUARDED_BY(mutex_);
 };
 
 }  // namespace fedpress

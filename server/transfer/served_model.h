@@ -54,8 +54,8 @@ class ServedModel {
   const Edition edition_;
   EncodedModel model_;
 
-  mutable Mutex mutex_;                  // Never held during an encode.
-  std::map<uint64_t, Records> records_;  // By manifest id.
+  mutable Mutex mutex_;                                              // Never held during an encode.
+  std::map<uint64_t, Records> records_ FEDPRESS_GUARDED_BY(mutex_);  // By manifest id.
 };
 
 }  // namespace fedpress

@@ -84,14 +84,16 @@ void Listener::Run(const Acceptor& acceptor, const std::stop_token& stop) {
         ::close(connection);
       }
     }
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     Sweep(surplus_ > 0 ? 1s : 5s);
   }
 }
 
 bool Listener::Register(int descriptor, const Address& peer) {
-  const std::lock_guard lock(mutex_);
-  const auto is_full = [this] { return connections_.size() - surplus_ >= max_connections_; };
+  const MutexLock lock(mutex_);
+  const auto is_full = [this]() FEDPRESS_REQUIRES(mutex_) {
+    return connections_.size() - surplus_ >= max_connections_;
+  };
   if (is_full()) Sweep(connections_.size() * 10us);  // About a tenth of this thread's time at most.
   if (const auto old = connections_.extract(peer.ToString()); old && old.mapped().surplus_since)
     --surplus_;
@@ -127,13 +129,13 @@ const Listener::Connection* Listener::Find(const Address& peer) const {
 }
 
 bool Listener::IsSurplus(const Address& peer) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Connection* connection = surplus_ > 0 ? Find(peer) : nullptr;
   return connection != nullptr && connection->surplus_since;
 }
 
 std::optional<uint64_t> Listener::BytesMoved(const Address& peer) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Connection* connection = Find(peer);
   tcp_info info{};
   socklen_t size = sizeof(info);
@@ -144,7 +146,7 @@ std::optional<uint64_t> Listener::BytesMoved(const Address& peer) {
 }
 
 void Listener::Cut(const Address& peer) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (const Connection* connection = Find(peer)) ::shutdown(connection->descriptor, SHUT_RDWR);
 }
 

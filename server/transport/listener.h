@@ -10,13 +10,13 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "core/address.h"
+#include "core/mutex.h"
 #include "server/system/sockets.h"
 
 namespace fedpress {
@@ -62,17 +62,17 @@ class Listener {
   Listener(ListeningSockets sockets, size_t max_connections);
   void Run(const Acceptor& acceptor, const std::stop_token& stop);
   bool Register(int descriptor, const Address& peer);
-  void Sweep(Clock::duration unless_within);
-  const Connection* Find(const Address& peer) const;
+  void Sweep(Clock::duration unless_within) FEDPRESS_REQUIRES(mutex_);
+  const Connection* Find(const Address& peer) const FEDPRESS_REQUIRES(mutex_);
 
   const size_t max_connections_;
   const size_t max_surplus_;
   ListeningSockets sockets_;
 
-  std::mutex mutex_;
-  std::map<std::string, Connection> connections_;
-  size_t surplus_ = 0;
-  Clock::time_point swept_;
+  mutable Mutex mutex_;
+  std::map<std::string, Connection> connections_ FEDPRESS_GUARDED_BY(mutex_);
+  size_t surplus_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  Clock::time_point swept_ FEDPRESS_GUARDED_BY(mutex_);
 
   std::jthread thread_;
 };

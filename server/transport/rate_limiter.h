@@ -3,9 +3,10 @@
 
 #include <algorithm>
 #include <chrono>
-#include <mutex>
 #include <string>
 #include <unordered_map>
+
+#include "core/mutex.h"
 
 namespace fedpress {
 
@@ -17,7 +18,7 @@ class RateLimiter {
   explicit RateLimiter(size_t per_second) : cost_(Duration(std::chrono::seconds(1)) / per_second) {}
 
   bool Allow(const std::string& name, Time now) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (now > next_sweep_) {
       std::erase_if(full_at_, [now](const auto& entry) { return entry.second <= now; });
       next_sweep_ = now + kBurst;
@@ -34,9 +35,9 @@ class RateLimiter {
   static constexpr Duration kBurst = std::chrono::seconds(2);
 
   const Duration cost_;
-  std::mutex mutex_;
-  std::unordered_map<std::string, Time> full_at_;
-  Time next_sweep_;
+  Mutex mutex_;
+  std::unordered_map<std::string, Time> full_at_ FEDPRESS_GUARDED_BY(mutex_);
+  Time next_sweep_ FEDPRESS_GUARDED_BY(mutex_);
 };
 
 }  // namespace fedpress

@@ -3,35 +3,39 @@
 namespace fedpress {
 
 void TransferQueue::Enter(Transfer& transfer, std::string client, Address peer, uint64_t memory) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   waiting_.push_back({&transfer, std::move(client), std::move(peer), memory});
-  AdmitNext(std::move(lock));
+  lock.Unlock();
+  AdmitNext();
 }
 
 bool TransferQueue::LeaveIfWaiting(Transfer& transfer) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const bool was_waiting =
       waiting_.remove_if([&](const Entry& entry) { return entry.transfer == &transfer; }) > 0;
-  AdmitNext(std::move(lock));
+  lock.Unlock();
+  AdmitNext();
   return was_waiting;
 }
 
 void TransferQueue::Leave(Transfer& transfer) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (const auto entry = running_.extract(&transfer)) {
     used_ -= entry.mapped().memory;
     if (--running_by_client_[entry.mapped().client] == 0)
       running_by_client_.erase(entry.mapped().client);
   }
-  AdmitNext(std::move(lock));
+  lock.Unlock();
+  AdmitNext();
 }
 
 bool TransferQueue::IsIdle() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return running_.empty();
 }
 
-void TransferQueue::AdmitNext(std::unique_lock<std::mutex> lock) {
+void TransferQueue::AdmitNext() {
+  MutexLock lock(mutex_);
   std::vector<Transfer*> admitted;
   for (auto next = waiting_.begin();
        next != waiting_.end() && (running_.empty() || used_ + next->memory <= budget_);) {
@@ -45,12 +49,12 @@ void TransferQueue::AdmitNext(std::unique_lock<std::mutex> lock) {
       ++next;
     }
   }
-  lock.unlock();
+  lock.Unlock();
   for (Transfer* transfer : admitted) transfer->OnAdmitted();
 }
 
 std::vector<Address> TransferQueue::Patrol() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Clock::time_point now = Clock::now();
   std::vector<Address> stalled;
   for (auto& [transfer, entry] : running_) {

@@ -3,11 +3,11 @@
 
 #include <chrono>
 #include <list>
-#include <mutex>
 #include <optional>
 #include <unordered_map>
 #include <vector>
 
+#include "core/mutex.h"
 #include "server/transport/listener.h"
 
 namespace fedpress {
@@ -67,17 +67,17 @@ class TransferQueue {
     Clock::time_point moved_at;
   };
 
-  void AdmitNext(std::unique_lock<std::mutex> lock);
+  void AdmitNext();
 
   Listener& listener_;
   const uint64_t budget_;
   const Clock::duration stall_timeout_;
 
-  std::mutex mutex_;
-  std::list<Entry> waiting_;
-  std::unordered_map<Transfer*, Entry> running_;
-  std::unordered_map<std::string, int> running_by_client_;
-  uint64_t used_ = 0;
+  Mutex mutex_;
+  std::list<Entry> waiting_ FEDPRESS_GUARDED_BY(mutex_);
+  std::unordered_map<Transfer*, Entry> running_ FEDPRESS_GUARDED_BY(mutex_);
+  std::unordered_map<std::string, int> running_by_client_ FEDPRESS_GUARDED_BY(mutex_);
+  uint64_t used_ FEDPRESS_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace fedpress

@@ -149,21 +149,20 @@ void SecureExchange::Reset(std::optional<SecureServer> attempt) {
   long_polls_.WakeAll();
 }
 
-void SecureExchange::Begin() {
-  const MutexLock lock(mutex_);
-  if (attempt_) return;
-  std::vector<SecureServer::Member> members;
-  for (auto& [name, member] : std::exchange(gathered_, {})) members.push_back(std::move(member));
-  attempt_.emplace(std::move(members), SettingsOfAttempt(config_, store_));
-  long_polls_.WakeAll();
-}
-
-// Only this thread changes the attempt's step, so it may read that without the lock.
 Result<SecureSum> SecureExchange::Conduct(const KeepWaiting& keep_waiting) {
-  Begin();
+  MutexLock lock(mutex_);
+  if (!attempt_) {
+    std::vector<SecureServer::Member> members;
+    for (auto& [name, member] : std::exchange(gathered_, {})) members.push_back(std::move(member));
+    attempt_.emplace(std::move(members), SettingsOfAttempt(config_, store_));
+    long_polls_.WakeAll();
+  }
   for (SecureStep step = attempt_->step(); step != SecureStep::DONE; step = attempt_->step()) {
-    if (!(step == SecureStep::UPDATE ? AwaitUploads(keep_waiting) : AwaitAnswers(keep_waiting)))
-      return Cancelled("the server is stopping");
+    lock.Unlock();
+    const bool is_in =
+        step == SecureStep::UPDATE ? AwaitUploads(keep_waiting) : AwaitAnswers(step, keep_waiting);
+    lock.Relock();
+    if (!is_in) return Cancelled("the server is stopping");
     RETURN_IF_ERROR(Within(Advance(), "waiting for {}", WhatIsDueAt(step)));
   }
   ASSIGN_OR_RETURN(std::vector<SpooledUpdate> updates, MaskedUpdates(attempt_->id()));
@@ -179,15 +178,14 @@ Result<SecureSum> SecureExchange::Conduct(const KeepWaiting& keep_waiting) {
   return SecureSum{&*attempt_, std::move(updates)};
 }
 
-bool SecureExchange::AwaitAnswers(const KeepWaiting& keep_waiting) {
+bool SecureExchange::AwaitAnswers(SecureStep step, const KeepWaiting& keep_waiting) {
   // Shares that come after a failure would still unmask its sum, beside that of the next attempt.
-  const Milliseconds patience = attempt_->step() == SecureStep::REVEAL_UPDATE
-                                    ? LongestWait(config_)
-                                    : config_.privacy.step_timeout;
+  const Milliseconds patience =
+      step == SecureStep::REVEAL_UPDATE ? LongestWait(config_) : config_.privacy.step_timeout;
   for (const Time deadline = clock_.Now() + patience;; clock_.Sleep(kTick)) {
     MutexLock lock(mutex_);
     if (attempt_->HasEnough() || clock_.Now() >= deadline) return true;
-    const std::string what = WaitForStep(attempt_->step(), attempt_->awaited());
+    const std::string what = WaitForStep(step, attempt_->awaited());
     lock.Unlock();
     if (!keep_waiting(what)) return false;
   }
@@ -217,7 +215,6 @@ Result<std::vector<SpooledUpdate>> SecureExchange::MaskedUpdates(uint64_t attemp
 }
 
 Status SecureExchange::Advance() {
-  const MutexLock lock(mutex_);
   is_over_ = true;  // Unless all goes well.
   if (attempt_->step() == SecureStep::UPDATE) {
     ASSIGN_OR_RETURN(const std::vector<SpooledUpdate> updates, MaskedUpdates(attempt_->id()));

@@ -25,7 +25,7 @@ namespace fedpress {
 
 // What a secure round has come to.
 struct SecureSum {
-  const SecureServer* attempt;         // Until the desk is reset.
+  const SecureServer* attempt;         // Until the exchange is reset.
   std::vector<SpooledUpdate> updates;  // The survivors', still masked.
 };
 
@@ -77,14 +77,14 @@ class SecureExchange {
   Result<SecureSum> Conduct(const KeepWaiting& keep_waiting);
 
  private:
-  Result<Response> Converse(const Request& request);
+  Result<Response> Converse(const Request& request) FEDPRESS_REQUIRES(mutex_);
   Result<Response> Join(const Request& request, const Scheduler::Placement& placement);
-  void Begin();
-  bool AwaitAnswers(const KeepWaiting& keep_waiting);
+  bool AwaitAnswers(SecureStep step, const KeepWaiting& keep_waiting);
   bool AwaitUploads(const KeepWaiting& keep_waiting);
-  Result<std::vector<SpooledUpdate>> MaskedUpdates(uint64_t attempt) const;
-  Status Advance();
-  void OpenForUploads();
+  Result<std::vector<SpooledUpdate>> MaskedUpdates(uint64_t attempt) const
+      FEDPRESS_REQUIRES(mutex_);
+  Status Advance() FEDPRESS_REQUIRES(mutex_);
+  void OpenForUploads() FEDPRESS_REQUIRES(mutex_);
 
   const JobConfig& config_;
   const Store& store_;
@@ -92,13 +92,14 @@ class SecureExchange {
   Clock& clock_;
   Scheduler masked_scheduler_{clock_};
 
-  Mutex mutex_;
-  uint64_t version_ = 0;
+  mutable Mutex mutex_;
+  uint64_t version_ FEDPRESS_GUARDED_BY(mutex_) = 0;
 
-  std::map<std::string, SecureServer::Member> gathered_;
-  std::optional<SecureServer> attempt_;
-  bool is_over_ = false;  // The attempt; its clients wait to hear what became of it.
-  std::shared_ptr<const Manifest> masked_manifest_;
+  std::map<std::string, SecureServer::Member> gathered_ FEDPRESS_GUARDED_BY(mutex_);
+  std::optional<SecureServer> attempt_ FEDPRESS_GUARDED_BY(mutex_);
+  // The attempt has ended, and its clients wait to hear what became of it.
+  bool is_over_ FEDPRESS_GUARDED_BY(mutex_) = false;
+  std::shared_ptr<const Manifest> masked_manifest_ FEDPRESS_GUARDED_BY(mutex_);
   LongPolls long_polls_;
 };
 

@@ -100,10 +100,10 @@ void EtcdClient::Revoke(int64_t lease) {
 }
 
 Status EtcdClient::Diagnose() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::vector<Member> members = members_;
   const EtcdTls tls = tls_;
-  lock.unlock();
+  lock.Unlock();
   std::vector<std::string> troubles;
   for (size_t i = 0; i < members.size(); ++i) {
     const bool may_be_tls = members[i].channel != nullptr && CannotConnect(*members[i].channel);
@@ -129,7 +129,7 @@ Status EtcdClient::Ask(
       return {};
     }
     troubles[member] = TroubleOf(status, *channel);
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     members_[member].trouble = troubles[member];
   }
   return Failure(troubles);
@@ -138,7 +138,7 @@ Status EtcdClient::Ask(
 // A channel that has failed is replaced. Left to itself it would reconnect only while a call waits
 // on it, and after failures of DNS it would look the name up ever more rarely.
 EtcdClient::Channel EtcdClient::ChannelTo(size_t member) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   auto& [channel, dialled, trouble] = members_[member];
   const Time now = std::chrono::steady_clock::now();
   if (channel == nullptr || (now - dialled > kRedialPause && CannotConnect(*channel))) {
@@ -167,11 +167,11 @@ void EtcdClient::FollowTlsFiles(const std::stop_token& stop) {
     bad_readings = tls.ok() ? 0 : bad_readings + 1;
     if (bad_readings == 2)
       log_->error("etcd's earlier TLS files stay in force: {}", tls.status().message());
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (!tls.ok() || *tls == tls_) continue;
     tls_ = *tls;
     for (Member& member : members_) member.channel = nullptr;
-    lock.unlock();
+    lock.Unlock();
     log_->info("read etcd's TLS files again");
   }
 }

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <stop_token>
 #include <string>
 #include <thread>
@@ -14,6 +13,7 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
+#include "core/mutex.h"
 #include "proto/etcd.pb.h"
 #include "server/process/etcd/etcd_tls.h"
 
@@ -58,9 +58,9 @@ class EtcdClient {
   const std::shared_ptr<spdlog::logger> log_;
   std::atomic<size_t> preferred_ = 0;
 
-  std::mutex mutex_;
-  EtcdTls tls_;
-  std::vector<Member> members_;  // In the order of cluster.etcd.
+  Mutex mutex_;
+  EtcdTls tls_ FEDPRESS_GUARDED_BY(mutex_);
+  std::vector<Member> members_ FEDPRESS_GUARDED_BY(mutex_);  // In the order of cluster.etcd.
 
   std::jthread follower_;  // Apart from the calls, since the files' storage may be slow.
 };

@@ -31,7 +31,7 @@ StorageWatch::StorageWatch(Path folder, Milliseconds period, Milliseconds patien
   thread_ = std::jthread([this, period](const std::stop_token& stop) {
     do {
       const int error = Probe();
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       error_ = error;
       if (!ShowsBrokenStorage(error)) {
         failing_since_.reset();
@@ -43,7 +43,7 @@ StorageWatch::StorageWatch(Path folder, Milliseconds period, Milliseconds patien
 }
 
 Status StorageWatch::Check() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Time now = std::chrono::steady_clock::now();
   if (failing_since_ && now - *failing_since_ > least_patience_) {
     return Unavailable("the storage of {} fails: {}", folder_.string(),
@@ -73,12 +73,12 @@ int StorageWatch::Probe() {
 
 int StorageWatch::Timed(const std::function<ssize_t()>& call) {
   const Time began = std::chrono::steady_clock::now();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   waiting_since_ = began;
-  lock.unlock();
+  lock.Unlock();
   const int error = call() < 0 ? errno : 0;
   const Time ended = std::chrono::steady_clock::now();
-  lock.lock();
+  lock.Relock();
   waiting_since_.reset();
   const auto took = std::chrono::duration_cast<Milliseconds>(ended - began);
   if (ended > slowest_remembered_until_) slowest_answer_ = {};

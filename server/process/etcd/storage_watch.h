@@ -3,12 +3,12 @@
 
 #include <chrono>
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <thread>
 
 #include "core/file.h"
+#include "core/mutex.h"
 #include "server/scheduling/round.h"
 
 namespace fedpress {
@@ -30,17 +30,17 @@ class StorageWatch {
   int Probe();
   int Timed(const std::function<ssize_t()>& call);
 
-  Milliseconds PatienceAt(Time now) const;
+  Milliseconds PatienceAt(Time now) const FEDPRESS_REQUIRES(mutex_);
 
   const Path folder_;
   const Milliseconds least_patience_;
 
-  mutable std::mutex mutex_;
-  std::optional<Time> waiting_since_;
-  std::optional<Time> failing_since_;
-  int error_ = 0;
-  Milliseconds slowest_answer_{0};
-  Time slowest_remembered_until_;
+  mutable Mutex mutex_;
+  std::optional<Time> waiting_since_ FEDPRESS_GUARDED_BY(mutex_);
+  std::optional<Time> failing_since_ FEDPRESS_GUARDED_BY(mutex_);
+  int error_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  Milliseconds slowest_answer_ FEDPRESS_GUARDED_BY(mutex_){0};
+  Time slowest_remembered_until_ FEDPRESS_GUARDED_BY(mutex_);
 
   std::jthread thread_;
 };

@@ -2,11 +2,11 @@
 #define FEDPRESS_SERVER_TRANSPORT_GRPC_UPLOAD_REACTOR_H_
 
 #include <atomic>
-#include <mutex>
 #include <optional>
 
 #include <grpcpp/support/server_callback.h>
 
+#include "core/mutex.h"
 #include "server/transport/grpc/call.h"
 
 namespace fedpress {
@@ -32,7 +32,9 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
         return call_.transfers().Enter(*this, caller_.name, call_.peer(),
                                        std::min(total_bytes_, window_bytes_ + kMaxFrameBytes));
       }
-      MoveWindow(std::unique_lock(mutex_));
+      MutexLock lock(mutex_);
+      MoveWindow();
+      lock.Unlock();
       StartRead(&request_);
     };
     const Api& api = call_.api();
@@ -43,10 +45,10 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
 
   // If a write failed, so does the read.
   void OnWriteDone(bool /*ok*/) override {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     is_writing_ = false;
-    if (!outcome_) return MoveWindow(std::move(lock));
-    lock.unlock();
+    if (!outcome_) return MoveWindow();
+    lock.Unlock();
     SendOutcome();
   }
 
@@ -75,7 +77,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
 
   void OnAdmitted() override {
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       response_.mutable_send_frames()->set_skip_chunks(upload_->chunks_held());
       response_.mutable_send_frames()->set_window_bytes(window_bytes_);
       Write();
@@ -87,20 +89,20 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
 
   void OnMoving() override {
     call_.api().clients.KeepPlace(caller_);
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (is_writing_ || outcome_ || !written_at_ ||
         SteadyClock::now() - *written_at_ < kEagerPingInterval / 3)
       return;
     WriteProgress();
   }
 
-  // Unless the window already reaches the update's end.
-  void MoveWindow(std::unique_lock<std::mutex> /*lock*/) {
+  // Lets the client send more, unless its window already reaches the update's end.
+  void MoveWindow() FEDPRESS_REQUIRES(mutex_) {
     if (!is_writing_ && bytes_told_ < bytes_taken_ && total_bytes_ - bytes_told_ > window_bytes_)
       WriteProgress();
   }
 
-  void WriteProgress() {
+  void WriteProgress() FEDPRESS_REQUIRES(mutex_) {
     bytes_told_ = bytes_taken_;
     response_.mutable_receiving()->set_bytes_taken(bytes_told_);
     Write();
@@ -108,7 +110,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
 
   bool IsWaitingForServer() const override { return is_handling_; }
 
-  void Write() {
+  void Write() FEDPRESS_REQUIRES(mutex_) {
     is_writing_ = true;
     written_at_ = SteadyClock::now();
     StartWrite(&response_);
@@ -144,17 +146,22 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
 
   void Conclude(const UploadStep& step) {
     upload_.reset();
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     outcome_ = step;
     if (is_writing_) return;
-    lock.unlock();
+    lock.Unlock();
     SendOutcome();
   }
 
+  // gRPC may delete this reactor as soon as the call is finished, so the lock must be free by then.
   void SendOutcome() {
-    if (!outcome_->ok()) return Finish(call_.End(outcome_->status()));
-    *response_.mutable_receipt() = call_.ReceiptFor(outcome_->value().value());
-    StartWriteAndFinish(&response_, {}, grpc::Status::OK);
+    MutexLock lock(mutex_);
+    const UploadStep outcome = outcome_.value();
+    if (outcome.ok()) *response_.mutable_receipt() = call_.ReceiptFor(outcome->value());
+    const v1::UploadResponse* receipt = &response_;
+    lock.Unlock();
+    outcome.ok() ? StartWriteAndFinish(receipt, {}, grpc::Status::OK)
+                 : Finish(call_.End(outcome.status()));
   }
 
   Call call_;
@@ -167,12 +174,12 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
   std::atomic<bool> is_handling_ = false;
 
   // One write may be under way at a time.
-  std::mutex mutex_;
-  v1::UploadResponse response_;
-  bool is_writing_ = false;
-  uint64_t bytes_told_ = 0;
-  std::optional<SteadyClock::time_point> written_at_;
-  std::optional<UploadStep> outcome_;
+  Mutex mutex_;
+  v1::UploadResponse response_ FEDPRESS_GUARDED_BY(mutex_);
+  bool is_writing_ FEDPRESS_GUARDED_BY(mutex_) = false;
+  uint64_t bytes_told_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  std::optional<SteadyClock::time_point> written_at_ FEDPRESS_GUARDED_BY(mutex_);
+  std::optional<UploadStep> outcome_ FEDPRESS_GUARDED_BY(mutex_);
 };
 
 }  // namespace fedpress
