@@ -40,6 +40,8 @@ endfunction()
 
 fedpress_test(codec_tests FOLDERS core compression)
 fedpress_test(server_tests FOLDERS server privacy)
+# A program apart, since it replaces parts of the C library.
+fedpress_test(simulation_tests FOLDERS simulation)
 
 if(FEDPRESS_WITH_GRPC)
   # That this links shows that the session needs no gRPC.
