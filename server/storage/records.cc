@@ -1,7 +1,5 @@
 #include "server/storage/records.h"
 
-#include <algorithm>
-
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/report.h"
@@ -12,19 +10,6 @@ namespace fedpress {
 namespace {
 
 using Json = StrictJson;
-
-// Ids are text, since many JSON readers would round a 64-bit number.
-uint64_t IdFrom(const Json& json) { return std::stoull(json.get<std::string>(), nullptr, 16); }
-
-template <typename T>
-void PutIfSet(Json& json, const char* key, const std::optional<T>& value) {
-  if (value) json[key] = *value;
-}
-
-template <typename T>
-void GetIfThere(const Json& json, const char* key, std::optional<T>& value) {
-  if (json.contains(key)) value = json.at(key).get<T>();
-}
 
 Json TensorAsJson(const JobRecord& job, size_t position) {
   const TensorSlot& slot = job.tensors[position];
@@ -78,201 +63,87 @@ Json ParseTakingTensors(std::string_view text, JobRecord& job) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage): the library finds these
-// by name.
+// NOLINTBEGIN(misc-use-internal-linkage): to_json and from_json find these by their arguments.
 
-FEDPRESS_JSON_FIELDS(StoredFile, path, sha256)
-FEDPRESS_JSON_FIELDS(Traffic, up, down, uncompressed_up, uncompressed_down)
-FEDPRESS_JSON_FIELDS(LiveStatus, address, committed, rounds, updates, updates_wanted,
+FEDPRESS_JSON_RECORD(StoredFile, path, sha256)
+FEDPRESS_JSON_RECORD(Traffic, up, down, uncompressed_up, uncompressed_down)
+FEDPRESS_JSON_RECORD(LiveStatus, address, committed, rounds, updates, updates_wanted,
                      waiting_clients, waiting_for, paused, evaluating, finished, epsilon)
-FEDPRESS_JSON_FIELDS(PrivacySpent, noise_multiplier, clip_norm, rounds_charged, epsilon,
+FEDPRESS_JSON_RECORD(PrivacySpent, noise_multiplier, clip_norm, rounds_charged, epsilon,
                      next_epsilon, delta)
-FEDPRESS_JSON_FIELDS(StrategyState, strategy, file)
-FEDPRESS_JSON_FIELDS(BestModel, metric, higher_is_better, value, round, master, evaluations_since)
-FEDPRESS_JSON_FIELDS(FruitlessSearch, metric, higher_is_better, evaluations)
-FEDPRESS_JSON_FIELDS(Absence, name, outcome, reason)
+FEDPRESS_JSON_RECORD(StrategyState, strategy, file)
+FEDPRESS_JSON_RECORD(BestModel, metric, higher_is_better, value, round, master, evaluations_since)
+FEDPRESS_JSON_RECORD(FruitlessSearch, metric, higher_is_better, evaluations)
+FEDPRESS_JSON_RECORD(Absence, name, outcome, reason)
+FEDPRESS_JSON_RECORD(SecureSummary, cohort, ring_bits, largest_step, clipped_share)
 
-void to_json(Json& json, const Rollback& rollback) {
-  json = {{"number", rollback.number},
-          {"version", IdText(rollback.version)},
-          {"at", rollback.at},
-          {"from_round", rollback.from_round},
-          {"to_round", rollback.to_round},
-          {"replaced", rollback.replaced},
-          {"kept", rollback.kept}};
+void ListFields(JsonFields& fields, Rollback& rollback) {
+  fields.Add("number", rollback.number);
+  fields.AddId("version", rollback.version);
+  FEDPRESS_JSON_MEMBERS(rollback, at, from_round, to_round, replaced, kept);
 }
 
-void from_json(const Json& json, Rollback& rollback) {
-  rollback = {json.at("number"),     IdFrom(json.at("version")), json.at("at"),
-              json.at("from_round"), json.at("to_round"),        json.at("replaced"),
-              json.at("kept")};
+void ListFields(JsonFields& fields, Pointer& pointer) {
+  fields.Add("format", pointer.format);
+  if (fields.IsReading() && pointer.format != kStateFormat) return;
+  FEDPRESS_JSON_MEMBERS(pointer, commit, sequence);
 }
 
-void to_json(Json& json, const Pointer& pointer) {
-  json = {{"format", pointer.format}, {"commit", pointer.commit}, {"sequence", pointer.sequence}};
+void ListFields(JsonFields& fields, JobRecord& job) {
+  fields.AddId("id", job.id);
+  FEDPRESS_JSON_MEMBERS(job, metadata, fixed, token_key);
+  fields.AddUnlessEmpty("privacy", job.privacy);
+  Json tensors = Json::array();  // It is written empty, and WithTensors fills it in.
+  fields.Add("tensors", tensors);
+  for (const Json& tensor : tensors) AddTensorFromJson(tensor, job);
 }
 
-void from_json(const Json& json, Pointer& pointer) {
-  json.at("format").get_to(pointer.format);
-  if (pointer.format != kStateFormat) return;
-  json.at("commit").get_to(pointer.commit);
-  json.at("sequence").get_to(pointer.sequence);
+void ListFields(JsonFields& fields, MaskedPart& part) {
+  fields.AddId("attempt", part.attempt);
+  fields.Add("tallies", part.tallies);
 }
 
-void to_json(Json& json, const JobRecord& job) {
-  json = {{"id", IdText(job.id)},
-          {"metadata", job.metadata},
-          {"fixed", job.fixed},
-          {"token_key", job.token_key}};
-  if (!job.privacy.empty()) json["privacy"] = job.privacy;
-  json["tensors"] = Json::array();  // See WithTensors.
+void ListFields(JsonFields& fields, Participant& participant) {
+  fields.Add("name", participant.name);
+  fields.AddId("update_id", participant.update_id);
+  FEDPRESS_JSON_MEMBERS(participant.report, examples, metrics);
+  const Status valid = fields.IsReading() ? CheckReport(participant.report) : Status();
+  if (!valid.ok()) throw std::invalid_argument(valid.message());
+  FEDPRESS_JSON_MEMBERS(participant, bytes, certificate, task_round, norm, clip_vote, masked);
+  fields.AddUnlessEmpty("relay", participant.relay);
 }
 
-void from_json(const Json& json, JobRecord& job) {
-  job.id = IdFrom(json.at("id"));
-  json.at("metadata").get_to(job.metadata);
-  json.at("fixed").get_to(job.fixed);
-  json.at("token_key").get_to(job.token_key);
-  if (json.contains("privacy")) json.at("privacy").get_to(job.privacy);
-  for (const Json& tensor : json.at("tensors")) AddTensorFromJson(tensor, job);
+void ListFields(JsonFields& fields, Evaluation& evaluation) {
+  FEDPRESS_JSON_MEMBERS(evaluation, participants, traffic, server_metrics, failure);
+  fields.AddUnlessEmpty("warning", evaluation.warning);
 }
 
-void to_json(Json& json, const MaskedPart& part) {
-  json = {{"attempt", IdText(part.attempt)}, {"tallies", part.tallies}};
+void ListFields(JsonFields& fields, StoredPatch& patch) {
+  fields.AddId("base", patch.base);
+  FEDPRESS_JSON_MEMBERS(patch, bytes, file);
 }
 
-void from_json(const Json& json, MaskedPart& part) {
-  part = {IdFrom(json.at("attempt")), json.at("tallies")};
+void ListFields(JsonFields& fields, PatchChain& chain) {
+  fields.AddId("signature", chain.signature);
+  FEDPRESS_JSON_MEMBERS(chain, reference, patches, codec_states);
 }
 
-void to_json(Json& json, const SecureSummary& secure) {
-  json = {{"cohort", secure.cohort},
-          {"ring_bits", secure.ring_bits},
-          {"largest_step", secure.largest_step}};
-  PutIfSet(json, "clipped_share", secure.clipped_share);
-}
-
-void from_json(const Json& json, SecureSummary& secure) {
-  secure = {json.at("cohort"), json.at("ring_bits"), json.at("largest_step")};
-  GetIfThere(json, "clipped_share", secure.clipped_share);
-}
-
-void to_json(Json& json, const Participant& participant) {
-  json = {{"name", participant.name},
-          {"update_id", IdText(participant.update_id)},
-          {"examples", participant.report.examples},
-          {"metrics", participant.report.metrics},
-          {"bytes", participant.bytes},
-          {"certificate", participant.certificate},
-          {"task_round", participant.task_round}};
-  PutIfSet(json, "norm", participant.norm);
-  PutIfSet(json, "clip_vote", participant.clip_vote);
-  PutIfSet(json, "masked", participant.masked);
-  if (!participant.relay.empty()) json["relay"] = participant.relay;
-}
-
-void from_json(const Json& json, Participant& participant) {
-  json.at("name").get_to(participant.name);
-  participant.update_id = IdFrom(json.at("update_id"));
-  json.at("examples").get_to(participant.report.examples);
-  json.at("metrics").get_to(participant.report.metrics);
-  if (const Status valid = CheckReport(participant.report); !valid.ok())
-    throw std::invalid_argument(valid.message());
-  json.at("bytes").get_to(participant.bytes);
-  json.at("certificate").get_to(participant.certificate);
-  json.at("task_round").get_to(participant.task_round);
-  GetIfThere(json, "norm", participant.norm);
-  GetIfThere(json, "clip_vote", participant.clip_vote);
-  GetIfThere(json, "masked", participant.masked);
-  participant.relay = json.value("relay", "");
-}
-
-void to_json(Json& json, const Evaluation& evaluation) {
-  json = {{"participants", evaluation.participants},
-          {"traffic", evaluation.traffic},
-          {"server_metrics", evaluation.server_metrics},
-          {"failure", evaluation.failure}};
-  if (!evaluation.warning.empty()) json["warning"] = evaluation.warning;
-}
-
-void from_json(const Json& json, Evaluation& evaluation) {
-  json.at("participants").get_to(evaluation.participants);
-  json.at("traffic").get_to(evaluation.traffic);
-  json.at("server_metrics").get_to(evaluation.server_metrics);
-  json.at("failure").get_to(evaluation.failure);
-  evaluation.warning = json.value("warning", "");
-}
-
-void to_json(Json& json, const StoredPatch& patch) {
-  json = {{"base", IdText(patch.base)}, {"bytes", patch.bytes}, {"file", patch.file}};
-}
-
-void from_json(const Json& json, StoredPatch& patch) {
-  patch = {IdFrom(json.at("base")), json.at("bytes"), json.at("file")};
-}
-
-void to_json(Json& json, const PatchChain& chain) {
-  json = {{"signature", IdText(chain.signature)},
-          {"reference", chain.reference},
-          {"patches", chain.patches},
-          {"codec_states", chain.codec_states}};
-}
-
-void from_json(const Json& json, PatchChain& chain) {
-  chain = {IdFrom(json.at("signature")), json.at("reference"), json.at("patches"),
-           json.at("codec_states")};
-}
-
-void to_json(Json& json, const Commit& commit) {
-  const RoundRecord& record = commit.record;
-  json = {{"version", IdText(commit.version)},
-          {"round", record.round},
-          {"base_version", IdText(record.base_version)},
-          {"failure", record.failure},
-          {"participants", record.participants},
-          {"absences", record.absences},
-          {"traffic", record.traffic},
-          {"seconds", record.seconds},
-          {"closed_at", record.closed_at},
-          {"job", commit.job},
-          {"master", commit.master}};
-  PutIfSet(json, "parent", commit.parent);
-  PutIfSet(json, "chain", commit.chain);
-  PutIfSet(json, "state", commit.state);
-  PutIfSet(json, "best", commit.best);
-  PutIfSet(json, "fruitless_search", commit.fruitless_search);
-  PutIfSet(json, "evaluation", record.evaluation);
-  PutIfSet(json, "secure", record.secure);
-  PutIfSet(json, "privacy", commit.privacy);
-  if (!commit.rollbacks.empty()) json["rollbacks"] = commit.rollbacks;
-}
-
-void from_json(const Json& json, Commit& commit) {
+void ListFields(JsonFields& fields, Commit& commit) {
   RoundRecord& record = commit.record;
-  commit.version = IdFrom(json.at("version"));
-  json.at("round").get_to(record.round);
-  record.base_version = IdFrom(json.at("base_version"));
-  json.at("failure").get_to(record.failure);
-  json.at("participants").get_to(record.participants);
-  json.at("absences").get_to(record.absences);
-  json.at("traffic").get_to(record.traffic);
-  json.at("seconds").get_to(record.seconds);
-  json.at("closed_at").get_to(record.closed_at);
-  json.at("job").get_to(commit.job);
-  json.at("master").get_to(commit.master);
-  if (!(record.seconds >= 0 && record.seconds < 1e12)) throw std::out_of_range("seconds");
-  GetIfThere(json, "parent", commit.parent);
-  GetIfThere(json, "chain", commit.chain);
-  GetIfThere(json, "state", commit.state);
-  GetIfThere(json, "best", commit.best);
-  GetIfThere(json, "fruitless_search", commit.fruitless_search);
-  GetIfThere(json, "evaluation", record.evaluation);
-  GetIfThere(json, "secure", record.secure);
-  GetIfThere(json, "privacy", commit.privacy);
-  commit.rollbacks = json.value("rollbacks", std::vector<Rollback>());
+  fields.AddId("version", commit.version);
+  fields.Add("round", record.round);
+  fields.AddId("base_version", record.base_version);
+  FEDPRESS_JSON_MEMBERS(record, failure, participants, absences, traffic, seconds, closed_at);
+  FEDPRESS_JSON_MEMBERS(commit, job, master);
+  if (fields.IsReading() && !(record.seconds >= 0 && record.seconds < 1e12))
+    throw std::out_of_range("seconds");
+  FEDPRESS_JSON_MEMBERS(commit, parent, chain, state, best, fruitless_search);
+  FEDPRESS_JSON_MEMBERS(record, evaluation, secure);
+  fields.Add("privacy", commit.privacy);
+  fields.AddUnlessEmpty("rollbacks", commit.rollbacks);
 }
 
-// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
+// NOLINTEND(misc-use-internal-linkage)
 
 template <typename Record>
 std::string ToJson(const Record& record) {

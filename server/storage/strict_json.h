@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -12,6 +13,8 @@
 #include <vector>
 
 #include <nlohmann/json.hpp>
+
+#include "server/storage/records.h"
 
 namespace fedpress {
 
@@ -38,15 +41,82 @@ struct StrictSerializer<T, void> : nlohmann::adl_serializer<T> {
 using StrictJson = nlohmann::basic_json<std::map, std::vector, std::string, bool, int64_t, uint64_t,
                                         double, std::allocator, StrictSerializer>;
 
+// Ids are text, since many JSON readers would round a 64-bit number.
+inline uint64_t IdFrom(const StrictJson& json) {
+  return std::stoull(json.get<std::string>(), nullptr, 16);
+}
+
+// Copies a record's members from a JSON object or to one. So a record lists its members once, in a
+// function `ListFields(JsonFields&, Record&)`, for both reading and writing.
+struct JsonFields {
+  bool IsReading() const { return source != nullptr; }
+
+  template <typename T>
+  void Add(const char* key, T& value) const {
+    if (IsReading()) {
+      source->at(key).get_to(value);
+    } else {
+      (*target)[key] = value;
+    }
+  }
+
+  // The key is absent if there is no value.
+  template <typename T>
+  void Add(const char* key, std::optional<T>& value) const {
+    if (IsReading() && source->contains(key)) value.emplace();
+    if (value) Add(key, *value);
+  }
+
+  // The key is absent if the text or list is empty.
+  void AddUnlessEmpty(const char* key, auto& value) const {
+    if (IsReading() ? source->contains(key) : !value.empty()) Add(key, value);
+  }
+
+  void AddId(const char* key, uint64_t& id) const {
+    if (IsReading()) {
+      id = IdFrom(source->at(key));
+    } else {
+      (*target)[key] = IdText(id);
+    }
+  }
+
+  const StrictJson* source = nullptr;  // Exactly one of the two is set.
+  StrictJson* target = nullptr;
+};
+
+template <typename Record>
+concept ListsFields = requires(JsonFields& fields, Record& record) { ListFields(fields, record); };
+
+// NOLINTBEGIN(readability-identifier-naming): the library finds these by name.
+template <ListsFields Record>
+void to_json(StrictJson& json, const Record& record) {
+  JsonFields fields{.target = &json};
+  ListFields(fields, const_cast<Record&>(record));  // Writing does not change the record.
+}
+
+template <ListsFields Record>
+void from_json(const StrictJson& json, Record& record) {
+  JsonFields fields{.source = &json};
+  ListFields(fields, record);
+}
+// NOLINTEND(readability-identifier-naming)
+
 }  // namespace fedpress
 
-// NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE, for StrictJson.
-#define FEDPRESS_JSON_FIELDS(Type, ...)                                        \
-  void to_json(StrictJson& nlohmann_json_j, const Type& nlohmann_json_t) {     \
-    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, __VA_ARGS__))   \
-  }                                                                            \
-  void from_json(const StrictJson& nlohmann_json_j, Type& nlohmann_json_t) {   \
-    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM, __VA_ARGS__)) \
+// Within ListFields: adds these members of `object` to `fields`, each under its own name.
+#define FEDPRESS_JSON_MEMBERS(object, ...)                                       \
+  do {                                                                           \
+    auto& json_object = (object);                                                \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(FEDPRESS_JSON_MEMBER, __VA_ARGS__)) \
+  } while (false)
+#define FEDPRESS_JSON_MEMBER(name) fields.Add(#name, json_object.name);
+
+// Defines ListFields for a record that needs nothing more than that.
+// NOLINTBEGIN(bugprone-macro-parentheses): `Record` is a type.
+#define FEDPRESS_JSON_RECORD(Record, ...)               \
+  void ListFields(JsonFields& fields, Record& record) { \
+    FEDPRESS_JSON_MEMBERS(record, __VA_ARGS__);         \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 #endif  // FEDPRESS_SERVER_STORAGE_STRICT_JSON_H_
