@@ -26,7 +26,7 @@ class Pruner {
 
   void Prune();
 
-  // Keeps for good whatever is not added again.
+  // Forgets all commits. Files of those that are not added again are never deleted.
   void Forget() { *this = Pruner(folder_, keep_); }
 
  private:
@@ -37,7 +37,7 @@ class Pruner {
   std::set<Path> outdated_;
 };
 
-// Overwrites the file before it goes.
+// Overwrites the file with zeros, and then deletes it.
 void EraseSecret(const Path& path);
 void DiscardSpool(const Path& spool);
 

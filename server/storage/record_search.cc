@@ -14,7 +14,7 @@
 namespace fedpress {
 namespace {
 
-// By round; and within one in the order of writing, as far as the names tell it.
+// The record files of each round, in the order of writing as far as their names show it.
 Result<std::map<uint32_t, std::vector<Path>>> ListRecords(const Path& folder) {
   std::map<uint32_t, std::vector<Path>> records;
   ASSIGN_OR_RETURN(const std::vector<Path> epochs, EpochFolders(folder));

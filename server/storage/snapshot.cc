@@ -47,8 +47,8 @@ Status CheckHash(const Path& path, const std::string& found, const StoredFile& e
                   found);
 }
 
-// The first model's metadata, less what an earlier job has said of itself. The account is the
-// newest, since later rounds may have been seen in choosing which one to export.
+// The first model's metadata, without the notes of an earlier job's export. The privacy account is
+// the newest, since the choice of which round to export may depend on later rounds.
 Metadata NotesOnExport(const JobRecord& job, const Commit& head) {
   Metadata notes = job.metadata;
   std::erase_if(notes, [](const auto& note) {
@@ -81,7 +81,27 @@ Result<std::optional<Snapshot>> ReadCurrent(const Path& folder) {
   }
   ASSIGN_OR_RETURN(Snapshot snapshot, Snapshot::At(folder, pointer->commit));
   ASSIGN_OR_RETURN(const std::optional<LiveStatus> server, ReadLiveStatus(folder));
-  if (!server) RETURN_IF_ERROR(snapshot.CheckIsNewest());  // A server has, and moves on meanwhile.
+  // A running server has made this check itself, and may have committed again since.
+  if (!server) RETURN_IF_ERROR(snapshot.CheckIsNewest());
+  return snapshot;
+}
+
+// The job as of its newest intact record, given that reading the current one failed with `damage`.
+Result<Snapshot> SalvageAfter(const Status& damage, const Path& folder) {
+  if (!IsLoss(damage)) return damage;
+  const Result<std::optional<Pointer>> pointer = ReadPointer(folder);
+  const std::string newest = pointer.ok() && *pointer ? (*pointer)->commit.path : "";
+  ASSIGN_OR_RETURN(const std::optional<StoredCommit> intact, FindNewestCommit(folder, newest));
+  if (!intact) return damage;
+  ASSIGN_OR_RETURN(Snapshot snapshot, Snapshot::At(folder, intact->file));
+  ASSIGN_OR_RETURN(const uint32_t highest_lost, FindHighestLostRound(folder, snapshot.head));
+  const uint32_t round = snapshot.head.record.round;
+  const bool names_a_lost_record = !newest.empty() && !snapshot.ReadCommit((*pointer)->commit).ok();
+  const uint32_t last_round =
+      names_a_lost_record ? RoundOfFile(newest).value_or(round) : std::max(round, highest_lost);
+  snapshot.damage = damage;
+  snapshot.round_to_resume = std::min(round, last_round);  // The lost record may be a rollback's.
+  snapshot.lost_rounds = last_round - snapshot.round_to_resume;
   return snapshot;
 }
 
@@ -158,7 +178,7 @@ Status CheckHoldsNoProgress(const Path& folder) {
 
 Status WithAdvice(const Status& failure, const Path& folder) {
   if (!IsLoss(failure)) return failure;
-  const Result<Snapshot> intact = Snapshot::SalvageAfter(failure, folder);
+  const Result<Snapshot> intact = SalvageAfter(failure, folder);
   if (!intact.ok()) return failure;
   return DataLoss(
       "{}. With the server down, `fedpress rollback --round {}` goes on from the newest round that "
@@ -201,24 +221,6 @@ Result<Snapshot> Snapshot::Salvage(const Path& folder) {
   Result<std::optional<Snapshot>> current = ReadCurrent(folder);
   if (current.ok()) return *current ? Result<Snapshot>(**std::move(current)) : NoJobIn(folder);
   return SalvageAfter(current.status(), folder);
-}
-
-Result<Snapshot> Snapshot::SalvageAfter(const Status& damage, const Path& folder) {
-  if (!IsLoss(damage)) return damage;
-  const Result<std::optional<Pointer>> pointer = ReadPointer(folder);
-  const std::string newest = pointer.ok() && *pointer ? (*pointer)->commit.path : "";
-  ASSIGN_OR_RETURN(const std::optional<StoredCommit> intact, FindNewestCommit(folder, newest));
-  if (!intact) return damage;
-  ASSIGN_OR_RETURN(Snapshot snapshot, At(folder, intact->file));
-  ASSIGN_OR_RETURN(const uint32_t highest_lost, FindHighestLostRound(folder, snapshot.head));
-  const uint32_t round = snapshot.head.record.round;
-  const bool names_a_lost_record = !newest.empty() && !snapshot.ReadCommit((*pointer)->commit).ok();
-  const uint32_t last_round =
-      names_a_lost_record ? RoundOfFile(newest).value_or(round) : std::max(round, highest_lost);
-  snapshot.damage = damage;
-  snapshot.round_to_resume = std::min(round, last_round);  // The lost record may be a rollback's.
-  snapshot.lost_rounds = last_round - snapshot.round_to_resume;
-  return snapshot;
 }
 
 Result<Snapshot> Snapshot::At(const Path& folder, const StoredFile& commit) {
@@ -319,7 +321,7 @@ Result<Snapshot> Snapshot::BeforeRollback(size_t number) const {
   }
   earlier.damage = commit.status();
   if (!IsLoss(earlier.damage)) return earlier.damage;
-  // What a further round would have said of its past, had there been no rollback.
+  // The search needs a child, so make up the commit that would have come next without the rollback.
   const uint32_t last_round = head.rollbacks[number - 1].from_round;
   Commit next{.record = {.round = last_round + 1},
               .parent = earlier.head_file,

@@ -20,23 +20,23 @@ inline constexpr size_t kMaxRecordBytes = 1'000'000'000;
 
 // The job as of one commit. Whatever is read is checked against its hash first.
 struct Snapshot {
-  // Nothing, if no job has been started in the folder. A failure says how to recover, if one can.
+  // Reads the current commit, or gives nothing if no job has been started in the folder. A failure
+  // says how to recover, if that is possible.
   static Result<std::optional<Snapshot>> Read(const Path& folder);
-  static Result<Snapshot> ReadStarted(const Path& folder);  // A failure instead.
+  static Result<Snapshot> ReadStarted(const Path& folder);  // Fails if there is no job.
   static Result<Snapshot> At(const Path& folder, const StoredFile& commit);
 
   // Like ReadStarted; but if the pointer or the newest record is lost, the job as of the newest
   // record that is intact, with `damage` set.
   static Result<Snapshot> Salvage(const Path& folder);
-  static Result<Snapshot> SalvageAfter(const Status& damage, const Path& folder);  // Found already.
 
   // Like Read, but it may leave `job` empty. That record grows with the number of tensors, which is
   // too much to parse for each poll of a running server.
   static Result<std::optional<Snapshot>> ReadCommitsOnly(const Path& folder);
 
-  // A pointer that was restored alone, or is a former leader's copy, would take the job back
-  // without a word, and lower its privacy account. Only the one commit that a crash leaves may lie
-  // beyond it.
+  // Fails if the job has gone on past `head`. An outdated pointer (from a backup, or a former
+  // leader's copy) would otherwise silently undo rounds and lower the privacy account. One further
+  // commit that never became current is allowed, since a crash can leave that.
   Status CheckIsNewest() const;
 
   Status Verify(const StoredFile& file) const;
@@ -72,18 +72,18 @@ struct Snapshot {
   JobRecord job;
   Commit head;
   StoredFile head_file;
-  Status damage;                 // Why `head` may not be the commit that was current.
-  uint32_t round_to_resume = 0;  // With damage: the newest that is intact and not rolled back.
-  uint32_t lost_rounds = 0;      // Those that were committed after it.
+  Status damage;                 // If not ok, `head` may be older than the current commit.
+  uint32_t round_to_resume = 0;  // With damage: the newest intact round not rolled back.
+  uint32_t lost_rounds = 0;      // With damage: the number of rounds committed after that.
 };
 
 // Nothing, unless a server is running on the folder.
 Result<std::optional<LiveStatus>> ReadLiveStatus(const Path& folder);
 
-// For a file whose hash has just been taken or checked. The model can tell if it changes later.
+// Maps a file whose hash was just taken or checked, with checksums that reveal a later change.
 Result<MappedModel> MapStoredModel(const Path& path);
 
-// Whether a stored file is damaged or gone, as against a failure that may pass.
+// Whether a stored file is damaged or gone, as opposed to a failure that may be temporary.
 inline bool IsLoss(const Status& status) {
   return status.code() == StatusCode::kDataLoss || status.code() == StatusCode::kNotFound;
 }
@@ -91,15 +91,15 @@ inline bool IsLoss(const Status& status) {
 // Oldest first.
 Result<std::vector<Path>> EpochFolders(const Path& folder);
 
-// A single server replaces the folder's pointer. Leaders each keep a copy of etcd's in their own
-// epoch, where one that has been deposed can do no harm. This is the newest of them all.
+// The newest pointer on disk. A single server keeps it at the top of the folder. In a cluster, each
+// leader keeps a copy of etcd's pointer in its own epoch, so a deposed leader overwrites nothing.
 Result<std::optional<Pointer>> ReadPointer(const Path& folder);
 
 // Deletes the pointers that are damaged, and returns the highest sequence of the others.
 Result<uint64_t> DropDamagedPointers(const Path& folder);
 
-// For a folder without a pointer: fails unless it holds no more than a crash during the first start
-// leaves.
+// Checks that a folder without a pointer is new: fails if it has a spool or files of a round past
+// 0.
 Status CheckHoldsNoProgress(const Path& folder);
 
 // A warning for what WalkHistory has found.
@@ -107,7 +107,7 @@ inline std::string DescribeGap(const Status& damage) {
   return "the history has a gap, and the job can go on without it: " + damage.message();
 }
 
-// Adds to a failure to read the folder's newest commit how the job can go on, if it can.
+// Given a failure to read the newest commit, adds the rollback command that would recover the job.
 Status WithAdvice(const Status& failure, const Path& folder);
 
 }  // namespace fedpress

@@ -17,15 +17,41 @@ struct Footer {
   uint64_t json_hash;  // Seeded with `records`.
 };
 
-template <typename T>
-Status ReadValue(const File& file, uint64_t offset, T& value) {
-  return file.ReadAt(offset, MutableBytesOf(value));
-}
-
 }  // namespace
 
 std::string SpoolFileName(const std::string& client) {
   return Sha256(client).substr(0, 32) + std::string(kSpoolExtension);
+}
+
+void SpareFiles::Keep(const std::vector<Path>& files, const Path& epoch_folder) {
+  Drop();
+  Result<ScratchFolder> folder = ScratchFolder::Create(epoch_folder);
+  if (!folder.ok()) return;
+  const MutexLock lock(mutex_);
+  folder_.emplace(*std::move(folder));
+  for (const Path& file : files) {
+    Path spare = folder_->path() / std::to_string(files_.size());
+    std::error_code error;
+    rename(file, spare, error);
+    if (!error) files_.push_back(std::move(spare));
+  }
+}
+
+void SpareFiles::Drop() {
+  const MutexLock lock(mutex_);
+  files_.clear();
+  folder_.reset();
+}
+
+Result<DraftFile> SpareFiles::Draft(const Path& destination) {
+  MutexLock lock(mutex_);
+  if (files_.empty()) {
+    lock.Unlock();
+    return DraftFile::Create(destination);
+  }
+  Result<DraftFile> draft = DraftFile::Reuse(files_.back(), destination);
+  files_.pop_back();
+  return draft.ok() ? std::move(draft) : DraftFile::Create(destination);
 }
 
 Result<SpoolWriter> SpoolWriter::Create(const Path& folder, Participant participant,
@@ -75,7 +101,7 @@ Result<SpooledUpdate> SpooledUpdate::Open(const Path& path) {
   Footer footer{};
   if (size < sizeof(footer)) return damaged;
   const uint64_t json_end = size - sizeof(footer);
-  RETURN_IF_ERROR(ReadValue(file, json_end, footer));
+  RETURN_IF_ERROR(file.ReadAt(json_end, MutableBytesOf(footer)));
   if (footer.json_bytes > json_end) return damaged;
 
   Buffer json(footer.json_bytes);
@@ -86,16 +112,15 @@ Result<SpooledUpdate> SpooledUpdate::Open(const Path& path) {
 }
 
 Result<ChunkRecord> SpooledUpdate::Read(uint64_t position, Buffer& memory) const {
-  if (file_) return ReadFrom(*file_, position, memory);
-  ASSIGN_OR_RETURN(const File file, File::Open(path_));
-  return ReadFrom(file, position, memory);
-}
-
-Result<ChunkRecord> SpooledUpdate::ReadFrom(const File& file, uint64_t position,
-                                            Buffer& memory) const {
+  std::optional<File> reopened;
+  if (!file_) {
+    ASSIGN_OR_RETURN(reopened, File::Open(path_));
+  }
+  const File& file = file_ ? *file_ : *reopened;
   std::array<uint64_t, 2> extent{};
   if (position < records_) {
-    RETURN_IF_ERROR(ReadValue(file, participant_.bytes + position * sizeof(uint64_t), extent));
+    RETURN_IF_ERROR(
+        file.ReadAt(participant_.bytes + position * sizeof(uint64_t), MutableBytesOf(extent)));
   }
   if (extent[0] >= extent[1] || extent[1] - extent[0] > kMaxFrameBytes) {
     return DataLoss("the spooled update {} has no chunk {}", path_.string(), position);

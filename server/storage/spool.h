@@ -10,17 +10,34 @@
 
 #include "compression/frame.h"
 #include "core/file.h"
+#include "core/mutex.h"
 #include "server/storage/records.h"
-#include "server/storage/spare_files.h"
 
 namespace fedpress {
 
 inline constexpr std::string_view kSpoolExtension = ".update";
 
-// A hash, because a client's name is not ours to put in a path.
+// The name is a hash, because a client's own name may not be safe in a path.
 std::string SpoolFileName(const std::string& client);
 
-// Leaves no trace unless it is published.
+// The files of the last round's spool, for the next round's updates to overwrite. That costs the
+// kernel far less than finding new pages and blocks. Thread-safe.
+class SpareFiles {
+ public:
+  // Moves these files out of their spool, and deletes the spares that were not used.
+  void Keep(const std::vector<Path>& files, const Path& epoch_folder);
+  void Drop();
+
+  // Reuses a spare file if there is one, so the draft may hold old bytes.
+  Result<DraftFile> Draft(const Path& destination);
+
+ private:
+  Mutex mutex_;
+  std::optional<ScratchFolder> folder_ FEDPRESS_GUARDED_BY(mutex_);
+  std::vector<Path> files_ FEDPRESS_GUARDED_BY(mutex_);
+};
+
+// Writes one update. It leaves no file behind unless it is published.
 class SpoolWriter {
  public:
   // The draft goes in `folder`, since an upload may outlast the round that it began in.
@@ -45,7 +62,7 @@ class SpoolWriter {
   std::vector<uint64_t> offsets_ = {0};  // Of each record, and of their end.
 };
 
-// Holds nothing of the update in memory. Thread-safe.
+// Reads one update, and holds none of its chunks in memory. Thread-safe.
 class SpooledUpdate {
  public:
   static Result<SpooledUpdate> Open(const Path& path);
@@ -69,8 +86,6 @@ class SpooledUpdate {
         file_(std::move(file)),
         participant_(std::move(participant)),
         records_(records) {}
-
-  Result<ChunkRecord> ReadFrom(const File& file, uint64_t position, Buffer& memory) const;
 
   Path path_;
   std::optional<File> file_;

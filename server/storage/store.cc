@@ -6,9 +6,9 @@
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/text.h"
-#include "server/storage/spool.h"
 
 namespace fedpress {
+
 Status Store::WritePointer(const StoredFile& commit) {
   const std::string text = ToJson(Pointer{.commit = commit, .sequence = ++sequence_});
   if (!in_doubt_) in_doubt_ = commit;
@@ -22,7 +22,7 @@ Status Store::SettlePointer() {
   if (!in_doubt_) return {};
   const Path unused = folder_ / in_doubt_->path;
   RETURN_IF_ERROR(WritePointer(snapshot_.head_file));
-  // Or a search for the newest record would find it.
+  // The abandoned record must go, or a search for the newest record would find it.
   if (unused != folder_ / snapshot_.head_file.path) Discard(unused);
   return {};
 }
@@ -76,8 +76,9 @@ Result<Rollback> Store::RollBack(uint32_t round) {
   RETURN_IF_ERROR(ReadModels(commit, master, state));
   const uint64_t replaced_version = head().version;
   commit.version = RandomId();
-  commit.chain.reset();                                             // Its files are gone.
-  if (const std::optional<PrivacySpent>& spent = head().privacy) {  // What was released stays so.
+  commit.chain.reset();  // Its files are gone.
+  // Privacy that has been spent stays spent; only the clip norm goes back.
+  if (const std::optional<PrivacySpent>& spent = head().privacy) {
     const double clip_norm = commit.privacy.value().clip_norm;
     commit.privacy = spent;
     commit.privacy->clip_norm = clip_norm;

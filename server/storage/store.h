@@ -18,13 +18,12 @@
 #include "server/storage/lease.h"
 #include "server/storage/records.h"
 #include "server/storage/snapshot.h"
-#include "server/storage/spare_files.h"
 #include "server/storage/spool.h"
 
 namespace fedpress {
 
-// The disk for one commit, taken before the round's tasks go out so that a full spool cannot block
-// the commit that would free it.
+// Disk space for one commit, taken before the round's tasks go out so that a full spool cannot
+// block the commit that would free it.
 struct Reservation {
   uint64_t version;
   ModelWriter master;
@@ -57,21 +56,23 @@ class Store {
   static Result<std::unique_ptr<Store>> Open(const Path& folder, const JobStart& start,
                                              size_t keep_checkpoints, Lease* lease = nullptr);
 
-  // For a relay, whose job and head are the root's, in files that it has copied.
+  // Opens a relay's folder. `root` is the root's job, in files that the relay has copied. Follow
+  // moves on to a later commit of the root.
   static Result<std::unique_ptr<Store>> OpenMirror(const Path& folder, Snapshot root);
   Status Follow(const Snapshot& root);
 
-  // For a job that no server is running, even if its pointer, its newest record or its newest model
-  // is damaged. `charge` adds so many rounds to a privacy account, for those whose records are
-  // lost. If only the pointer was, it may be set to the newest round again; the number is then 0.
+  // Rolls back a job that no server is running, even if its pointer, newest record or newest model
+  // is damaged. `charge` adds the rounds whose records are lost to the privacy account. If only the
+  // pointer is damaged, `round` may be the newest: that repairs it, and gives a rollback numbered
+  // 0.
   using Charge = std::function<PrivacySpent(const PrivacySpent&, uint32_t rounds)>;
   static Result<Rollback> RollBackAtRest(const Path& folder, uint32_t round, const Charge& charge);
 
-  // What was found amiss on opening, and does not stop the job.
+  // Problems that were found on opening, and do not stop the job.
   const std::vector<std::string>& warnings() const { return warnings_; }
 
-  // To be called after a stored model was read, and before anything that was made of it is used. A
-  // failure is kept in damage(), and the job must then stop. Both are thread-safe.
+  // Fails if a stored model's file has changed. Call it after reading the model and before using
+  // the result. A failure is kept in damage(), and the job must then stop. Both are thread-safe.
   Status CheckUnchanged(const Checksums& model) const;
   Status damage() const;
 
@@ -93,7 +94,7 @@ class Store {
   Result<bool> IsPaused() const { return IsPresent(folder_ / kPausedFile); }
   Status SetPaused(bool paused) const;
 
-  // See Lease. Without one, both hold. Thread-safe.
+  // See Lease. Without a lease, both always succeed. Thread-safe.
   Status Confirm() const { return lease_ != nullptr ? lease_->Confirm() : Status(); }
   bool SeemsHeld() const { return lease_ == nullptr || lease_->SeemsHeld(); }
 
@@ -108,25 +109,24 @@ class Store {
 
   Result<std::vector<SpooledUpdate>> OpenSpool(uint64_t version) const;  // In order of name.
   void DropSpool(uint64_t version) const;
-  // Thread-safe.
-  SpareFiles& spare_files() { return spare_files_; }
+  SpareFiles& spare_files() { return spare_files_; }  // Thread-safe.
 
   Result<Reservation> Reserve(size_t clients, std::map<std::string, TensorType> state_types) const;
   Result<ModelWriter> CreateStateFile(uint64_t version,
                                       std::map<std::string, TensorType> types) const;
 
-  // Whether the disk takes and syncs that much now.
+  // Fails unless a file of this size can be written and synced now.
   Status TryDisk(uint64_t bytes) const;
 
-  // The round's commit, with the files that the caller has filled in or, if the record has a
-  // failure, with the old ones.
+  // Builds the round's commit from the reserved files, which the caller has filled in. If the
+  // record has a failure, the commit keeps the head's files instead.
   Result<PreparedCommit> Prepare(Reservation reservation, RoundRecord record,
                                  const std::string& strategy) const;
 
-  // The head again, to take its place.
+  // A copy of the head with its evaluation added, which is to replace the head.
   PreparedCommit PrepareEvaluated(Evaluation evaluation, std::optional<BestModel> best) const;
 
-  // For further files of a prepared commit: where one goes, and its entry once it is written.
+  // To add a file to a prepared commit, write a draft at PathFor and then Publish it.
   Path PathFor(const Commit& commit, std::string_view extension) const;
   Result<StoredFile> Publish(DraftFile& draft) const;
 
@@ -142,7 +142,7 @@ class Store {
   // not find the open round, so nothing may be acknowledged for it.
   Status SettlePointer();
 
-  // Failures are ignored, since nothing depends on it.
+  // Writes the live status file. Failures are ignored, since nothing depends on it.
   void Announce(const LiveStatus& status) const;
 
  private:
@@ -154,7 +154,7 @@ class Store {
 
   static Result<std::unique_ptr<Store>> Lock(const Path& folder, size_t keep_checkpoints,
                                              Lease* lease = nullptr);
-  Result<std::optional<Pointer>> NewestPointer();
+  Result<bool> ReadHead();
   Status WritePointer(const StoredFile& commit);
   Status TakeOver();
   Status ReadModels(const Commit& commit, MappedModel& master, MappedModel& state) const;

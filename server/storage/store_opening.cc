@@ -1,4 +1,4 @@
-// How a Store comes by its folder: the lock, a new epoch, and a job that starts or resumes.
+// Opening a Store: it locks the folder, begins an epoch, and starts or resumes the job.
 
 #include <algorithm>
 #include <charconv>
@@ -11,7 +11,8 @@
 
 namespace fedpress {
 
-// Leaders share the lock. It keeps a single server off their folder, where the file system can.
+// Servers with a lease share the lock, which keeps out a server without one. They go on even if the
+// file system has no locks.
 Result<std::unique_ptr<Store>> Store::Lock(const Path& folder, size_t keep_checkpoints,
                                            Lease* lease) {
   RETURN_IF_ERROR(MakeDirectories(folder));
@@ -24,8 +25,9 @@ Result<std::unique_ptr<Store>> Store::Lock(const Path& folder, size_t keep_check
   return std::unique_ptr<Store>(new Store(folder, std::move(lock), keep_checkpoints, lease));
 }
 
-// The folder's is the newer if etcd has lost data, or a single server has run since.
-Result<std::optional<Pointer>> Store::NewestPointer() {
+// Reads the commit that the newest pointer names, and returns false if there is no job yet. The
+// folder's pointer is newer than etcd's if etcd has lost data, or a single server has run since.
+Result<bool> Store::ReadHead() {
   ASSIGN_OR_RETURN(std::optional<Pointer> newest, ReadPointer(folder_));
   ASSIGN_OR_RETURN(const std::optional<std::string> text,
                    lease_ != nullptr ? lease_->ReadPointer() : std::optional<std::string>());
@@ -41,8 +43,12 @@ Result<std::optional<Pointer>> Store::NewestPointer() {
     }
     if (!newest || shared.sequence > newest->sequence) newest = shared;
   }
-  if (newest) sequence_ = newest->sequence;
-  return newest;
+  snapshot_.folder = folder_;
+  if (!newest) return false;
+  sequence_ = newest->sequence;
+  ASSIGN_OR_RETURN(snapshot_, Snapshot::At(folder_, newest->commit));
+  RETURN_IF_ERROR(snapshot_.CheckIsNewest());
+  return true;
 }
 
 Result<Rollback> Store::RollBackAtRest(const Path& folder, uint32_t round, const Charge& charge) {
@@ -80,17 +86,9 @@ Result<std::unique_ptr<Store>> Store::Open(const Path& folder, const JobStart& s
   ASSIGN_OR_RETURN(const bool is_relays, IsPresent(folder / kMirrorFolder));
   if (is_relays) return FailedPrecondition("{} is a relay's folder", folder.string());
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Lock(folder, keep_checkpoints, lease));
-  const Result<std::optional<Pointer>> newest = store->NewestPointer();
-  if (!newest.ok()) return WithAdvice(newest.status(), folder);
-  const std::optional<Pointer>& pointer = *newest;
-  Result<Snapshot> head =
-      pointer ? Snapshot::At(folder, pointer->commit) : Snapshot{.folder = folder};
-  if (!head.ok()) return WithAdvice(head.status(), folder);
-  store->snapshot_ = *std::move(head);
-  if (const Status is_newest = pointer ? store->snapshot_.CheckIsNewest() : Status();
-      !is_newest.ok())
-    return WithAdvice(is_newest, folder);
-  RETURN_IF_ERROR(pointer ? store->ResumeJob(start) : store->StartJob(start));
+  const Result<bool> has_job = store->ReadHead();
+  if (!has_job.ok()) return WithAdvice(has_job.status(), folder);
+  RETURN_IF_ERROR(*has_job ? store->ResumeJob(start) : store->StartJob(start));
   RETURN_IF_ERROR(store->TakeOver());
   store->pruner_.Prune();
   return store;
@@ -131,7 +129,8 @@ Status Store::BeginEpoch() {
   }
   epoch_folder_ = folder_ / fmt::format("{}{:06}", kEpochPrefix, latest + 1);
   RETURN_IF_ERROR(MakeDirectories(epoch_folder_));
-  return Confirm();  // So every later leader has a later epoch, which this one has not listed.
+  // If the lease still holds, every later leader will see this epoch and take a higher number.
+  return Confirm();
 }
 
 Status Store::StartJob(const JobStart& start) {
