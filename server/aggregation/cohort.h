@@ -14,7 +14,7 @@
 
 namespace fedpress {
 
-// One update, with its say in the round.
+// One update, with its weight in the round.
 struct Member {
   const SpooledUpdate* update;
   double weight = 1;  // Above zero.
@@ -43,7 +43,7 @@ class Cohort {
 // a buffer. Thread-safe. Its calls fail only if the disk does.
 class Piece {
  public:
-  // All that the cohort's updates hold, in their order.
+  // Every piece of the uploaded tensors, in the order in which an update holds them.
   static std::vector<Piece> Split(const Cohort& cohort, std::span<const TensorSlot> tensors);
 
   const Cohort& cohort() const { return *cohort_; }
@@ -55,7 +55,7 @@ class Piece {
   // One member's values as `dtype`, not scaled.
   Status Read(const Member& member, DType dtype, MutableBytes values) const;
 
-  // Of the members' values times weight and scale, where the codec sees them as f32 or f64.
+  // Adds up the members' values times weight and scale. The codec must see them as f32 or f64.
   Status Sum(std::span<double> sum) const;
 
   // The weighted mean.

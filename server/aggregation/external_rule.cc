@@ -1,6 +1,5 @@
 #include "server/aggregation/external_rule.h"
 
-#include <algorithm>
 #include <filesystem>
 
 #include <nlohmann/json.hpp>
@@ -108,7 +107,7 @@ Result<MappedModel> ReadState(const Path& folder) {
 
 }  // namespace
 
-// The mappings outlive the folder.
+// The result's mappings stay valid after the scratch folder is deleted.
 Result<ExternalResult> RunExternalRule(const Command& command, const FoldInput& input,
                                        uint32_t round, const Path& scratch_parent, ThreadPool& pool,
                                        const std::function<bool()>& keep_waiting) {

@@ -16,10 +16,10 @@
 
 namespace fedpress {
 
-// 0 for one that has no say. Under [privacy], weights are applied elsewhere or not at all.
+// An update of weight 0 is left out. Under [privacy], weights are applied elsewhere or not at all.
 double WeightOf(const Participant& from, const AggregationConfig& config);
 
-// Gives each update its weight and scale, and leaves out those without a say. `participants` are
+// Gives each update its weight and scale, and leaves out those of weight 0. `participants` are
 // those of `updates`, and get their norms if the job caps them.
 Result<std::vector<Member>> Weigh(std::span<const SpooledUpdate> updates,
                                   std::span<Participant> participants,
@@ -39,7 +39,9 @@ struct FoldInput {
   const ModelView& state;                // Empty before the strategy's first step.
   const ModelView* trainable = nullptr;  // If given, the next values of the trainable tensors.
 
-  // If given, the combined change of every floating tensor, buffers too. Other buffers then stay.
+  // If given, it gives the combined change of each floating tensor, buffers included, in place of
+  // the
+  // strategy. Buffers of other dtypes then keep their values.
   std::function<Status(const Piece&, std::span<double>)> change;
 };
 

@@ -51,7 +51,7 @@ class Strategy {
   // What an update that is so many versions behind is multiplied by.
   virtual double Discount(uint32_t /*staleness*/) const { return 1; }
 
-  // Makes one piece of all members'. For floating buffers too, where this is the result.
+  // Combines the members' values for one piece. For a floating buffer, that is its next value.
   virtual Status Combine(const Piece& piece, std::span<double> combined) const {
     return piece.Mean(combined);
   }

@@ -8,7 +8,7 @@
 namespace fedpress {
 namespace {
 
-// Nothing, if relays can each add up a part of a round.
+// Why relays cannot each add up a part of a round of this job; nothing if they can.
 std::optional<std::string> WhyNotSplit(const JobConfig& job) {
   const AggregationConfig& aggregation = job.aggregation;
   if (aggregation.strategy->traits().needs_every_update)

@@ -10,7 +10,6 @@
 #include "core/text.h"
 #include "core/toml_reader.h"
 #include "server/config/aggregation_config.h"
-#include "server/config/default_codecs.h"
 #include "server/config/misplaced_keys.h"
 
 namespace fedpress {
@@ -43,12 +42,12 @@ Result<CodecSpec> ParseJobCodec(const std::string& text, Direction direction,
 // Reads each table of the file into the config. Mistakes collect in the readers.
 class JobFileParser {
  public:
-  explicit JobFileParser(Path folder) : folder_(std::move(folder)) { config_.folder = folder_; }
+  explicit JobFileParser(Path folder) { config_.folder = std::move(folder); }
 
   JobConfig Parse(TomlReader& root) && {
     ReadServer(root.Table("server"));
     TomlReader& tls = root.Table("tls");
-    config_.tls = TlsConfig::Read(tls, folder_);
+    config_.tls = TlsConfig::Read(tls, config_.folder);
     ReadLimits(root.Table("limits"));
     ReadJob(root.Table("job"));
     ReadSelection(root.Table("selection"));
@@ -81,7 +80,9 @@ class JobFileParser {
         config_.monitor->ToString() == config_.listen.ToString())
       table.Fail("monitor", "server.listen has this address");
 
-    config_.state_dir = ReadPath(table, "state_dir", "state");
+    const std::string state_dir = table.Text("state_dir").value_or("state");
+    if (state_dir.empty()) table.Fail("state_dir", "expected a path, got an empty string");
+    config_.state_dir = table.PathFrom("state_dir", state_dir, config_.folder);
     config_.insecure = table.Boolean("insecure").value_or(false);
     config_.logs_json = table.Choice("log_format", {"text", "json"}) == "json";
     config_.keep_checkpoints =
@@ -105,7 +106,7 @@ class JobFileParser {
     const auto model = table.TextList("model");
     if (!model) table.Fail("model", R"(required, as in model = "model.safetensors")");
     for (const std::string& path : model.value_or(std::vector<std::string>{})) {
-      config_.model.push_back(table.PathFrom("model", path, folder_));
+      config_.model.push_back(table.PathFrom("model", path, config_.folder));
     }
     config_.where["job.model"] = table.Where("model");
     config_.rounds = static_cast<uint32_t>(table.Integer("rounds", 1, kMaxCount).value_or(20));
@@ -138,7 +139,7 @@ class JobFileParser {
 
   void ReadEvaluation(TomlReader& table) {
     EvaluationConfig& evaluation = config_.evaluation;
-    evaluation.command = ReadCommand(table, folder_);
+    evaluation.command = ReadCommand(table, config_.folder);
     config_.where["evaluation.command"] = table.Where("command");
     if (const auto clients = table.Integer("clients", 1, kMaxCount)) {
       evaluation.rules = {
@@ -170,13 +171,16 @@ class JobFileParser {
   void ReadCompression(TomlReader& table) {
     for (const std::string& plugin :
          table.TextList("plugins").value_or(std::vector<std::string>{})) {
-      const Status loaded = config_.registry.Load(table.PathFrom("plugins", plugin, folder_));
+      const Status loaded =
+          config_.registry.Load(table.PathFrom("plugins", plugin, config_.folder));
       if (!loaded.ok()) table.Fail("plugins", loaded.message());
     }
+    const auto or_none = [&](const char* spec) {
+      return CodecList{*ParseCodecSpec(spec, config_.registry), NoCompression()};
+    };
     config_.download =
-        ReadCodecs(table, Direction::kDownload).value_or(DefaultDownloadCodecs(config_.registry));
-    config_.upload =
-        ReadCodecs(table, Direction::kUpload).value_or(DefaultUploadCodecs(config_.registry));
+        ReadCodecs(table, Direction::kDownload).value_or(or_none(kDefaultDownloadSpec));
+    config_.upload = ReadCodecs(table, Direction::kUpload).value_or(or_none(kDefaultUploadSpec));
     config_.patch = ReadPatchCodec(table).value_or(CodecList{});
     config_.min_elements = ReadMinElements(table).value_or(1024);
   }
@@ -246,13 +250,6 @@ class JobFileParser {
     return period;
   }
 
-  Path ReadPath(TomlReader& table, const std::string& key, const std::string& fallback) const {
-    const std::string path = table.Text(key).value_or(fallback);
-    if (path.empty()) table.Fail(key, "expected a path, got an empty string");
-    return table.PathFrom(key, path, folder_);
-  }
-
-  Path folder_;
   JobConfig config_;
 };
 

@@ -26,6 +26,12 @@ namespace fedpress {
 
 using CodecList = std::vector<CodecSpec>;  // In order of preference.
 
+// The codecs of a job whose file names none. Manifests state both as plain `quant`, as they did in
+// the first release. So a relay of that release agrees with its root on the manifest, and a client
+// can move between them in mid-task.
+inline constexpr const char* kDefaultDownloadSpec = "quant:block=auto";
+inline constexpr const char* kDefaultUploadSpec = "quant:zero=exact";
+
 struct LayerRule {
   std::string match;
   std::optional<Role> role;

@@ -25,10 +25,10 @@ struct PrivacyConfig {
   bool IsOn() const { return secure || IsDifferential(); }
   bool WithholdsReports() const { return IsDifferential() && !releases_metrics; }
 
-  // Those that a job keeps from its start, by key.
+  // The settings that may not change once a job has started, by key.
   std::map<std::string, std::string> FixedSettings() const;
 
-  // For a new job. Fails if the budget allows no round.
+  // Opens the privacy account of a new job. Fails if the budget allows no round.
   Result<std::optional<PrivacySpent>> Begin(uint32_t rounds) const;
   PrivacySpent Charged(PrivacySpent spent, uint32_t rounds_charged) const;
 

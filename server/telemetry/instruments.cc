@@ -74,7 +74,6 @@ std::string_view NameOf(RefusalReason reason) {
 
 struct Instruments::Series {
   using Counter = prometheus::Counter;
-  using Gauge = prometheus::Gauge;
   using Histogram = prometheus::Histogram;
 
   void CountUncompressed(const Traffic& traffic) {

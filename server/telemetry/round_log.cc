@@ -7,7 +7,6 @@
 #include "core/text.h"
 
 namespace fedpress {
-
 namespace {
 
 std::string MetricsText(const Metrics& metrics) {
@@ -22,9 +21,34 @@ std::string MetricsText(const Metrics& metrics) {
 
 }  // namespace
 
+RoundSummary RoundSummary::Of(const Commit& commit) {
+  const RoundRecord& record = commit.record;
+  RoundSummary summary{record.round,
+                       record.participants.size(),
+                       TotalExamples(record.participants),
+                       MeanMetrics(record.participants),
+                       record.traffic,
+                       record.seconds,
+                       record.closed_at,
+                       record.failure};
+  if (const std::optional<Evaluation>& evaluation = record.evaluation) {
+    summary.evaluation = {evaluation->AllMetrics(),
+                          MeanMetrics(evaluation->participants),
+                          evaluation->server_metrics,
+                          evaluation->participants.size(),
+                          TotalExamples(evaluation->participants),
+                          evaluation->traffic,
+                          evaluation->failure,
+                          evaluation->warning};
+  }
+  summary.secure = record.secure;
+  summary.privacy = commit.privacy;
+  return summary;
+}
+
 std::string DescribeEvaluation(const RoundSummary& round) {
   const RoundSummary::Evaluated& evaluation = round.evaluation.value();
-  // A command leaves metrics, or says why not.
+  // If a command ran, it has left metrics, a failure or a warning.
   const std::string trouble = evaluation.failure + evaluation.warning;
   const bool by_command_alone =
       evaluation.clients == 0 && !(evaluation.server_metrics.empty() && trouble.empty());

@@ -2,13 +2,42 @@
 #define FEDPRESS_SERVER_TELEMETRY_ROUND_LOG_H_
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "server/storage/records.h"
-#include "server/telemetry/round_summary.h"
 
 namespace fedpress {
+
+// A round's record without the lists of clients.
+struct RoundSummary {
+  struct Evaluated {
+    Metrics metrics;
+    Metrics client_metrics;
+    Metrics server_metrics;
+    size_t clients = 0;
+    int64_t examples = 0;
+    Traffic traffic;
+    std::string failure;
+    std::string warning;
+  };
+
+  static RoundSummary Of(const Commit& commit);
+
+  uint32_t round = 0;
+  size_t clients = 0;
+  int64_t examples = 0;
+  Metrics metrics;
+  Traffic traffic;
+  double seconds = 0;
+  std::string closed_at;
+  std::string failure;
+  std::optional<Evaluated> evaluation;
+  std::optional<SecureSummary> secure;
+  std::optional<PrivacySpent> privacy;
+  bool is_lost = false;  // Its record is damaged or missing, so only `round` is known.
+};
 
 // "round 3/20: 10 clients, 60000 examples, loss 0.512; 1.6 MB up, ..."
 std::string DescribeRound(const RoundSummary& round, uint32_t rounds);

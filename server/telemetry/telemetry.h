@@ -9,13 +9,35 @@
 
 #include "core/mutex.h"
 #include "server/telemetry/instruments.h"
-#include "server/telemetry/traffic_meter.h"
 
 namespace spdlog {
 class logger;
 }
 
 namespace fedpress {
+
+// The traffic since the last commit. Thread-safe.
+class TrafficMeter {
+ public:
+  void Count(const Traffic& more) {
+    const MutexLock lock(mutex_);
+    traffic_ += more;
+  }
+
+  // Subtracts what Read gave, once a commit has recorded it.
+  void Deduct(const Traffic& recorded) {
+    Count({-recorded.up, -recorded.down, -recorded.uncompressed_up, -recorded.uncompressed_down});
+  }
+
+  Traffic Read() {
+    const MutexLock lock(mutex_);
+    return traffic_;
+  }
+
+ private:
+  Mutex mutex_;
+  Traffic traffic_ FEDPRESS_GUARDED_BY(mutex_);
+};
 
 struct Refusal {
   RefusalReason reason = RefusalReason::kInternal;

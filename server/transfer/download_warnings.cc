@@ -8,7 +8,7 @@
 #include "compression/ordinary_values.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "server/config/default_codecs.h"
+#include "server/config/job_config.h"
 
 namespace fedpress {
 namespace {
@@ -21,7 +21,7 @@ std::string AndMore(size_t count) {
   return count == 0 ? "" : fmt::format(", and {}", Counted(count, "more tensor"));
 }
 
-// The faults have the same codec, as do those below.
+// In this function and the next, all the faults have the same codec.
 std::string DescribeFailures(const std::vector<DownloadFault>& faults) {
   const DownloadFault& first = faults.front();
   std::vector<std::string> others;

@@ -30,7 +30,7 @@ inline constexpr double kHarmfulError = 0.01;
 Result<double> OrdinaryError(const ManifestEntry& entry, SharedModel::Values exact,
                              ByteView records);
 
-// Words faults for the log. A model is encoded anew in each round and may have thousands of
+// Turns faults into log lines. A model is encoded anew in each round and may have thousands of
 // tensors, so each is reported once for a codec, many share a line, and the lines are few.
 // Thread-safe.
 class DownloadWarnings {

@@ -30,9 +30,9 @@ class Downloads {
 
   // For the thread that runs the job. Where patches fail, clients get full downloads instead.
 
-  // Takes up the patches of the store's head.
+  // Loads the patches of the store's head.
   void Load();
-  // Enters the next patch in a round's commit, and then follows that commit once it is current.
+  // AddPatch puts the next patch in a round's commit. Call Advance once that commit is current.
   void AddPatch(PreparedCommit& next, uint64_t seed);
   void Advance() { edition_ = std::exchange(next_edition_, {}); }
 

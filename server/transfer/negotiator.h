@@ -40,7 +40,7 @@ class Negotiator {
   // The first use of a codec for a frozen tensor encodes that tensor.
   Result<std::shared_ptr<const Terms>> TermsFor(ByteView capability_list);
 
-  // Whether that would return at once.
+  // Whether TermsFor would return at once, without encoding anything.
   bool IsQuick(ByteView capability_list);
 
  private:

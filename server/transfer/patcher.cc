@@ -5,7 +5,6 @@
 
 #include "compression/frame.h"
 #include "core/errors.h"
-#include "core/hash.h"
 #include "core/text.h"
 #include "server/transfer/spilling_buffer.h"
 
@@ -30,7 +29,7 @@ Result<Edition> Patcher::Load() const {
   if (!chain || chain->signature != signature_)
     return Edition::Plain(store_.head(), store_.master());
   ASSIGN_OR_RETURN(const MappedModel reference, store_.snapshot().ReadModel(chain->reference));
-  Edition edition = Overlay(store_.head(), store_.master(), reference);
+  Edition edition{EditionId(store_.head()), SharedModel(store_.master(), reference)};
   edition.codec_states = chain->codec_states;
   for (const StoredPatch& stored : chain->patches) {
     RETURN_IF_ERROR(store_.snapshot().Verify(stored.file));
@@ -75,7 +74,7 @@ Result<Edition> Patcher::Advance(const Edition& current, PreparedCommit& next,
   ASSIGN_OR_RETURN(chain.reference, store_.Publish(reference.draft()));
   ASSIGN_OR_RETURN(const MappedModel mapped, MapStoredModel(reference.draft().destination()));
 
-  Edition edition = Overlay(next.commit, next.master, mapped);
+  Edition edition{EditionId(next.commit), SharedModel(next.master, mapped)};
   edition.codec_states = std::move(states);
   ASSIGN_OR_RETURN(edition.patches.emplace_back(), MapPatch(stored));
   uint64_t bytes = stored.bytes;
@@ -128,11 +127,6 @@ Result<std::shared_ptr<const Patch>> Patcher::MapPatch(StoredPatch stored) const
     patch.records[target.position] = {from.first(from.size() - rest.size()), mapping.owner};
   }
   return std::make_shared<const Patch>(std::move(patch));
-}
-
-Edition Patcher::Overlay(const Commit& commit, const MappedModel& master,
-                         const MappedModel& reference) const {
-  return {Hash64(commit.version, signature_), SharedModel(master, reference)};
 }
 
 }  // namespace fedpress

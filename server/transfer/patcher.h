@@ -9,10 +9,10 @@
 #define FEDPRESS_SERVER_TRANSFER_PATCHER_H_
 
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "compression/chunking.h"
+#include "core/hash.h"
 #include "core/thread_pool.h"
 #include "server/config/job_tensors.h"
 #include "server/storage/store.h"
@@ -64,8 +64,7 @@ class Patcher {
   Result<Mapping> Step(const Target& target, ByteView reference, ByteView master, uint64_t seed,
                        CodecState& state, const ModelWriter& next_reference) const;
   Result<std::shared_ptr<const Patch>> MapPatch(StoredPatch stored) const;
-  Edition Overlay(const Commit& commit, const MappedModel& master,
-                  const MappedModel& reference) const;
+  uint64_t EditionId(const Commit& commit) const { return Hash64(commit.version, signature_); }
 
   const Store& store_;
   ThreadPool& pool_;

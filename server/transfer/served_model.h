@@ -1,7 +1,6 @@
 #ifndef FEDPRESS_SERVER_TRANSFER_SERVED_MODEL_H_
 #define FEDPRESS_SERVER_TRANSFER_SERVED_MODEL_H_
 
-#include <chrono>
 #include <map>
 #include <memory>
 #include <set>
@@ -36,8 +35,8 @@ class ServedModel {
   const Edition& edition() const { return edition_; }
   const SharedModel& master() const { return master_; }
 
-  // By position in the manifest; empty for those that are frozen or local. The first call for these
-  // terms encodes the tensors, or waits for another that does.
+  // The encoded tensors, by position in the manifest; empty for those that are frozen or local. The
+  // first call for these terms encodes the tensors, or waits for another that does.
   using Records = std::shared_ptr<const std::vector<Mapping>>;
   Result<Records> WholeTensors(const Terms& terms);
   bool IsEncodedFor(const Terms& terms) const { return Find(terms) != nullptr; }

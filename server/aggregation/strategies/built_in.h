@@ -13,8 +13,6 @@
 
 namespace fedpress {
 
-std::unique_ptr<Strategy> MakeFedAvg(TomlReader& table, const Path& folder);
-std::unique_ptr<Strategy> MakeFedProx(TomlReader& table, const Path& folder);
 std::unique_ptr<Strategy> MakeFedAvgM(TomlReader& table, const Path& folder);
 std::unique_ptr<Strategy> MakeFedAdam(TomlReader& table, const Path& folder);
 std::unique_ptr<Strategy> MakeFedYogi(TomlReader& table, const Path& folder);
@@ -22,10 +20,11 @@ std::unique_ptr<Strategy> MakeFedAdagrad(TomlReader& table, const Path& folder);
 std::unique_ptr<Strategy> MakeFedBuff(TomlReader& table, const Path& folder);
 std::unique_ptr<Strategy> MakeMedian(TomlReader& table, const Path& folder);
 std::unique_ptr<Strategy> MakeTrimmedMean(TomlReader& table, const Path& folder);
-std::unique_ptr<Strategy> MakeExternal(TomlReader& table, const Path& folder);
+
+using StrategyMaker = std::unique_ptr<Strategy> (*)(TomlReader& table, const Path& folder);
 
 // All of them, by the name that a job file gives.
-std::map<std::string, decltype(&MakeFedAvg)> StrategyMakers();
+std::map<std::string, StrategyMaker> StrategyMakers();
 
 }  // namespace fedpress
 
