@@ -4,7 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/errors.h"
+#include <fmt/core.h>
+
 #include "core/toml_reader.h"
 #include "server/aggregation/strategies/built_in.h"
 

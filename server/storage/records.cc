@@ -93,9 +93,11 @@ void ListFields(JsonFields& fields, JobRecord& job) {
   fields.AddId("id", job.id);
   FEDPRESS_JSON_MEMBERS(job, metadata, fixed, token_key);
   fields.AddUnlessEmpty("privacy", job.privacy);
-  Json tensors = Json::array();  // It is written empty, and WithTensors fills it in.
-  fields.Add("tensors", tensors);
-  for (const Json& tensor : tensors) AddTensorFromJson(tensor, job);
+  if (fields.IsReading()) {
+    for (const Json& tensor : fields.source->at("tensors")) AddTensorFromJson(tensor, job);
+  } else {
+    (*fields.target)["tensors"] = Json::array();  // WithTensors fills it in.
+  }
 }
 
 void ListFields(JsonFields& fields, MaskedPart& part) {

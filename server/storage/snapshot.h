@@ -98,8 +98,7 @@ Result<std::optional<Pointer>> ReadPointer(const Path& folder);
 // Deletes the pointers that are damaged, and returns the highest sequence of the others.
 Result<uint64_t> DropDamagedPointers(const Path& folder);
 
-// Checks that a folder without a pointer is new: fails if it has a spool or files of a round past
-// 0.
+// Checks that a folder without a pointer is new: it has no spool, and no round after round 0.
 Status CheckHoldsNoProgress(const Path& folder);
 
 // A warning for what WalkHistory has found.

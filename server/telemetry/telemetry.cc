@@ -1,7 +1,6 @@
 #include "server/telemetry/telemetry.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace fedpress {
 

@@ -1,6 +1,5 @@
 #include "server/transfer/patcher.h"
 
-#include <algorithm>
 #include <ranges>
 
 #include "compression/frame.h"

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
-
 #include "core/errors.h"
 #include "server/aggregation/strategies/built_in.h"
 
