@@ -13,7 +13,7 @@
 
 #include "server/config/job_config.h"
 #include "server/storage/snapshot.h"
-#include "server/telemetry/round_summary.h"
+#include "server/telemetry/round_log.h"
 
 namespace fedpress {
 

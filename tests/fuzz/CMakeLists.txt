@@ -13,6 +13,6 @@ endforeach()
 
 target_sources(fuzz_state_files PRIVATE
   ../../client/session/state_folder.cc ../../server/storage/records.cc
-  ../../server/storage/spare_files.cc ../../server/storage/spool.cc)
+  ../../server/storage/spool.cc)
 target_compile_definitions(fuzz_state_files PRIVATE
                            SAMPLE_FOLDER="${PROJECT_SOURCE_DIR}/tests/samples/format-1")
