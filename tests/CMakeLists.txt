@@ -23,11 +23,11 @@ add_library(faulty_disk MODULE support/faulty_disk.cc)
 target_compile_options(faulty_disk PRIVATE -fno-sanitize=all)
 set_target_properties(faulty_disk PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-# A program of all the C++ files in these folders.
+# A program of all the C++ files in these folders and below them.
 function(fedpress_test target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;LINKS")
   list(TRANSFORM arg_FOLDERS APPEND /*.cc)
-  file(GLOB sources CONFIGURE_DEPENDS ${arg_FOLDERS})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${arg_FOLDERS})
   fedpress_program(${target} SOURCES ${sources} LINKS ${arg_LINKS} fedpress_test_support)
   add_dependencies(${target} sign_codec name_clash_plugin other_version_plugin)
   target_compile_definitions(${target} PRIVATE
