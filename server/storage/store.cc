@@ -101,6 +101,10 @@ Result<Rollback> Store::RollBack(uint32_t round) {
   DropSpool(replaced_version);
   DropSpool(EvaluationVersion(replaced_version));
   std::ignore = ReadHistory();  // At worst, old checkpoints stay until the next start.
+  // An update that has been rolled back must not be acknowledged when its client asks again.
+  const MutexLock lock(history_mutex_);
+  std::erase_if(commit_by_task_version_,
+                [round](const auto& entry) { return RoundOfFile(entry.second.path) > round; });
   return commit.rollbacks.back();
 }
 

@@ -106,7 +106,7 @@ void Device::Upload(Job& job) {
   world_.log->info("* {} gives update {} verdict {}", server_->name(), task.update.id,
                    static_cast<int>(verdict));
   Job* root = servers_[0]->job();
-  ledger_.NoteVerdict(task.update.id, verdict,
+  ledger_.NoteVerdict(task.update.id, verdict, server_ == servers_[0],
                       root != nullptr ? root->view().round()->number : task.update.round);
   if (ByChance(8)) return;  // The receipt is lost on its way.
   last_task_ = verdict == Verdict::kAccepted ? task_ : std::nullopt;

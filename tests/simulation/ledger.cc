@@ -10,7 +10,8 @@
 
 namespace fedpress {
 
-void Ledger::NoteVerdict(uint64_t update_id, Verdict verdict, uint32_t open_round) {
+void Ledger::NoteVerdict(uint64_t update_id, Verdict verdict, bool is_from_root,
+                         uint32_t open_round) {
   Entry& entry = entries_.at(update_id);
   if (verdict == Verdict::kProvisional) return;
   if (verdict != Verdict::kAccepted) {
@@ -21,7 +22,8 @@ void Ledger::NoteVerdict(uint64_t update_id, Verdict verdict, uint32_t open_roun
     entry.round = config_.round_rules.IsAsynchronous() && !entry.update.is_evaluation
                       ? open_round
                       : entry.update.round;
-  entry.rollbacks_before = rollbacks_asked_;
+  // A relay may pass on what the root said before a rollback.
+  if (is_from_root) entry.rollbacks_before = rollbacks_asked_;
 }
 
 Status Ledger::CheckPublished(const OpenRound& round) {

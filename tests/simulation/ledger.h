@@ -29,9 +29,11 @@ class Ledger {
  public:
   explicit Ledger(const JobConfig& config) : config_(config) {}
 
-  void NoteMade(const SimulatedUpdate& update) { entries_[update.id] = {update}; }
+  void NoteMade(const SimulatedUpdate& update) {
+    entries_[update.id] = {.update = update, .rollbacks_before = rollbacks_asked_};
+  }
   // `open_round` is the root's, which a stale update goes into.
-  void NoteVerdict(uint64_t update_id, Verdict verdict, uint32_t open_round);
+  void NoteVerdict(uint64_t update_id, Verdict verdict, bool is_from_root, uint32_t open_round);
   void NoteRollbackAsked() { ++rollbacks_asked_; }
 
   // For a round that the server has opened, whose model clients may now have.

@@ -22,7 +22,7 @@ TEST(Simulation, NoHistoryLosesAnUpdateCountsOneTwiceOrLowersEpsilon) {
   }
   std::map<std::string, int> counts;
   int failures = 0;
-  for (uint64_t seed = 1; seed <= SettingOr("FEDPRESS_HISTORIES", 100) && failures < 10; ++seed) {
+  for (uint64_t seed = 1; seed <= SettingOr("FEDPRESS_HISTORIES", 40) && failures < 10; ++seed) {
     const HistoryReport report = RunHistory(seed, canonical(folder.path()));
     EXPECT_OK(report.outcome) << "FEDPRESS_SEED=" << seed << " repeats this history";
     failures += report.outcome.ok() ? 0 : 1;

@@ -5,68 +5,27 @@
 #include <memory>
 #include <thread>
 
-#include "compression/flatbuffer.h"
-#include "core/errors.h"
 #include "server/host/start_up.h"
 #include "server/relay/relay_loop.h"
+#include "tests/support/direct_root.h"
 #include "tests/support/plain_calls.h"
 #include "tests/support/test_job.h"
 
 namespace fedpress {
 namespace {
 
-// Hands a relay's calls straight to its root.
-class DirectRoot final : public Root {
+class ThreadedRoot final : public DirectRoot {
  public:
-  explicit DirectRoot(Job& root) : root_(root) {}
-
-  Result<schema::SyncResponseT> Sync(const schema::SyncRequestT& request,
-                                     const std::stop_token& stop) override {
-    ASSIGN_OR_RETURN(const std::string body,
-                     Call(RelayApi::Kind::kSync, Serialized(request), stop));
-    return Parsed<schema::SyncResponseT>(AsBytes(body));
-  }
-
-  Result<uint64_t> Listen(uint64_t generation, const std::stop_token& stop) override {
-    schema::ListenRequestT request;
-    request.generation = generation;
-    ASSIGN_OR_RETURN(const std::string body,
-                     Call(RelayApi::Kind::kListen, Serialized(request), stop));
-    return Parsed<schema::SyncResponseT>(AsBytes(body))->generation;
-  }
-
-  Result<std::string> Read(const std::string& path, uint64_t offset,
-                           const std::stop_token& stop) override {
-    schema::ReadRequestT request;
-    request.path = path;
-    request.offset = offset;
-    return Call(RelayApi::Kind::kRead, Serialized(request), stop);
-  }
-
-  Result<std::vector<uint64_t>> Settle(uint64_t version, std::vector<std::string> names,
-                                       const std::stop_token& stop) override {
-    schema::SettlementT request;
-    request.version = version;
-    request.names = std::move(names);
-    ASSIGN_OR_RETURN(const std::string body,
-                     Call(RelayApi::Kind::kSettle, Serialized(request), stop));
-    return Parsed<schema::SettlementT>(AsBytes(body))->update_ids;
-  }
-
-  Status Send(const PartialSum& sum, const std::stop_token& /*stop*/) override {
-    std::vector<std::string> frames;
-    RETURN_IF_ERROR(sum.write_frames(0, [&](ByteView frame) {
-      frames.emplace_back(AsText(frame));
-      return true;
-    }));
-    return fedpress::Send(root_, {.name = "r", .token = sum.token, .is_relay = true}, frames,
-                          {.update_id = sum.instance})
-        .status();
-  }
+  explicit ThreadedRoot(Job& root) : root_(root) {}
 
  private:
+  Status Upload(const Caller& relay, const std::vector<std::string>& frames,
+                const UploadRequest& request) override {
+    return fedpress::Send(root_, relay, frames, request).status();
+  }
+
   Result<std::string> Call(RelayApi::Kind kind, const std::string& body,
-                           const std::stop_token& stop) {
+                           const std::stop_token& stop) override {
     const auto answer = std::make_shared<std::promise<Result<std::string>>>();
     root_.api().relays.Call(kind, "r", AsBytes(body), stop,
                             [answer](auto reply) { answer->set_value(std::move(reply)); });
@@ -96,7 +55,7 @@ class LocalRelay {
   std::unique_ptr<Job> server;
 
  private:
-  DirectRoot root_;
+  ThreadedRoot root_;
   Mirror mirror_;
   std::atomic<bool> is_outdated_ = false;
   RelayStart start_;
