@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "cli/certificate_checks.h"
 #include "cli/commands.h"
+#include "cli/names_file.h"
 #include "cli/new_files.h"
 #include "cli/output.h"
 #include "client/bindings/credentials.h"
@@ -12,7 +14,6 @@
 #include "core/text.h"
 #include "server/auth/certificates.h"
 #include "server/auth/names.h"
-#include "server/auth/names_file.h"
 #include "server/config/job_config.h"
 
 namespace fedpress::cli {

@@ -19,6 +19,13 @@ using Json = nlohmann::ordered_json;
 
 constexpr size_t kRoundsShown = 10;
 
+void PrintStatusJson(const JobStatus& status) {
+  Json json = JsonWithoutHistory(status);
+  json["history"] = Json::array();
+  for (const RoundSummary& round : status.history) json["history"].push_back(JsonOf(round));
+  fmt::print("{}\n", json.dump(2));
+}
+
 void PrintRoundJson(const Commit& commit) {
   Json round = JsonOf(RoundSummary::Of(commit));
   round["model_sha256"] = commit.master.sha256;
@@ -113,7 +120,7 @@ Status Run(const StatusArguments& arguments) {
   JobStatus status;
   RETURN_IF_ERROR(status.Refresh(config));
   if (arguments.json) {
-    fmt::print("{}\n", JsonOf(status).dump(2));
+    PrintStatusJson(status);
   } else {
     arguments.csv ? PrintCsv(status) : PrintText(status);
   }

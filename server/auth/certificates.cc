@@ -1,7 +1,6 @@
 #include "server/auth/certificates.h"
 
 #include <algorithm>
-#include <array>
 #include <memory>
 
 #include <fmt/format.h>
@@ -12,11 +11,9 @@
 #include <openssl/x509v3.h>
 
 #include "core/address.h"
-#include "core/bytes.h"
 #include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
-#include "core/pem.h"
 #include "core/report.h"
 #include "core/text.h"
 
@@ -160,23 +157,6 @@ Result<Identity> Identity::Read(const Path& certificate, const Path& key) {
   return identity;
 }
 
-Status Identity::Write(const Path& certificate_file, const Path& key_file) const {
-  const auto draft_of = [](const Path& path, const std::string& pem,
-                           Access access) -> Result<DraftFile> {
-    ASSIGN_OR_RETURN(DraftFile draft, DraftFile::Create(path, access));
-    RETURN_IF_ERROR(draft.file().WriteAt(0, AsBytes(pem)));
-    RETURN_IF_ERROR(draft.file().Sync());
-    return draft;
-  };
-  ASSIGN_OR_RETURN(DraftFile new_key, draft_of(key_file, key, Access::kOwnerOnly));
-  ASSIGN_OR_RETURN(DraftFile new_certificate,
-                   draft_of(certificate_file, certificate, Access::kShared));
-  RETURN_IF_ERROR(new_key.Rename());
-  RETURN_IF_ERROR(new_certificate.Rename());
-  RETURN_IF_ERROR(SyncDirectory("." / key_file.parent_path()));
-  return SyncDirectory("." / certificate_file.parent_path());
-}
-
 Result<Identity> MakeAuthority() {
   return Issue({fmt::format("{}{:016x}", kAuthorityPrefix, RandomId()),
                 kAuthorityDays,
@@ -184,15 +164,6 @@ Result<Identity> MakeAuthority() {
                  {NID_key_usage, "critical,keyCertSign,cRLSign"},
                  {NID_subject_key_identifier, "hash"}}},
                nullptr);
-}
-
-std::optional<std::string> DescribeEarlyEnd(const Identity& issued, const Identity& authority) {
-  const auto end_of = [](const Identity& identity) {
-    return SecondsOf(X509_get0_notAfter(ParseCertificate(identity.certificate).get()));
-  };
-  if (end_of(issued) < end_of(authority)) return std::nullopt;
-  return fmt::format("the certificate expires early, at {}, when the job's authority does",
-                     UtcText(end_of(authority)));
 }
 
 Status CheckRequest(const std::string& pem) { return KeyOfRequest(pem).status(); }
@@ -256,14 +227,6 @@ std::string TwinFingerprint(const X509& certificate) {
   if (length <= 0) return "";
   ASN1_STRING_set0(other_bits, other, length);
   return Fingerprint(*twin);
-}
-
-bool CoversHost(const std::string& certificate, const std::string& host) {
-  const Certificate parsed = ParseCertificate(certificate);
-  if (!parsed) return false;
-  return IsIpAddress(host)
-             ? X509_check_ip_asc(parsed.get(), host.c_str(), 0) == 1
-             : X509_check_host(parsed.get(), host.data(), host.size(), 0, nullptr) == 1;
 }
 
 }  // namespace fedpress

@@ -16,9 +16,6 @@ struct Identity {
   // Fails, naming the file, unless both parse and belong together.
   static Result<Identity> Read(const Path& certificate, const Path& key);
 
-  // Replaces both files or, if the disk is full, neither. Only its owner can read the key.
-  Status Write(const Path& certificate_file, const Path& key_file) const;
-
   std::string certificate;
   std::string key;
 };
@@ -27,9 +24,6 @@ struct Identity {
 Result<std::string> ReadCertificates(const Path& path);
 
 Result<Identity> MakeAuthority();
-
-// What an authority issues ends when it does, if that is sooner. This is a warning for that case.
-std::optional<std::string> DescribeEarlyEnd(const Identity& issued, const Identity& authority);
 
 // Fails, with the cause, unless it is a PEM request that can be signed.
 Status CheckRequest(const std::string& pem);
@@ -58,9 +52,6 @@ std::time_t IssueTime(const X509& certificate);
 // Anyone can turn an ECDSA signature (r, s) into (r, n - s), which is just as valid. This is the
 // fingerprint of the certificate with that other signature, or "" if it has another kind.
 std::string TwinFingerprint(const X509& certificate);
-
-// Whether clients that dial `host` will accept the server's certificate.
-bool CoversHost(const std::string& certificate, const std::string& host);
 
 }  // namespace fedpress
 

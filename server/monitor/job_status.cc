@@ -145,11 +145,4 @@ nlohmann::ordered_json JsonWithoutHistory(const JobStatus& status) {
   return json;
 }
 
-nlohmann::ordered_json JsonOf(const JobStatus& status) {
-  nlohmann::ordered_json json = JsonWithoutHistory(status);
-  json["history"] = nlohmann::ordered_json::array();
-  for (const RoundSummary& round : status.history) json["history"].push_back(JsonOf(round));
-  return json;
-}
-
 }  // namespace fedpress

@@ -43,7 +43,6 @@ class JobStatus {
 };
 
 nlohmann::ordered_json JsonOf(const RoundSummary& round);
-nlohmann::ordered_json JsonOf(const JobStatus& status);
 nlohmann::ordered_json JsonWithoutHistory(const JobStatus& status);
 
 }  // namespace fedpress

@@ -137,14 +137,4 @@ void Monitor::ShowNothing(const std::string& why) {
   Show({[why] { return Unavailable("{}", why); }});
 }
 
-Status Monitor::Probe(Address address, bool ready) {
-  if (address.IsWildcard()) address.host = "127.0.0.1";  // "::" takes IPv4 too, and may lack IPv6.
-  httplib::Client client(address.host, address.port);
-  client.set_connection_timeout(3);
-  const httplib::Result answer = client.Get(ready ? "/readyz" : "/healthz");
-  if (!answer) return Unavailable("no server answers on {}", address.ToString());
-  if (answer->status == 200) return {};
-  return Unavailable("the server on {} says {}", address.ToString(), Quoted(Trimmed(answer->body)));
-}
-
 }  // namespace fedpress

@@ -27,9 +27,6 @@ class Monitor {
   static Result<std::unique_ptr<Monitor>> Start(Address address);
   ~Monitor();
 
-  // Fails unless the monitor at `address` says that it is alive, or ready.
-  static Status Probe(Address address, bool ready);
-
   const Address& address() const { return address_; }
 
   // What `sources` use must last until the future is ready, which is when they have been replaced

@@ -1,4 +1,4 @@
-#include "server/auth/names_file.h"
+#include "cli/names_file.h"
 
 #include <algorithm>
 #include <array>
@@ -9,7 +9,7 @@
 #include "core/text_file.h"
 #include "server/auth/names.h"
 
-namespace fedpress {
+namespace fedpress::cli {
 namespace {
 
 constexpr size_t kMaxNamesFileBytes = 100'000'000;
@@ -27,7 +27,7 @@ struct NameLine {
   bool is_quoted;
 };
 
-// Those that are neither blank nor comments.
+// The lines that are neither blank nor comments.
 Result<std::vector<NameLine>> NameLinesOf(std::string_view text, const Path& path) {
   std::vector<NameLine> lines;
   for (size_t number = 1; !text.empty(); ++number) {
@@ -102,4 +102,4 @@ Result<NamesFile> NamesFile::Read(const Path& path) {
   return file;
 }
 
-}  // namespace fedpress
+}  // namespace fedpress::cli

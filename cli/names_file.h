@@ -1,12 +1,12 @@
-#ifndef FEDPRESS_SERVER_AUTH_NAMES_FILE_H_
-#define FEDPRESS_SERVER_AUTH_NAMES_FILE_H_
+#ifndef FEDPRESS_CLI_NAMES_FILE_H_
+#define FEDPRESS_CLI_NAMES_FILE_H_
 
 #include <string>
 #include <vector>
 
 #include "core/file.h"
 
-namespace fedpress {
+namespace fedpress::cli {
 
 // A fleet's list, with one name on each line. A line that starts with # is a comment. A name in
 // double quotes is taken as it is; others are refused if they look like several columns.
@@ -17,6 +17,6 @@ struct NamesFile {
   std::vector<std::string> warnings;
 };
 
-}  // namespace fedpress
+}  // namespace fedpress::cli
 
-#endif  // FEDPRESS_SERVER_AUTH_NAMES_FILE_H_
+#endif  // FEDPRESS_CLI_NAMES_FILE_H_
