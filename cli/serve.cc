@@ -34,11 +34,12 @@ Status Run(const ServeArguments& arguments) {
     std::unique_ptr<Lease> lease;
     if (!config.cluster.etcd.empty()) {
       if (candidate == nullptr) {
-        // Or a standby's mistakes would show only when it is needed.
+        // Without this check, a standby's mistakes would show only when it has to take over.
         spdlog::logger quiet("");
         RETURN_IF_ERROR(Check(config, /*reads_state=*/false, quiet));
-        ASSIGN_OR_RETURN(candidate,
-                         Candidate::Create(config.cluster, config.state_dir, serving.log()));
+        ASSIGN_OR_RETURN(EtcdTls tls, EtcdTls::Read(config.cluster));
+        candidate = std::make_unique<Candidate>(config.cluster, config.state_dir, std::move(tls),
+                                                serving.log());
       }
       ASSIGN_OR_RETURN(lease, candidate->Campaign());
       serving.log()->info("this server is now the leader");

@@ -19,15 +19,6 @@ namespace {
 constexpr size_t kMostRoundsCharted = 1500;
 constexpr size_t kMostMetricsCharted = 8;
 constexpr size_t kMostClientsListed = 200;
-constexpr size_t kMostLayersListed = 500;
-
-nlohmann::ordered_json JsonOf(const LayerReport::Leg& leg) {
-  if (leg.codec.empty()) return nullptr;
-  nlohmann::ordered_json json = {{"codec", leg.codec}};
-  if (leg.bytes) json["bytes"] = *leg.bytes;
-  if (leg.error) json["error"] = *leg.error;
-  return json;
-}
 
 nlohmann::ordered_json JsonOf(std::vector<Scheduler::Presence> clients) {
   const auto& names = Scheduler::Presence::kStateNames;
@@ -130,21 +121,12 @@ Result<std::string> Dashboard::Data() {
   const std::shared_ptr<const OpenRound> round = job_.round();
   if (const std::pair key(Hash64(round->version, usage.terms->manifest_id), usage.upload_bytes);
       key != layers_key_) {
-    ASSIGN_OR_RETURN(layers_,
-                     ReportLayers(usage, *round->model, job_.fixed_tensors(), kMostLayersListed));
+    ASSIGN_OR_RETURN(layers_, ReportLayers(usage, *round->model, job_.fixed_tensors(),
+                                           job_.config().privacy.secure));
     layers_key_ = key;
   }
   json["tensors"] = usage.terms->manifest.size();
-  for (auto [slot, download, patch, upload] : layers_) {
-    if (job_.config().privacy.secure && slot.IsUploaded()) upload.codec = "masked";
-    json["layers"].push_back({{"name", slot.name},
-                              {"type", slot.type.ToString()},
-                              {"role", NameOf(slot.role)},
-                              {"bytes", slot.type.bytes()},
-                              {"download", JsonOf(download)},
-                              {"patch", JsonOf(patch)},
-                              {"upload", JsonOf(upload)}});
-  }
+  if (!layers_.empty()) json["layers"] = layers_;
   return json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
 }
 

@@ -25,9 +25,9 @@ class Dashboard {
   const JobView& job_;
   Mutex mutex_;
   JobStatus status_ FEDPRESS_GUARDED_BY(mutex_);
-  std::pair<uint64_t, std::vector<uint64_t>> layers_key_
-      FEDPRESS_GUARDED_BY(mutex_);  // What `layers_` was made from.
-  std::vector<LayerReport> layers_ FEDPRESS_GUARDED_BY(mutex_);
+  // The layers are reported anew only when the model, its codecs or the uploads' sizes change.
+  std::pair<uint64_t, std::vector<uint64_t>> layers_key_ FEDPRESS_GUARDED_BY(mutex_);
+  nlohmann::ordered_json layers_ FEDPRESS_GUARDED_BY(mutex_);
 };
 
 }  // namespace fedpress

@@ -12,11 +12,14 @@
 namespace fedpress {
 namespace {
 
+using Json = nlohmann::ordered_json;
+
+constexpr size_t kMostLayersListed = 500;
 constexpr uint32_t kChunksSampled = 4;
 
-// `approximate(chunk, index, values)` gives what clients have of that chunk.
-template <typename Approximate>
-Result<double> RelativeError(const TensorView& exact, Approximate approximate) {
+// Squared error over squared norm. `approximate(index, values)` writes what clients have of the
+// chunk with that index, as doubles.
+Result<double> RelativeError(const TensorView& exact, const auto& approximate) {
   const uint32_t chunks = ChunkCount(exact.type);
   const uint32_t samples = std::min(chunks, kChunksSampled);
   double error = 0;
@@ -28,7 +31,7 @@ Result<double> RelativeError(const TensorView& exact, Approximate approximate) {
     std::vector<double> got(chunk.count);
     Convert(chunk.dtype, Slice(exact.bytes, chunk.dtype, chunk), DType::kF64,
             std::as_writable_bytes(std::span(wanted)));
-    RETURN_IF_ERROR(approximate(chunk, index, std::as_writable_bytes(std::span(got))));
+    RETURN_IF_ERROR(approximate(index, std::as_writable_bytes(std::span(got))));
     for (size_t i = 0; i < chunk.count; ++i) {
       error += (got[i] - wanted[i]) * (got[i] - wanted[i]);
       norm += wanted[i] * wanted[i];
@@ -37,70 +40,75 @@ Result<double> RelativeError(const TensorView& exact, Approximate approximate) {
   return error == 0 ? 0 : error / norm;
 }
 
-Result<LayerReport::Leg> DownloadLeg(const ManifestEntry& entry, ByteView records,
-                                     const TensorView& exact) {
+Result<Json> ReportDownload(const ManifestEntry& entry, ByteView records, const TensorView& exact) {
   ByteView first = records;
   const bool fell_back =
       !first.empty() && TakeTrustedRecord(first).codec != entry.download->info.id;
   const CodecSpec& spec = fell_back ? NoCompression() : *entry.download;
-  LayerReport::Leg leg{spec.text, records.size(), 0};
+  Json report = {{"codec", spec.text}, {"bytes", records.size()}, {"error", 0.0}};
   if (!IsFloating(entry.type.dtype()) || (spec.info.lossless && entry.role != Role::kTrainable))
-    return leg;
-  ASSIGN_OR_RETURN(leg.error, RelativeError(exact, [&](const Chunk& /*chunk*/, uint32_t index,
-                                                       MutableBytes values) {
-                     uint64_t skipped = index;
-                     ByteView rest = SkipRecords(records, skipped);
-                     return DecodeChunk(*spec.codec, CodedChunkAt(entry.type, index, spec.info),
-                                        TakeTrustedRecord(rest).payload, DType::kF64, values);
-                   }));
-  return leg;
+    return report;
+  const auto decode = [&](uint32_t index, MutableBytes values) {
+    uint64_t skipped = index;
+    ByteView rest = SkipRecords(records, skipped);
+    return DecodeChunk(*spec.codec, CodedChunkAt(entry.type, index, spec.info),
+                       TakeTrustedRecord(rest).payload, DType::kF64, values);
+  };
+  ASSIGN_OR_RETURN(report["error"], RelativeError(exact, decode));
+  return report;
 }
 
-Result<LayerReport::Leg> PatchLeg(const ManifestEntry& entry, size_t position,
-                                  const Edition& edition, const TensorView& exact) {
-  LayerReport::Leg leg{entry.patch->text};
-  if (edition.patches.empty()) return leg;
-  leg.bytes = edition.patches.back()->records[position].bytes.size();
-  const ByteView reference = edition.values.At(entry.name).bytes;
-  ASSIGN_OR_RETURN(
-      leg.error,
-      RelativeError(exact, [&](const Chunk& chunk, uint32_t /*index*/, MutableBytes values) {
-        Convert(chunk.dtype, Slice(reference, chunk.dtype, chunk), DType::kF64, values);
-        return Status();
-      }));
-  return leg;
+Result<Json> ReportPatch(const ManifestEntry& entry, size_t position, const Edition& edition,
+                         const TensorView& exact) {
+  Json report = {{"codec", entry.patch->text}};
+  if (edition.patches.empty()) return report;
+  report["bytes"] = edition.patches.back()->records[position].bytes.size();
+  const auto read = [&](uint32_t index, MutableBytes values) {
+    const Chunk chunk = ChunkAt(exact.type, index);
+    Convert(chunk.dtype, Slice(edition.values.At(entry.name).bytes, chunk.dtype, chunk),
+            DType::kF64, values);
+    return Status();
+  };
+  ASSIGN_OR_RETURN(report["error"], RelativeError(exact, read));
+  return report;
 }
 
 }  // namespace
 
-Result<std::vector<LayerReport>> ReportLayers(const CodecUsage::Entry& usage, ServedModel& served,
-                                              const ModelView& fixed, size_t most) {
+Result<Json> ReportLayers(const CodecUsage::Entry& usage, ServedModel& served,
+                          const ModelView& fixed, bool is_secure) {
   const Manifest& manifest = usage.terms->manifest;
   std::vector<size_t> positions(manifest.size());
   std::iota(positions.begin(), positions.end(), 0);
   std::ranges::stable_sort(positions, std::greater(),
                            [&](size_t position) { return manifest[position].type.bytes(); });
-  positions.resize(std::min(positions.size(), most));
+  positions.resize(std::min(positions.size(), kMostLayersListed));
   std::ranges::sort(positions);
 
   ASSIGN_OR_RETURN(const ServedModel::Records records, served.WholeTensors(*usage.terms));
-  std::vector<LayerReport> layers;
+  Json layers = Json::array();
   for (const size_t position : positions) {
     const ManifestEntry& entry = manifest[position];
-    LayerReport& layer = layers.emplace_back(LayerReport{entry});
+    Json& layer = layers.emplace_back(Json{{"name", entry.name},
+                                           {"type", entry.type.ToString()},
+                                           {"role", NameOf(entry.role)},
+                                           {"bytes", entry.type.bytes()},
+                                           {"download", nullptr},
+                                           {"patch", nullptr},
+                                           {"upload", nullptr}});
     if (entry.role == Role::kFrozen) {
-      ASSIGN_OR_RETURN(layer.download,
-                       DownloadLeg(entry, usage.terms->frozen_records[position].bytes,
-                                   fixed.tensors.at(entry.name)));
+      ASSIGN_OR_RETURN(layer["download"],
+                       ReportDownload(entry, usage.terms->frozen_records[position].bytes,
+                                      fixed.tensors.at(entry.name)));
     }
     if (!entry.IsUploaded()) continue;
     const TensorView exact{entry.MasterType(), served.master().At(entry.name).bytes};
-    ASSIGN_OR_RETURN(layer.download, DownloadLeg(entry, records->at(position).bytes, exact));
+    ASSIGN_OR_RETURN(layer["download"], ReportDownload(entry, records->at(position).bytes, exact));
     if (entry.patch) {
-      ASSIGN_OR_RETURN(layer.patch, PatchLeg(entry, position, served.edition(), exact));
+      ASSIGN_OR_RETURN(layer["patch"], ReportPatch(entry, position, served.edition(), exact));
     }
-    layer.upload.codec = entry.upload->text;
-    if (!usage.upload_bytes.empty()) layer.upload.bytes = usage.upload_bytes[position];
+    layer["upload"]["codec"] = is_secure ? "masked" : entry.upload->text;
+    if (!usage.upload_bytes.empty()) layer["upload"]["bytes"] = usage.upload_bytes[position];
   }
   return layers;
 }

@@ -2,18 +2,17 @@
 #define FEDPRESS_SERVER_PROCESS_SERVER_H_
 
 #include <functional>
+#include <future>
 #include <memory>
 
-#include "server/config/job_config.h"
+#include <grpcpp/server_builder.h>
 
-namespace spdlog {
-class logger;
-}
+#include "server/host/job.h"
+#include "server/monitor/monitor.h"
+#include "server/transport/grpc/live_credentials.h"
+#include "server/transport/grpc/service.h"
 
 namespace fedpress {
-
-class Job;
-class Monitor;
 
 // One job, served over gRPC. Destroying it stops it, and loses nothing that was acknowledged.
 class Server {
@@ -30,20 +29,42 @@ class Server {
 
   ~Server();
 
-  const Address& address() const;
+  const Address& address() const { return listener_->addresses().front(); }
 
   // Whether the last round is committed, and whether all recent clients have been told.
-  bool finished() const;
-  bool EveryoneKnowsOfFinish() const;
+  bool finished() const { return job_->view().finished(); }
+  bool EveryoneKnowsOfFinish() const { return job_->view().EveryoneKnowsOfFinish(); }
 
   // Not OK once a stored model has changed under the server, which then commits nothing more.
-  Status damage() const;
+  Status damage() const { return job_->view().damage(); }
 
  private:
-  struct Parts;
-  Server();
+  using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
 
-  std::unique_ptr<Parts> parts_;
+  explicit Server(JobConfig config) : config_(std::move(config)) {}
+
+  Status Bind();
+  Status LoadCertificates();
+  Status Serve(Monitor* monitor);
+  void LogTlsWarnings(spdlog::logger& log) const;
+  void ShareTrust() const;
+  void StartRpc();
+  void Maintain();
+
+  // Each uses those above it, and so must be destroyed before them.
+  const JobConfig config_;
+  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<Authenticator> authenticator_;  // Null without TLS, as is `tls_`.
+  std::unique_ptr<LiveCredentials> tls_;
+  std::unique_ptr<Job> job_;
+  std::unique_ptr<Admission> admission_;
+  std::array<std::unique_ptr<grpc::Service>, 3> services_;
+  std::unique_ptr<Acceptor> acceptor_;
+  std::unique_ptr<grpc::Server> rpc_;
+  Monitor* monitor_ = nullptr;
+  std::future<void> monitor_is_done_;  // Ready once no request of the monitor's uses the job.
+  std::string last_trouble_;           // With the TLS files, so that it is logged only once.
+  std::jthread maintainer_;
 };
 
 }  // namespace fedpress

@@ -53,7 +53,7 @@ void TransferQueue::AdmitNext() {
   for (Transfer* transfer : admitted) transfer->OnAdmitted();
 }
 
-std::vector<Address> TransferQueue::Patrol() {
+std::vector<Address> TransferQueue::CutStalled() {
   const MutexLock lock(mutex_);
   const Clock::time_point now = Clock::now();
   std::vector<Address> stalled;

@@ -55,7 +55,7 @@ class TransferQueue {
   bool IsIdle();
 
   // To be called a few times in each stall_timeout. Returns the peers that it has cut.
-  std::vector<Address> Patrol();
+  std::vector<Address> CutStalled();
 
  private:
   struct Entry {

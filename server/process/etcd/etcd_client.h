@@ -12,14 +12,11 @@
 
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
+#include <spdlog/fwd.h>
 
 #include "core/mutex.h"
 #include "proto/etcd.pb.h"
 #include "server/process/etcd/etcd_tls.h"
-
-namespace spdlog {
-class logger;
-}
 
 namespace fedpress {
 
@@ -62,7 +59,7 @@ class EtcdClient {
   EtcdTls tls_ FEDPRESS_GUARDED_BY(mutex_);
   std::vector<Member> members_ FEDPRESS_GUARDED_BY(mutex_);  // In the order of cluster.etcd.
 
-  std::jthread follower_;  // Apart from the calls, since the files' storage may be slow.
+  std::jthread follower_;  // Rereads the TLS files, so that slow storage holds up no call.
 };
 
 }  // namespace fedpress

@@ -13,7 +13,6 @@
 #include "core/errors.h"
 #include "core/pause.h"
 #include "core/text.h"
-#include "server/process/etcd/etcd_client.h"
 
 namespace fedpress {
 namespace {
@@ -48,8 +47,8 @@ std::string ThisProcess() {
   return fmt::format("{}, process {}", host.data(), ::getpid());
 }
 
-// Under the conditions that `transaction` has. An absent key has an empty value, and was modified
-// at 0.
+// Reads a key, provided that the conditions of `transaction` hold. An absent key has an empty
+// value, and was modified at 0.
 Result<Outcome::Entry> Get(EtcdClient& etcd, const std::string& key, Transaction transaction = {}) {
   transaction.add_actions()->mutable_get()->set_key(key);
   ASSIGN_OR_RETURN(const Outcome outcome, etcd.Run(transaction));
@@ -64,9 +63,9 @@ Result<Outcome::Entry> Get(EtcdClient& etcd, const std::string& key, Transaction
 class Candidate::Term final : public Lease {
  public:
   // `began` is from before the lease was granted.
-  Term(const Candidate& owner, int64_t id, Time began)
+  Term(Candidate& owner, int64_t id, Time began)
       : owner_(owner),
-        etcd_(*owner.etcd_),
+        etcd_(owner.etcd_),
         id_(id),
         held_until_(began + owner.lease_time_),
         renewer_([this](const std::stop_token& stop) { KeepRenewing(stop); }) {}
@@ -108,7 +107,7 @@ class Candidate::Term final : public Lease {
     return transaction;
   }
 
-  // The log must say why now, since a server that is stuck in its storage says nothing later.
+  // A failure is logged here and at once, since the server's other threads may be stuck in storage.
   void KeepRenewing(const std::stop_token& stop) {
     bool was_renewed = true;
     while (Pause(owner_.lease_time_ / kRenewalsPerLease, stop) && SeemsHeld()) {
@@ -134,49 +133,38 @@ class Candidate::Term final : public Lease {
     return Unavailable("it has ended");
   }
 
-  const Candidate& owner_;
+  Candidate& owner_;
   EtcdClient& etcd_;
   const int64_t id_;
   mutable std::atomic<Time> held_until_;
   std::jthread renewer_;
 };
 
-Candidate::Candidate(const ClusterConfig& config, const Path& state_dir,
-                     std::unique_ptr<EtcdClient> etcd, std::shared_ptr<spdlog::logger> log)
+Candidate::Candidate(const ClusterConfig& config, const Path& state_dir, EtcdTls tls,
+                     std::shared_ptr<spdlog::logger> log)
     : lease_time_(config.lease),
       leader_key_("/" + config.name + "/leader"),
       pointer_key_("/" + config.name + "/pointer"),
       log_(std::move(log)),
-      etcd_(std::move(etcd)),
+      etcd_(config, std::move(tls), log_),
       storage_(state_dir, lease_time_ / kRenewalsPerLease, kLeasesOfStoragePatience * lease_time_) {
-}
-
-Candidate::~Candidate() = default;
-
-Result<std::unique_ptr<Candidate>> Candidate::Create(const ClusterConfig& config,
-                                                     const Path& state_dir,
-                                                     std::shared_ptr<spdlog::logger> log) {
-  ASSIGN_OR_RETURN(EtcdTls tls, EtcdTls::Read(config));
-  auto etcd = std::make_unique<EtcdClient>(config, std::move(tls), log);
-  return std::unique_ptr<Candidate>(
-      new Candidate(config, state_dir, std::move(etcd), std::move(log)));
 }
 
 Result<std::unique_ptr<Lease>> Candidate::Campaign() {
   RETURN_IF_ERROR(storage_.Check());
-  const Result<Outcome::Entry> leader = Get(*etcd_, leader_key_);
-  if (!leader.ok()) return etcd_->Diagnose();
+  const Result<Outcome::Entry> leader = Get(etcd_, leader_key_);
+  if (!leader.ok()) return etcd_.Diagnose();
   if (leader->modified() != 0) return Unavailable("the leader is {}", Quoted(leader->value()));
 
   const Time began = std::chrono::steady_clock::now();
-  ASSIGN_OR_RETURN(const int64_t lease, etcd_->Grant());
+  ASSIGN_OR_RETURN(const int64_t lease, etcd_.Grant());
   Transaction claim;
   Require(Transaction::Condition::CREATED, leader_key_, 0, claim);
   Put(leader_key_, ThisProcess(), lease, claim);
-  const Result<Outcome> outcome = etcd_->Run(claim);
+  const Result<Outcome> outcome = etcd_.Run(claim);
   if (outcome.ok() && outcome->conditions_held())
     return std::unique_ptr<Lease>(std::make_unique<Term>(*this, lease, began));
-  etcd_->Revoke(lease);
+  etcd_.Revoke(lease);
   return outcome.ok() ? Unavailable("another server has just been elected") : outcome.status();
 }
 

@@ -6,9 +6,7 @@
 
 #include <memory>
 
-namespace spdlog {
-class logger;
-}
+#include <spdlog/fwd.h>
 
 namespace fedpress {
 

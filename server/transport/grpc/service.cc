@@ -1,6 +1,6 @@
 #include "server/transport/grpc/service.h"
 
-#include <stop_token>
+#include <functional>
 
 #include "proto/federation.grpc.pb.h"
 #include "server/transport/grpc/call.h"
@@ -10,7 +10,15 @@
 namespace fedpress {
 namespace {
 
-// Download is raw; see DownloadReactor.
+// Calls `start` with the poll and its caller, or ends the poll at once if the caller is refused.
+LongPoll* StartPoll(Call call, const auto& request, const auto& start) {
+  auto* poll = new LongPoll(std::move(call));
+  const Result<Caller> caller = poll->call().CallerOf(request);
+  caller.ok() ? start(poll, *caller) : poll->End(caller.status());
+  return poll;
+}
+
+// Download takes and gives raw bytes; DownloadReactor says why.
 using Federation = v1::Federation;
 using ServiceBase = Federation::WithCallbackMethod_CheckIn<
     Federation::WithCallbackMethod_Watch<Federation::WithCallbackMethod_Release<
@@ -47,21 +55,17 @@ class FederationService final : public ServiceBase {
   grpc::ServerUnaryReactor* Watch(grpc::CallbackServerContext* context,
                                   const v1::WatchRequest* request,
                                   v1::WatchResponse* response) override {
-    auto* poll = new LongPoll(Call(admission_, *context, "a lease renewal"));
-    const Result<Caller> caller = poll->call().CallerOf(*request);
-    if (!caller.ok()) {
-      poll->End(caller.status());
-      return poll;
-    }
-    clients_.Watch(*caller, request->at_once(), poll->abandoned(),
-                   [=](const Result<TaskState>& state) {
-                     if (state.ok()) {
-                       response->set_cancelled(state->cancelled);
-                       response->set_time_left_ms(static_cast<uint64_t>(state->time_left.count()));
-                     }
-                     poll->End(state.status());
-                   });
-    return poll;
+    const auto start = [&](LongPoll* poll, const Caller& caller) {
+      clients_.Watch(
+          caller, request->at_once(), poll->abandoned(), [=](const Result<TaskState>& state) {
+            if (state.ok()) {
+              response->set_cancelled(state->cancelled);
+              response->set_time_left_ms(static_cast<uint64_t>(state->time_left.count()));
+            }
+            poll->End(state.status());
+          });
+    };
+    return StartPoll(Call(admission_, *context, "a lease renewal"), *request, start);
   }
 
   grpc::ServerUnaryReactor* Release(grpc::CallbackServerContext* context,
@@ -89,23 +93,20 @@ class FederationService final : public ServiceBase {
   grpc::ServerUnaryReactor* Secure(grpc::CallbackServerContext* context,
                                    const v1::SecureRequest* request,
                                    v1::SecureResponse* response) override {
-    auto* poll = new LongPoll(Call(admission_, *context, "a step of a secure round"));
-    const Result<Caller> caller = poll->call().CallerOf(*request);
-    if (!caller.ok() || request->step() >= static_cast<uint32_t>(SecureStep::DONE)) {
-      poll->End(caller.ok() ? InvalidArgument("there is no step {}", request->step())
-                            : caller.status());
-      return poll;
-    }
-    clients_.Secure(*caller,
-                    {.from = {.update_id = request->update_id(), .report = {request->examples()}},
-                     .attempt = request->attempt(),
-                     .step = static_cast<SecureStep>(request->step()),
-                     .answer = request->answer()},
-                    poll->abandoned(), [=](const Result<SecureExchange::Response>& answer) {
-                      if (answer.ok()) Write(*answer, poll->call(), *response);
-                      poll->End(answer.status());
-                    });
-    return poll;
+    const auto start = [&](LongPoll* poll, const Caller& caller) {
+      if (request->step() >= static_cast<uint32_t>(SecureStep::DONE))
+        return poll->End(InvalidArgument("there is no step {}", request->step()));
+      clients_.Secure(caller,
+                      {.from = {.update_id = request->update_id(), .report = {request->examples()}},
+                       .attempt = request->attempt(),
+                       .step = static_cast<SecureStep>(request->step()),
+                       .answer = request->answer()},
+                      poll->abandoned(), [=](const Result<SecureExchange::Response>& answer) {
+                        if (answer.ok()) Write(*answer, poll->call(), *response);
+                        poll->End(answer.status());
+                      });
+    };
+    return StartPoll(Call(admission_, *context, "a step of a secure round"), *request, start);
   }
 
  private:
@@ -178,10 +179,75 @@ class FederationService final : public ServiceBase {
   const JobConfig& config_;
 };
 
+class AdminService final : public v1::Admin::CallbackService {
+ public:
+  explicit AdminService(Admission& admission) : admission_(admission) {}
+
+  grpc::ServerUnaryReactor* SetPaused(grpc::CallbackServerContext* context,
+                                      const v1::SetPausedRequest* request,
+                                      v1::SetPausedResponse* /*response*/) override {
+    return OnWorker(*context,
+                    [request](AdminApi& admins) { return admins.SetPaused(request->paused()); });
+  }
+
+  grpc::ServerUnaryReactor* RollBack(grpc::CallbackServerContext* context,
+                                     const v1::RollBackRequest* request,
+                                     v1::RollBackResponse* response) override {
+    return OnWorker(*context, [=](AdminApi& admins) -> Status {
+      ASSIGN_OR_RETURN(const Rollback done, admins.RollBack(request->round()));
+      response->set_from_round(done.from_round);
+      response->set_number(done.number);
+      return {};
+    });
+  }
+
+ private:
+  grpc::ServerUnaryReactor* OnWorker(grpc::CallbackServerContext& context,
+                                     std::function<Status(AdminApi&)> act) {
+    grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
+    admission_.api().executor.Post([this, &context, reactor, act = std::move(act)] {
+      const Call call(admission_, context, "an admin call", {Rights::kAdmin});
+      const Status admitted = call.admitted();
+      reactor->Finish(call.End(admitted.ok() ? act(call.api().admins) : admitted));
+    });
+    return reactor;
+  }
+
+  Admission& admission_;
+};
+
+class RelayService final : public v1::Relay::CallbackService {
+ public:
+  explicit RelayService(Admission& admission) : admission_(admission) {}
+
+  grpc::ServerUnaryReactor* Call(grpc::CallbackServerContext* context,
+                                 const v1::RelayRequest* request,
+                                 v1::RelayResponse* response) override {
+    using Kind = RelayApi::Kind;
+    // By their numbers in the protocol.
+    static constexpr std::array kKinds = {Kind::kSync, Kind::kListen, Kind::kRead, Kind::kSettle};
+    const auto start = [&](LongPoll* poll, const Caller& caller) {
+      const auto kind = static_cast<size_t>(request->kind());
+      if (kind >= kKinds.size())
+        return poll->End(FailedPrecondition("this server does not know that call"));
+      admission_.api().relays.Call(kKinds.at(kind), caller.name, AsBytes(request->body()),
+                                   poll->abandoned(), [=](Result<std::string> body) {
+                                     if (body.ok()) response->set_body(std::move(*body));
+                                     poll->End(body.status());
+                                   });
+    };
+    return StartPoll({admission_, *context, "a relay's call", {Rights::kRelay}}, *request, start);
+  }
+
+ private:
+  Admission& admission_;
+};
+
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeFederationService(Admission& admission) {
-  return std::make_unique<FederationService>(admission);
+std::array<std::unique_ptr<grpc::Service>, 3> MakeServices(Admission& admission) {
+  return {std::make_unique<FederationService>(admission), std::make_unique<AdminService>(admission),
+          std::make_unique<RelayService>(admission)};
 }
 
 }  // namespace fedpress

@@ -4,20 +4,17 @@
 #ifndef FEDPRESS_SERVER_TRANSPORT_GRPC_SERVICE_H_
 #define FEDPRESS_SERVER_TRANSPORT_GRPC_SERVICE_H_
 
+#include <array>
 #include <memory>
+
+#include <grpcpp/impl/service_type.h>
 
 #include "server/transport/grpc/admission.h"
 
-namespace grpc {
-class Service;
-}
-
 namespace fedpress {
 
-// `admission` must outlive them.
-std::unique_ptr<grpc::Service> MakeFederationService(Admission& admission);
-std::unique_ptr<grpc::Service> MakeAdminService(Admission& admission);
-std::unique_ptr<grpc::Service> MakeRelayService(Admission& admission);
+// The services for clients, admins and relays. `admission` must outlive them.
+std::array<std::unique_ptr<grpc::Service>, 3> MakeServices(Admission& admission);
 
 }  // namespace fedpress
 
