@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iterator>
 
-#include <openssl/err.h>
 #include <openssl/x509v3.h>
 
 #include "core/crypto.h"
@@ -30,7 +29,7 @@ Result<std::string> CommonName(const X509& certificate) {
   return Unauthenticated("expected one common name in the certificate, got {}", names.size());
 }
 
-// A file that a job from `fedpress init` has.
+// For a file that `fedpress init` would have made, so the error points to that command.
 Status CheckExists(const Path& path, const std::string& where) {
   if (Exists(path)) return {};
   return NotFound(
@@ -61,7 +60,7 @@ Result<std::string> ReadOutsideAuthority(const Path& path) {
       "{} has no root certificate; add it, and name the intermediate in `issuer`", path.string());
 }
 
-// What will shut clients out, though the file can be used.
+// Warnings about a file that can be used, but that will shut clients out.
 std::vector<std::string> DoubtsAboutCertificates(const Path& path) {
   constexpr std::time_t kNotice = std::time_t{30} * 24 * 60 * 60;
   constexpr std::string_view kBegin = "BEGIN CERTIFICATE";
@@ -206,7 +205,7 @@ void Authenticator::SettleSpelling(std::string& name) {
   name = spellings_.try_emplace(Composed(name), name).first->second;
 }
 
-// A misspelt entry locks nobody out, and only a caller can show that it is one.
+// A misspelt revocation locks nobody out. That shows only when a client with a similar name calls.
 void Authenticator::WarnOfNearMiss(const std::string& name) {
   if (revocations_.size() == 0 || compared_.size() == kMostRemembered) return;
   if (!compared_.insert(name).second) return;

@@ -24,9 +24,9 @@ struct Credential {
   std::string name;
   std::string fingerprint;  // Empty without TLS.
   Rights rights = Rights::kClient;
-  std::optional<std::time_t> issued;  // For the job's own authority.
+  std::optional<std::time_t> issued;  // Known only if the job's own authority signed it.
   std::time_t expires = 0;
-  std::string twin_fingerprint;  // Another that the certificate's holder could give it.
+  std::string twin_fingerprint;  // See TwinFingerprint().
 };
 
 // Says whose a certificate is, by the job's TLS files as they are now. Thread-safe.
@@ -55,7 +55,7 @@ class Authenticator {
   // each tls.client's; the second is a file of revocations.
   std::vector<std::string> Authorities() const;
   std::string RevocationsAsToml() const;
-  uint64_t changes() const { return changes_; }  // Grows whenever either does change.
+  uint64_t changes() const { return changes_; }  // Grows whenever one of the two changes.
 
   // What the log should say about the files and the callers, since the last call.
   std::vector<std::string> TakeWarnings();
@@ -86,7 +86,7 @@ class Authenticator {
   std::unordered_map<std::string, Credential> known_ FEDPRESS_GUARDED_BY(mutex_);
   // The first spelling of each name, by its composed form.
   std::unordered_map<std::string, std::string> spellings_ FEDPRESS_GUARDED_BY(mutex_);
-  std::set<std::string> compared_ FEDPRESS_GUARDED_BY(mutex_);  // With `revocations_`, for slips.
+  std::set<std::string> compared_ FEDPRESS_GUARDED_BY(mutex_);  // Checked for near misses.
   std::vector<std::string> warnings_ FEDPRESS_GUARDED_BY(mutex_);
 };
 

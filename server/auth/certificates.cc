@@ -89,7 +89,7 @@ Result<Key> KeyOfRequest(const std::string& pem) {
   return key;
 }
 
-// Self-signed without an authority, and for a new key without `key`.
+// The certificate signs itself if `authority` is null. A new key is made if `key` is null.
 Result<Identity> Issue(const Profile& profile, const Identity* authority, Key key = nullptr) {
   const bool is_new_key = key == nullptr;
   if (is_new_key) key.reset(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));

@@ -44,9 +44,8 @@ struct Enrolment {
 };
 Result<Identity> IssueClientIdentity(const Identity& authority, const Enrolment& enrolment);
 
-// What the functions above wrote into a certificate.
+// These read back what the functions above wrote into a certificate.
 bool IsJobAuthority(const X509& certificate);
-
 std::time_t IssueTime(const X509& certificate);
 
 // Anyone can turn an ECDSA signature (r, s) into (r, n - s), which is just as valid. This is the

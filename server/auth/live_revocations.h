@@ -21,8 +21,8 @@ class LiveRevocations {
   using Time = std::chrono::steady_clock::time_point;
 
   struct News {
-    bool has_changed = false;  // What is in force.
-    Status trouble;            // With the file as it is now.
+    bool has_changed = false;  // Whether in_force() has changed.
+    Status trouble;            // What is wrong with the file as it is now.
     std::vector<std::string> warnings;
   };
 

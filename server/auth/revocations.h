@@ -54,15 +54,15 @@ class Revocations {
   void AddName(const std::string& spelling, std::time_t issued_until);
 
   std::map<std::string, Name> names_;                 // By composed form.
-  std::map<std::string, std::string> by_rough_name_;  // One of those, for each.
+  std::map<std::string, std::string> by_rough_name_;  // A key of `names_`, by RoughName().
   std::set<std::string> fingerprints_;
 };
 
-// What a file gave.
+// The result of reading a file of revocations.
 struct RevocationReading {
   Revocations list;  // After a failure, the entries that could be understood.
   Status status;
-  bool is_absent = false;  // Which is no failure.
+  bool is_absent = false;  // The file does not exist, which is no failure.
   std::vector<std::string> warnings;
 };
 

@@ -43,7 +43,7 @@ struct HttpPort::Exchange {
     Enter(Stage::kSending, kPeerPatience);
   }
 
-  // At once, since a lane that is stuck may hold on to this for long.
+  // Closes the socket now, since a worker that is stuck may keep the exchange alive for long.
   void End() {
     if (std::exchange(stage, Stage::kOver) != Stage::kOver) ::close(socket);
   }
@@ -51,43 +51,44 @@ struct HttpPort::Exchange {
   int socket = -1;
   Stage stage = Stage::kReceiving;
   std::chrono::steady_clock::time_point deadline;
-  size_t lane = 0;
+  size_t worker = 0;
   std::string bytes;  // The request, and then the response.
   size_t sent = 0;
 };
 
-Result<std::unique_ptr<HttpPort>> HttpPort::Open(const Address& address, Site site) {
+Result<std::unique_ptr<HttpPort>> HttpPort::Open(const Address& address, Handler handler) {
   ASSIGN_OR_RETURN(ListeningSockets sockets, ListeningSockets::Bind(address));
   // A connection stays with the kernel until its first bytes come. So a probe, whose request is one
   // packet, cannot be pushed out as an idle one.
   for (const int socket : sockets.descriptors())
     SetOption(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, static_cast<int>(kPeerPatience.count()));
-  const int doorbell = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-  if (doorbell < 0) {
+  const int wake_event = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  if (wake_event < 0) {
     return FailedPrecondition("cannot listen on {}: {}", address.ToString(),
                               std::generic_category().message(errno));
   }
-  return std::unique_ptr<HttpPort>(new HttpPort(std::move(sockets), doorbell, std::move(site)));
+  return std::unique_ptr<HttpPort>(
+      new HttpPort(std::move(sockets), wake_event, std::move(handler)));
 }
 
-HttpPort::HttpPort(ListeningSockets sockets, int doorbell, Site site)
+HttpPort::HttpPort(ListeningSockets sockets, int wake_event, Handler handler)
     : sockets_(std::move(sockets)),
-      doorbell_(doorbell),
-      site_(std::move(site)),
+      wake_event_(wake_event),
+      handler_(std::move(handler)),
       max_connections_(SpareConnections()) {
   threads_.emplace_back([this](const std::stop_token& stop) { MoveBytes(stop); });
-  for (size_t lane = 0; lane < site_.lanes; ++lane)
-    threads_.emplace_back([this, lane](const std::stop_token& stop) { RunLane(lane, stop); });
+  for (size_t worker = 0; worker < handler_.workers; ++worker)
+    threads_.emplace_back([this, worker](const std::stop_token& stop) { RunWorker(worker, stop); });
 }
 
 HttpPort::~HttpPort() {
   threads_.clear();
   for (const auto& exchange : exchanges_) exchange->End();
-  ::close(doorbell_);
+  ::close(wake_event_);
 }
 
 void HttpPort::MoveBytes(const std::stop_token& stop) {
-  const std::stop_callback on_stop(stop, [this] { ::eventfd_write(doorbell_, 1); });
+  const std::stop_callback on_stop(stop, [this] { ::eventfd_write(wake_event_, 1); });
   while (!stop.stop_requested()) {
     AwaitEvents();
     const MutexLock lock(mutex_);
@@ -104,7 +105,7 @@ void HttpPort::MoveBytes(const std::stop_token& stop) {
 
 void HttpPort::AwaitEvents() {
   constexpr int kDeadlineCheckMs = 1000;
-  std::vector<pollfd> waits = {{doorbell_, POLLIN}};
+  std::vector<pollfd> waits = {{wake_event_, POLLIN}};
   for (const int socket : sockets_.descriptors()) waits.push_back({socket, POLLIN});
   {
     const MutexLock lock(mutex_);
@@ -116,8 +117,8 @@ void HttpPort::AwaitEvents() {
     }
   }
   ::poll(waits.data(), waits.size(), kDeadlineCheckMs);
-  eventfd_t rings = 0;
-  ::eventfd_read(doorbell_, &rings);
+  eventfd_t count = 0;
+  ::eventfd_read(wake_event_, &count);
 }
 
 void HttpPort::Accept(int socket) {
@@ -132,8 +133,8 @@ void HttpPort::Accept(int socket) {
   exchanges_.back()->Enter(Exchange::Stage::kReceiving, kPeerPatience);
 }
 
-// The oldest of the larger party goes: those that have not asked yet, or those that have. So a
-// crowd of one kind cannot push out the other.
+// Connections have either sent their request or not. This closes the oldest of the commoner kind,
+// so that a crowd of one kind cannot push out the other.
 void HttpPort::MakeRoom() {
   const auto has_asked = [](const auto& exchange) {
     return exchange->stage != Exchange::Stage::kReceiving;
@@ -153,20 +154,20 @@ void HttpPort::Receive(Exchange& exchange) {
   std::string& request = exchange.bytes;
   const size_t unseen = request.size() - std::min<size_t>(request.size(), 2);
   request.append(block.data(), static_cast<size_t>(count));
-  // An empty line ends it. One that is cut off here is malformed, and will be refused as that.
+  // An empty line ends a request. One that reaches the limit first will be refused as malformed.
   if (request.find("\n\r\n", unseen) == std::string::npos &&
       request.find("\n\n", unseen) == std::string::npos && request.size() < kMaxRequestBytes)
     return;
-  exchange.lane = site_.lane_of(request);
+  exchange.worker = handler_.worker_of(request);
   exchange.Enter(Exchange::Stage::kQueued, kAnswerPatience);
   has_request_.notify_all();
 }
 
-void HttpPort::RunLane(size_t lane, const std::stop_token& stop) {
+void HttpPort::RunWorker(size_t worker, const std::stop_token& stop) {
   std::shared_ptr<Exchange> next;
   const auto find_next = [&]() FEDPRESS_REQUIRES(mutex_) {
-    const auto found = std::ranges::find_if(exchanges_, [lane](const auto& exchange) {
-      return exchange->stage == Exchange::Stage::kQueued && exchange->lane == lane;
+    const auto found = std::ranges::find_if(exchanges_, [worker](const auto& exchange) {
+      return exchange->stage == Exchange::Stage::kQueued && exchange->worker == worker;
     });
     next = found != exchanges_.end() ? *found : nullptr;
     return next != nullptr || stop.stop_requested();
@@ -181,12 +182,12 @@ void HttpPort::RunLane(size_t lane, const std::stop_token& stop) {
     next->Enter(Exchange::Stage::kAnswering, kAnswerPatience);
     const std::string request = std::move(next->bytes);
     lock.Unlock();
-    std::string response = site_.answer(request);
+    std::string response = handler_.answer(request);
     lock.Relock();
     if (next->stage == Exchange::Stage::kOver) continue;
     next->bytes = std::move(response);
     next->Enter(Exchange::Stage::kSending, kPeerPatience);
-    ::eventfd_write(doorbell_, 1);
+    ::eventfd_write(wake_event_, 1);
   }
 }
 

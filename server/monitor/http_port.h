@@ -24,16 +24,16 @@ namespace fedpress {
 // them, a new one takes the place of an old one.
 class HttpPort {
  public:
-  struct Site {
+  struct Handler {
     // From the bytes of a request to those of its response.
     std::function<std::string(const std::string& request)> answer;
 
-    // Each lane has a thread, so an answer that is slow holds up only its own lane.
-    size_t lanes = 1;
-    std::function<size_t(std::string_view request)> lane_of;
+    // Each worker is a thread, so a slow answer holds up only the requests for the same worker.
+    size_t workers = 1;
+    std::function<size_t(std::string_view request)> worker_of;
   };
 
-  static Result<std::unique_ptr<HttpPort>> Open(const Address& address, Site site);
+  static Result<std::unique_ptr<HttpPort>> Open(const Address& address, Handler handler);
   ~HttpPort();
 
   uint16_t port() const { return sockets_.addresses().front().port; }
@@ -41,19 +41,19 @@ class HttpPort {
  private:
   struct Exchange;
 
-  HttpPort(ListeningSockets sockets, int doorbell, Site site);
+  HttpPort(ListeningSockets sockets, int wake_event, Handler handler);
 
   void MoveBytes(const std::stop_token& stop);
   void AwaitEvents();
-  void RunLane(size_t lane, const std::stop_token& stop);
+  void RunWorker(size_t worker, const std::stop_token& stop);
 
   void Accept(int socket) FEDPRESS_REQUIRES(mutex_);
   void MakeRoom() FEDPRESS_REQUIRES(mutex_);
   void Receive(Exchange& exchange) FEDPRESS_REQUIRES(mutex_);
 
   const ListeningSockets sockets_;
-  const int doorbell_;  // An eventfd, which wakes the thread that moves bytes.
-  const Site site_;
+  const int wake_event_;  // An eventfd, which wakes the thread that moves bytes.
+  const Handler handler_;
   const size_t max_connections_;
 
   Mutex mutex_;

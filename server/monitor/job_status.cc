@@ -44,7 +44,7 @@ Status JobStatus::Refresh(const JobConfig& config) {
       hashes_[above - 1].clear();
     }
   };
-  bool is_known = false;  // The rest of the history.
+  bool is_known = false;  // Whether an earlier call has read all the older rounds.
   Status walked = snapshot->WalkHistory([&](const StoredFile& file, const Commit& commit) {
     const uint32_t round = commit.record.round;
     mark_lost_above(round);

@@ -32,12 +32,12 @@ bool NamesAnotherSite(const httplib::Request& request) {
 }
 
 // Probes never wait for the disk, as metrics may, and metrics never wait for the dashboard.
-enum Lane : uint8_t { kProbeLane, kDashboardLane, kOtherLane, kLaneCount };
+enum Worker : uint8_t { kProbeWorker, kDashboardWorker, kOtherWorker, kWorkerCount };
 
-Lane LaneOf(std::string_view request) {
+Worker WorkerOf(std::string_view request) {
   const std::string_view target = request.substr(request.find(' ') + 1);
-  if (target.starts_with("/healthz") || target.starts_with("/readyz")) return kProbeLane;
-  return target.starts_with("/dashboard/data") ? kDashboardLane : kOtherLane;
+  if (target.starts_with("/healthz") || target.starts_with("/readyz")) return kProbeWorker;
+  return target.starts_with("/dashboard/data") ? kDashboardWorker : kOtherWorker;
 }
 
 }  // namespace
@@ -68,7 +68,8 @@ Result<std::unique_ptr<Monitor>> Monitor::Start(Address address) {
   const auto answer = [&router = *monitor->router_](const std::string& request) {
     return router.Answer(request);
   };
-  ASSIGN_OR_RETURN(monitor->port_, HttpPort::Open(monitor->address_, {answer, kLaneCount, LaneOf}));
+  ASSIGN_OR_RETURN(monitor->port_,
+                   HttpPort::Open(monitor->address_, {answer, kWorkerCount, WorkerOf}));
   monitor->address_.port = monitor->port_->port();
   return monitor;
 }
@@ -92,7 +93,7 @@ void Monitor::Route() {
   });
   router_->Get("/metrics", [this](const Request& /*request*/, Response& response) {
     const std::shared_ptr<const Sources> shown = sources();
-    // One that has been deposed may be stuck in its disk, which the job's metrics would read.
+    // A root that no longer leads may be stuck in its disk, so the job's metrics are left out.
     const bool leads = shown->is_root && shown->readiness().ok();
     const bool has_job = shown->metrics && (leads || !shown->is_root);
     response.set_content(ExposeLeadership(leads) + (has_job ? shown->metrics() : ""),

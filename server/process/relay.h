@@ -20,13 +20,13 @@ class Relay {
   static Result<std::unique_ptr<Relay>> Create(const Path& credentials,
                                                std::vector<Override> overrides);
 
-  // Of which only [server] is known before the root has been asked.
+  // The relay's own settings, such as [server], which are known before the root has been asked.
   const JobConfig& own_config() const { return own_config_; }
 
   // One try to fetch the job. After a success, that job must be gone before the next.
   Result<std::unique_ptr<Job>> Join(JobResources resources);
 
-  // The root's settings have changed since.
+  // Whether the root's settings have changed since the last Join().
   bool is_outdated() const { return is_outdated_; }
 
  private:

@@ -19,7 +19,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kSurplusLifetime = 2s;
+constexpr auto kExcessLifetime = 2s;
 constexpr int kPollMs = 50;
 
 // The kernel finds dead peers. A ping would wait behind frames on a slow link, and time out.
@@ -40,7 +40,7 @@ ino_t InodeOf(int descriptor) {
 
 Listener::Listener(ListeningSockets sockets, size_t max_connections)
     : max_connections_(max_connections),
-      max_surplus_(SpareConnections()),
+      max_excess_(SpareConnections()),
       sockets_(std::move(sockets)) {}
 
 // Each of a round's clients may need a second descriptor, for its update.
@@ -85,38 +85,39 @@ void Listener::Run(const Acceptor& acceptor, const std::stop_token& stop) {
       }
     }
     const MutexLock lock(mutex_);
-    Sweep(surplus_ > 0 ? 1s : 5s);
+    Sweep(excess_ > 0 ? 1s : 5s);
   }
 }
 
 bool Listener::Register(int descriptor, const Address& peer) {
   const MutexLock lock(mutex_);
   const auto is_full = [this]() FEDPRESS_REQUIRES(mutex_) {
-    return connections_.size() - surplus_ >= max_connections_;
+    return connections_.size() - excess_ >= max_connections_;
   };
   if (is_full()) Sweep(connections_.size() * 10us);  // About a tenth of this thread's time at most.
-  if (const auto old = connections_.extract(peer.ToString()); old && old.mapped().surplus_since)
-    --surplus_;
+  if (const auto old = connections_.extract(peer.ToString()); old && old.mapped().excess_since)
+    --excess_;
   Connection connection{descriptor, InodeOf(descriptor)};
   if (is_full()) {
-    if (surplus_ == max_surplus_) return false;
-    ++surplus_;
-    connection.surplus_since = Clock::now();
+    if (excess_ == max_excess_) return false;
+    ++excess_;
+    connection.excess_since = std::chrono::steady_clock::now();
   }
   connections_.emplace(peer.ToString(), connection);
   return true;
 }
 
-void Listener::Sweep(Clock::duration unless_within) {
-  const Clock::time_point now = Clock::now();
+// Forgets closed connections, and cuts those over the limit whose time is up.
+void Listener::Sweep(Time::duration unless_within) {
+  const Time now = std::chrono::steady_clock::now();
   if (now - swept_ < unless_within) return;
   swept_ = now;
   std::erase_if(connections_, [](const auto& entry) { return !entry.second.IsOpen(); });
-  surplus_ = 0;
+  excess_ = 0;
   for (const auto& [peer, connection] : connections_) {
-    if (!connection.surplus_since) continue;
-    ++surplus_;
-    if (now - *connection.surplus_since > kSurplusLifetime)
+    if (!connection.excess_since) continue;
+    ++excess_;
+    if (now - *connection.excess_since > kExcessLifetime)
       ::shutdown(connection.descriptor, SHUT_RDWR);
   }
 }
@@ -128,10 +129,10 @@ const Listener::Connection* Listener::Find(const Address& peer) const {
   return found != connections_.end() && found->second.IsOpen() ? &found->second : nullptr;
 }
 
-bool Listener::IsSurplus(const Address& peer) {
+bool Listener::IsOverLimit(const Address& peer) {
   const MutexLock lock(mutex_);
-  const Connection* connection = surplus_ > 0 ? Find(peer) : nullptr;
-  return connection != nullptr && connection->surplus_since;
+  const Connection* connection = excess_ > 0 ? Find(peer) : nullptr;
+  return connection != nullptr && connection->excess_since;
 }
 
 std::optional<uint64_t> Listener::BytesMoved(const Address& peer) {

@@ -6,7 +6,6 @@
 
 #include <sys/types.h>
 
-#include <chrono>
 #include <functional>
 #include <map>
 #include <memory>
@@ -17,6 +16,7 @@
 
 #include "core/address.h"
 #include "core/mutex.h"
+#include "server/system/clock.h"
 #include "server/system/sockets.h"
 
 namespace fedpress {
@@ -38,41 +38,39 @@ class Listener {
   void Start(Acceptor acceptor);
   void Stop();
 
-  // A few connections past the limit are let in for a moment, so that they can be told why not.
-  bool IsSurplus(const Address& peer);
+  // A few connections past the limit are let in for a moment, to be told why they are refused.
+  bool IsOverLimit(const Address& peer);
 
-  // In both directions, as far as the peer has acknowledged them. Nothing once it is closed.
+  // The bytes received, plus those sent and acknowledged. Nothing once the connection is closed.
   std::optional<uint64_t> BytesMoved(const Address& peer);
 
   void Cut(const Address& peer);
 
  private:
-  using Clock = std::chrono::steady_clock;
-
-  // The acceptor closes descriptors without telling, so the inode shows if one is still this
-  // socket.
+  // The acceptor closes descriptors without notice, and their numbers are then reused. The inode
+  // shows whether the descriptor still is this connection's.
   struct Connection {
     bool IsOpen() const;
 
     int descriptor;
     ino_t inode;
-    std::optional<Clock::time_point> surplus_since;
+    std::optional<Time> excess_since;
   };
 
   Listener(ListeningSockets sockets, size_t max_connections);
   void Run(const Acceptor& acceptor, const std::stop_token& stop);
   bool Register(int descriptor, const Address& peer);
-  void Sweep(Clock::duration unless_within) FEDPRESS_REQUIRES(mutex_);
+  void Sweep(Time::duration unless_within) FEDPRESS_REQUIRES(mutex_);
   const Connection* Find(const Address& peer) const FEDPRESS_REQUIRES(mutex_);
 
   const size_t max_connections_;
-  const size_t max_surplus_;
+  const size_t max_excess_;
   ListeningSockets sockets_;
 
   mutable Mutex mutex_;
   std::map<std::string, Connection> connections_ FEDPRESS_GUARDED_BY(mutex_);
-  size_t surplus_ FEDPRESS_GUARDED_BY(mutex_) = 0;
-  Clock::time_point swept_ FEDPRESS_GUARDED_BY(mutex_);
+  size_t excess_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  Time swept_ FEDPRESS_GUARDED_BY(mutex_);
 
   std::jthread thread_;
 };

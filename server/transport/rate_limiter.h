@@ -7,15 +7,15 @@
 #include <unordered_map>
 
 #include "core/mutex.h"
+#include "server/system/clock.h"
 
 namespace fedpress {
 
 // A token bucket for each name, which holds two seconds' worth. Thread-safe.
 class RateLimiter {
  public:
-  using Time = std::chrono::steady_clock::time_point;
-
-  explicit RateLimiter(size_t per_second) : cost_(Duration(std::chrono::seconds(1)) / per_second) {}
+  explicit RateLimiter(size_t per_second)
+      : cost_(Time::duration(std::chrono::seconds(1)) / per_second) {}
 
   bool Allow(const std::string& name, Time now) {
     const MutexLock lock(mutex_);
@@ -31,10 +31,9 @@ class RateLimiter {
   }
 
  private:
-  using Duration = Time::duration;
-  static constexpr Duration kBurst = std::chrono::seconds(2);
+  static constexpr Time::duration kBurst = std::chrono::seconds(2);
 
-  const Duration cost_;
+  const Time::duration cost_;
   Mutex mutex_;
   std::unordered_map<std::string, Time> full_at_ FEDPRESS_GUARDED_BY(mutex_);
   Time next_sweep_ FEDPRESS_GUARDED_BY(mutex_);

@@ -55,7 +55,7 @@ void TransferQueue::AdmitNext() {
 
 std::vector<Address> TransferQueue::CutStalled() {
   const MutexLock lock(mutex_);
-  const Clock::time_point now = Clock::now();
+  const Time now = std::chrono::steady_clock::now();
   std::vector<Address> stalled;
   for (auto& [transfer, entry] : running_) {
     const std::optional<uint64_t> bytes = listener_.BytesMoved(entry.peer);

@@ -1,7 +1,6 @@
 #ifndef FEDPRESS_SERVER_TRANSPORT_TRANSFER_QUEUE_H_
 #define FEDPRESS_SERVER_TRANSPORT_TRANSFER_QUEUE_H_
 
-#include <chrono>
 #include <list>
 #include <optional>
 #include <unordered_map>
@@ -12,6 +11,7 @@
 
 namespace fedpress {
 
+// An upload or a download, as the queue sees it.
 class Transfer {
  public:
   virtual ~Transfer() = default;
@@ -32,15 +32,13 @@ class Transfer {
 // connection of one that stalls, however long a slow one takes. Thread-safe.
 class TransferQueue {
  public:
-  using Clock = std::chrono::steady_clock;
-
-  // More than pings and lease renewals come to.
+  // Pings and lease renewals alone move fewer bytes than this, and so cannot hide a stall.
   static constexpr uint64_t kBytesThatCountAsMoving = 4096;
 
-  // So that no client can take the whole budget. One may be on a connection that has died.
+  // No client may take the whole budget. It gets two, since its first may be on a dead connection.
   static constexpr int kMostRunningPerClient = 2;
 
-  TransferQueue(Listener& listener, uint64_t budget, Clock::duration stall_timeout)
+  TransferQueue(Listener& listener, uint64_t budget, Time::duration stall_timeout)
       : listener_(listener), budget_(budget), stall_timeout_(stall_timeout) {}
 
   // Calls OnAdmitted now or later. One transfer may always run, whatever its `memory`.
@@ -64,14 +62,14 @@ class TransferQueue {
     Address peer;
     uint64_t memory;
     std::optional<uint64_t> bytes_moved;
-    Clock::time_point moved_at;
+    Time moved_at;
   };
 
   void AdmitNext();
 
   Listener& listener_;
   const uint64_t budget_;
-  const Clock::duration stall_timeout_;
+  const Time::duration stall_timeout_;
 
   Mutex mutex_;
   std::list<Entry> waiting_ FEDPRESS_GUARDED_BY(mutex_);

@@ -159,8 +159,8 @@ Status EtcdClient::Failure(const std::vector<std::string>& troubles) const {
   return Unavailable("etcd does not answer at {}: {}", Joined(addresses), fmt::join(reasons, "; "));
 }
 
-// A key and its certificate are seldom replaced at one stroke, so files that are bad are only news
-// if they stay so.
+// A key and its certificate are seldom replaced at one stroke, so bad files are logged only if
+// they are still bad at the next reading.
 void EtcdClient::FollowTlsFiles(const std::stop_token& stop) {
   for (int bad_readings = 0; Pause(kTlsFilesPeriod, stop);) {
     const Result<EtcdTls> tls = EtcdTls::Read(config_);

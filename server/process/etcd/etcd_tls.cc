@@ -84,7 +84,7 @@ class Handshake {
                        X509_verify_cert_error_string(verdict));
   }
 
-  // Without the alert's text, which a reset may overtake, so that the same fault reads the same.
+  // This leaves out the TLS alert, which a reset may overtake, so that one fault has one message.
   std::string BlameThisServer() const {
     if (own_chain_.empty())
       return "it wants a client's certificate; set cluster.etcd_certificate and cluster.etcd_key";

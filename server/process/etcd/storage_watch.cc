@@ -18,7 +18,8 @@ namespace {
 constexpr std::chrono::hours kSlownessRemembered(1);
 constexpr Milliseconds kMostEarnedPatience = std::chrono::minutes(5);
 
-// Not a lack of room or descriptors, nor of the folder, which the first leader makes.
+// A lack of room or of descriptors is no fault of the storage. Nor is a missing folder, since the
+// first leader makes it.
 bool ShowsBrokenStorage(int error) {
   return error != 0 && error != ENOSPC && error != EDQUOT && error != ENOENT && error != EMFILE &&
          error != ENFILE;
@@ -54,8 +55,8 @@ Status StorageWatch::Check() const {
   return {};
 }
 
-// Without File, which would not tell a full disk from a broken one. The name is a draft's, so the
-// next start removes what a crash leaves.
+// This makes the system calls itself, since File would not tell a full disk from a broken one. The
+// file is named like a draft, so that the next start removes what a crash leaves.
 int StorageWatch::Probe() {
   const std::string_view extension = DraftFile::kExtension;
   std::string name = folder_ / fmt::format(".XXXXXX{}", extension);

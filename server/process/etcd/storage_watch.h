@@ -1,15 +1,13 @@
 #ifndef FEDPRESS_SERVER_PROCESS_ETCD_STORAGE_WATCH_H_
 #define FEDPRESS_SERVER_PROCESS_ETCD_STORAGE_WATCH_H_
 
-#include <chrono>
 #include <functional>
 #include <optional>
-#include <stop_token>
 #include <thread>
 
 #include "core/file.h"
 #include "core/mutex.h"
-#include "server/scheduling/round.h"
+#include "server/system/clock.h"
 
 namespace fedpress {
 

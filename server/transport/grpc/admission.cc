@@ -65,7 +65,7 @@ Result<Credential> Admission::Admit(const grpc::CallbackServerContext& context,
   }
   if (credential.rights != Rights::kClient) return credential;
   Status within_limits;
-  if (listener_.IsSurplus(PeerOf(context))) {
+  if (listener_.IsOverLimit(PeerOf(context))) {
     within_limits =
         Unavailable("the server has its limit of {} connections", listener_.max_connections());
   } else if (!requests_.Allow(credential.name, std::chrono::steady_clock::now())) {

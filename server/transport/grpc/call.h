@@ -12,6 +12,7 @@
 
 namespace fedpress {
 
+// One gRPC call, whose caller is identified and checked against the limits when it is made.
 class Call {
  public:
   // `what` names the call in the log, as in "an update".
@@ -58,7 +59,7 @@ class Call {
     return outcome;
   }
 
-  // Notes an update that was turned down.
+  // The answer to an update. One that was turned down is also noted among the refusals.
   v1::Receipt ReceiptFor(Verdict verdict) const {
     v1::Receipt receipt;
     const auto turn_down = [&](v1::Receipt::Outcome outcome, RefusalReason reason,

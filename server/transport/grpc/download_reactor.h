@@ -1,7 +1,6 @@
 #ifndef FEDPRESS_SERVER_TRANSPORT_GRPC_DOWNLOAD_REACTOR_H_
 #define FEDPRESS_SERVER_TRANSPORT_GRPC_DOWNLOAD_REACTOR_H_
 
-#include <optional>
 #include <vector>
 
 #include <google/protobuf/io/coded_stream.h>
@@ -45,6 +44,7 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
   bool IsRevoked() const override { return !call_.admitted().ok(); }
 
   void OnMoving() override { call_.api().clients.KeepPlace(caller_); }
+
   Status Open() {
     v1::DownloadRequest request;
     if (!grpc::SerializationTraits<v1::DownloadRequest>::Deserialize(&message_, &request).ok()) {
@@ -80,7 +80,7 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
     header.set_skipped_bytes(download_.total_bytes - download_.plan.frames.bytes_left());
     const grpc::Slice bytes(response.SerializeAsString());
     message_ = grpc::ByteBuffer(&bytes, 1);
-    // TLS makes the one copy of a frame.
+    // The transfer needs memory for the header, and for the copy that TLS makes of one frame.
     call_.transfers().Enter(
         *this, caller_.name, call_.peer(),
         bytes.size() + std::min<uint64_t>(download_.plan.frames.bytes_left(), kMaxFrameBytes));

@@ -62,8 +62,6 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
   }
 
  private:
-  using SteadyClock = std::chrono::steady_clock;
-
   // The client's share of the memory for transfers, less the copy of the frame in hand. With few
   // clients it is wide, as a long and fast link needs.
   uint64_t ChooseWindow() const {
@@ -91,7 +89,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
     call_.api().clients.KeepPlace(caller_);
     const MutexLock lock(mutex_);
     if (is_writing_ || outcome_ || !written_at_ ||
-        SteadyClock::now() - *written_at_ < kEagerPingInterval / 3)
+        std::chrono::steady_clock::now() - *written_at_ < kEagerPingInterval / 3)
       return;
     WriteProgress();
   }
@@ -112,7 +110,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
 
   void Write() FEDPRESS_REQUIRES(mutex_) {
     is_writing_ = true;
-    written_at_ = SteadyClock::now();
+    written_at_ = std::chrono::steady_clock::now();
     StartWrite(&response_);
   }
 
@@ -178,7 +176,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
   v1::UploadResponse response_ FEDPRESS_GUARDED_BY(mutex_);
   bool is_writing_ FEDPRESS_GUARDED_BY(mutex_) = false;
   uint64_t bytes_told_ FEDPRESS_GUARDED_BY(mutex_) = 0;
-  std::optional<SteadyClock::time_point> written_at_ FEDPRESS_GUARDED_BY(mutex_);
+  std::optional<Time> written_at_ FEDPRESS_GUARDED_BY(mutex_);
   std::optional<UploadStep> outcome_ FEDPRESS_GUARDED_BY(mutex_);
 };
 
