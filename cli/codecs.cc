@@ -54,7 +54,7 @@ double Lap(Clock::time_point& since) {
   return std::chrono::duration<double>(now - std::exchange(since, now)).count();
 }
 
-// `values` are aligned.
+// Encodes and decodes one tensor. `values` must be aligned for its type.
 Result<Measure> Try(const CodecSpec& spec, const TensorType& type, ByteView values) {
   const DType dtype = type.dtype();
   Measure measure{.values = static_cast<double>(type.elements())};
@@ -181,7 +181,7 @@ void PrintRegistry(const CodecRegistry& registry, bool as_json) {
   if (as_json) fmt::print("{}\n", list.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
-// Every codec as it comes, and for those with a choice of rates a few more.
+// Every codec with its default settings, and a few other rates for those that have a choice.
 std::vector<std::string> DefaultSpecs(const CodecRegistry& registry) {
   const std::map<std::string, std::vector<std::string>> variants = {
       {"quant", {"quant", "quant:block=auto", "quant:axis=0,bits=4", "quant:bits=4,block=64"}},

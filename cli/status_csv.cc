@@ -12,7 +12,7 @@
 namespace fedpress::cli {
 namespace {
 
-// Some locales split at semicolons, and then ignore these quotes.
+// In some locales a spreadsheet splits cells at semicolons, and then ignores the quotes put here.
 std::string TextCell(std::string_view text) {
   std::string cell = "\"";
   bool may_start_cell = true;

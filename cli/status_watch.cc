@@ -26,7 +26,7 @@ std::string ProgressLine(const JobStatus& status) {
                      waits ? ": " + DescribeWait(*status.live) : "");
 }
 
-// Prints what happened after the `printed`-th event. A round is two: its commit and its evaluation.
+// Prints the events after the first `printed`. Each round has two: its commit and its evaluation.
 size_t PrintNews(const JobStatus& status, size_t printed) {
   for (size_t event = printed; event < 2 * status.history.size(); ++event) {
     const RoundSummary& round = status.history[event / 2];

@@ -9,7 +9,6 @@
 #include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"
-#include "server/auth/file_signature.h"
 #include "server/auth/names.h"
 
 namespace fedpress {

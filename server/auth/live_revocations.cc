@@ -1,10 +1,18 @@
 #include "server/auth/live_revocations.h"
 
+#include <sys/stat.h>
+
 #include "core/errors.h"
 #include "core/text.h"
-#include "server/auth/file_signature.h"
 
 namespace fedpress {
+
+std::string SignatureOfFile(const Path& path) {
+  struct stat facts{};
+  ::stat(path.c_str(), &facts);
+  return fmt::format("{} {} {}.{};", facts.st_ino, facts.st_size, facts.st_ctim.tv_sec,
+                     facts.st_ctim.tv_nsec);
+}
 
 LiveRevocations::News LiveRevocations::Refresh(Time now) {
   constexpr auto kSettlingTime = std::chrono::seconds(1);

@@ -11,6 +11,9 @@
 
 namespace fedpress {
 
+// Text that changes when the file is written, replaced or removed, or gets other permissions.
+std::string SignatureOfFile(const Path& path);
+
 // The revocations in force while their file changes under a running server. For one thread.
 //
 // A revocation counts as soon as it is read, even beside a mistake. Only a faultless file lifts

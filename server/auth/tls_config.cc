@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
 #include <openssl/objects.h>
 
-#include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"
 #include "core/toml_reader.h"

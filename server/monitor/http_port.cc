@@ -122,12 +122,9 @@ void HttpPort::AwaitEvents() {
 }
 
 void HttpPort::Accept(int socket) {
-  const int connection = ::accept4(socket, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-  if (connection < 0) {
-    // Out of descriptors or memory.
-    if (errno != EAGAIN) std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    return;
-  }
+  sockaddr_storage peer{};
+  const int connection = AcceptConnection(socket, peer);
+  if (connection < 0) return;
   if (exchanges_.size() >= max_connections_) MakeRoom();
   exchanges_.push_back(std::make_shared<Exchange>(Exchange{connection}));
   exchanges_.back()->Enter(Exchange::Stage::kReceiving, kPeerPatience);

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include <netinet/in.h>
@@ -74,6 +75,14 @@ Address AddressOf(const sockaddr_storage& storage) {
   // The port lies at the same offset in both families.
   return {std::string(host.substr(0, host.find('%'))),
           ntohs(reinterpret_cast<const sockaddr_in*>(&storage)->sin_port)};
+}
+
+int AcceptConnection(int socket, sockaddr_storage& peer) {
+  socklen_t size = sizeof(peer);
+  const int connection =
+      ::accept4(socket, reinterpret_cast<sockaddr*>(&peer), &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  if (connection < 0 && errno != EAGAIN) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  return connection;
 }
 
 Result<ListeningSockets> ListeningSockets::Bind(const Address& address) {

@@ -14,6 +14,10 @@ void SetOption(int socket, int level, int name, int value);
 // As gRPC names a peer: without a zone, and an IPv4 address as such.
 Address AddressOf(const sockaddr_storage& storage);
 
+// A connection that does not block, or -1 if there is none. When descriptors or memory have run
+// out, it pauses first, so that a caller's loop does not spin.
+int AcceptConnection(int socket, sockaddr_storage& peer);
+
 // The sockets that listen on one port. They do not block.
 class ListeningSockets {
  public:

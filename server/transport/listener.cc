@@ -52,8 +52,6 @@ Result<std::unique_ptr<Listener>> Listener::Bind(const Address& address, size_t 
       std::move(sockets), std::min(max_connections, files - std::min(files / 2, uploaders))));
 }
 
-Listener::~Listener() { Stop(); }
-
 void Listener::Start(Acceptor acceptor) {
   thread_ = std::jthread(
       [this, acceptor = std::move(acceptor)](const std::stop_token& stop) { Run(acceptor, stop); });
@@ -72,12 +70,9 @@ void Listener::Run(const Acceptor& acceptor, const std::stop_token& stop) {
     ::poll(waits.data(), waits.size(), kPollMs);
     for (const int socket : sockets_.descriptors()) {
       sockaddr_storage peer{};
-      socklen_t size = sizeof(peer);
-      const int connection = ::accept4(socket, reinterpret_cast<sockaddr*>(&peer), &size,
-                                       SOCK_NONBLOCK | SOCK_CLOEXEC);
-      if (connection < 0) {
-        if (errno != EAGAIN) std::this_thread::sleep_for(10ms);  // Out of descriptors or memory.
-      } else if (Register(connection, AddressOf(peer))) {
+      const int connection = AcceptConnection(socket, peer);
+      if (connection < 0) continue;
+      if (Register(connection, AddressOf(peer))) {
         Prepare(connection);
         acceptor(socket, connection);
       } else {

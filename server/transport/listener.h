@@ -30,7 +30,6 @@ class Listener {
   // It may take fewer connections than asked, to leave descriptors for the files of `uploaders`.
   static Result<std::unique_ptr<Listener>> Bind(const Address& address, size_t max_connections,
                                                 size_t uploaders);
-  ~Listener();
 
   const std::vector<Address>& addresses() const { return sockets_.addresses(); }
   size_t max_connections() const { return max_connections_; }
@@ -72,7 +71,7 @@ class Listener {
   size_t excess_ FEDPRESS_GUARDED_BY(mutex_) = 0;
   Time swept_ FEDPRESS_GUARDED_BY(mutex_);
 
-  std::jthread thread_;
+  std::jthread thread_;  // Last, so that it ends before the sockets close.
 };
 
 }  // namespace fedpress
