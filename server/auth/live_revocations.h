@@ -11,6 +11,9 @@
 
 namespace fedpress {
 
+// Text that changes when the file is written, replaced or removed, or gets other permissions.
+std::string SignatureOfFile(const Path& path);
+
 // The revocations in force while their file changes under a running server. For one thread.
 //
 // A revocation counts as soon as it is read, even beside a mistake. Only a faultless file lifts
@@ -21,8 +24,8 @@ class LiveRevocations {
   using Time = std::chrono::steady_clock::time_point;
 
   struct News {
-    bool has_changed = false;  // What is in force.
-    Status trouble;            // With the file as it is now.
+    bool has_changed = false;  // Whether in_force() has changed.
+    Status trouble;            // What is wrong with the file as it is now.
     std::vector<std::string> warnings;
   };
 

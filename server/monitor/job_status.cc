@@ -44,7 +44,7 @@ Status JobStatus::Refresh(const JobConfig& config) {
       hashes_[above - 1].clear();
     }
   };
-  bool is_known = false;  // The rest of the history.
+  bool is_known = false;  // Whether an earlier call has read all the older rounds.
   Status walked = snapshot->WalkHistory([&](const StoredFile& file, const Commit& commit) {
     const uint32_t round = commit.record.round;
     mark_lost_above(round);
@@ -142,13 +142,6 @@ nlohmann::ordered_json JsonWithoutHistory(const JobStatus& status) {
                                  {"from_round", rollback.from_round},
                                  {"to_round", rollback.to_round}});
   }
-  return json;
-}
-
-nlohmann::ordered_json JsonOf(const JobStatus& status) {
-  nlohmann::ordered_json json = JsonWithoutHistory(status);
-  json["history"] = nlohmann::ordered_json::array();
-  for (const RoundSummary& round : status.history) json["history"].push_back(JsonOf(round));
   return json;
 }
 

@@ -32,12 +32,12 @@ bool NamesAnotherSite(const httplib::Request& request) {
 }
 
 // Probes never wait for the disk, as metrics may, and metrics never wait for the dashboard.
-enum Lane : uint8_t { kProbeLane, kDashboardLane, kOtherLane, kLaneCount };
+enum Worker : uint8_t { kProbeWorker, kDashboardWorker, kOtherWorker, kWorkerCount };
 
-Lane LaneOf(std::string_view request) {
+Worker WorkerOf(std::string_view request) {
   const std::string_view target = request.substr(request.find(' ') + 1);
-  if (target.starts_with("/healthz") || target.starts_with("/readyz")) return kProbeLane;
-  return target.starts_with("/dashboard/data") ? kDashboardLane : kOtherLane;
+  if (target.starts_with("/healthz") || target.starts_with("/readyz")) return kProbeWorker;
+  return target.starts_with("/dashboard/data") ? kDashboardWorker : kOtherWorker;
 }
 
 }  // namespace
@@ -68,7 +68,8 @@ Result<std::unique_ptr<Monitor>> Monitor::Start(Address address) {
   const auto answer = [&router = *monitor->router_](const std::string& request) {
     return router.Answer(request);
   };
-  ASSIGN_OR_RETURN(monitor->port_, HttpPort::Open(monitor->address_, {answer, kLaneCount, LaneOf}));
+  ASSIGN_OR_RETURN(monitor->port_,
+                   HttpPort::Open(monitor->address_, {answer, kWorkerCount, WorkerOf}));
   monitor->address_.port = monitor->port_->port();
   return monitor;
 }
@@ -92,7 +93,7 @@ void Monitor::Route() {
   });
   router_->Get("/metrics", [this](const Request& /*request*/, Response& response) {
     const std::shared_ptr<const Sources> shown = sources();
-    // One that has been deposed may be stuck in its disk, which the job's metrics would read.
+    // A root that no longer leads may be stuck in its disk, so the job's metrics are left out.
     const bool leads = shown->is_root && shown->readiness().ok();
     const bool has_job = shown->metrics && (leads || !shown->is_root);
     response.set_content(ExposeLeadership(leads) + (has_job ? shown->metrics() : ""),
@@ -135,16 +136,6 @@ std::future<void> Monitor::Show(Sources sources) {
 
 void Monitor::ShowNothing(const std::string& why) {
   Show({[why] { return Unavailable("{}", why); }});
-}
-
-Status Monitor::Probe(Address address, bool ready) {
-  if (address.IsWildcard()) address.host = "127.0.0.1";  // "::" takes IPv4 too, and may lack IPv6.
-  httplib::Client client(address.host, address.port);
-  client.set_connection_timeout(3);
-  const httplib::Result answer = client.Get(ready ? "/readyz" : "/healthz");
-  if (!answer) return Unavailable("no server answers on {}", address.ToString());
-  if (answer->status == 200) return {};
-  return Unavailable("the server on {} says {}", address.ToString(), Quoted(Trimmed(answer->body)));
 }
 
 }  // namespace fedpress

@@ -53,9 +53,9 @@ void TransferQueue::AdmitNext() {
   for (Transfer* transfer : admitted) transfer->OnAdmitted();
 }
 
-std::vector<Address> TransferQueue::Patrol() {
+std::vector<Address> TransferQueue::CutStalled() {
   const MutexLock lock(mutex_);
-  const Clock::time_point now = Clock::now();
+  const Time now = std::chrono::steady_clock::now();
   std::vector<Address> stalled;
   for (auto& [transfer, entry] : running_) {
     const std::optional<uint64_t> bytes = listener_.BytesMoved(entry.peer);
