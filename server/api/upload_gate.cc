@@ -177,6 +177,8 @@ UploadStep Upload::Take(ByteView frame) {
   return StoreIfWhole();
 }
 
+// A client that has moved may have left this very update with a relay, which can still get it into
+// the round. So with relays a refusal is final only once the round is committed.
 UploadStep Upload::Judge(const std::optional<Scheduler::Placement>& placement) const {
   if (!placement) {  // The round is history.
     ASSIGN_OR_RETURN(const std::optional<uint64_t> update_id,
@@ -192,9 +194,10 @@ UploadStep Upload::Judge(const std::optional<Scheduler::Placement>& placement) c
     case Round::Disposition::kProvisional:
       return Verdict::kProvisional;
     case Round::Disposition::kDuplicate:
-      return Verdict::kDuplicate;
+      return placement->is_provisional ? Verdict::kProvisional : Verdict::kDuplicate;
     case Round::Disposition::kTooLate:
-      return Verdict::kTooLate;
+      if (terms_ == nullptr || !gate_.relays_.is_in_use()) return Verdict::kTooLate;
+      return Unavailable("the round has closed, and is not committed yet");
     case Round::Disposition::kUndecided:
       break;
   }

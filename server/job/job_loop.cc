@@ -32,6 +32,7 @@ bool JobLoop::RunRound(const OpenRound& round) {
   RoundMode& mode =
       round.kind == OpenRound::Kind::kTraining ? *modes_.training : *modes_.evaluation;
   const Time opened_at = clock_.Now();
+  Announce(scheduler_.Tick());
   if (!Retry([&] { return mode.Begin(keep_waiting_); })) return false;
 
   std::optional<ClosedRound> closed = Collect(round, opened_at);
@@ -118,7 +119,7 @@ void JobLoop::Finish() {
   log_.info("the job is finished");
   Announce({}, /*finished=*/true);
   // Relays still call, and their long polls have to time out.
-  while (!config_.tls.relays.empty() && !stop_.stop_requested()) {
+  while (relays_.is_in_use() && !stop_.stop_requested()) {
     clock_.Sleep(kTick);
     Announce({}, /*finished=*/true);
   }

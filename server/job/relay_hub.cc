@@ -150,7 +150,7 @@ size_t RelayHub::count() {
 }
 
 void RelayHub::Reset(std::shared_ptr<const OpenRound> round) {
-  if (config_.tls.relays.empty()) return;
+  if (!is_in_use()) return;
   sums_scheduler_.Abandon();
   const MutexLock lock(mutex_);
   round_ = std::move(round);
@@ -190,7 +190,7 @@ void RelayHub::SetTrust(std::vector<std::string> authorities, std::string revoca
 }
 
 void RelayHub::Tick(const Scheduler::Progress& progress) {
-  if (config_.tls.relays.empty()) return;
+  if (!is_in_use()) return;
   const Time now = clock_.Now();
   const MutexLock lock(mutex_);
   DropSilent(now);
@@ -257,7 +257,7 @@ Result<size_t> RelayHub::Assign(Relayed& relayed) {
 
 Result<Relayed> RelayHub::Collect(const KeepWaiting& keep_waiting) {
   Relayed relayed;
-  if (config_.tls.relays.empty()) return relayed;
+  if (!is_in_use()) return relayed;
   ASSIGN_OR_RETURN(const size_t due, Assign(relayed));
   if (due == 0) return relayed;
 

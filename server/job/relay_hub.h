@@ -47,6 +47,8 @@ class RelayHub {
   // Thread-safe.
   void SetTrust(std::vector<std::string> authorities, std::string revocations);
 
+  bool is_in_use() const { return !config_.tls.relays.empty(); }
+
   // For relays. Thread-safe.
   Result<std::string> Sync(const std::string& name, ByteView bytes);
   Result<std::string> Read(ByteView bytes);

@@ -117,13 +117,14 @@ Result<PreparedCommit> PlainMode::Combine(const std::vector<SpooledUpdate>& upda
           ? FoldPrivately(config_, store_, pool_, std::move(members), secure, reservation, record,
                           account)
           : Aggregate(std::move(members), record.round, reservation, keep_waiting);
+  // These come first, since a damaged model may be why the fold has failed.
+  RETURN_IF_ERROR(store_.CheckUnchanged(store_.master().checksums));
+  RETURN_IF_ERROR(store_.CheckUnchanged(store_.state().checksums));
   if (combined.code() == StatusCode::kFailedPrecondition) {
     record.failure = combined.message();
   } else {
     RETURN_IF_ERROR(combined);
   }
-  RETURN_IF_ERROR(store_.CheckUnchanged(store_.master().checksums));
-  RETURN_IF_ERROR(store_.CheckUnchanged(store_.state().checksums));
 
   record.seconds = std::chrono::duration<double>(clock_.Now() - closed.first_task_at).count();
   record.closed_at = UtcText(std::time(nullptr));

@@ -53,7 +53,7 @@ Result<std::optional<PreparedCommit>> SecureMode::Close(ClosedRound& closed,
     closed.closed_at = clock_.Now();
   }
   Result<PreparedCommit> next = Combine(sum_->updates, sum_->attempt, closed, keep_waiting);
-  if (IsLoss(next.status())) return GiveUp(next.status());
+  if (next.status().code() == StatusCode::kDataLoss) return GiveUp(next.status());
   RETURN_IF_ERROR(next.status());
   return *std::move(next);
 }

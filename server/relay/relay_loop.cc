@@ -291,7 +291,8 @@ Status RelayLoop::Open(const Position& position) {
     has_news_ = true;
     status_ = {.committed = store_.head().record.round,
                .rounds = config_.rounds,
-               .finished = position.is_finished};
+               .finished = position.is_finished,
+               .epsilon = store_.head().privacy ? store_.head().privacy->epsilon : -1};
   }
   scheduler_.Admit();
   changed_.notify_all();

@@ -88,9 +88,8 @@ void Round::Release(const std::string& client, Time now) {
 
 Round::Disposition Round::DispositionOf(const std::string& client, uint64_t update_id) const {
   if (const auto found = accepted_.find(client); found != accepted_.end()) {
-    const bool is_final = !rules_.is_relayed && !provisional_.contains(client);
     if (found->second != update_id) return Disposition::kDuplicate;
-    return is_final ? Disposition::kAccepted : Disposition::kProvisional;
+    return IsProvisional(client) ? Disposition::kProvisional : Disposition::kAccepted;
   }
   if (storing_.contains(client)) return Disposition::kUndecided;
   if (closed_) return Disposition::kTooLate;

@@ -137,6 +137,11 @@ class Round {
   }
   bool HasUpdateOf(const std::string& client) const { return accepted_.contains(client); }
 
+  // Whether the client's update is, or would be, held by a relay.
+  bool IsProvisional(const std::string& client) const {
+    return rules_.is_relayed || provisional_.contains(client);
+  }
+
   // The clients whose updates are here, and not with a relay.
   std::vector<std::string> Spooled() const;
 

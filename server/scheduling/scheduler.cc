@@ -82,7 +82,7 @@ std::optional<Scheduler::Placement> Scheduler::PlacementOf(uint64_t version,
              (disposition == Disposition::kTooLate && round_.rules().IsAsynchronous())) {
     disposition = Disposition::kUndecided;
   }
-  return Placement{disposition, spool_, round, round_.rules().is_relayed};
+  return Placement{disposition, spool_, round, round_.IsProvisional(client)};
 }
 
 std::optional<Scheduler::Placement> Scheduler::Consider(uint64_t version, const std::string& client,

@@ -196,10 +196,15 @@ Status Snapshot::CheckIsNewest() const {
   if (!found || found->commit.version == head.version) return {};
   const Commit& newest = found->commit;
   const size_t rollbacks = head.rollbacks.size();
+  // A rollback that failed has left its record, and the head may have been evaluated since.
+  const std::string head_name = RoundFileName(head.record.round, head.version, "");
   const bool is_next =
       newest.rollbacks.size() == rollbacks + 1
           ? newest.rollbacks.back().version == newest.version &&
-                newest.rollbacks.back().replaced.path == head_file.path
+                Path(newest.rollbacks.back().replaced.path)
+                    .filename()
+                    .native()
+                    .starts_with(head_name)
           : newest.record.base_version == head.version && !newest.record.evaluation;
   ASSIGN_OR_RETURN(const bool was_current, HasSpool(folder, newest.version));
   if (is_next && !was_current) return {};

@@ -27,7 +27,8 @@ void Ledger::NoteVerdict(uint64_t update_id, Verdict verdict, bool is_from_root,
 }
 
 Status Ledger::CheckPublished(const OpenRound& round) {
-  if (!round.head.privacy) return {};
+  if (!config_.privacy.IsDifferential()) return {};
+  if (!round.head.privacy) return Internal("the job has lost its privacy account");
   const PrivacySpent& account = *round.head.privacy;
   if (account.epsilon < epsilon_)
     return Internal("epsilon has fallen from {} to {}", epsilon_, account.epsilon);

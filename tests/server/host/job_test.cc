@@ -119,6 +119,15 @@ TEST_F(JobTest, KeepsSpooledUpdatesAndTasksThroughARestart) {
   EXPECT_THAT(WeightsAfter(1), Each(1));
 }
 
+TEST_F(JobTest, DoesNotRepeatTheReceiptOfAnUpdateThatWasRolledBack) {
+  const Caller a = TaskFor("a");
+  RunRound(1, 3);
+  job_.AwaitRound(1);
+  EXPECT_EQ(*Send(a, PlainUpdate(1)), Verdict::kAccepted);
+  ASSERT_OK(server_->api().admins.RollBack(0));
+  EXPECT_EQ(*Send(a, PlainUpdate(1)), Verdict::kTooLate);
+}
+
 TEST_F(JobTest, HonoursATokenOnlyForItsOwner) {
   Caller a = TaskFor("a");
   EXPECT_FAILS(Send({"b", a.token}, PlainUpdate(1)), "not issued to b");

@@ -104,5 +104,24 @@ TEST(Relays, AddUpRacingClientsBeforeAndAfterARollback) {
   EXPECT_THAT(weights_after(3), testing::Each(42));
 }
 
+TEST(Relays, DoNotRefuseAnUpdateThatTheRootHasCounted) {
+  TestJob job(ZeroModel(), "clients_per_round = 2\n[tls]\nrelays = ['r']");
+  const std::unique_ptr<Job> root = *job.Open();
+  root->SetTrust({}, "");
+  root->Start("nowhere");
+  const Caller moving = TaskFor(*root, "a");
+  ASSERT_EQ(*Deliver(*root, moving, PlainUpdate(1), {1}, /*update_id=*/1), Verdict::kAccepted);
+
+  const LocalRelay relay(*root, job, "relay");
+  EXPECT_EQ(*Deliver(*relay.server, moving, PlainUpdate(9), {1}, 2), Verdict::kProvisional);
+  EXPECT_EQ(*Deliver(*relay.server, moving, PlainUpdate(1), {1}, 1), Verdict::kProvisional);
+  TakePartThrough(*root, "b", 3);
+  EXPECT_THAT(AsDoubles(job.ModelAfter(1).tensors.at("w")), testing::Each(2));
+  EXPECT_TRUE(Eventually([&] {
+    return *Deliver(*relay.server, moving, PlainUpdate(1), {1}, 1) == Verdict::kAccepted;
+  }));
+  EXPECT_EQ(*Deliver(*relay.server, moving, PlainUpdate(9), {1}, 2), Verdict::kDuplicate);
+}
+
 }  // namespace
 }  // namespace fedpress

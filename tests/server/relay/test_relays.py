@@ -186,6 +186,8 @@ def test_each_clients_noise_goes_through_relays(site):
         crowd.run_round(clients, [0] * 4)
         noise = site.model_after(1)["w"]
     assert noise.std() == pytest.approx(2 * 1.5 * 4**0.5 / 4, rel=0.03)
+    epsilon = pytest.approx(site.status()["epsilon"])
+    wait_for(lambda: scrape(first.monitor)["fedpress_epsilon"] == epsilon)
 
 
 def test_relays_get_no_places_while_the_server_evaluates(site):

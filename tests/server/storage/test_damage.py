@@ -81,6 +81,20 @@ def test_a_checkpoint_that_goes_bad_under_the_server_stops_it(site, extension, s
     assert site.model_after(2)["w"] == pytest.approx(np.full(20_000, 2.9))
 
 
+def test_a_damaged_checkpoint_is_blamed_and_not_the_rule_that_fails_on_it(site):
+    copy = 'cp "$0/model.safetensors" "$0/next.safetensors"'
+    rule = f"[aggregation]\nstrategy = 'external'\ncommand = ['sh', '-c', '{copy}']"
+    server = train(site, [1], rule + LOSSLESS)
+    task = join(server, give_up_after=1).next_task()
+    trained = {"w": task.weights["w"] + 1}
+    checkpoint = file_of(site, 1, "safetensors")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-4] + np.float32("nan").tobytes())
+    with contextlib.suppress(fedpress.Error):
+        task.submit(trained, examples=1)
+    assert server.wait(60) == 1
+    assert f"{checkpoint.name} was damaged" in server.log()
+
+
 def test_no_client_is_sent_a_damaged_checkpoint(site):
     server = train(site, [1])
     overwrite(file_of(site, 1, "safetensors"))
