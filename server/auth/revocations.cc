@@ -41,7 +41,7 @@ Result<std::optional<std::string>> ReadListText(const Path& path) {
 // The client that an entry means, or nothing if no client can have that name.
 std::optional<std::string> MeantName(TomlReader& entry, const std::string& typed) {
   constexpr size_t kLongestWorthReading = 1000;
-  const std::string name = typed.size() > kLongestWorthReading ? typed : VisibleName(typed);
+  std::string name = typed.size() > kLongestWorthReading ? typed : VisibleName(typed);
   if (const Status valid = CheckClientName(name);
       !valid.ok() && !CheckClientName(Composed(name)).ok()) {
     entry.Warn("name", "this entry revokes nobody: " + valid.message());

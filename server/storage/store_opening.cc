@@ -165,7 +165,7 @@ Status Store::StartJob(const JobStart& start) {
 
 Status Store::ResumeJob(const JobStart& start) {
   RETURN_IF_ERROR(snapshot_.CheckSameModel(start.model, start.tensors));
-  if (const Status read = ReadModels(head(), master_, state_); !read.ok()) {
+  if (Status read = ReadModels(head(), master_, state_); !read.ok()) {
     if (!IsLoss(read) || head().record.round == 0) return read;
     return DataLoss("{}. Restore that file, or go back with `fedpress rollback --round {}`",
                     read.message(), head().record.round - 1);

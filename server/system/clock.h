@@ -31,7 +31,7 @@ class Clock {
   // For any other thread: waits for `is_met`, and returns whether it is true.
   virtual bool Await(MutexLock& lock, std::condition_variable& changed, Milliseconds longest,
                      const std::function<bool()>& is_met) {
-    return lock.Await(changed, longest, is_met);
+    return lock.Await(changed, longest, std::cref(is_met));
   }
 };
 

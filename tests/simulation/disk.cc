@@ -128,14 +128,15 @@ Disk::Remains Disk::Visible(const Path& path, bool has_unsynced_contents) {
     return remains;
   }
   for (const auto& entry : std::filesystem::directory_iterator(path))
-    remains.entries.emplace_back(entry.path().filename(), Visible(entry, has_unsynced_contents));
+    remains.entries.emplace_back(Visible(entry, has_unsynced_contents)).name =
+        entry.path().filename();
   return remains;
 }
 
 Disk::Remains Disk::Synced(const std::shared_ptr<Inode>& inode) {
   Remains remains{inode, inode->contents};
   for (const auto& [name, entry] : inode->entries)
-    remains.entries.emplace_back(name, Synced(entry));
+    remains.entries.emplace_back(Synced(entry)).name = name;
   return remains;
 }
 
@@ -164,7 +165,7 @@ void Disk::Restore(const Remains& remains, const Path& path, bool is_synced) {
   } else {
     std::ofstream(path, std::ios::binary) << remains.contents;
   }
-  for (const auto& [name, entry] : remains.entries) Restore(entry, path / name, is_synced);
+  for (const Remains& entry : remains.entries) Restore(entry, path / entry.name, is_synced);
   if (is_synced) return Sync(path);
   InodeAt(path) = remains.inode;
 }
@@ -176,7 +177,7 @@ void Disk::Forget() {
 
 }  // namespace fedpress
 
-// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(readability-*, bugprone-exception-escape): the C library has chosen these signatures.
 extern "C" {
 
 using fedpress::Disk;
@@ -215,4 +216,4 @@ int RAND_priv_bytes(unsigned char* target, int size) {
   return 1;
 }
 }
-// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(readability-*, bugprone-exception-escape)

@@ -81,7 +81,8 @@ class Disk {
   struct Remains {
     std::shared_ptr<Inode> inode;
     std::string contents;
-    std::vector<std::pair<std::string, Remains>> entries;
+    std::vector<Remains> entries;
+    std::string name;  // In its folder.
   };
 
   struct PlannedFailure {

@@ -65,11 +65,13 @@ Status Machine::Restart() {
   const int failures = disk_.failures() + link_.failures();
   Result<std::unique_ptr<Job>> started = Start();
   world_.log->info("* {} starts: {}", name_, started.ok() ? "ok" : started.status().message());
-  if (started.ok()) job_ = *std::move(started);
+  if (started.ok()) {
+    job_ = *std::move(started);
+    return {};
+  }
   const bool has_excuse = disk_.has_crashed() || disk_.failures() + link_.failures() > failures ||
                           (root_ != nullptr && started.status().code() == StatusCode::kUnavailable);
-  return started.ok() || has_excuse ? Status()
-                                    : Within(started.status(), "{} does not start", name_);
+  return has_excuse ? Status() : Within(started.status(), "{} does not start", name_);
 }
 
 Result<std::unique_ptr<Job>> Machine::Start() {
