@@ -1,5 +1,7 @@
 #include "server/storage/store.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 
 #include "core/crypto.h"
@@ -213,6 +215,9 @@ Result<PreparedCommit> Store::Prepare(Reservation reservation, RoundRecord recor
                           state_,
                           std::move(reservation.room_for_records)};
   if (!prepared.commit.record.failure.empty()) return prepared;
+  // Taking the new model's checksum touches all its pages, so the old one gives its own back first.
+  for (const Mapping& old : master_.mappings)
+    ::madvise(const_cast<std::byte*>(old.bytes.data()), old.bytes.size(), MADV_DONTNEED);
   DraftFile& master = reservation.master.draft();
   ASSIGN_OR_RETURN(prepared.commit.master, Publish(master));
   ASSIGN_OR_RETURN(prepared.master, MapStoredModel(master.destination()));
