@@ -11,6 +11,7 @@
 #include "client/transport/transport.h"
 #include "compression/manifest.h"
 #include "compression/record_series.h"
+#include "fedpress/client.h"
 #include "privacy/rounded_update.h"
 #include "privacy/secure_client.h"
 

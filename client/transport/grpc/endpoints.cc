@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/transport/grpc/channel.h"
+#include "proto/protocol.h"
 
 namespace fedpress::internal {
 
