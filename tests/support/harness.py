@@ -9,6 +9,7 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
+from collections import deque
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
@@ -58,9 +59,20 @@ def ask_prometheus(url, query):
     return float(results[0]["value"][1]) if results else None
 
 
+_reservations = deque(maxlen=200)
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that nothing but a server which asks for it by number can take, for the next while.
+
+    A socket that is bound and does not listen keeps the kernel from giving the port to another
+    test, and refuses connections. A server may still bind it with SO_REUSEADDR, as all do.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    _reservations.append(holder)
+    return holder.getsockname()[1]
 
 
 class Site:
@@ -128,10 +140,9 @@ class Site:
         if model is not None:
             save_file(model, self.folder / "model.safetensors")
         clients = "" if "clients_per_round" in job else "clients_per_round = 1\n"
-        self.write_job(job=clients + job, server=f"insecure = true\n{server}")
-        started = self.serve(*flags, env=env)
-        self.edit_job("127.0.0.1:0", started.address)  # So that a restart has the same port.
-        return started
+        listen = f"127.0.0.1:{free_port()}"  # So that a restart has the same port.
+        self.write_job(job=clients + job, server=f"insecure = true\n{server}", listen=listen)
+        return self.serve(*flags, env=env)
 
     def edit_job(self, old, new):
         job = self.folder / "job.toml"
