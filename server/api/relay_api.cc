@@ -7,19 +7,19 @@
 
 namespace fedpress {
 
-void RelayApi::Call(Kind kind, std::string relay, ByteView body, std::stop_token abandoned,
+void RelayApi::Call(RelayCall kind, std::string relay, ByteView body, std::stop_token abandoned,
                     Reply<std::string> reply) {
   executor_.Post([this, kind, relay = std::move(relay), body, abandoned = std::move(abandoned),
                   reply = std::move(reply)] {
     if (const Status serving = driver_.CheckServing(); !serving.ok()) return reply(serving);
     switch (kind) {
-      case Kind::kSync:
+      case RelayCall::kSync:
         return reply(hub_.Sync(relay, body));
-      case Kind::kListen:
+      case RelayCall::kListen:
         return Listen(body, abandoned, reply);
-      case Kind::kRead:
+      case RelayCall::kRead:
         return reply(hub_.Read(body));
-      case Kind::kSettle:
+      case RelayCall::kSettle:
         return reply(hub_.Settle(body));
     }
   });

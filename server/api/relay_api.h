@@ -1,13 +1,13 @@
 #ifndef FEDPRESS_SERVER_API_RELAY_API_H_
 #define FEDPRESS_SERVER_API_RELAY_API_H_
 
-#include <cstdint>
 #include <stop_token>
 #include <string>
 
 #include "server/api/caller.h"
 #include "server/job/relay_hub.h"
 #include "server/job/round_driver.h"
+#include "server/relay/root.h"
 #include "server/system/executor.h"
 
 namespace fedpress {
@@ -15,14 +15,12 @@ namespace fedpress {
 // What a relay asks of its root; its sums go to the UploadGate. Thread-safe.
 class RelayApi {
  public:
-  enum class Kind : uint8_t { kSync, kListen, kRead, kSettle };
-
   // All must outlive this.
   RelayApi(RelayHub& hub, const RoundDriver& driver, Executor& executor, Clock& clock)
       : hub_(hub), driver_(driver), executor_(executor), clock_(clock) {}
 
-  // `body` is that kind's table of schema/relay.fbs, and must last until the reply.
-  void Call(Kind kind, std::string relay, ByteView body, std::stop_token abandoned,
+  // `body` must last until the reply.
+  void Call(RelayCall kind, std::string relay, ByteView body, std::stop_token abandoned,
             Reply<std::string> reply);
 
  private:

@@ -111,8 +111,8 @@ Result<std::shared_ptr<Upload>> UploadGate::AdmitUpdate(const Caller& client, ui
                    .certificate = client.certificate,
                    .clip_vote = std::clamp(request.clip_vote, -1e9, 1e9),
                    .masked = MaskedPart{version, std::move(request.masked_tallies)}};
-  RoundMode& mode = evaluates ? *modes_.evaluation : *modes_.training;
-  ASSIGN_OR_RETURN(UploadTarget target, mode.Receive(*round, version, from));
+  ASSIGN_OR_RETURN(UploadTarget target,
+                   modes_.OfTasks(*round, version).Receive(*round, version, from));
   return std::make_shared<Upload>(*this, std::move(target), std::move(terms), version,
                                   request.manifest_id, std::move(from));
 }
@@ -183,8 +183,7 @@ UploadStep Upload::Judge(const std::optional<Scheduler::Placement>& placement) c
   if (!placement) {  // The round is history.
     ASSIGN_OR_RETURN(const std::optional<uint64_t> update_id,
                      gate_.driver_.FindUpdate(version_, participant_.name));
-    if (!update_id) return Verdict::kTooLate;
-    return *update_id == participant_.update_id ? Verdict::kAccepted : Verdict::kDuplicate;
+    return VerdictFromHistory(update_id, participant_.update_id);
   }
   switch (placement->disposition) {
     case Round::Disposition::kWanted:

@@ -66,7 +66,7 @@ Status RoundOpener::Open(OpenRound::Kind kind) {
 // While the server evaluates alone, the scheduler has the next training round. It is not admitted,
 // but asynchronous tasks live on in it.
 Status RoundOpener::OpenInScheduler(const OpenRound& round, std::set<uint64_t>& versions) {
-  RoundMode& mode = round.is_evaluation() ? *modes_.evaluation : *modes_.training;
+  RoundMode& mode = modes_.OfTasks(round, round.version);
   Scheduler::Opening opening{
       .version = round.version,
       .round = round.number,

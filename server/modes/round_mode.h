@@ -87,6 +87,11 @@ class RoundMode {
 
 // A job's modes.
 struct RoundModes {
+  // Once the server evaluates alone, or has finished, only train tasks are still out.
+  RoundMode& OfTasks(const OpenRound& round, uint64_t version) const {
+    return round.is_evaluation() && round.version == version ? *evaluation : *training;
+  }
+
   std::unique_ptr<RoundMode> training;
   std::unique_ptr<RoundMode> evaluation;
 };

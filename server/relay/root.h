@@ -23,24 +23,30 @@ struct PartialSum {
   std::function<Status(uint64_t first_chunk, const FrameWriter&)> write_frames;
 };
 
-// What a relay asks of its root, whatever carries it. Thread-safe.
+// A call's number in the protocol. Its body is the matching table of schema/relay.fbs.
+enum class RelayCall : uint8_t { kSync, kListen, kRead, kSettle };
+
+// What a relay asks of its root. A subclass carries the bytes. Thread-safe.
 class Root {
  public:
   virtual ~Root() = default;
 
   // Each of these is one attempt.
-  virtual Result<schema::SyncResponseT> Sync(const schema::SyncRequestT& request,
-                                             const std::stop_token& stop) = 0;
+  Result<schema::SyncResponseT> Sync(const schema::SyncRequestT& request,
+                                     const std::stop_token& stop);
   // Returns the root's generation, once it is no longer this one or after a while.
-  virtual Result<uint64_t> Listen(uint64_t generation, const std::stop_token& stop) = 0;
-  virtual Result<std::string> Read(const std::string& path, uint64_t offset,
-                                   const std::stop_token& stop) = 0;
+  Result<uint64_t> Listen(uint64_t generation, const std::stop_token& stop);
+  Result<std::string> Read(const std::string& path, uint64_t offset, const std::stop_token& stop);
   // The id of each client's counted update, or 0.
-  virtual Result<std::vector<uint64_t>> Settle(uint64_t version, std::vector<std::string> names,
-                                               const std::stop_token& stop) = 0;
+  Result<std::vector<uint64_t>> Settle(uint64_t version, std::vector<std::string> names,
+                                       const std::stop_token& stop);
 
   // Tries until there is a receipt. Whatever that is, the root will say what it wants next.
   virtual Status Send(const PartialSum& sum, const std::stop_token& stop) = 0;
+
+ private:
+  virtual Result<std::string> Call(RelayCall kind, const std::string& body,
+                                   const std::stop_token& stop) = 0;
 };
 
 }  // namespace fedpress

@@ -44,6 +44,12 @@ struct RoundRules {
 // What a client is told of its update.
 enum class Verdict : uint8_t { kAccepted, kProvisional, kTooLate, kDuplicate, kOutdated };
 
+// On an update whose round is over. `counted` is the client's update in that round, if it has one.
+inline Verdict VerdictFromHistory(std::optional<uint64_t> counted, uint64_t update_id) {
+  if (!counted) return Verdict::kTooLate;
+  return *counted == update_id ? Verdict::kAccepted : Verdict::kDuplicate;
+}
+
 // A client that had a task, and has no update in the round.
 struct Absence {
   std::string name;

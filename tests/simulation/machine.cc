@@ -115,7 +115,7 @@ Status Machine::Link::Cross() {
   return Unavailable("the link has failed");
 }
 
-Result<std::string> Machine::Link::Call(RelayApi::Kind kind, const std::string& body,
+Result<std::string> Machine::Link::Call(RelayCall kind, const std::string& body,
                                         const std::stop_token& stop) {
   RETURN_IF_ERROR(Cross());
   Result<std::string> answer = Internal("the root has not answered");

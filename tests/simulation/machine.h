@@ -61,7 +61,7 @@ class Machine {
     int failures() const { return failures_; }
 
    private:
-    Result<std::string> Call(RelayApi::Kind kind, const std::string& body,
+    Result<std::string> Call(RelayCall kind, const std::string& body,
                              const std::stop_token& stop) override;
     Status Upload(const Caller& relay, const std::vector<std::string>& frames,
                   const UploadRequest& request) override;

@@ -82,8 +82,7 @@ Result<SecureExchange::Response> SecureExchange::Exchange(const Request& request
   }
   ASSIGN_OR_RETURN(const std::optional<uint64_t> counted,
                    store_.FindUpdate(request.version, from.name, 0));
-  if (!counted) return Verdict::kTooLate;
-  return *counted == from.update_id ? Verdict::kAccepted : Verdict::kDuplicate;
+  return VerdictFromHistory(counted, from.update_id);
 }
 
 Result<SecureExchange::Response> SecureExchange::Converse(const Request& request) {

@@ -1,14 +1,10 @@
 #ifndef FEDPRESS_SERVER_TRANSPORT_GRPC_ROOT_LINK_H_
 #define FEDPRESS_SERVER_TRANSPORT_GRPC_ROOT_LINK_H_
 
-#include <chrono>
-#include <cstdint>
 #include <stop_token>
 #include <string>
-#include <vector>
 
 #include "client/transport/grpc/grpc_transport.h"
-#include "compression/flatbuffer.h"
 #include "server/relay/root.h"
 
 namespace fedpress {
@@ -18,20 +14,13 @@ class RootLink final : public Root {
  public:
   explicit RootLink(const ClientOptions& options) : name_(options.name), transport_(options) {}
 
-  Result<schema::SyncResponseT> Sync(const schema::SyncRequestT& request,
-                                     const std::stop_token& stop) override;
-  Result<uint64_t> Listen(uint64_t generation, const std::stop_token& stop) override;
-  Result<std::string> Read(const std::string& path, uint64_t offset,
-                           const std::stop_token& stop) override;
-  Result<std::vector<uint64_t>> Settle(uint64_t version, std::vector<std::string> names,
-                                       const std::stop_token& stop) override;
   Status Send(const PartialSum& sum, const std::stop_token& stop) override;
 
   internal::GrpcTransport& transport() { return transport_; }
 
  private:
-  Result<std::string> Call(v1::RelayRequest::Kind kind, std::string body,
-                           std::chrono::seconds patience, const std::stop_token& stop);
+  Result<std::string> Call(RelayCall kind, const std::string& body,
+                           const std::stop_token& stop) override;
 
   const std::string name_;
   internal::GrpcTransport transport_;

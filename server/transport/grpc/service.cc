@@ -223,15 +223,12 @@ class RelayService final : public v1::Relay::CallbackService {
   grpc::ServerUnaryReactor* Call(grpc::CallbackServerContext* context,
                                  const v1::RelayRequest* request,
                                  v1::RelayResponse* response) override {
-    using Kind = RelayApi::Kind;
-    // By their numbers in the protocol.
-    static constexpr std::array kKinds = {Kind::kSync, Kind::kListen, Kind::kRead, Kind::kSettle};
     const auto start = [&](LongPoll* poll, const Caller& caller) {
-      const auto kind = static_cast<size_t>(request->kind());
-      if (kind >= kKinds.size())
+      if (!v1::RelayRequest::Kind_IsValid(request->kind()))
         return poll->End(FailedPrecondition("this server does not know that call"));
-      admission_.api().relays.Call(kKinds.at(kind), caller.name, AsBytes(request->body()),
-                                   poll->abandoned(), [=](Result<std::string> body) {
+      admission_.api().relays.Call(static_cast<RelayCall>(request->kind()), caller.name,
+                                   AsBytes(request->body()), poll->abandoned(),
+                                   [=](Result<std::string> body) {
                                      if (body.ok()) response->set_body(std::move(*body));
                                      poll->End(body.status());
                                    });

@@ -24,7 +24,7 @@ class ThreadedRoot final : public DirectRoot {
     return fedpress::Send(root_, relay, frames, request).status();
   }
 
-  Result<std::string> Call(RelayApi::Kind kind, const std::string& body,
+  Result<std::string> Call(RelayCall kind, const std::string& body,
                            const std::stop_token& stop) override {
     const auto answer = std::make_shared<std::promise<Result<std::string>>>();
     root_.api().relays.Call(kind, "r", AsBytes(body), stop,
