@@ -1,6 +1,7 @@
 #include "cli/admin_connection.h"
 
-#include "client/transport/grpc/endpoints.h"
+#include "client/transport/connection_options.h"
+#include "client/transport/grpc/channel.h"
 #include "client/transport/grpc/tls_diagnosis.h"
 #include "client/transport/grpc/verdict.h"
 #include "core/descriptors.h"
@@ -44,6 +45,7 @@ Result<Target> LocalServer(const AdminArguments& arguments) {
     const Result<ClientOptions> options = ReadCredentials(arguments.credentials.value_or(beside));
     if (!options.ok())
       return PermissionDenied("this needs an admin's credentials: {}", options.status().message());
+    RETURN_IF_ERROR(CheckIsForGrpc(*options, "an admin"));
     target.options = *options;
     if (options->server_name.empty() && config.cluster.etcd.empty())
       target.options.server_name = Address::ParseList(options->server)->front().host;
@@ -65,12 +67,13 @@ Result<Target> FindTarget(const AdminArguments& arguments) {
 
 Status CallAsAdmin(const AdminArguments& arguments, const AdminCall& call) {
   ASSIGN_OR_RETURN(const Target target, FindTarget(arguments));
+  RETURN_IF_ERROR(CheckIsForGrpc(target.options, "an admin"));
   RETURN_IF_ERROR(CheckSpareDescriptors(kDescriptorsForGrpc));
-  internal::Endpoints endpoints(target.options);
+  internal::GrpcEndpoints endpoints(target.options);
   Status outcome;
   Status doubt;
   for (size_t tries = 0; tries < endpoints.size(); ++tries) {
-    const std::shared_ptr<internal::Endpoints::Endpoint> server = endpoints.current();
+    const std::shared_ptr<internal::GrpcEndpoints::Endpoint> server = endpoints.current();
     v1::Admin::Stub stub(server->channel);
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + std::chrono::minutes(10));

@@ -38,8 +38,11 @@ struct EnrollArguments : JobArguments {
   std::optional<std::string> names_file;
   std::string output;
   std::optional<std::string> server;
+  bool https = false;
   std::optional<std::string> server_name;
+  std::optional<std::string> server_ca;
   std::optional<std::string> request;
+  bool keystore = false;
   int days = 1825;
   bool admin = false;
   std::vector<std::string> relay_hosts;

@@ -5,6 +5,7 @@
 
 #include "cli/certificate_checks.h"
 #include "cli/commands.h"
+#include "cli/enroll_options.h"
 #include "cli/names_file.h"
 #include "cli/new_files.h"
 #include "cli/output.h"
@@ -84,47 +85,6 @@ Result<std::map<std::string, Path>> PlanFiles(const EnrollArguments& arguments,
   return files;
 }
 
-// What all the clients' files share.
-Result<ClientOptions> CommonOptions(const EnrollArguments& arguments, const JobConfig& config) {
-  ClientOptions options{.server = arguments.server.value_or(config.address),
-                        .insecure = config.insecure,
-                        .server_name = arguments.server_name.value_or("")};
-  ASSIGN_OR_RETURN(const std::vector<Address> servers,
-                   Within(Address::ParseList(options.server), "--server"));
-  if (std::ranges::count(servers, 0, &Address::port) > 0)
-    return InvalidArgument("clients cannot dial port 0; give --server");
-  if (config.insecure && (arguments.admin || arguments.request))
-    return FailedPrecondition("the job runs without TLS, so it has no certificates");
-  if (config.insecure) return options;
-  if (!config.tls.ca)
-    return FailedPrecondition("tls.ca is empty, so the job has no authority that could sign");
-
-  // The server's certificate need not be where the CA's key is kept, and relays have their own.
-  const bool may_dial_relays =
-      !config.tls.relays.empty() && arguments.relay_hosts.empty() && !arguments.admin;
-  for (const Address& server : servers) {
-    const std::string host = arguments.server_name.value_or(server.host);
-    RETURN_IF_ERROR(CheckHost(host));
-    if (const auto certificate = ReadCertificates(config.tls.certificate);
-        certificate.ok() && !may_dial_relays && !CoversHost(*certificate, host)) {
-      return FailedPrecondition(
-          "clients would refuse the server, since {} is not valid for {}. Choose another host with "
-          "--server or --server-name, or add it with `fedpress renew --host`",
-          config.tls.certificate.string(), host);
-    }
-  }
-  ASSIGN_OR_RETURN(options.ca, ReadCertificates(config.tls.server_ca.value()));
-
-  std::set<Path> authorities = {*config.tls.ca};
-  for (const OutsideClient& client : config.tls.clients) authorities.insert(client.ca);
-  for (const Path& authority : authorities) {
-    ASSIGN_OR_RETURN(const std::string pem, ReadCertificates(authority));
-    options.peer_ca += pem;
-  }
-  if (options.peer_ca == options.ca) options.peer_ca.clear();
-  return options;
-}
-
 }  // namespace
 
 Status Run(const EnrollArguments& arguments) {
@@ -140,8 +100,9 @@ Status Run(const EnrollArguments& arguments) {
     ASSIGN_OR_RETURN(enrolment.request, ReadFile(*arguments.request, kMaxPemBytes));
     RETURN_IF_ERROR(Within(CheckRequest(*enrolment.request), "{}", *arguments.request));
   }
-  const std::string key_file =
-      Path(arguments.request.value_or("")).filename().replace_extension("key");
+  const std::string key_file = arguments.request && !arguments.keystore
+                                   ? Path(*arguments.request).filename().replace_extension("key")
+                                   : "";
 
   const bool is_fleet = files.begin()->second != arguments.output;
   NewFiles written;
@@ -164,7 +125,7 @@ Status Run(const EnrollArguments& arguments) {
     fmt::print("Wrote {}, with which {} connects to {}.\n", arguments.output, options.name,
                options.server);
   }
-  if (arguments.request) fmt::print("It expects the site's key beside it, as {}.\n", key_file);
+  if (!key_file.empty()) fmt::print("It expects the site's key beside it, as {}.\n", key_file);
   return written.Keep();
 }
 

@@ -23,7 +23,8 @@ constexpr std::string_view kJobFile =
 
 [server]
 listen = "{listen}"
-{address}monitor = "127.0.0.1:7879"      # HTTP: dashboard, /metrics, probes; "" turns it off
+{address}# https = "0.0.0.0:8443"        # a second door, for devices behind proxies; then `enroll --https`
+monitor = "127.0.0.1:7879"      # HTTP: dashboard, /metrics, probes; "" turns it off
 state_dir = "state"             # checkpoints and history; a restart resumes from here
 insecure = false                # true: no TLS, and clients name themselves
 keep_checkpoints = 20           # the newest models that stay on disk; 0 keeps all

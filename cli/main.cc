@@ -60,12 +60,21 @@ class CommandLine {
     command_->add_option("NAME", enroll.names, "The client's name, or several");
     command_->add_option("--names", enroll.names_file, "A file with one name on each line");
     Required("-o,--output", enroll.output, "The file to write; for several clients, the folder");
-    command_->add_option("--server", enroll.server,
-                         "HOST:PORT to dial, or several with commas, if not server.address");
+    CLI::Option* server = command_->add_option(
+        "--server", enroll.server,
+        "HOST:PORT or URL to dial, or several with commas, if not server.address");
+    command_->add_flag("--https", enroll.https, "Dial the HTTPS door, at https.url")
+        ->excludes(server);
+    command_->add_option("--server-ca", enroll.server_ca,
+                         "The PEM file to trust the server by, if not tls.server_ca; or `system`");
     command_->add_option("--server-name", enroll.server_name,
                          "The name in the server's certificate, if not the one dialled");
-    command_->add_option("--request", enroll.request,
-                         "Sign the site's own PEM request, and make no key");
+    CLI::Option* request = command_->add_option("--request", enroll.request,
+                                                "Sign the site's own PEM request, and make no key");
+    command_
+        ->add_flag("--keystore", enroll.keystore,
+                   "The app signs with that key itself, so name no key file")
+        ->needs(request);
     command_
         ->add_option("--days", enroll.days, "How long the certificate lasts, if the authority does")
         ->capture_default_str()

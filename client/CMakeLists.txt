@@ -1,6 +1,8 @@
-# The session and the gRPC transport use only the transport interface, and not each other. The
-# bindings put them together.
+# The session and the transports use only the transport interface, and not each other. The bindings
+# put them together.
 add_subdirectory(transport)
 add_subdirectory(session)
+add_subdirectory(transport/http)
+add_subdirectory(transport/curl)
 add_subdirectory(transport/grpc)
 add_subdirectory(bindings)

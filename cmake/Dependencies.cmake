@@ -14,11 +14,13 @@ find_package(zstd CONFIG REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 if(FEDPRESS_WITH_GRPC)
+  find_package(CURL 7.87 REQUIRED)
   find_package(Protobuf REQUIRED)
   find_package(gRPC CONFIG REQUIRED)
 endif()
 
 if(FEDPRESS_BUILD_SERVER)
+  find_package(Boost 1.74 CONFIG REQUIRED)
   find_package(spdlog CONFIG REQUIRED)
   find_package(CLI11 CONFIG REQUIRED)
   pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)

@@ -8,7 +8,8 @@ set(archives fedpress_compression fedpress_core)
 if(FEDPRESS_WITH_GRPC)
   list(APPEND libraries client)
   # In the order in which a linker needs them.
-  set(client_archives fedpress_client fedpress_client_session fedpress_client_grpc
+  set(client_archives fedpress_client fedpress_client_credentials fedpress_client_session
+                      fedpress_client_http fedpress_client_curl fedpress_client_grpc
                       fedpress_client_transport fedpress_privacy fedpress_proto fedpress_messages
                       fedpress_settings)
   list(APPEND archives ${client_archives})
@@ -45,7 +46,7 @@ else()
   set(compression_requires "fmt libhwy libxxhash libzstd")
   list(TRANSFORM client_archives PREPEND -l OUTPUT_VARIABLE client_libs)
   list(JOIN client_libs " " client_libs)
-  set(client_requires "fedpress-compression grpc++ protobuf openssl tomlplusplus")
+  set(client_requires "fedpress-compression grpc++ libcurl protobuf openssl tomlplusplus")
 endif()
 foreach(name IN LISTS libraries)
   set(libs ${${name}_libs})

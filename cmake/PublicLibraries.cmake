@@ -31,5 +31,6 @@ endfunction()
 
 fedpress_public_library(compression ARCHIVES fedpress_compression fedpress_core)
 if(FEDPRESS_WITH_GRPC)
-  fedpress_public_library(client ARCHIVES fedpress_client NEEDS fedpress-compression)
+  fedpress_public_library(client ARCHIVES fedpress_client fedpress_client_credentials
+                          NEEDS fedpress-compression)
 endif()

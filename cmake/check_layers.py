@@ -5,16 +5,23 @@ import sys
 from pathlib import Path
 
 ROOT = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).resolve().parents[1]
-CLIENT = ["client/transport", "client/session", "client/transport/grpc", "client/bindings"]
+CLIENT = [
+    "client/transport",
+    "client/session",
+    "client/transport/http",
+    "client/transport/curl",
+    "client/transport/grpc",
+    "client/bindings",
+]
 # Only these may use gRPC. The linker would not notice a header alone.
-WITH_GRPC = ("proto", *CLIENT[2:], "server/transport", "server/process", "cli")
+WITH_GRPC = ("proto", *CLIENT[-2:], "server/transport/grpc", "server/process", "cli")
 GRPC_HEADER = re.compile(r"^grpc|\.grpc\.pb\.h$|^proto/wire\.h$")
 
 
 def layers() -> list[str]:
     """From the bottom up. The server's are those of its CMake file, in that order."""
     listed = (ROOT / "server/CMakeLists.txt").read_text()
-    server = re.findall(r"^ *server_layer\((\w+)", listed, re.MULTILINE)
+    server = re.findall(r"^ *server_layer\(([\w/]+)", listed, re.MULTILINE)
     shared = ["schema", "core", "compression", "privacy", "proto"]
     return [*shared, *CLIENT, *(f"server/{folder}" for folder in server), "cli"]
 

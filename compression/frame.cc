@@ -37,7 +37,8 @@ ChunkRecord TakeTrustedRecord(ByteView& records) {
   return {.tensor = chunk->tensor(),
           .index = chunk->index(),
           .codec = static_cast<CodecId>(chunk->codec()),
-          .payload = std::as_bytes(std::span(chunk->payload()->data(), chunk->payload()->size()))};
+          .payload = std::as_bytes(std::span(chunk->payload()->data(), chunk->payload()->size())),
+          .checksum = chunk->checksum()};
 }
 
 Result<ChunkRecord> TakeRecord(ByteView& frame) {

@@ -17,6 +17,7 @@ struct ChunkRecord {
   uint32_t index = 0;
   CodecId codec = 0;
   ByteView payload;
+  uint64_t checksum = 0;  // Only in a record that was taken from bytes.
 };
 
 // The record's bytes, valid until this thread's next call.

@@ -6,5 +6,6 @@ fedpress_library(fedpress_core
 
 # What job files and credentials are made of. Apart, so that the codecs need none of it.
 fedpress_library(fedpress_settings
-  SOURCES address.cc crypto.cc pem.cc toml_overrides.cc toml_parser.cc toml_reader.cc
+  SOURCES address.cc crypto.cc http.cc network.cc pem.cc signature.cc toml_overrides.cc
+          toml_parser.cc toml_reader.cc
   LINKS fedpress_core OpenSSL::Crypto tomlplusplus::tomlplusplus)

@@ -11,6 +11,7 @@ namespace fedpress {
 
 bool IsIpAddress(const std::string& host) {
   in6_addr parsed{};
+  if (host.find('\0') != std::string::npos) return false;
   return ::inet_pton(AF_INET, host.c_str(), &parsed) == 1 ||
          ::inet_pton(AF_INET6, host.c_str(), &parsed) == 1;
 }
@@ -43,9 +44,8 @@ Result<Address> Address::Parse(std::string_view text) {
 
 Result<std::vector<Address>> Address::ParseList(std::string_view text) {
   std::vector<Address> list;
-  for (size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
-    end = text.find(',', start);
-    ASSIGN_OR_RETURN(list.emplace_back(), Parse(text.substr(start, end - start)));
+  for (const std::string_view item : Split(text, ',')) {
+    ASSIGN_OR_RETURN(list.emplace_back(), Parse(item));
   }
   return list;
 }

@@ -11,37 +11,68 @@
 #include <openssl/rand.h>
 
 #include "core/errors.h"
+#include "core/text.h"
 
 namespace fedpress {
 namespace {
 
 using Digest = std::array<unsigned char, 32>;
 
-std::string Hex(const Digest& digest) { return fmt::format("{:02x}", fmt::join(digest, "")); }
+class Sha256Stream {
+ public:
+  Sha256Stream() {
+    ExpectOfOpenSsl(context_ != nullptr && EVP_DigestInit(context_.get(), EVP_sha256()) == 1);
+  }
+
+  void Add(ByteView bytes) {
+    ExpectOfOpenSsl(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()) == 1);
+  }
+
+  std::string Finish() {
+    Digest digest{};
+    ExpectOfOpenSsl(EVP_DigestFinal(context_.get(), digest.data(), nullptr) == 1);
+    return Hex(AsText(BytesOf(digest)));
+  }
+
+ private:
+  std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(),
+                                                                   EVP_MD_CTX_free};
+};
 
 }  // namespace
 
-std::string Sha256(std::string_view bytes) {
-  Digest digest{};
-  ExpectOfOpenSsl(
-      EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, EVP_sha256(), nullptr) == 1);
-  return Hex(digest);
+std::string Hex(std::string_view bytes) {
+  return fmt::format("{:02x}", fmt::join(As<uint8_t>(AsBytes(bytes)), ""));
+}
+
+std::optional<std::string> FromHex(std::string_view text) {
+  std::string bytes;
+  for (; text.size() >= 2; text.remove_prefix(2)) {
+    const std::optional<uint8_t> byte = ParseWhole<uint8_t>(text.substr(0, 2), 16);
+    if (!byte) return std::nullopt;
+    bytes += static_cast<char>(*byte);
+  }
+  return text.empty() ? std::optional(bytes) : std::nullopt;
+}
+
+std::string Sha256(std::string_view bytes) { return Sha256(std::array{Mapping{AsBytes(bytes)}}); }
+
+std::string Sha256(std::span<const Mapping> parts) {
+  Sha256Stream stream;
+  for (const Mapping& part : parts) stream.Add(part.bytes);
+  return stream.Finish();
 }
 
 Result<std::string> Sha256(const File& file) {
   constexpr uint64_t kBlockBytes = 1 << 18;
   ASSIGN_OR_RETURN(const uint64_t size, file.Size());
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(EVP_MD_CTX_new(),
-                                                                        EVP_MD_CTX_free);
-  ExpectOfOpenSsl(context != nullptr && EVP_DigestInit(context.get(), EVP_sha256()) == 1);
+  Sha256Stream stream;
   Buffer block;
   for (uint64_t offset = 0; offset < size; offset += kBlockBytes) {
     RETURN_IF_ERROR(file.ReadAt(offset, block.Reset(std::min(kBlockBytes, size - offset))));
-    ExpectOfOpenSsl(EVP_DigestUpdate(context.get(), block.bytes().data(), block.size()) == 1);
+    stream.Add(block.bytes());
   }
-  Digest digest{};
-  ExpectOfOpenSsl(EVP_DigestFinal(context.get(), digest.data(), nullptr) == 1);
-  return Hex(digest);
+  return stream.Finish();
 }
 
 std::string Hmac(std::string_view key, std::string_view message) {

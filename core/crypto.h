@@ -4,6 +4,8 @@
 #define FEDPRESS_CORE_CRYPTO_H_
 
 #include <new>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -16,8 +18,13 @@ inline void ExpectOfOpenSsl(bool succeeded) {
   if (!succeeded) throw std::bad_alloc();
 }
 
+// Lower-case hex, and back.
+std::string Hex(std::string_view bytes);
+std::optional<std::string> FromHex(std::string_view text);
+
 // In hex, as `sha256sum` prints it.
 std::string Sha256(std::string_view bytes);
+std::string Sha256(std::span<const Mapping> parts);
 Result<std::string> Sha256(const File& file);
 
 // The 32 raw bytes of HMAC-SHA-256.

@@ -88,6 +88,9 @@ class DraftFile {
   // Replaces the destination, with no promise about a crash.
   Status Rename();
 
+  // Leaves the draft where it is, for a later run to find.
+  void Leave() { is_draft_ = false; }
+
   // Chooses another folder, on the same file system, for the destination.
   void Redirect(const Path& folder) { destination_ = folder / destination_.filename(); }
 

@@ -58,6 +58,20 @@ CertificateStore StoreOf(std::string_view bundle) {
   return store;
 }
 
+std::string ToPem(const X509& certificate) {
+  const Bio pem(BIO_new(BIO_s_mem()));
+  PEM_write_bio_X509(pem.get(), &certificate);
+  char* data = nullptr;
+  const auto size = static_cast<size_t>(BIO_get_mem_data(pem.get(), &data));
+  return {data, size};
+}
+
+std::string PlainPem(std::string_view pem) {
+  std::string plain;
+  for (const Certificate& certificate : ParseCertificates(pem)) plain += ToPem(*certificate);
+  return plain;
+}
+
 std::string NameText(const X509_NAME* name) {
   const Bio text(BIO_new(BIO_s_mem()));
   X509_NAME_print_ex(text.get(), name, 0, XN_FLAG_RFC2253 & ~ASN1_STRFLGS_ESC_MSB);

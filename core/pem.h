@@ -36,6 +36,11 @@ Key ParseKey(std::string_view pem);
 std::vector<Certificate> ParseCertificates(std::string_view pem);
 CertificateStore StoreOf(std::string_view bundle);
 
+std::string ToPem(const X509& certificate);
+
+// The certificates in `pem`, without whatever else it holds, such as a key.
+std::string PlainPem(std::string_view pem);
+
 // For messages, as in "CN=site-a,O=Example", quotes included.
 std::string NameText(const X509_NAME* name);
 

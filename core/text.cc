@@ -110,6 +110,15 @@ std::string_view Trimmed(std::string_view text) {
   return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
 }
 
+std::vector<std::string_view> Split(std::string_view text, char separator) {
+  std::vector<std::string_view> items;
+  for (size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
+    end = text.find(separator, start);
+    items.push_back(text.substr(start, end - start));
+  }
+  return items;
+}
+
 std::string Joined(std::span<const std::string> items) {
   return fmt::format("{}", fmt::join(items, ", "));
 }

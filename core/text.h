@@ -3,12 +3,15 @@
 #ifndef FEDPRESS_CORE_TEXT_H_
 #define FEDPRESS_CORE_TEXT_H_
 
+#include <charconv>
 #include <chrono>
 #include <cstdint>
 #include <ctime>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "fedpress/status.h"
 
@@ -29,6 +32,9 @@ std::string Lowercase(std::string_view text);
 std::string_view Trimmed(std::string_view text);
 std::string Joined(std::span<const std::string> items);  // "a, b, c"
 
+// At least one item, and empty ones too.
+std::vector<std::string_view> Split(std::string_view text, char separator);
+
 // "; did you mean "x"?" for the candidate that `word` most likely misspells; failing that,
 // "; expected one of a, b, c" if the list is short, or nothing.
 std::string Suggestion(std::string_view word, std::span<const std::string> candidates);
@@ -39,6 +45,15 @@ std::string UtcText(std::time_t time);                       // "2030-01-31T12:0
 
 // Reads "90s", "10 m", "1.5h" or "1h30m". Units are ms, s, m, h and d, or those words in full.
 Result<std::chrono::milliseconds> ParseDuration(std::string_view text);
+
+// Nothing unless all of `text` is the number.
+template <typename Number>
+std::optional<Number> ParseWhole(std::string_view text, int base = 10) {
+  Number number = 0;
+  const char* start = text.data();
+  const auto [end, error] = std::from_chars(start, start + text.size(), number, base);
+  return error == std::errc() && end == start + text.size() ? std::optional(number) : std::nullopt;
+}
 
 }  // namespace fedpress
 

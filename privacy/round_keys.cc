@@ -1,10 +1,8 @@
 #include "privacy/round_keys.h"
 
 #include <algorithm>
-#include <memory>
 
 #include <openssl/err.h>
-#include <openssl/evp.h>
 
 #include "core/errors.h"
 
@@ -13,17 +11,8 @@ namespace {
 
 constexpr size_t kMostCertificateBytes = 16384;
 
-using DigestContext = std::unique_ptr<EVP_MD_CTX, OpenSslDeleter<EVP_MD_CTX_free>>;
-
-Octets Statement(const PublicKeys& keys, const Occasion& occasion) {
-  return ToOctets(AsBytes(
-      fmt::format("fedpress round keys{}{}", AsText(BytesOf(occasion)), AsText(BytesOf(keys)))));
-}
-
-// Edwards keys take no digest.
-const EVP_MD* DigestFor(const EVP_PKEY* key) {
-  const int kind = EVP_PKEY_get_id(key);
-  return kind == EVP_PKEY_ED25519 || kind == EVP_PKEY_ED448 ? nullptr : EVP_sha256();
+std::string Statement(const PublicKeys& keys, const Occasion& occasion) {
+  return fmt::format("fedpress round keys{}{}", AsText(BytesOf(occasion)), AsText(BytesOf(keys)));
 }
 
 Result<PublicKeys> KeysIn(const schema::RoundKeysT& message) {
@@ -35,11 +24,11 @@ Result<PublicKeys> KeysIn(const schema::RoundKeysT& message) {
 }  // namespace
 
 Result<std::string> SignRoundKeys(const PublicKeys& keys, const Occasion& occasion,
-                                  std::string_view certificates, std::string_view key) {
+                                  std::string_view certificates, const Signer& sign) {
   schema::RoundKeysT message;
   message.values = ToOctets(BytesOf(keys));
   message.rotates = true;
-  if (key.empty()) return Serialized(message);
+  if (!sign) return Serialized(message);
 
   for (const Certificate& certificate : ParseCertificates(certificates)) {
     uint8_t* der = nullptr;
@@ -47,20 +36,8 @@ Result<std::string> SignRoundKeys(const PublicKeys& keys, const Occasion& occasi
     message.certificates.insert(message.certificates.end(), der, der + std::max(size, 0));
     OPENSSL_free(der);
   }
-  const Key signer = ParseKey(key);
-  const Octets statement = Statement(keys, occasion);
-  const DigestContext context(EVP_MD_CTX_new());
-  size_t size = signer ? static_cast<size_t>(EVP_PKEY_get_size(signer.get())) : 0;
-  message.signature.resize(size);
-  if (!signer ||
-      EVP_DigestSignInit(context.get(), nullptr, DigestFor(signer.get()), nullptr, signer.get()) !=
-          1 ||
-      EVP_DigestSign(context.get(), message.signature.data(), &size, statement.data(),
-                     statement.size()) != 1) {
-    ERR_clear_error();
-    return FailedPrecondition("the client's key cannot sign");
-  }
-  message.signature.resize(size);
+  ASSIGN_OR_RETURN(const std::string signature, sign(Statement(keys, occasion)));
+  message.signature = ToOctets(AsBytes(signature));
   return Serialized(message);
 }
 
@@ -91,17 +68,9 @@ Result<SignedKeys> SignedKeys::Open(ByteView message, const Occasion& occasion) 
     ERR_clear_error();
     return forged;
   }
-  EVP_PKEY* signer = X509_get0_pubkey(opened.chain[0].get());
-  const Octets statement = Statement(opened.keys, occasion);
-  const DigestContext context(EVP_MD_CTX_new());
-  if (signer != nullptr &&
-      EVP_DigestVerifyInit(context.get(), nullptr, DigestFor(signer), nullptr, signer) == 1 &&
-      EVP_DigestVerify(context.get(), parsed.signature.data(), parsed.signature.size(),
-                       statement.data(), statement.size()) == 1) {
-    return opened;
-  }
-  ERR_clear_error();
-  return forged;
+  const std::string_view signature = AsText(AsBytes(parsed.signature));
+  if (!IsSignatureOf(*opened.chain[0], Statement(opened.keys, occasion), signature)) return forged;
+  return opened;
 }
 
 }  // namespace fedpress

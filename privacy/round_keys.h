@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/pem.h"
+#include "core/signature.h"
 #include "privacy/messages.h"
 
 namespace fedpress {
@@ -35,9 +35,9 @@ struct Occasion {
   uint64_t version = 0;
 };
 
-// A schema::RoundKeys. `certificates` and `key` are PEM text, or empty without TLS.
+// A schema::RoundKeys. `certificates` are PEM text. Without TLS, they and `sign` are empty.
 Result<std::string> SignRoundKeys(const PublicKeys& keys, const Occasion& occasion,
-                                  std::string_view certificates, std::string_view key);
+                                  std::string_view certificates, const Signer& sign);
 
 struct SignedKeys {
   // Fails if they have a certificate and not its signature.

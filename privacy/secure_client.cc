@@ -39,7 +39,7 @@ Result<std::string> SecureClient::Advertise() const {
   for (size_t sum = 0; sum < kSums; ++sum)
     keys.sums.at(sum) = {ExchangeKey(secrets_.at(sum).pair).public_key(),
                          Commitment(secrets_.at(sum).own_seed)};
-  return SignRoundKeys(keys, settings_.occasion, settings_.certificates, settings_.key);
+  return SignRoundKeys(keys, settings_.occasion, settings_.certificates, settings_.sign);
 }
 
 size_t SecureClient::unbound_neighbours() const {
@@ -105,7 +105,7 @@ Status SecureClient::MeetNeighbours(const schema::PromptT& prompt) {
   if (!std::ranges::equal(prompt.notes, expected, {}, &schema::NoteT::position))
     return InvalidArgument("the server names other neighbours than the client's place has");
 
-  const bool checks_identity = !settings_.key.empty();
+  const bool checks_identity = settings_.sign != nullptr;
   const CertificateStore authorities = StoreOf(settings_.peer_authorities);
   std::set<std::string> subjects;
   if (checks_identity) subjects.insert(SubjectOf(ParseCertificate(settings_.certificates)));

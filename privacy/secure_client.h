@@ -23,9 +23,10 @@ class SecureClient {
  public:
   struct Settings {
     Occasion occasion;
-    // PEM text; all empty without TLS. Every neighbour must be signed by `peer_authorities`.
+    // All three are empty without TLS, and the texts are PEM. Every neighbour must be signed by
+    // `peer_authorities`.
     std::string_view certificates;
-    std::string_view key;
+    Signer sign;
     std::string_view peer_authorities;
     uint32_t min_cohort = 0;     // The fewest updates in a sum that may be unmasked.
     uint32_t fewest_in_sum = 0;  // The same, as the task has promised it.

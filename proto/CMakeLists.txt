@@ -32,7 +32,7 @@ function(proto_library target)
 endfunction()
 
 # The messages are apart from the stubs, so that the client's session links no gRPC.
-proto_library(fedpress_messages PROTO federation MESSAGES SOURCES protocol.cc)
+proto_library(fedpress_messages PROTO federation MESSAGES SOURCES connect.cc protocol.cc)
 proto_library(fedpress_proto PROTO federation STUBS SOURCES wire.cc
               LINKS fedpress_messages gRPC::grpc++)
 if(FEDPRESS_BUILD_SERVER)

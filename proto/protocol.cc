@@ -34,6 +34,14 @@ ConfigValue ReadValue(const v1::Value& value) {
 
 }  // namespace
 
+v1::WatchRequest PingRequest() {
+  constexpr size_t kTokenBytes = 32;
+  v1::WatchRequest request;
+  request.set_token(std::string(kTokenBytes, '\0'));
+  request.set_at_once(true);
+  return request;
+}
+
 v1::Table ToProto(const Config& config) {
   v1::Table table;
   for (const auto& [key, value] : config.entries) {

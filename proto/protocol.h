@@ -19,6 +19,9 @@ inline constexpr std::chrono::milliseconds kPingInterval = std::chrono::seconds(
 // The same for a client that has other servers to turn to.
 inline constexpr std::chrono::milliseconds kEagerPingInterval = std::chrono::seconds(7);
 
+// Watches a task that does not exist. Any server answers that at once, and it changes nothing.
+v1::WatchRequest PingRequest();
+
 v1::Table ToProto(const Config& config);
 Config FromProto(const v1::Table& table);
 

@@ -2,12 +2,16 @@
 # before it; cmake/check_layers.py reads this list, and refuses an include that points up.
 # docs/architecture.md says what each is for.
 
-# server_layer(folder LIBRARIES...)
+# server_layer(folder LIBRARIES...). The doors within transport/ are layers of their own.
 set(below fedpress_privacy)
 macro(server_layer folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
-  fedpress_library(fedpress_server_${folder} SOURCES ${sources} LINKS ${below} ${ARGN})
-  set(below fedpress_server_${folder})
+  if(${folder} STREQUAL transport)
+    list(FILTER sources EXCLUDE REGEX /transport/[a-z]+/[a-z_]+\\.cc$)
+  endif()
+  string(REPLACE transport/ "" layer fedpress_server_${folder})
+  fedpress_library(${layer} SOURCES ${sources} LINKS ${below} ${ARGN})
+  set(below ${layer})
 endmacro()
 
 # These need no gRPC, so ThreadSanitizer can check them.
@@ -38,11 +42,18 @@ if(FEDPRESS_WITH_GRPC)
   configure_file(monitor/web_files.h.in ${FEDPRESS_GENERATED_DIR}/monitor/web_files.h @ONLY)
 
   server_layer(monitor PkgConfig::httplib)
+  server_layer(transport fedpress_messages)
+  server_layer(transport/https Boost::headers OpenSSL::SSL)
+  # Boost is slow to compile, so the files that use it are a batch of their own.
+  set_target_properties(fedpress_server_https PROPERTIES UNITY_BUILD_MODE GROUP)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP door)
+  set_source_files_properties(transport/https/http_connection.cc transport/https/http_server.cc
+                              PROPERTIES UNITY_GROUP boost)
   # A relay is a client to its root.
-  server_layer(transport fedpress_client fedpress_proto gRPC::grpc++_reflection OpenSSL::SSL)
-  server_layer(process fedpress_etcd_proto)
+  server_layer(transport/grpc fedpress_client_session fedpress_client_grpc gRPC::grpc++_reflection)
+  server_layer(process fedpress_client_credentials fedpress_etcd_proto)
   if(gRPC_VERSION VERSION_GREATER_EQUAL 1.65)
-    target_link_libraries(fedpress_server_transport
+    target_link_libraries(fedpress_server_grpc
                           PUBLIC absl::log_globals absl::log_initialize absl::log_sink_registry)
   endif()
 endif()

@@ -46,7 +46,7 @@ fedpress_test(simulation_tests FOLDERS simulation)
 if(FEDPRESS_WITH_GRPC)
   # That this links shows that the session needs no gRPC.
   fedpress_test(session_tests FOLDERS client/session LINKS fedpress_client_session)
-  fedpress_test(federation_tests FOLDERS federation LINKS fedpress_server_process)
+  fedpress_test(federation_tests FOLDERS federation LINKS fedpress_server_process fedpress_client)
   fedpress_program(memory_probe SOURCES support/memory_probe.cc LINKS fedpress_client)
 endif()
 

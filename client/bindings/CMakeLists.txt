@@ -1,6 +1,12 @@
-# The whole SDK. Every function that libfedpress-client exports must be in this archive.
+# Apart, so that the program reads credentials without linking libcurl.
+fedpress_library(fedpress_client_credentials
+  SOURCES credentials.cc
+  LINKS fedpress_client_transport fedpress_compression)
+
+# The whole SDK. Every function that libfedpress-client exports must be in these two archives.
 fedpress_library(fedpress_client
-  SOURCES c/c_api.cc client.cc credentials.cc released_abi.cc
-  LINKS fedpress_client_session fedpress_client_grpc)
+  SOURCES c/c_api.cc c/c_hooks.cc client.cc released_abi.cc
+  LINKS fedpress_client_credentials fedpress_client_session fedpress_client_http
+        fedpress_client_curl fedpress_client_grpc)
 # It has a second ClientOptions, which no other file may see.
 set_source_files_properties(released_abi.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

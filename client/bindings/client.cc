@@ -3,16 +3,23 @@
 #include <algorithm>
 
 #include "client/session/session.h"
-#include "client/transport/grpc/fork_guard.h"
+#include "client/transport/curl/curl_client.h"
+#include "client/transport/fork_guard.h"
 #include "client/transport/grpc/grpc_transport.h"
+#include "client/transport/http/http_transport.h"
 #include "core/descriptors.h"
 #include "core/errors.h"
+#include "core/http.h"
 
 namespace fedpress {
 namespace {
 
 // The one place that chooses the session's transport.
-Result<std::unique_ptr<internal::Transport>> MakeTransport(const ClientOptions& options) {
+Result<std::unique_ptr<internal::Transport>> MakeTransport(ClientOptions options) {
+  if (IsUrl(options.server)) {
+    if (!options.http) options.http = internal::MakeCurlClient(options);
+    return std::unique_ptr<internal::Transport>(std::make_unique<internal::HttpTransport>(options));
+  }
   RETURN_IF_ERROR(CheckSpareDescriptors(kDescriptorsForGrpc));
   return std::unique_ptr<internal::Transport>(std::make_unique<internal::GrpcTransport>(options));
 }
@@ -46,6 +53,8 @@ uint32_t Task::rounds() const { return task_->offer.rounds(); }
 const Config& Task::config() const { return task_->config; }
 const std::vector<TensorInfo>& Task::tensors() const { return task_->tensors; }
 uint64_t Task::download_bytes() const { return task_->download_bytes; }
+uint64_t Task::version() const { return task_->offer.version(); }
+bool Task::resumed() const { return task_->resumed; }
 bool Task::cancelled() const {
   return task_->round_closed || task_->given_back ||
          session_->canceller().cancellation().stop_requested();
@@ -118,6 +127,19 @@ Result<CheckInResult> Client::Ask(bool wait, Timeout timeout) {
   CheckInResult result{.finished = answer.finished, .come_back_after = answer.come_back_after};
   if (answer.task != nullptr) result.task = Task(session_, std::move(answer.task));
   return result;
+}
+
+std::optional<PendingUpdate> Client::pending() const { return session_->pending(); }
+
+Status Client::DiscardPending() {
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  session_->DiscardPending();
+  return {};
+}
+
+std::optional<uint64_t> Client::held_version() const {
+  const uint64_t version = session_->held_version();
+  return version != 0 ? std::optional(version) : std::nullopt;
 }
 
 void Client::Cancel() {

@@ -29,14 +29,13 @@ std::string FormatCredentials(const ClientOptions& options, const std::string& k
       kCredentialsFormat, TomlString(options.server), TomlString(options.name));
   if (!options.server_name.empty())
     text += fmt::format("server_name = {}\n", TomlString(options.server_name));
-  if (options.insecure) return text + "insecure = true\n";
+  if (options.insecure) text += "insecure = true\n";
+  if (!key_file.empty()) text += fmt::format("key_file = {}\n", TomlString(key_file));
   const auto block = [](std::string_view key, std::string_view pem) {
-    return fmt::format("\n{} = '''\n{}'''\n", key, pem);
+    return pem.empty() ? "" : fmt::format("\n{} = '''\n{}'''\n", key, pem);
   };
-  if (options.key.empty()) text += fmt::format("key_file = {}\n", TomlString(key_file));
-  text += block("ca", options.ca) + block("certificate", options.certificate);
-  if (!options.peer_ca.empty()) text += block("peer_ca", options.peer_ca);
-  return options.key.empty() ? text : text + block("key", options.key);
+  return text + block("ca", options.ca) + block("certificate", options.certificate) +
+         block("peer_ca", options.peer_ca) + block("key", options.key);
 }
 
 Result<ClientOptions> abi2::ReadCredentials(const std::filesystem::path& path) {
@@ -66,7 +65,8 @@ Result<ClientOptions> abi2::ReadCredentials(const std::filesystem::path& path) {
       .peer_ca = ReadPem(table, "peer_ca", path.parent_path()),
       .max_rounds = table.Integer("max_rounds", 0, UINT32_MAX)};
   RETURN_IF_ERROR(table.Finish());
-  RETURN_IF_ERROR(Within(CheckConnectionOptions(options), "{}", path.string()));
+  RETURN_IF_ERROR(
+      Within(CheckConnectionOptions(options, /*may_lack_key=*/true), "{}", path.string()));
   return options;
 }
 

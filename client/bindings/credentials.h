@@ -9,7 +9,7 @@
 
 namespace fedpress {
 
-// Without a key, the file refers to `key_file`.
+// With `key_file`, the file refers to that for its key.
 std::string FormatCredentials(const ClientOptions& options, const std::string& key_file = "");
 
 }  // namespace fedpress

@@ -3,13 +3,36 @@
 #include "core/errors.h"
 
 namespace fedpress::internal {
+namespace {
 
-Path FrozenCache::PathOf(uint64_t id) const {
-  return folder_.frozen_folder() / fmt::format("{:016x}.tensor", id);
+constexpr const char* kPartialExtension = ".partial";
+
+}  // namespace
+
+Path FrozenCache::PathOf(uint64_t id, std::string_view extension) const {
+  return folder_.frozen_folder() / fmt::format("{:016x}{}", id, extension);
 }
 
 bool FrozenCache::Has(uint64_t id) const {
   return folder_.enabled() ? Exists(PathOf(id)) : in_memory_.contains(id);
+}
+
+bool FrozenCache::HasChunk(uint64_t id, uint32_t index) {
+  if (Has(id)) return true;
+  if (!partial_ || partial_->id != id) ReadPartial(id);
+  return partial_ && index + 1 < partial_->offsets.size();
+}
+
+void FrozenCache::ReadPartial(uint64_t id) {
+  partial_.reset();
+  const Path path = PathOf(id, kPartialExtension);
+  Result<File> file = Exists(path) ? File::OpenOrCreate(path) : NotFound("");
+  if (!file.ok()) return;
+  std::vector<uint64_t> offsets;
+  StateReader reader(*file);
+  for (Buffer record; reader.status().ok(); reader.Bytes(record))
+    offsets.push_back(reader.offset());
+  partial_ = Partial{id, *std::move(file), std::move(offsets)};
 }
 
 Status FrozenCache::Add(uint64_t id, uint32_t index, uint32_t count, ByteView record) {
@@ -20,13 +43,24 @@ Status FrozenCache::Add(uint64_t id, uint32_t index, uint32_t count, ByteView re
     if (is_last) in_memory_[id] = std::exchange(arriving_, {});
     return {};
   }
+  const Path path = PathOf(id, kPartialExtension);
   if (index == 0) {
-    ASSIGN_OR_RETURN(DraftFile draft, DraftFile::Create(PathOf(id), Access::kOwnerOnly));
-    writer_.emplace(draft_.emplace(std::move(draft)).file());
+    Discard(path);
+    ASSIGN_OR_RETURN(File file, File::Create(path, Access::kOwnerOnly));
+    const StateWriter start(file);
+    RETURN_IF_ERROR(start.status());
+    partial_ = Partial{id, std::move(file), {start.offset()}};
   }
-  writer_.value().Bytes(record);
-  RETURN_IF_ERROR(writer_->status());
-  return is_last ? draft_->Publish() : Status();
+  if (!partial_ || partial_->id != id) return {};  // An earlier run has finished it.
+  StateWriter writer(partial_->file, partial_->offsets.at(index));
+  writer.Bytes(record);
+  RETURN_IF_ERROR(writer.status());
+  partial_->offsets.resize(index + 1);
+  partial_->offsets.push_back(writer.offset());
+  if (!is_last) return {};
+  RETURN_IF_ERROR(std::exchange(partial_, std::nullopt)->file.Truncate(writer.offset()));
+  ASSIGN_OR_RETURN(DraftFile whole, DraftFile::Reuse(path, PathOf(id)));
+  return whole.Publish();
 }
 
 Status FrozenCache::Read(uint64_t id, const std::function<Status(ByteView)>& visit) {
@@ -49,11 +83,14 @@ Status FrozenCache::Read(uint64_t id, const std::function<Status(ByteView)>& vis
 void FrozenCache::KeepOnly(const std::set<uint64_t>& ids) {
   std::erase_if(in_memory_, [&](const auto& entry) { return !ids.contains(entry.first); });
   if (!folder_.enabled()) return;
+  partial_.reset();
   std::set<Path> kept;
   for (const uint64_t id : ids) kept.insert(PathOf(id));
   const Result<std::vector<Path>> files = ListDirectory(folder_.frozen_folder());
   for (const Path& file : files.ok() ? *files : std::vector<Path>()) {
-    if (file.extension() == ".tensor" && !kept.contains(file)) Discard(file);
+    if (file.extension() == kPartialExtension ||
+        (file.extension() == ".tensor" && !kept.contains(file)))
+      Discard(file);
   }
 }
 

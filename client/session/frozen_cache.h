@@ -21,6 +21,9 @@ class FrozenCache {
 
   bool Has(uint64_t id) const;
 
+  // Whether this chunk has arrived, in this run or an earlier one, so that Add can go on after it.
+  bool HasChunk(uint64_t id, uint32_t index);
+
   // Adds chunk number `index` of `count`. A tensor's chunks come together and in order.
   Status Add(uint64_t id, uint32_t index, uint32_t count, ByteView record);
 
@@ -30,13 +33,21 @@ class FrozenCache {
   void KeepOnly(const std::set<uint64_t>& ids);
 
  private:
-  Path PathOf(uint64_t id) const;
+  // A tensor whose last chunk has not come. Its file outlives the app, but is synced only when
+  // whole.
+  struct Partial {
+    uint64_t id;
+    File file;
+    std::vector<uint64_t> offsets;  // Of each record, and of their end.
+  };
+
+  Path PathOf(uint64_t id, std::string_view extension = ".tensor") const;
+  void ReadPartial(uint64_t id);
 
   const StateFolder& folder_;
   std::map<uint64_t, std::vector<std::string>> in_memory_;
   std::vector<std::string> arriving_;
-  std::optional<DraftFile> draft_;
-  std::optional<StateWriter> writer_;
+  std::optional<Partial> partial_;
 };
 
 }  // namespace fedpress::internal

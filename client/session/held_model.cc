@@ -18,13 +18,25 @@ constexpr const char* kModelFile = "model";
 }  // namespace
 
 HeldModel::HeldModel(const StateFolder& folder, const CodecRegistry& registry)
-    : folder_(folder), registry_(registry), frozen_(folder) {
+    : folder_(folder), registry_(registry), frozen_(folder), log_(folder) {
   const bool has_manifest = folder_.Load(kManifestFile, [this](StateReader& reader) {
     const uint64_t id = reader.Number();
     return UseManifest(id, AsBytes(reader.Text()));
   });
-  if (has_manifest)
-    folder_.Load(kModelFile, [this](StateReader& reader) { return RestoreValues(reader); });
+  if (!has_manifest) return;
+  folder_.Load(kModelFile, [this](StateReader& reader) {
+    const uint64_t version = reader.Number();
+    patches_in_a_row_ = reader.Number();
+    if (reader.status().ok()) version_ = version;
+    return Status();
+  });
+}
+
+void HeldModel::LoadValues() {
+  if (manifest_id_ == 0) return;
+  version_ = 0;
+  tensors_ = std::vector<HeldTensor>(manifest_->begin(), manifest_->end());
+  folder_.Load(kModelFile, [this](StateReader& reader) { return RestoreValues(reader); });
 }
 
 Status HeldModel::RestoreValues(StateReader& reader) {
@@ -37,6 +49,7 @@ Status HeldModel::RestoreValues(StateReader& reader) {
   RETURN_IF_ERROR(reader.status());
   version_ = version;
   patched_hash_ = HashOfPatchedTensors();
+  VerifiedVersion();
   return {};
 }
 
@@ -44,8 +57,8 @@ uint64_t HeldModel::VerifiedVersion() {
   // Each patch may round differently here than on the server, by half a last place. A fresh start
   // now and then keeps even that bounded.
   constexpr uint64_t kMostPatchesInARow = 4096;
-  if (version_ != 0 &&
-      (patches_in_a_row_ >= kMostPatchesInARow || HashOfPatchedTensors() != patched_hash_)) {
+  if (version_ != 0 && (patches_in_a_row_ >= kMostPatchesInARow ||
+                        (patched_hash_ && HashOfPatchedTensors() != patched_hash_))) {
     version_ = 0;
   }
   return version_;
@@ -70,6 +83,7 @@ Status HeldModel::AdoptManifest(uint64_t id, ByteView bytes) {
   if (id == manifest_id_) return {};
   RETURN_IF_ERROR(UseManifest(id, bytes));
   folder_.Drop(kModelFile);
+  log_.Drop();
   folder_.Save(kManifestFile, [&](StateWriter& writer) {
     writer.Number(id);
     writer.Bytes(bytes);
@@ -113,19 +127,33 @@ void HeldModel::Describe(const Model& weights, v1::DownloadRequest& request) con
 }
 
 Status HeldModel::Begin(const v1::DownloadRequest& request, const v1::DownloadHeader& header) {
-  constexpr uint32_t kMostPatchesAtOnce = 65536;
   const bool resumes = transfer_ && transfer_->stream_id == header.stream_id();
   if (header.skipped_chunks() != (resumes ? transfer_->order.accepted() : 0)) {
-    transfer_.reset();
+    DropTransfer();
     return Unavailable("the download did not resume where it stopped");
   }
   if (resumes) return {};
+  DropTransfer();
+  RETURN_IF_ERROR(StartTransfer(request, header));
+  DownloadLog::Start start{.header = header};
+  *start.request.mutable_frozen_tensors() = request.frozen_tensors();
+  start.request.set_held_version(transfer_.value().base_version);
+  log_.Begin(std::move(start));
+  return {};
+}
 
+void HeldModel::DropTransfer() {
+  transfer_.reset();
+  log_.Drop();
+}
+
+Status HeldModel::StartTransfer(const v1::DownloadRequest& request,
+                                const v1::DownloadHeader& header) {
+  constexpr uint32_t kMostPatchesAtOnce = 65536;
   const std::vector<uint32_t> frozen(request.frozen_tensors().begin(),
                                      request.frozen_tensors().end());
   const uint32_t patches = header.patches();
   if (patches > kMostPatchesAtOnce || (version_ == 0 && (patches > 0 || header.unchanged()))) {
-    transfer_.reset();
     return Unavailable("the download builds on a model that this client does not hold");
   }
   std::vector<ChunkOrder::Run> runs;
@@ -152,24 +180,71 @@ Status HeldModel::Begin(const v1::DownloadRequest& request, const v1::DownloadHe
   return {};
 }
 
-Status HeldModel::Take(ByteView frame) {
-  Status taken;
-  while (taken.ok() && !frame.empty()) taken = TakeFirstRecord(frame);
-  if (taken.ok()) return {};
-  // Resuming would meet the same bytes. With no version held, the next download is a full one.
-  const bool was_patching = std::exchange(transfer_, std::nullopt).value().patches > 0;
-  return was_patching ? Unavailable("a patch is damaged: {}", taken.message()) : taken;
+// Patches are replayed onto the saved model, which is replaced only once a download is whole.
+void HeldModel::RestoreDownload(uint64_t version) {
+  if (transfer_) return;
+  const auto begin = [&](const DownloadLog::Start& start) {
+    const uint64_t base = start.request.held_version();
+    if (start.header.version() != version || start.header.manifest_id() != manifest_id_ ||
+        (version_ == version) != start.header.unchanged() || (base != 0 && base != version_))
+      return false;
+    version_ = base;
+    return StartTransfer(start.request, start.header).ok();
+  };
+  log_.Replay(begin, std::bind_front(&HeldModel::Replay, this));
+  if (!transfer_ && log_.is_open()) log_.Drop();
 }
 
-Status HeldModel::TakeFirstRecord(ByteView& frame) {
-  const ByteView before = frame;
-  ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(frame));
+// A frame is taken whole or not at all, so that the log can go on after it.
+bool HeldModel::Replay(ByteView frame) {
+  std::vector<ChunkRecord> records;
+  while (!frame.empty()) {
+    const Result<ChunkRecord> record = TakeRecord(frame);
+    if (!record.ok() || (IsFrozen(*record) &&
+                         !frozen_.HasChunk((*manifest_)[record->tensor].content_id, record->index)))
+      return false;
+    records.push_back(*record);
+  }
+  const bool is_taken = std::ranges::all_of(records, [this](const ChunkRecord& record) {
+    return (IsFrozen(record) ? transfer_.value().order.Accept(record) : TakeChunk(record, {})).ok();
+  });
+  if (!is_taken) transfer_.reset();
+  return is_taken;
+}
+
+bool HeldModel::IsFrozen(const ChunkRecord& record) const {
+  return record.tensor < manifest_->size() && !(*manifest_)[record.tensor].IsUploaded();
+}
+
+Status HeldModel::Take(ByteView frame) {
+  std::string logged;
+  if (log_.is_open()) logged.reserve(frame.size());
+  while (!frame.empty()) {
+    const ByteView before = frame;
+    const Result<ChunkRecord> record = TakeRecord(frame);
+    const ByteView bytes = before.first(before.size() - frame.size());
+    if (Status taken = record.ok() ? TakeChunk(*record, bytes) : record.status(); !taken.ok()) {
+      // Resuming would meet the same bytes. With no version held, the next download is a full one.
+      const bool was_patching = transfer_.value().patches > 0;
+      DropTransfer();
+      return was_patching ? Unavailable("a patch is damaged: {}", taken.message()) : taken;
+    }
+    // A frozen tensor is on disk already, so the log has only its place.
+    if (log_.is_open())
+      logged +=
+          AsText(IsFrozen(*record) ? SerializeRecord({record->tensor, record->index, record->codec})
+                                   : bytes);
+  }
+  log_.Add(AsBytes(logged));
+  return {};
+}
+
+Status HeldModel::TakeChunk(const ChunkRecord& record, ByteView bytes) {
   RETURN_IF_ERROR(transfer_.value().order.Accept(record));
   const ManifestEntry& entry = (*manifest_)[record.tensor];
   Status taken;
   if (!entry.IsUploaded()) {
-    taken = frozen_.Add(entry.content_id, record.index, ChunkCount(entry.type),
-                        before.first(before.size() - frame.size()));
+    taken = frozen_.Add(entry.content_id, record.index, ChunkCount(entry.type), bytes);
   } else if (entry.patch && transfer_->patches > 0) {
     taken = tensors_[record.tensor].TakePatch(record);
   } else {
@@ -182,15 +257,18 @@ Status HeldModel::End() {
   if (!transfer_) return DataLoss("the download has no header");
   RETURN_IF_ERROR(transfer_->order.CheckDone());
   const uint64_t before = std::exchange(version_, transfer_->version);
-  transfer_.reset();
-  if (version_ == before) return {};
+  if (version_ != before) SaveValues();
+  DropTransfer();
+  return {};
+}
+
+void HeldModel::SaveValues() {
   patched_hash_ = HashOfPatchedTensors();
   folder_.Save(kModelFile, [this](StateWriter& writer) {
     writer.Number(version_);
     writer.Number(patches_in_a_row_);
     for (const HeldTensor& held : tensors_) held.SaveValues(writer);
   });
-  return {};
 }
 
 Status HeldModel::HandOver(Model& weights) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "client/session/download_log.h"
 #include "client/session/frozen_cache.h"
 #include "client/session/held_tensor.h"
 #include "compression/chunk_order.h"
@@ -20,8 +21,12 @@ namespace fedpress::internal {
 // state folder.
 class HeldModel {
  public:
-  // Starts with what `folder` has. Both arguments must outlive this.
+  // Starts with the manifest and the version that `folder` has, which are all that a check-in
+  // needs. Both arguments must outlive this.
   HeldModel(const StateFolder& folder, const CodecRegistry& registry);
+
+  // Must come before any use of the values.
+  void LoadValues();
 
   // The version to claim at check-in. It is 0, which brings a full download, if none is held whole,
   // if the values that patches would build on have been damaged, or after very many patches.
@@ -39,6 +44,9 @@ class HeldModel {
 
   // The positions of the frozen tensors that are not held: all, or those that `weights` has.
   std::vector<uint32_t> MissingFrozen(const Model* weights = nullptr) const;
+
+  // Takes up a download of this version that an earlier run has left, if there is one.
+  void RestoreDownload(uint64_t version);
 
   // Fills in what is held, what `weights` needs, and where a broken download stopped.
   void Describe(const Model& weights, v1::DownloadRequest& request) const;
@@ -75,18 +83,24 @@ class HeldModel {
   };
 
   Status UseManifest(uint64_t id, ByteView bytes);
+  void SaveValues();
   Status RestoreValues(StateReader& reader);
-  Status TakeFirstRecord(ByteView& frame);
+  Status StartTransfer(const v1::DownloadRequest& request, const v1::DownloadHeader& header);
+  void DropTransfer();
+  bool Replay(ByteView frame);
+  bool IsFrozen(const ChunkRecord& record) const;
+  Status TakeChunk(const ChunkRecord& record, ByteView bytes);
   Status HandOverFrozen(const ManifestEntry& entry, Tensor& tensor);
   uint64_t HashOfPatchedTensors() const;
 
   const StateFolder& folder_;
   const CodecRegistry& registry_;
   FrozenCache frozen_;
+  DownloadLog log_;
   std::unique_ptr<const Manifest> manifest_ = std::make_unique<Manifest>();
   uint64_t manifest_id_ = 0;
   uint64_t version_ = 0;
-  uint64_t patched_hash_ = 0;
+  std::optional<uint64_t> patched_hash_;  // Once the values are loaded.
   uint64_t patches_in_a_row_ = 0;
   std::vector<HeldTensor> tensors_;  // By position.
   std::optional<Transfer> transfer_;

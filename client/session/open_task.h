@@ -35,7 +35,8 @@ struct OpenTask {
   Config config;
   std::vector<TensorInfo> tensors;
   uint64_t download_bytes = 0;
-  bool handed = false;  // The app has the weights.
+  bool resumed = false;  // The app has had it before.
+  bool handed = false;   // The app has the weights.
   std::optional<Receipt> receipt;
 
   std::atomic<bool> given_back = false;

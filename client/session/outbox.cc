@@ -21,9 +21,8 @@ bool WithholdsReport(const v1::Task& task, const ClientOptions& options) {
 
 // The residual's file names the last update that went into it. So a crash between saving it and
 // dropping that update does not count the update twice.
-Outbox::Outbox(const ClientOptions& options, const StateFolder& folder, const HeldModel& model,
-               RoundLimit& round_limit)
-    : options_(options), folder_(folder), model_(model), round_limit_(round_limit) {
+void Outbox::LoadResiduals() {
+  ForgetResiduals();
   folder_.Load(kResidualFile, [this](StateReader& reader) {
     last_accepted_id_ = reader.Number();
     return encoder_.RestoreResiduals(reader);

@@ -16,14 +16,19 @@ namespace fedpress::internal {
 // which change only if it is accepted. It keeps both in the state folder.
 class Outbox {
  public:
-  // Starts with the residuals that `folder` has. All arguments must outlive this.
+  // All arguments must outlive this.
   Outbox(const ClientOptions& options, const StateFolder& folder, const HeldModel& model,
-         RoundLimit& round_limit);
+         RoundLimit& round_limit)
+      : options_(options), folder_(folder), model_(model), round_limit_(round_limit) {}
+
+  // Must come before the first update, and before the model gets another manifest.
+  void LoadResiduals();
 
   // Loads the update to `task` that an earlier run left. False if that run had delivered it.
   bool RestoreUpdate(const v1::Task& task);
 
   bool has_update() const { return header_.has_value(); }
+  uint64_t update_bytes() const { return header_ ? header_->total_bytes() : 0; }
 
   // Whether the server may have all of the update. Until then, it cannot count it.
   bool may_have_arrived() const { return may_have_arrived_; }

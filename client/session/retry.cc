@@ -50,14 +50,15 @@ Status Retry(Transport& transport, const RetryPolicy& policy, const std::stop_to
     const bool is_at_longest_pause = backoff * addresses >= kLongestPause - kFirstPause;
     const Recovery::Diagnosis found =
         recovery->Diagnose(status, /*check_again=*/is_at_longest_pause, time_left(), stop);
-    if (found.status.code() != StatusCode::kUnavailable || time_left() <= milliseconds(0))
+    const milliseconds asked = transport.retry_after();
+    if (found.status.code() != StatusCode::kUnavailable || time_left() <= asked)
       return found.status;
     if (found.is_new) {
       log(LogLevel::kWarning,
           "the server is unavailable; retrying: " + Quoted(found.status.message()));
     }
     const milliseconds pause = backoff / 2 + milliseconds(RandomId() % (backoff.count() / 2 + 1));
-    recovery->Wait(std::min(pause, time_left()), *failing_since, stop);
+    recovery->Wait(std::min(asked + pause, time_left()), *failing_since, stop);
     backoff = std::min(backoff * 3 / 2, kLongestPause / addresses);
   }
   return Cancelled("the client was cancelled");

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "client/session/private_update.h"
+#include "client/transport/connection_options.h"
 #include "compression/chunking.h"
 #include "core/errors.h"
 #include "privacy/ring.h"
@@ -69,14 +70,16 @@ Status SecureDelivery::BeginAttempt() {
                                   .terms = terms_};
   if (!options_.insecure) {
     settings.certificates = options_.certificate;
-    settings.key = options_.key;
+    settings.sign = SignerOf(options_);
     settings.peer_authorities = options_.peer_ca.empty() ? options_.ca : options_.peer_ca;
   }
   request_.Clear();
   request_.set_token(header_.token());
   request_.set_update_id(header_.update_id());
   request_.set_examples(header_.examples());
-  ASSIGN_OR_RETURN(*request_.mutable_answer(), protocol_.emplace(std::move(settings)).Advertise());
+  Result<std::string> keys = protocol_.emplace(std::move(settings)).Advertise();
+  if (!keys.ok()) protocol_.reset();  // A keystore may be locked only for now.
+  ASSIGN_OR_RETURN(*request_.mutable_answer(), std::move(keys));
   return {};
 }
 

@@ -26,7 +26,8 @@ constexpr const char* kTrustedMark = "trusted";
 
 // A digest of the options by which the client verifies its server.
 std::string TrustIdOf(const ClientOptions& options) {
-  return options.insecure ? "insecure" : Sha256(options.server_name + "\n" + options.ca);
+  return options.insecure && options.ca.empty() ? "insecure"
+                                                : Sha256(options.server_name + "\n" + options.ca);
 }
 
 Result<Capabilities> CapabilitiesOf(const ClientOptions& options) {
@@ -59,7 +60,7 @@ Result<std::unique_ptr<Session>> Session::Create(ClientOptions options,
   std::unique_ptr<Session> session(new Session(std::move(options), capabilities.Serialize(),
                                                std::move(folder), std::move(transport)));
   session->Restore();
-  RETURN_IF_ERROR(session->folder_.FinishOpening());
+  RETURN_IF_ERROR(session->folder_.FinishLoading());
   return session;
 }
 
@@ -85,6 +86,7 @@ void Session::Restore() {
       trusted.ok() && std::ranges::count(*trusted, TrustIdOf(options_)) > 0;
   if (folder_knows_credentials_work_) transport_->NoteCredentialsWork();
 
+  if (folder_.Has(kTaskFile)) LoadState();
   const bool has_task = folder_.Load(kTaskFile, [this](StateReader& reader) -> Status {
     v1::Task offer;
     if (!offer.ParseFromString(reader.Text())) return DataLoss("it holds no task");
@@ -102,6 +104,22 @@ void Session::Restore() {
     return outbox_.Finish(/*accepted=*/false);
   }
   if (!outbox_.RestoreUpdate(task_->offer)) EndTask({});
+}
+
+void Session::LoadState() {
+  model_.LoadValues();
+  outbox_.LoadResiduals();
+  is_loaded_ = true;
+}
+
+// These are as large as the model, so a client loads them only once it has a task.
+Status Session::LoadStateOnce() {
+  if (is_loaded_) return {};
+  folder_.BeginLoading();
+  LoadState();
+  Status loaded = folder_.FinishLoading();
+  is_loaded_ = loaded.ok();
+  return loaded;
 }
 
 // A failure to save this is harmless: the next run just fails at once, and does not retry, if it
@@ -125,8 +143,16 @@ void Session::SaveTask() const {
 }
 
 Result<Session::Answer> Session::CheckIn(bool wait, const std::stop_token& stop) {
-  RetryPolicy retry = retry_;
-  if (!wait) retry.give_up_after = retry.give_up_after.value_or(kGiveUpSingleCheckInAfter);
+  if (wait || retry_.give_up_after) return Ask(wait, retry_, stop);
+  Result<Answer> answer = Ask(wait, {kGiveUpSingleCheckInAfter, retry_.log}, stop);
+  // A server that says when to try again has answered all that an app which asks once needs.
+  if (answer.status().code() == StatusCode::kUnavailable && transport_->retry_after().count() > 0)
+    return Answer{.come_back_after = transport_->retry_after()};
+  return answer;
+}
+
+Result<Session::Answer> Session::Ask(bool wait, const RetryPolicy& retry,
+                                     const std::stop_token& stop) {
   RETURN_IF_ERROR(Deliver(retry, /*until_final=*/wait, stop));
   if (outbox_.has_update()) return Answer{.come_back_after = kComeBackWhileProvisional};
   ASSIGN_OR_RETURN(const bool is_at_limit, round_limit_.IsReached());
@@ -171,6 +197,7 @@ Status Session::ResumeTask(const RetryPolicy& retry, const std::stop_token& stop
     EndTask({});
     return {};
   }
+  task_->resumed = true;
   Status usable = CheckOffer(task_->offer);
   if (!usable.ok()) Release(usable.message(), stop);
   return usable;
@@ -213,6 +240,10 @@ Status Session::Accept(v1::Task offer, const std::stop_token& stop) {
     ReleaseLease(offer, usable.message(), *transport_, stop);
     return usable;
   }
+  if (Status loaded = LoadStateOnce(); !loaded.ok()) {
+    ReleaseLease(offer, "", *transport_, stop);
+    return loaded;
+  }
   if (offer.job_id() != folder_.job_id()) {
     folder_.SwitchJob(offer.job_id());
     outbox_.ForgetResiduals();
@@ -236,6 +267,15 @@ Status Session::GiveBack(const OpenTask& task) {
   }
   Release("", {});
   return {};
+}
+
+std::optional<PendingUpdate> Session::pending() const {
+  if (!outbox_.has_update()) return std::nullopt;
+  return PendingUpdate{task_->offer.round(), outbox_.update_bytes()};
+}
+
+void Session::DiscardPending() {
+  if (outbox_.has_update()) Release("", {});
 }
 
 void Session::Leave(const OpenTask& task) {
@@ -304,6 +344,7 @@ Status Session::Download(OpenTask& task, const Model& weights, const std::stop_t
   v1::DownloadRequest request;
   request.set_token(task.offer.token());
   request.set_capabilities(capabilities_);
+  model_.RestoreDownload(task.offer.version());
   model_.Describe(weights, request);
   outbox_.MakeRoomForDownload(task.download_bytes);
   Progress progress{Direction::kDownload};

@@ -70,6 +70,10 @@ class Session {
   // folder keeps it for later.
   void Leave(const OpenTask& task);
 
+  std::optional<PendingUpdate> pending() const;
+  void DiscardPending();
+  uint64_t held_version() const { return model_.version(); }
+
   void Log(LogLevel level, std::string_view message) const;
   CallCanceller& canceller() { return canceller_; }
 
@@ -78,6 +82,9 @@ class Session {
           std::unique_ptr<Transport> transport);
 
   void Restore();
+  void LoadState();
+  Status LoadStateOnce();
+  Result<Answer> Ask(bool wait, const RetryPolicy& retry, const std::stop_token& stop);
   void SaveTask() const;
   Result<v1::CheckInResponse> Poll(bool wait, const RetryPolicy& retry,
                                    const std::stop_token& stop);
@@ -107,7 +114,8 @@ class Session {
   HeldModel model_;
   TaskChecks checks_;
   RoundLimit round_limit_;
-  Outbox outbox_;  // Its update is delivered before the client asks for another task.
+  Outbox outbox_;           // Its update is delivered before the client asks for another task.
+  bool is_loaded_ = false;  // Whether the model's values and the residuals are.
   bool folder_knows_credentials_work_ = false;
   bool last_round_is_over_ = false;
   std::shared_ptr<OpenTask> task_;

@@ -1,6 +1,7 @@
 #include "client/session/state_folder.h"
 
 #include <charconv>
+#include <utility>
 
 #include "core/errors.h"
 #include "core/hash.h"
@@ -108,7 +109,7 @@ void StateFolder::Save(const std::string& name,
   if (!enabled() || !unreadable_.ok()) return;
   const auto save = [&]() -> Status {
     RETURN_IF_ERROR(MakeDirectories(JobFolder()));
-    ASSIGN_OR_RETURN(DraftFile draft, DraftFile::Create(JobFolder() / name, Access::kOwnerOnly));
+    ASSIGN_OR_RETURN(DraftFile draft, DraftFile::Create(PathOf(name), Access::kOwnerOnly));
     StateWriter writer(draft.file());
     write(writer);
     RETURN_IF_ERROR(writer.status());
@@ -122,7 +123,7 @@ void StateFolder::Save(const std::string& name,
 
 bool StateFolder::Load(const std::string& name,
                        const std::function<Status(StateReader&)>& read) const {
-  const Path path = JobFolder() / name;
+  const Path path = PathOf(name);
   if (!enabled() || !Exists(path)) return false;
   const Status loaded = ReadStateFile(path, read);
   if (!loaded.ok()) WarnOfDamage(path, loaded);
@@ -130,7 +131,7 @@ bool StateFolder::Load(const std::string& name,
 }
 
 void StateFolder::Drop(const std::string& name) const {
-  if (enabled() && unreadable_.ok()) Discard(JobFolder() / name);
+  if (enabled() && unreadable_.ok()) Discard(PathOf(name));
 }
 
 Result<std::vector<std::string>> StateFolder::Marks(const std::string& kind) const {
@@ -158,15 +159,15 @@ Status StateFolder::SetMark(const std::string& kind, const std::string& value) c
   return {};
 }
 
-Status StateFolder::FinishOpening() {
-  is_opening_ = false;
-  return unreadable_;
+Status StateFolder::FinishLoading() {
+  is_loading_ = false;
+  return std::exchange(unreadable_, {});
 }
 
 void StateFolder::WarnOfDamage(const Path& path, const Status& why) const {
   if (!unreadable_.ok()) return;
   if (why.code() == StatusCode::kIoError) {
-    if (!is_opening_) return warn_(why.message());
+    if (!is_loading_) return warn_(why.message());
     unreadable_ = why;
     return;
   }

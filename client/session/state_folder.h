@@ -19,11 +19,14 @@ namespace fedpress::internal {
 class StateWriter {
  public:
   explicit StateWriter(const File& file);
+  // Goes on after the fields that end at `offset`.
+  StateWriter(const File& file, uint64_t offset) : file_(file), offset_(offset) {}
 
   void Bytes(ByteView bytes);
   void Text(std::string_view text) { Bytes(AsBytes(text)); }
   void Number(uint64_t number) { Bytes(BytesOf(number)); }
 
+  uint64_t offset() const { return offset_; }
   const Status& status() const { return status_; }
 
  private:
@@ -42,6 +45,7 @@ class StateReader {
   uint64_t Number();
 
   bool has_more() const { return status_.ok() && offset_ < size_; }
+  uint64_t offset() const { return offset_; }
   const Status& status() const { return status_; }
 
  private:
@@ -73,10 +77,13 @@ class StateFolder {
   bool Load(const std::string& name, const std::function<Status(StateReader&)>& read) const;
 
   void Drop(const std::string& name) const;
+  bool Has(const std::string& name) const { return enabled() && Exists(PathOf(name)); }
+  Path PathOf(const std::string& name) const { return JobFolder() / name; }
 
-  // To be called once the client has loaded its state. Fails if a file could not be read for the
-  // moment, in which case nothing in the folder has been changed since.
-  Status FinishOpening();
+  // These bracket the loading of state; the folder starts within them. The second fails if a file
+  // could not be read for the moment, in which case nothing in the folder has been changed since.
+  void BeginLoading() { is_loading_ = true; }
+  Status FinishLoading();
 
   // A mark is an empty file named KIND-VALUE. It belongs to no job, and has no contents to damage.
   // Setting one durably replaces the others of its kind, though a crash may leave them beside it.
@@ -95,7 +102,7 @@ class StateFolder {
   Warn warn_;
   std::optional<File> lock_;
   uint64_t job_id_ = 0;
-  bool is_opening_ = true;
+  bool is_loading_ = true;
   mutable Status unreadable_;
 };
 

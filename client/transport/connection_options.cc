@@ -1,29 +1,17 @@
 #include "client/transport/connection_options.h"
 
-#include <charconv>
+#include <algorithm>
+#include <vector>
 
 #include <openssl/evp.h>
 
 #include "core/errors.h"
+#include "core/http.h"
 #include "core/pem.h"
 #include "core/report.h"
 
 namespace fedpress {
 namespace {
-
-// A percent sign that two hex digits do not follow stands for itself.
-std::string PercentDecoded(std::string_view text) {
-  std::string decoded;
-  while (!text.empty()) {
-    uint8_t byte = 0;
-    const char* start = text.data();
-    const bool is_escape = text.size() >= 3 && text[0] == '%' &&
-                           std::from_chars(start + 1, start + 3, byte, 16).ptr == start + 3;
-    decoded += is_escape ? static_cast<char>(byte) : text[0];
-    text.remove_prefix(is_escape ? 3 : 1);
-  }
-  return decoded;
-}
 
 std::string Base64(const std::string& bytes) {
   std::string text((bytes.size() + 2) / 3 * 4 + 1, '\0');
@@ -31,6 +19,18 @@ std::string Base64(const std::string& bytes) {
                               reinterpret_cast<const unsigned char*>(bytes.data()),
                               static_cast<int>(bytes.size())));
   return text;
+}
+
+Status CheckServer(const ClientOptions& options) {
+  if (!IsUrl(options.server)) {
+    RETURN_IF_ERROR(Address::ParseList(options.server).status());
+    if (!options.http && !options.sign) return {};
+    return InvalidArgument("{} needs a URL, since gRPC does its own TLS",
+                           options.http ? "an HTTP client" : "a signing callback");
+  }
+  ASSIGN_OR_RETURN(const std::vector<Url> urls, Url::ParseList(options.server));
+  if (options.insecure || std::ranges::all_of(urls, &Url::has_tls)) return {};
+  return InvalidArgument("expected https://, since http:// is only for insecure = true");
 }
 
 }  // namespace
@@ -48,8 +48,8 @@ Result<Proxy> Proxy::Parse(std::string_view url) {
   return Proxy{*address, login.empty() ? "" : "Basic " + Base64(login)};
 }
 
-Status CheckConnectionOptions(const ClientOptions& options) {
-  RETURN_IF_ERROR(Within(Address::ParseList(options.server).status(), "server"));
+Status CheckConnectionOptions(const ClientOptions& options, bool may_lack_key) {
+  RETURN_IF_ERROR(Within(CheckServer(options), "server"));
   if (options.insecure || !options.name.empty()) {
     RETURN_IF_ERROR(Within(CheckClientName(options.name), "name"));
   }
@@ -60,14 +60,42 @@ Status CheckConnectionOptions(const ClientOptions& options) {
   if (!(options.min_noise_multiplier >= 0))
     return InvalidArgument("min_noise_multiplier: expected a number from 0, got {}",
                            options.min_noise_multiplier);
-  if (options.insecure) return {};
-  if (options.ca.empty() && options.certificate.empty() && options.key.empty()) {
+  const bool is_url = IsUrl(options.server);
+  if (!options.insecure && options.ca.empty() && options.certificate.empty() &&
+      options.key.empty()) {
     return InvalidArgument(
         "expected ca, certificate and key, which `fedpress enroll` makes, or insecure = true");
   }
-  RETURN_IF_ERROR(CheckCertificate({options.ca, "ca"}));
+  if (is_url ? !options.ca.empty() : !options.insecure)
+    RETURN_IF_ERROR(CheckCertificate({options.ca, "ca"}));
+  if (options.insecure) return {};
   if (!options.peer_ca.empty()) RETURN_IF_ERROR(CheckCertificate({options.peer_ca, "peer_ca"}));
-  return CheckKeyPair({options.certificate, "certificate"}, {options.key, "key"});
+  if (!options.key.empty() && options.sign)
+    return InvalidArgument("give a key or a signing callback, not both");
+  if (!is_url || !options.key.empty())
+    return CheckKeyPair({options.certificate, "certificate"}, {options.key, "key"});
+  if (!options.sign && !may_lack_key)
+    return InvalidArgument("expected a key, or a signing callback");
+  return CheckCertificate({options.certificate, "certificate"});
+}
+
+Status CheckIsForGrpc(const ClientOptions& options, std::string_view who) {
+  if (!IsUrl(options.server)) return {};
+  return InvalidArgument("server: {} dials the gRPC port, as host:port, and not a URL", who);
+}
+
+Signer SignerOf(const ClientOptions& options) {
+  if (!options.sign) return SignerWith(options.key);
+  return [&options](std::string_view message) -> Result<std::string> {
+    Result<std::string> signature = options.sign(message);
+    if (!signature.ok())
+      return Unauthenticated("the signing callback has failed: {}", signature.status().message());
+    if (IsSignatureOf(*ParseCertificate(options.certificate), message, *signature))
+      return signature;
+    return Unauthenticated(
+        "the signing callback's signature does not fit the certificate; expected ECDSA in DER or "
+        "RSA PKCS #1 v1.5, both over SHA-256, or Ed25519");
+  };
 }
 
 }  // namespace fedpress

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "core/address.h"
+#include "core/signature.h"
 #include "fedpress/client.h"
 
 namespace fedpress {
@@ -20,8 +21,16 @@ struct Proxy {
   std::string authorization;  // The value of the Proxy-Authorization header; empty without a login.
 };
 
-// Fails, naming the option, for what could never connect.
-Status CheckConnectionOptions(const ClientOptions& options);
+// Fails, naming the option, for what could never connect. A credentials file `may_lack_key`, since
+// the app can still add a signing callback.
+Status CheckConnectionOptions(const ClientOptions& options, bool may_lack_key = false);
+
+// For those whom the HTTPS door does not serve. `who` is for example "a relay".
+Status CheckIsForGrpc(const ClientOptions& options, std::string_view who);
+
+// By the key or the callback of `options`, which must outlive it. A callback that fails, as a
+// locked keystore does, gives kUnauthenticated; so the client keeps its update.
+Signer SignerOf(const ClientOptions& options);
 
 }  // namespace fedpress
 

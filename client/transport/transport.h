@@ -76,6 +76,9 @@ class Transport {
   virtual std::function<bool()> ProbeForSilence(std::chrono::steady_clock::time_point began,
                                                 const std::stop_token& stop) = 0;
 
+  // For how much longer the server in use has asked to be left alone. Calls fail until then.
+  virtual std::chrono::milliseconds retry_after() { return {}; }
+
   virtual size_t address_count() const = 0;
   virtual std::unique_ptr<Recovery> NewRecovery() = 0;
 

@@ -48,6 +48,7 @@ typedef struct fedpress_options fedpress_options;
 typedef struct fedpress_client fedpress_client;
 typedef struct fedpress_task fedpress_task;
 typedef struct fedpress_model fedpress_model;
+typedef struct fedpress_http_call fedpress_http_call;
 
 // The message of this thread's last failure, valid until its next one.
 const char* fedpress_last_error(void);
@@ -109,6 +110,43 @@ fedpress_code fedpress_options_on_progress(fedpress_options* options,
                                                             uint64_t bytes_total),
                                            void* context);
 
+// With a URL as the server: signs in place of the key, which is then "" or absent from the file. It
+// writes the signature and returns its size, or 0 if it cannot sign. Any thread may call it.
+#define FEDPRESS_MAX_SIGNATURE_BYTES 2048
+typedef size_t (*fedpress_signer)(void* context, const void* message, size_t bytes,
+                                  void* signature);
+fedpress_code fedpress_options_set_signer(fedpress_options* options, fedpress_signer sign,
+                                          void* context);
+
+// With a URL as the server: the app's own HTTP client, as in fedpress/http.h. `start` is given each
+// call, which the app must finish once, then or later and on any thread.
+fedpress_code fedpress_options_set_http_client(fedpress_options* options,
+                                               void (*start)(void* context,
+                                                             fedpress_http_call* call),
+                                               void* context);
+
+// A call's request. fedpress_http_header returns false past the last one.
+const char* fedpress_http_method(const fedpress_http_call* call);
+const char* fedpress_http_url(const fedpress_http_call* call);
+bool fedpress_http_header(const fedpress_http_call* call, size_t index, const char** name,
+                          const char** value);
+const void* fedpress_http_body(const fedpress_http_call* call, size_t* bytes);
+int64_t fedpress_http_timeout_ms(const fedpress_http_call* call);
+
+// Its response, in this order. The last fails once the SDK wants no more.
+fedpress_code fedpress_http_add_header(fedpress_http_call* call, const char* name,
+                                       const char* value);
+fedpress_code fedpress_http_set_status(fedpress_http_call* call, int status);
+fedpress_code fedpress_http_add_body(fedpress_http_call* call, const void* data, size_t bytes);
+
+bool fedpress_http_cancelled(const fedpress_http_call* call);
+fedpress_code fedpress_http_on_cancel(fedpress_http_call* call, void (*abort)(void* context),
+                                      void* context);
+
+// Frees the call. `code` is FEDPRESS_OK if a whole response has come, FEDPRESS_UNAUTHENTICATED if
+// the server's certificate was refused, and otherwise FEDPRESS_UNAVAILABLE. `message` may be NULL.
+void fedpress_http_finish(fedpress_http_call* call, fedpress_code code, const char* message);
+
 // The client. The options may be freed once it is made.
 
 fedpress_code fedpress_client_new(const fedpress_options* options, fedpress_client** client);
@@ -122,6 +160,11 @@ fedpress_code fedpress_client_next_task(fedpress_client* client, int64_t timeout
 fedpress_code fedpress_client_check_in(fedpress_client* client, int64_t timeout_ms,
                                        fedpress_task** task, int64_t* come_back_ms);
 
+// Whether an update waits to be delivered. Either output may be NULL.
+bool fedpress_client_pending(const fedpress_client* client, uint32_t* round, uint64_t* bytes);
+fedpress_code fedpress_client_discard_pending(fedpress_client* client);
+uint64_t fedpress_client_held_version(const fedpress_client* client);  // 0 if it holds no model.
+
 // Thread-safe. The first ends every call from now on, and the second only the one under way.
 void fedpress_client_cancel(fedpress_client* client);
 void fedpress_client_interrupt(fedpress_client* client);
@@ -132,6 +175,8 @@ fedpress_kind fedpress_task_kind(const fedpress_task* task);
 uint32_t fedpress_task_round(const fedpress_task* task);
 uint32_t fedpress_task_rounds(const fedpress_task* task);
 uint64_t fedpress_task_download_bytes(const fedpress_task* task);
+uint64_t fedpress_task_version(const fedpress_task* task);
+bool fedpress_task_resumed(const fedpress_task* task);
 int64_t fedpress_task_time_left_ms(const fedpress_task* task);  // Thread-safe.
 bool fedpress_task_cancelled(const fedpress_task* task);        // Thread-safe.
 

@@ -27,6 +27,7 @@
 
 #include "fedpress/codec_registry.h"
 #include "fedpress/config.h"
+#include "fedpress/http.h"
 #include "fedpress/report.h"
 #include "fedpress/status.h"
 #include "fedpress/tensor.h"
@@ -53,11 +54,12 @@ using Timeout = std::optional<std::chrono::milliseconds>;
 inline namespace [[gnu::abi_tag("abi2")]] abi2 {
 
 struct ClientOptions {
-  // "host:port"; or several with commas between them, tried in turn whenever one is unavailable.
+  // "host:port" for gRPC, or a URL such as "https://fl.example.org" for HTTPS. Or several of one
+  // kind with commas between them, tried in turn whenever one is unavailable.
   std::string server;
 
   // PEM text: the authorities that may sign the server's certificate, this client's certificate
-  // followed by any intermediate ones, and its key.
+  // followed by any intermediate ones, and its key. With a URL, no `ca` means the system's.
   std::string ca;
   std::string certificate;
   std::string key;
@@ -116,6 +118,15 @@ struct ClientOptions {
   // accepted. After that it acts as if the job were finished. The count is kept in `state_dir`;
   // without one, it starts at zero with each new client.
   std::optional<uint32_t> max_rounds;
+
+  // With a URL: the app's own HTTP client, in place of libcurl. Trust in the server, and any proxy,
+  // are then its business.
+  HttpClient http;
+
+  // With a URL: signs in place of `key`, which can so stay in a keystore. The signature is ECDSA in
+  // DER or RSA PKCS #1 v1.5, both over SHA-256, or Ed25519. It is also called on the SDK's own
+  // thread, and may not throw.
+  std::function<Result<std::string>(std::string_view message)> sign;
 };
 
 // Reads a file that `fedpress enroll` made.
@@ -155,6 +166,11 @@ class Task {
   const Config& config() const;
   const std::vector<TensorInfo>& tensors() const;  // In order of name.
   uint64_t download_bytes() const;                 // What the first Fetch will move.
+  uint64_t version() const;                        // Of the model; see Client::held_version.
+
+  // The task is not new: this run or an earlier one had left it open in the state folder. Training
+  // that the app has saved for this version can go on.
+  bool resumed() const;
 
   // Until the round may close at its deadline; it closes sooner if it has its updates. Thread-safe.
   std::chrono::milliseconds time_left() const;
@@ -205,6 +221,12 @@ struct CheckInResult {
   std::chrono::milliseconds come_back_after{0};  // If there is no task and the job goes on.
 };
 
+// An update that the SDK holds, and that has no final receipt yet.
+struct PendingUpdate {
+  uint32_t round = 0;
+  uint64_t bytes = 0;  // Encoded. Under secure aggregation that is not known ahead, and this is 0.
+};
+
 class Client {
  public:
   Client(Client&&) noexcept = default;
@@ -219,6 +241,17 @@ class Client {
   // Asks once, for apps that may not stay running. Without give_up_after, it gives up on a server
   // that cannot be reached after a few seconds.
   Result<CheckInResult> CheckIn(Timeout timeout = {});
+
+  // The update that the next NextTask or CheckIn will deliver first. It asks no server.
+  std::optional<PendingUpdate> pending() const;
+
+  // Drops that update, if there is one, and gives its task back. It needs no connection. A server
+  // that has all of the update already still counts it.
+  Status DiscardPending();
+
+  // Names the model that the client holds whole. Equal versions mean equal models; they have no
+  // order. It asks no server.
+  std::optional<uint64_t> held_version() const;
 
   // Makes the call under way, and every later one, fail with kCancelled. Thread-safe.
   void Cancel();

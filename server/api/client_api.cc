@@ -27,11 +27,10 @@ Milliseconds SpreadAround(Milliseconds pause) {
 
 std::vector<Mapping> Download::NextFrame() {
   const uint64_t before = plan.frames.bytes_left();
-  std::vector<Mapping> pieces = plan.frames.NextFrame();
+  std::vector<Mapping> parts = plan.frames.NextFrame();
   telemetry->traffic().Count({.down = before - plan.frames.bytes_left()});
-  for (const Mapping& piece : pieces)
-    telemetry->instruments().CountRecords(Flow::kDown, piece.bytes);
-  return pieces;
+  for (const Mapping& part : parts) telemetry->instruments().CountRecords(Flow::kDown, part.bytes);
+  return parts;
 }
 
 void ClientApi::PostFor(const Caller& caller, Executor::Work work) {
@@ -134,6 +133,7 @@ Result<Download> ClientApi::Pack(const Caller& caller, const DownloadRequest& re
   ASSIGN_OR_RETURN(plan, round.model->Pack(*download.terms, caller.held_version, frozen));
   download.total_bytes = plan.frames.bytes_left();
   if (request.resume_stream_id == plan.id) {
+    download.from_start = plan.frames;
     download.skipped_chunks = plan.frames.Skip(request.resume_chunks);
     return download;
   }
@@ -145,15 +145,14 @@ Result<Download> ClientApi::Pack(const Caller& caller, const DownloadRequest& re
   return download;
 }
 
-void ClientApi::Watch(const Caller& caller, bool at_once, std::stop_token abandoned,
+void ClientApi::Watch(const Caller& caller, Milliseconds patience, std::stop_token abandoned,
                       Reply<TaskState> reply) {
   const Status serving = driver_.CheckServing();
   const Result<uint64_t> version =
       serving.ok() ? tokens_.Redeem(caller.name, caller.token) : serving;
   if (!version.ok()) return executor_.Post([version, reply] { reply(version.status()); });
   // Three chances to renew within each lease.
-  const Milliseconds patience =
-      at_once ? Milliseconds(0) : std::min(config_.round_rules.lease / 3, kLongestPoll);
+  patience = std::min({patience, config_.round_rules.lease / 3, kLongestPoll});
   scheduler_.AwaitCancellation(
       *version,
       {caller.name, patience, std::move(abandoned),
@@ -164,7 +163,7 @@ void ClientApi::Watch(const Caller& caller, bool at_once, std::stop_token abando
        }});
 }
 
-void ClientApi::Secure(const Caller& caller, SecureExchange::Request request,
+void ClientApi::Secure(const Caller& caller, SecureExchange::Request request, Milliseconds patience,
                        const std::stop_token& abandoned,
                        const Reply<SecureExchange::Response>& reply) {
   const Result<uint64_t> version =
@@ -175,7 +174,7 @@ void ClientApi::Secure(const Caller& caller, SecureExchange::Request request,
   request.from.name = caller.name;
   request.from.certificate = caller.certificate;
   PollSecure(std::make_shared<const SecureExchange::Request>(std::move(request)),
-             clock_.Now() + kLongestPoll * 5 / 6, abandoned, reply);
+             clock_.Now() + std::min(patience, kLongestPoll * 5 / 6), abandoned, reply);
 }
 
 void ClientApi::PollSecure(const std::shared_ptr<const SecureExchange::Request>& request,

@@ -2,6 +2,7 @@
 #define FEDPRESS_SERVER_API_CLIENT_API_H_
 
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <variant>
@@ -45,7 +46,7 @@ struct DownloadRequest {
 };
 
 struct Download {
-  // The pieces of the next frame, counted as traffic; none at the end.
+  // The parts of the next frame, counted as traffic; none at the end.
   std::vector<Mapping> NextFrame();
 
   uint64_t edition = 0;
@@ -54,6 +55,7 @@ struct Download {
   uint64_t skipped_chunks = 0;
   uint64_t total_bytes = 0;
   DownloadPlan plan;
+  std::optional<FrameStream> from_start;  // If it resumes: the frames with the skipped chunks.
   Telemetry* telemetry = nullptr;
 };
 
@@ -78,12 +80,13 @@ class ClientApi {
 
   uint64_t job_id() const { return tokens_.job_id(); }
 
-  // Long polls.
+  // Long polls, which wait for `patience` at most.
   void CheckIn(const Caller& caller, Milliseconds patience, std::stop_token abandoned,
                Reply<CheckInAnswer> reply);
-  void Watch(const Caller& caller, bool at_once, std::stop_token abandoned, Reply<TaskState> reply);
+  void Watch(const Caller& caller, Milliseconds patience, std::stop_token abandoned,
+             Reply<TaskState> reply);
   // `request` gets its version and its client from `caller`.
-  void Secure(const Caller& caller, SecureExchange::Request request,
+  void Secure(const Caller& caller, SecureExchange::Request request, Milliseconds patience,
               const std::stop_token& abandoned, const Reply<SecureExchange::Response>& reply);
 
   // Replies once the model is encoded for this client.

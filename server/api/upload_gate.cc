@@ -49,11 +49,15 @@ class Upload {
   Status Incomplete() { return Noting(order_.CheckDone()).status(); }
 
   bool IsSameUpdate(const Upload& other) const {
-    return manifest_id_ == other.manifest_id_ &&
-           participant_.update_id == other.participant_.update_id;
+    return manifest_id_ == other.manifest_id_ && update_id() == other.update_id();
   }
+  uint64_t update_id() const { return participant_.update_id; }
   std::pair<uint64_t, std::string> key() const { return {version_, participant_.name}; }
-  uint64_t chunks_held() const { return order_.accepted(); }
+  UploadProgress progress() const { return {order_.accepted(), bytes_taken_}; }
+
+  void LeaveForNextRun() {
+    if (spool_ && bookmark_ && bookmark_->Leave()) spool_->draft().Leave();
+  }
 
  private:
   const Manifest& manifest() const {
@@ -67,7 +71,9 @@ class Upload {
 
   UploadStep Noting(UploadStep step);
   UploadStep Open();
+  Status StartFile();
   UploadStep Take(ByteView frame);
+  Status Append(ByteView frame);
   UploadStep Judge(const std::optional<Scheduler::Placement>& placement) const;
   Status Verify(const ChunkRecord& record);
   UploadStep StoreIfWhole();
@@ -83,6 +89,7 @@ class Upload {
   uint64_t bytes_taken_ = 0;
   std::vector<uint64_t> bytes_by_tensor_;
   std::optional<SpoolWriter> spool_;
+  std::optional<Bookmark> bookmark_;
 };
 
 Result<UploadStream> UploadGate::Open(const Caller& caller, UploadRequest request) {
@@ -96,6 +103,26 @@ Result<UploadStream> UploadGate::Open(const Caller& caller, UploadRequest reques
   std::shared_ptr<UploadStream::Slot>& slot = slots_[fresh->key()];
   if (slot == nullptr) slot = std::make_shared<UploadStream::Slot>();
   return UploadStream(slot, std::move(fresh));
+}
+
+Result<std::optional<UploadStream>> UploadGate::Rejoin(const Caller& caller, uint64_t update_id) {
+  RETURN_IF_ERROR(driver_.CheckServing());
+  ASSIGN_OR_RETURN(const uint64_t version, tokens_.Redeem(caller.name, caller.token));
+  MutexLock lock(mutex_);
+  const auto found = slots_.find({version, caller.name});
+  if (found == slots_.end()) return std::nullopt;
+  UploadStream stream(found->second, nullptr);
+  lock.Unlock();
+  if (!stream.TakeOver(update_id)) return std::nullopt;
+  return stream;
+}
+
+UploadGate::~UploadGate() {
+  for (const auto& entry : slots_) {
+    UploadStream::Slot& slot = *entry.second;
+    const MutexLock lock(slot.mutex);
+    if (slot.upload != nullptr) slot.upload->LeaveForNextRun();
+  }
 }
 
 Result<std::shared_ptr<Upload>> UploadGate::AdmitUpdate(const Caller& client, uint64_t version,
@@ -150,11 +177,26 @@ UploadStep Upload::Open() {
     return Verdict::kOutdated;
   participant_.task_round = placement->task_round;
   RETURN_IF_ERROR(CheckReport(participant_.report));
-  ASSIGN_OR_RETURN(SpoolWriter spool,
-                   SpoolWriter::Create(gate_.store_.epoch_folder(), participant_,
-                                       target_.has_frames ? &gate_.store_.spare_files() : nullptr));
-  spool_.emplace(std::move(spool));
+  RETURN_IF_ERROR(StartFile());
   return StoreIfWhole();
+}
+
+// It starts with what an earlier run of the server had received.
+Status Upload::StartFile() {
+  Store& store = gate_.store_;
+  ASSIGN_OR_RETURN(SpoolWriter spool,
+                   SpoolWriter::Create(store.epoch_folder(), participant_,
+                                       target_.has_frames ? &store.spare_files() : nullptr));
+  const UploadKey key = UploadKey::Of(version_, participant_.name, update_id(), manifest_id_);
+  bookmark_.emplace(spool_.emplace(std::move(spool)).draft().file().path(), key);
+  const Mapping earlier = store.unfinished_uploads().Take(key);
+  for (ByteView rest = earlier.bytes; !rest.empty();) {
+    const ByteView frame = WholeRecordsWithin(rest, kMaxFrameBytes);
+    if (frame.empty()) break;
+    RETURN_IF_ERROR(Append(frame));
+    rest = rest.subspan(frame.size());
+  }
+  return {};
 }
 
 UploadStep Upload::Take(ByteView frame) {
@@ -165,16 +207,23 @@ UploadStep Upload::Take(ByteView frame) {
     return InvalidArgument("a frame may have {} bytes, got {}", kMaxFrameBytes, frame.size());
   }
   CountTraffic({.up = frame.size()});
+  RETURN_IF_ERROR(Append(frame));
+  return StoreIfWhole();
+}
+
+Status Upload::Append(ByteView frame) {
   for (ByteView rest = frame; !rest.empty();) {
     const size_t before = rest.size();
     ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(rest));
     RETURN_IF_ERROR(Verify(record));
+    bookmark_.value().Add(record);
     bytes_by_tensor_[record.tensor] += before - rest.size();
   }
   gate_.telemetry_.instruments().CountRecords(Flow::kUp, frame);
   bytes_taken_ += frame.size();
   RETURN_IF_ERROR(spool_.value().Append(frame));
-  return StoreIfWhole();
+  if (!order_.done()) bookmark_.value().Write(bytes_taken_);
+  return {};
 }
 
 // A client that has moved may have left this very update with a relay, which can still get it into
@@ -238,19 +287,30 @@ UploadStep UploadStream::Begin() {
     // A repeat of an earlier update gets its verdict, and must not displace the one under way.
     UploadStep verdict = fresh_->Begin();
     if (!verdict.ok() || *verdict) return verdict;
+    progress_ = fresh_->progress();
     slot_->upload = std::move(fresh_);
     number_ = ++slot_->newest_stream;
     return std::nullopt;
   }
   number_ = ++slot_->newest_stream;
-  chunks_held_ = slot_->upload->chunks_held();
+  progress_ = slot_->upload->progress();
   return DropIfOver(slot_->upload->Begin());
+}
+
+bool UploadStream::TakeOver(uint64_t update_id) {
+  const MutexLock lock(slot_->mutex);
+  if (slot_->upload == nullptr || slot_->upload->update_id() != update_id) return false;
+  number_ = ++slot_->newest_stream;
+  progress_ = slot_->upload->progress();
+  return true;
 }
 
 UploadStep UploadStream::Add(ByteView frame) {
   const MutexLock lock(slot_->mutex);
   if (number_ != slot_->newest_stream || slot_->upload == nullptr) return TakenOver();
-  return DropIfOver(slot_->upload->Add(frame));
+  UploadStep step = slot_->upload->Add(frame);
+  progress_ = slot_->upload->progress();
+  return DropIfOver(std::move(step));
 }
 
 Status UploadStream::Incomplete() {
@@ -281,6 +341,7 @@ void UploadGate::DropIdle() {
 }
 
 void UploadGate::KeepOnly(const std::set<uint64_t>& versions) {
+  store_.unfinished_uploads().KeepOnly(versions);
   decltype(slots_) dropped;  // Their files are deleted once the lock is free.
   const MutexLock lock(mutex_);
   dropped.swap(slots_);

@@ -33,6 +33,12 @@ struct UploadRequest {
 // due; or a failure. Short of being accepted, an update leaves no trace.
 using UploadStep = Result<std::optional<Verdict>>;
 
+// What the server has of an update.
+struct UploadProgress {
+  uint64_t chunks = 0;
+  uint64_t bytes = 0;
+};
+
 class Upload;
 
 // One stream of an upload. A later stream of the same update takes over, even if this one has not
@@ -46,8 +52,8 @@ class UploadStream {
   // For a stream that the client ended, with no verdict: drops the upload and says what is missing.
   Status Incomplete();
 
-  // How many chunks the server had when Begin returned.
-  uint64_t chunks_held() const { return chunks_held_; }
+  // As of this stream's last step.
+  const UploadProgress& progress() const { return progress_; }
 
  private:
   friend class UploadGate;
@@ -63,16 +69,17 @@ class UploadStream {
   UploadStream(std::shared_ptr<Slot> slot, std::shared_ptr<Upload> fresh)
       : slot_(std::move(slot)), fresh_(std::move(fresh)) {}
 
+  bool TakeOver(uint64_t update_id);
   UploadStep DropIfOver(UploadStep step) FEDPRESS_REQUIRES(slot_->mutex);
 
   std::shared_ptr<Slot> slot_;
   std::shared_ptr<Upload> fresh_;
   uint64_t number_ = 0;
-  uint64_t chunks_held_ = 0;
+  UploadProgress progress_;
 };
 
-// It keeps each client's unfinished upload, so that a broken one continues where it stopped.
-// Thread-safe.
+// It keeps each client's unfinished upload, so that a broken one continues where it stopped, also
+// in the server's next run. Thread-safe.
 class UploadGate {
  public:
   // All must outlive this.
@@ -88,6 +95,7 @@ class UploadGate {
         store_(store),
         driver_(driver),
         telemetry_(telemetry) {}
+  ~UploadGate();
 
   // Whether Open would have to encode for a client with these capabilities.
   bool MustEncodeFor(std::string_view capabilities) {
@@ -95,6 +103,10 @@ class UploadGate {
   }
 
   Result<UploadStream> Open(const Caller& caller, UploadRequest request);
+
+  // A further stream, which has begun, of an upload that is open in this run; or nothing. It is for
+  // a transport whose every request is a stream of its own.
+  Result<std::optional<UploadStream>> Rejoin(const Caller& caller, uint64_t update_id);
 
   // Drops what is kept for other versions than these. Streams under way are not disturbed.
   void KeepOnly(const std::set<uint64_t>& versions);

@@ -140,12 +140,8 @@ Profile LeafProfile(std::string common_name, std::string purpose) {
 
 Result<std::string> ReadCertificates(const Path& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxPemBytes));
-  const std::vector<Certificate> certificates = ParseCertificates(text);
-  if (certificates.empty()) return CheckCertificate({text, path.native()});
-  const Bio pem(BIO_new(BIO_s_mem()));
-  for (const Certificate& certificate : certificates)
-    PEM_write_bio_X509(pem.get(), certificate.get());
-  return Contents(pem);
+  RETURN_IF_ERROR(CheckCertificate({text, path.native()}));
+  return PlainPem(text);
 }
 
 Result<Identity> Identity::Read(const Path& certificate, const Path& key) {

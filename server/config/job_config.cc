@@ -45,7 +45,11 @@ class JobFileParser {
   explicit JobFileParser(Path folder) { config_.folder = std::move(folder); }
 
   JobConfig Parse(TomlReader& root) && {
-    ReadServer(root.Table("server"));
+    TomlReader& server = root.Table("server");
+    ReadServer(server);
+    config_.https = HttpsConfig::Read(server, root.Table("https"), config_.insecure);
+    config_.where["server.https"] = server.Where("https");
+    CheckPortsDiffer(server);
     TomlReader& tls = root.Table("tls");
     config_.tls = TlsConfig::Read(tls, config_.folder);
     ReadLimits(root.Table("limits"));
@@ -76,9 +80,6 @@ class JobFileParser {
     table.Check("address", Address::ParseList(config_.address));
     const std::string monitor = table.Text("monitor").value_or("127.0.0.1:7879");
     if (!Trimmed(monitor).empty()) config_.monitor = address("monitor", monitor);
-    if (config_.monitor && config_.listen.port != 0 &&
-        config_.monitor->ToString() == config_.listen.ToString())
-      table.Fail("monitor", "server.listen has this address");
 
     const std::string state_dir = table.Text("state_dir").value_or("state");
     if (state_dir.empty()) table.Fail("state_dir", "expected a path, got an empty string");
@@ -90,6 +91,17 @@ class JobFileParser {
     config_.threads =
         static_cast<size_t>(table.Integer("threads", 1, 1024)
                                 .value_or(std::max(1U, std::thread::hardware_concurrency())));
+  }
+
+  void CheckPortsDiffer(TomlReader& table) const {
+    std::map<std::string, const char*> keys;
+    for (const auto& [key, address] : {std::pair{"listen", std::optional(config_.listen)},
+                                       {"monitor", config_.monitor},
+                                       {"https", config_.https.listen}}) {
+      if (!address || address->port == 0) continue;
+      if (const auto [first, is_new] = keys.emplace(address->ToString(), key); !is_new)
+        table.Fail(key, fmt::format("server.{} has this address", first->second));
+    }
   }
 
   void ReadLimits(TomlReader& table) {
@@ -271,6 +283,7 @@ Result<JobConfig> ParseJob(toml::table document, const std::string& name, const 
   std::ranges::move(FindMisplacedKeys(document, name, config.keys),
                     std::back_inserter(config.warnings));
   document.erase("server");
+  document.erase("https");
   config.document = (std::ostringstream() << document).str();
   return config;
 }

@@ -17,6 +17,7 @@
 #include "server/aggregation/strategy.h"
 #include "server/auth/tls_config.h"
 #include "server/config/cluster_config.h"
+#include "server/config/https_config.h"
 #include "server/config/privacy_config.h"
 #include "server/config/requirements.h"
 #include "server/config/task_config.h"
@@ -63,8 +64,9 @@ struct EvaluationConfig {
 };
 
 struct JobConfig {
-  Path folder;           // The job file's.
-  std::string document;  // For relays: the file as TOML, with its overrides, less [server].
+  Path folder;  // The job file's.
+  std::string
+      document;  // For relays: the file as TOML, with its overrides, less [server] and [https].
   bool is_relay = false;
   // [server]
   Address listen;
@@ -76,6 +78,7 @@ struct JobConfig {
   size_t threads = 1;
   size_t keep_checkpoints = 20;  // 0 keeps all.
 
+  HttpsConfig https;
   TlsConfig tls;
   Limits limits;
 

@@ -11,12 +11,12 @@ namespace fedpress {
 namespace {
 
 // Settings whose names apps use for their own training too.
-constexpr std::array<std::string_view, 31> kAppWords = {
+constexpr std::array<std::string_view, 35> kAppWords = {
     "address",   "best",          "beta1",        "beta2",    "bits",     "client",   "clients",
     "clip_norm", "command",       "config",       "delta",    "epsilon",  "every",    "goal",
     "key",       "learning_rate", "max_examples", "max_norm", "model",    "momentum", "mu",
     "name",      "noise",         "patience",     "range",    "schedule", "seed",     "tau",
-    "threads",   "timeout",       "trim"};
+    "threads",   "timeout",       "trim",         "origins",  "proxies",  "tls",      "url"};
 
 bool IsLikelyTheApps(const std::string& key, const toml::table& neighbours) {
   // Either alone is an optimizer's, but together they ask for differential privacy.

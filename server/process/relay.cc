@@ -7,6 +7,7 @@
 #include <spdlog/logger.h>
 
 #include "client/session/retry.h"
+#include "client/transport/connection_options.h"
 #include "core/errors.h"
 #include "core/text.h"
 
@@ -15,8 +16,8 @@ namespace {
 
 bool IsRelaysOwn(const Override& change) {
   const std::string_view key = Trimmed(change.key);
-  return key.starts_with("server.") || key.starts_with("limits.") || key == "tls.certificate" ||
-         key == "tls.key" || key == "compression.plugins";
+  return key.starts_with("server.") || key.starts_with("https.") || key.starts_with("limits.") ||
+         key == "tls.certificate" || key == "tls.key" || key == "compression.plugins";
 }
 
 }  // namespace
@@ -24,11 +25,12 @@ bool IsRelaysOwn(const Override& change) {
 Result<std::unique_ptr<Relay>> Relay::Create(const Path& credentials,
                                              std::vector<Override> overrides) {
   ASSIGN_OR_RETURN(ClientOptions options, ReadCredentials(credentials));
+  RETURN_IF_ERROR(Within(CheckIsForGrpc(options, "a relay"), "{}", credentials.string()));
   if (const auto other = std::ranges::find_if_not(overrides, IsRelaysOwn);
       other != overrides.end()) {
     return InvalidArgument(
-        "{}: a relay takes {} from its root; its own are server.*, limits.*, tls.certificate, "
-        "tls.key and compression.plugins",
+        "{}: a relay takes {} from its root; its own are server.*, https.*, limits.*, "
+        "tls.certificate, tls.key and compression.plugins",
         other->origin, Quoted(other->key));
   }
   overrides.insert(overrides.begin(),

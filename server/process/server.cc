@@ -1,17 +1,9 @@
 #include "server/process/server.h"
 
-#include <mutex>
-
-#include <grpc/grpc.h>
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/resource_quota.h>
 #include <spdlog/logger.h>
 
-#include "compression/frame.h"
 #include "core/errors.h"
 #include "core/pause.h"
-#include "proto/wire.h"
 #include "server/host/start_up.h"
 #include "server/monitor/dashboard.h"
 
@@ -23,39 +15,18 @@ using namespace std::chrono_literals;
 constexpr auto kDrainTime = 5s;
 constexpr auto kMaintenancePeriod = 200ms;
 
-void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
-  constexpr int kEnvelopeBytes = 1024;
-  constexpr int kCallsPerConnection = 16;
-  constexpr size_t kBytesPerConnection = 32 << 10;
-  const auto milliseconds = [](std::chrono::milliseconds time) {
-    return static_cast<int>(time.count());
-  };
-  builder.SetMaxReceiveMessageSize(kMaxFrameBytes + kEnvelopeBytes);
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kCallsPerConnection);
-  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, milliseconds(20s));
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, milliseconds(5min));
-  // A connection keeps its read buffer while it idles, and a fast upload would grow that to
-  // megabytes.
-  builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, 64 << 10);
-  // By default gRPC drops a client that pings more often than every five minutes.
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
-                             milliseconds(kPingInterval / 6));
-  // gRPC takes in a whole message before it checks its size. This quota ends the calls that abuse
-  // that, and lies far above what the transfer queue admits.
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(4 * limits.transfer_bytes + (256 << 20) +
-                                                        limits.connections * kBytesPerConnection));
-}
-
 }  // namespace
 
 Status Server::Bind() {
   const RoundRules& rules = config_.round_rules;
   const size_t uploaders =
       2 * (rules.clients_per_round + rules.extra_places + rules.concurrency);  // With stragglers.
-  ASSIGN_OR_RETURN(
-      listener_, Within(Listener::Bind(config_.listen, config_.limits.connections, uploaders), "{}",
-                        config_.where.at("server.listen")));
-  return {};
+  const std::optional<Address>& https = config_.https.listen;
+  listener_ = std::make_unique<Listener>(config_.limits.connections, uploaders, https.has_value());
+  RETURN_IF_ERROR(Within(listener_->Bind(Door::kGrpc, config_.listen), "{}",
+                         config_.where.at("server.listen")));
+  if (!https) return {};
+  return Within(listener_->Bind(Door::kHttps, *https), "{}", config_.where.at("server.https"));
 }
 
 Status Server::LoadCertificates() {
@@ -63,8 +34,15 @@ Status Server::LoadCertificates() {
   authenticator_ = std::make_unique<Authenticator>(config_.tls);
   RETURN_IF_ERROR(authenticator_->ReloadRevocations().status());
   ASSIGN_OR_RETURN(const std::optional<Authenticator::Material> material, authenticator_->Reload());
-  ASSIGN_OR_RETURN(tls_, LiveCredentials::Create(material.value()));
-  return {};
+  ASSIGN_OR_RETURN(grpc_tls_, LiveCredentials::Create(material.value()));
+  if (!config_.https.listen || !config_.https.has_tls) return {};
+  https_tls_ = std::make_unique<LiveTlsContext>();
+  return https_tls_->Replace(material.value());
+}
+
+Status Server::ReplaceTls(const Authenticator::Material& material) {
+  if (https_tls_) RETURN_IF_ERROR(https_tls_->Replace(material));
+  return grpc_tls_->Replace(material);
 }
 
 void Server::LogTlsWarnings(spdlog::logger& log) const {
@@ -79,21 +57,35 @@ void Server::ShareTrust() const {
   job_->SetTrust(authenticator_->Authorities(), authenticator_->RevocationsAsToml());
 }
 
-void Server::StartRpc() {
-  static std::once_flag plugins;
-  std::call_once(plugins, [] {
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  });
+Status Server::OpenDoors() {
   admission_ = std::make_unique<Admission>(job_->api(), *listener_, authenticator_.get());
-  services_ = MakeServices(*admission_);
-  grpc::ServerBuilder builder;
-  Configure(builder, config_.limits);
-  for (const auto& service : services_) builder.RegisterService(service.get());
-  acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
-      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-      tls_ ? tls_->credentials() : grpc::InsecureServerCredentials());
-  rpc_ = builder.BuildAndStart();
+  if (config_.https.listen) {
+    ASSIGN_OR_RETURN(https_, HttpsDoor::Open(*admission_, https_tls_.get()));
+  }
+  ASSIGN_OR_RETURN(grpc_, GrpcDoor::Open(*admission_, grpc_tls_.get()));
+  listener_->Start([this](const Link& link, int listening, int connection) {
+    link.door == Door::kGrpc ? grpc_->Accept(listening, connection)
+                             : https_->Accept(link, connection);
+  });
+  return {};
+}
+
+// The line for gRPC comes last, since scripts wait for it.
+void Server::LogDoors(spdlog::logger& log) const {
+  const auto addresses_of = [this](Door door, const char* scheme) {
+    std::vector<std::string> addresses;
+    for (const Address& address : listener_->addresses(door))
+      addresses.push_back(scheme + address.ToString());
+    return fmt::format("{}", fmt::join(addresses, " and "));
+  };
+  if (https_) {
+    log.info("the HTTPS door is at {}{}",
+             addresses_of(Door::kHttps, https_tls_ ? "https://" : "http://"),
+             authenticator_ && !https_tls_ ? " for a proxy that ends TLS" : "");
+  }
+  log.info("listening on {} {}", addresses_of(Door::kGrpc, ""),
+           authenticator_ ? "with mutual TLS"
+                          : "without TLS: anyone who can connect may take part, under any name");
 }
 
 // Cuts stalled transfers, and takes up the TLS files and revocations that have changed.
@@ -103,6 +95,7 @@ void Server::Maintain() {
     log.warn("cut the connection from {}, whose transfer had stalled or been revoked",
              peer.ToString());
   }
+  if (https_) https_->Maintain();
   if (!authenticator_) return;
   const uint64_t changes = authenticator_->changes();
   const auto revocations = authenticator_->ReloadRevocations();
@@ -111,7 +104,7 @@ void Server::Maintain() {
   const auto material = authenticator_->Reload();
   LogTlsWarnings(log);
   if (authenticator_->changes() != changes) ShareTrust();
-  const Status taken = material.ok() && *material ? tls_->Replace(**material) : material.status();
+  const Status taken = material.ok() && *material ? ReplaceTls(**material) : material.status();
   if (taken.ok() && *material) log.info("read the TLS files again");
   const std::string trouble =
       fmt::format("{}{}{}", revocations.status().message(),
@@ -142,12 +135,7 @@ Status Server::Serve(Monitor* monitor) {
   spdlog::logger& log = job_->api().telemetry.log();
   LogTlsWarnings(log);
   ShareTrust();
-  StartRpc();
-  if (rpc_ == nullptr) return Internal("gRPC did not start");
-  listener_->Start([this](int listening, int connection) {
-    Acceptor::NewConnectionParameters parameters{listening, connection};
-    acceptor_->HandleNewConnection(&parameters);
-  });
+  RETURN_IF_ERROR(OpenDoors());
   maintainer_ = std::jthread([this](const std::stop_token& stop) {
     while (Pause(kMaintenancePeriod, stop)) Maintain();
   });
@@ -168,30 +156,22 @@ Status Server::Serve(Monitor* monitor) {
     monitor_ = monitor;
     monitor_is_done_ = monitor->Show(std::move(sources));
   }
-  std::vector<std::string> addresses;
-  for (const Address& address : listener_->addresses()) addresses.push_back(address.ToString());
-  log.info("listening on {} {}", fmt::join(addresses, " and "),
-           tls_ ? "with mutual TLS"
-                : "without TLS: anyone who can connect may take part, under any name");
+  LogDoors(log);
   return {};
 }
 
 // Clients are sent away before anything is waited for, since a thread may be stuck in the disk.
 Server::~Server() {
-  if (rpc_ == nullptr) return;
+  if (grpc_ == nullptr) return;
   const Status serving = job_->view().CheckServing();
   if (monitor_ != nullptr)
     monitor_->ShowNothing(serving.ok() ? "stopping" : "stopping: " + serving.message());
   listener_->Stop();
   job_->Dismiss();
-  // Shutdown would wait until its deadline for any idle client that does not answer gRPC's GOAWAY.
-  // So all calls are cancelled as soon as no transfer is under way.
-  const std::jthread cutter([this](const std::stop_token& done) {
-    while (Pause(kMaintenancePeriod, done)) {
-      if (admission_->transfers().IsIdle()) grpc_server_cancel_all_calls(rpc_->c_server());
-    }
-  });
-  rpc_->Shutdown(std::chrono::system_clock::now() + (serving.ok() ? kDrainTime : 0s));
+  const Time deadline = std::chrono::steady_clock::now() + (serving.ok() ? kDrainTime : 0s);
+  if (https_) https_->BeginClosing(deadline);
+  grpc_->Close(deadline);
+  if (https_) https_->AwaitClosed();
   if (monitor_ != nullptr) monitor_is_done_.wait();
 }
 

@@ -5,16 +5,15 @@
 #include <future>
 #include <memory>
 
-#include <grpcpp/server_builder.h>
-
 #include "server/host/job.h"
 #include "server/monitor/monitor.h"
-#include "server/transport/grpc/live_credentials.h"
-#include "server/transport/grpc/service.h"
+#include "server/transport/grpc/grpc_door.h"
+#include "server/transport/https/https_door.h"
 
 namespace fedpress {
 
-// One job, served over gRPC. Destroying it stops it, and loses nothing that was acknowledged.
+// One job, served over gRPC and perhaps HTTPS. Destroying it stops it, and loses nothing that was
+// acknowledged.
 class Server {
  public:
   // Serves the job that `open` gives, once the port and the certificates of `config` are in
@@ -29,7 +28,9 @@ class Server {
 
   ~Server();
 
-  const Address& address() const { return listener_->addresses().front(); }
+  const Address& address(Door door = Door::kGrpc) const {
+    return listener_->addresses(door).front();
+  }
 
   // Whether the last round is committed, and whether all recent clients have been told.
   bool finished() const { return job_->view().finished(); }
@@ -39,8 +40,6 @@ class Server {
   Status damage() const { return job_->view().damage(); }
 
  private:
-  using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
-
   explicit Server(JobConfig config) : config_(std::move(config)) {}
 
   Status Bind();
@@ -48,19 +47,21 @@ class Server {
   Status Serve(Monitor* monitor);
   void LogTlsWarnings(spdlog::logger& log) const;
   void ShareTrust() const;
-  void StartRpc();
+  Status OpenDoors();
+  void LogDoors(spdlog::logger& log) const;
+  Status ReplaceTls(const Authenticator::Material& material);
   void Maintain();
 
   // Each uses those above it, and so must be destroyed before them.
   const JobConfig config_;
   std::unique_ptr<Listener> listener_;
-  std::unique_ptr<Authenticator> authenticator_;  // Null without TLS, as is `tls_`.
-  std::unique_ptr<LiveCredentials> tls_;
+  std::unique_ptr<Authenticator> authenticator_;  // Null without TLS, as are the next two.
+  std::unique_ptr<LiveCredentials> grpc_tls_;
+  std::unique_ptr<LiveTlsContext> https_tls_;
   std::unique_ptr<Job> job_;
   std::unique_ptr<Admission> admission_;
-  std::array<std::unique_ptr<grpc::Service>, 3> services_;
-  std::unique_ptr<Acceptor> acceptor_;
-  std::unique_ptr<grpc::Server> rpc_;
+  std::unique_ptr<GrpcDoor> grpc_;
+  std::unique_ptr<HttpsDoor> https_;  // Null if the job file leaves it closed.
   Monitor* monitor_ = nullptr;
   std::future<void> monitor_is_done_;  // Ready once no request of the monitor's uses the job.
   std::string last_trouble_;           // With the TLS files, so that it is logged only once.

@@ -47,6 +47,8 @@ class SpoolWriter {
   // `frame` is whole records that have been verified.
   Status Append(ByteView frame);
 
+  DraftFile& draft() { return draft_; }
+
   // The slow part of storing: finishes the file and syncs it.
   Status Seal();
 

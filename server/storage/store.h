@@ -19,6 +19,7 @@
 #include "server/storage/records.h"
 #include "server/storage/snapshot.h"
 #include "server/storage/spool.h"
+#include "server/storage/unfinished_uploads.h"
 
 namespace fedpress {
 
@@ -109,7 +110,10 @@ class Store {
 
   Result<std::vector<SpooledUpdate>> OpenSpool(uint64_t version) const;  // In order of name.
   void DropSpool(uint64_t version) const;
-  SpareFiles& spare_files() { return spare_files_; }  // Thread-safe.
+
+  // Thread-safe.
+  SpareFiles& spare_files() { return spare_files_; }
+  UnfinishedUploads& unfinished_uploads() { return unfinished_uploads_; }
 
   Result<Reservation> Reserve(size_t clients, std::map<std::string, TensorType> state_types) const;
   Result<ModelWriter> CreateStateFile(uint64_t version,
@@ -176,6 +180,7 @@ class Store {
   Lease* const lease_;
   Pruner pruner_;
   SpareFiles spare_files_;
+  UnfinishedUploads unfinished_uploads_;
   uint64_t sequence_ = 0;
   std::optional<StoredFile> in_doubt_;  // The commit that a failed swap may have made current.
   std::vector<std::string> warnings_;

@@ -114,6 +114,7 @@ Status Store::TakeOver() {
   std::ignore = SyncDirectory(folder_ / "..");  // It need not be ours to read.
   RETURN_IF_ERROR(AdoptSpools(earlier_epochs_, epoch_folder_, head()));
   if (lease_ != nullptr) RETURN_IF_ERROR(WritePointer(snapshot_.head_file));
+  unfinished_uploads_.Adopt(earlier_epochs_, epoch_folder_);
   DropLeftovers(folder_, earlier_epochs_, head());
   return {};
 }

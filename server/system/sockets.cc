@@ -10,6 +10,7 @@
 #include <thread>
 #include <utility>
 
+#include <linux/tcp.h>
 #include <netinet/in.h>
 
 #include "core/errors.h"
@@ -83,6 +84,13 @@ int AcceptConnection(int socket, sockaddr_storage& peer) {
       ::accept4(socket, reinterpret_cast<sockaddr*>(&peer), &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
   if (connection < 0 && errno != EAGAIN) std::this_thread::sleep_for(std::chrono::milliseconds(10));
   return connection;
+}
+
+std::optional<uint64_t> BytesMovedOn(int connection) {
+  tcp_info info{};
+  socklen_t size = sizeof(info);
+  if (::getsockopt(connection, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return std::nullopt;
+  return info.tcpi_bytes_acked + info.tcpi_bytes_received;
 }
 
 Result<ListeningSockets> ListeningSockets::Bind(const Address& address) {

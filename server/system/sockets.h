@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include <optional>
 #include <vector>
 
 #include "core/address.h"
@@ -17,6 +18,12 @@ Address AddressOf(const sockaddr_storage& storage);
 // A connection that does not block, or -1 if there is none. When descriptors or memory have run
 // out, it pauses first, so that a caller's loop does not spin.
 int AcceptConnection(int socket, sockaddr_storage& peer);
+
+// Pings and lease renewals alone move fewer bytes than this, and so cannot hide a stall.
+inline constexpr uint64_t kBytesThatCountAsMoving = 4096;
+
+// The bytes received, plus those sent and acknowledged.
+std::optional<uint64_t> BytesMovedOn(int connection);
 
 // The sockets that listen on one port. They do not block.
 class ListeningSockets {

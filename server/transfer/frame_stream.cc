@@ -4,9 +4,9 @@
 
 namespace fedpress {
 
-void FrameStream::Add(Mapping records) {
+void FrameStream::Add(Mapping records, bool stands_alone) {
   bytes_left_ += records.bytes.size();
-  if (!records.bytes.empty()) runs_.push_back(std::move(records));
+  if (!records.bytes.empty()) runs_.push_back({std::move(records), stands_alone});
 }
 
 uint64_t FrameStream::Skip(uint64_t chunks) {
@@ -19,16 +19,17 @@ uint64_t FrameStream::Skip(uint64_t chunks) {
 }
 
 std::vector<Mapping> FrameStream::NextFrame() {
-  std::vector<Mapping> pieces;
+  std::vector<Mapping> parts;
   size_t room = kMaxFrameBytes;
-  while (!runs_.empty()) {
-    const ByteView piece = WholeRecordsWithin(runs_.front().bytes, room);
-    if (piece.empty()) break;
-    pieces.push_back({piece, runs_.front().owner});
-    room -= piece.size();
-    Consume(piece.size());
+  const bool stands_alone = next_stands_alone();
+  while (!runs_.empty() && (parts.empty() || !(stands_alone || next_stands_alone()))) {
+    const ByteView part = WholeRecordsWithin(runs_.front().bytes, room);
+    if (part.empty()) break;
+    parts.push_back({part, runs_.front().owner});
+    room -= part.size();
+    Consume(part.size());
   }
-  return pieces;
+  return parts;
 }
 
 void FrameStream::Consume(size_t bytes) {

@@ -13,20 +13,26 @@ namespace fedpress {
 // download stays on the version where it began.
 class FrameStream {
  public:
-  void Add(Mapping records);
+  // A run that `stands_alone` shares no frame with another, so it is cut alike in every download.
+  void Add(Mapping records, bool stands_alone = false);
 
   // Drops up to `chunks` records from the front, and says how many there were.
   uint64_t Skip(uint64_t chunks);
 
   uint64_t bytes_left() const { return bytes_left_; }
 
-  // The pieces of the next frame; none at the end.
+  // The parts of the next frame; none at the end.
   std::vector<Mapping> NextFrame();
+  bool next_stands_alone() const { return !runs_.empty() && runs_.front().stands_alone; }
 
  private:
+  struct Run : Mapping {
+    bool stands_alone;
+  };
+
   void Consume(size_t bytes);
 
-  std::deque<Mapping> runs_;
+  std::deque<Run> runs_;
   uint64_t bytes_left_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compression/frame.h"
 #include "core/errors.h"
 #include "core/hash.h"
 
@@ -51,7 +52,9 @@ Result<DownloadPlan> ServedModel::Pack(const Terms& terms, uint64_t held,
   for (uint32_t position = 0; position < terms.manifest.size(); ++position) {
     const ManifestEntry& entry = terms.manifest[position];
     if (entry.role == Role::kFrozen && frozen_tensors.contains(position)) {
-      plan.frames.Add(terms.frozen_records[position]);
+      // A cache can then serve a large one in every round.
+      plan.frames.Add(terms.frozen_records[position],
+                      /*stands_alone=*/entry.download_bytes > kMaxFrameBytes / 2);
     } else if (!entry.IsUploaded() || plan.unchanged) {
       continue;
     } else if (entry.patch && !patches.empty()) {

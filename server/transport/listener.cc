@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <utility>
 
-#include <linux/tcp.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 
 #include "core/errors.h"
 #include "server/system/file_budget.h"
@@ -38,18 +38,18 @@ ino_t InodeOf(int descriptor) {
 
 }  // namespace
 
-Listener::Listener(ListeningSockets sockets, size_t max_connections)
-    : max_connections_(max_connections),
-      max_excess_(SpareConnections()),
-      sockets_(std::move(sockets)) {}
-
-// Each of a round's clients may need a second descriptor, for its update.
-Result<std::unique_ptr<Listener>> Listener::Bind(const Address& address, size_t max_connections,
-                                                 size_t uploaders) {
-  ASSIGN_OR_RETURN(ListeningSockets sockets, ListeningSockets::Bind(address));
+Listener::Listener(size_t max_connections, size_t uploaders, bool has_https) {
   const size_t files = FilesForClients();
-  return std::unique_ptr<Listener>(new Listener(
-      std::move(sockets), std::min(max_connections, files - std::min(files / 2, uploaders))));
+  const size_t for_updates = std::min(files / 2, uploaders);
+  const size_t for_tasks = has_https ? std::min(files / 4, uploaders) : 0;
+  max_connections_ = std::min(max_connections, files - for_updates - for_tasks);
+  max_excess_ = SpareConnections() + for_tasks;
+}
+
+Status Listener::Bind(Door door, const Address& address) {
+  ASSIGN_OR_RETURN(ListeningSockets sockets, ListeningSockets::Bind(address));
+  sockets_.emplace(door, std::move(sockets));
+  return {};
 }
 
 void Listener::Start(Acceptor acceptor) {
@@ -59,22 +59,25 @@ void Listener::Start(Acceptor acceptor) {
 
 void Listener::Stop() {
   thread_ = {};
-  sockets_.Close();
+  for (auto& [door, sockets] : sockets_) sockets.Close();
 }
 
 void Listener::Run(const Acceptor& acceptor, const std::stop_token& stop) {
   std::vector<pollfd> waits;
-  waits.reserve(sockets_.descriptors().size());
-  for (const int socket : sockets_.descriptors()) waits.push_back({socket, POLLIN});
+  std::vector<Door> doors;
+  for (const auto& [door, sockets] : sockets_) {
+    for (const int socket : sockets.descriptors()) waits.push_back({socket, POLLIN});
+    doors.resize(waits.size(), door);
+  }
   while (!stop.stop_requested()) {
     ::poll(waits.data(), waits.size(), kPollMs);
-    for (const int socket : sockets_.descriptors()) {
+    for (size_t i = 0; i < waits.size(); ++i) {
       sockaddr_storage peer{};
-      const int connection = AcceptConnection(socket, peer);
+      const int connection = waits[i].revents != 0 ? AcceptConnection(waits[i].fd, peer) : -1;
       if (connection < 0) continue;
-      if (Register(connection, AddressOf(peer))) {
+      if (const Link link{doors[i], AddressOf(peer)}; Register(connection, link)) {
         Prepare(connection);
-        acceptor(socket, connection);
+        acceptor(link, waits[i].fd, connection);
       } else {
         ::close(connection);
       }
@@ -84,21 +87,20 @@ void Listener::Run(const Acceptor& acceptor, const std::stop_token& stop) {
   }
 }
 
-bool Listener::Register(int descriptor, const Address& peer) {
+bool Listener::Register(int descriptor, const Link& link) {
   const MutexLock lock(mutex_);
   const auto is_full = [this]() FEDPRESS_REQUIRES(mutex_) {
     return connections_.size() - excess_ >= max_connections_;
   };
   if (is_full()) Sweep(connections_.size() * 10us);  // About a tenth of this thread's time at most.
-  if (const auto old = connections_.extract(peer.ToString()); old && old.mapped().excess_since)
-    --excess_;
+  if (const auto old = connections_.extract(link.Key()); old && old.mapped().cut_at) --excess_;
   Connection connection{descriptor, InodeOf(descriptor)};
   if (is_full()) {
     if (excess_ == max_excess_) return false;
     ++excess_;
-    connection.excess_since = std::chrono::steady_clock::now();
+    connection.cut_at = std::chrono::steady_clock::now() + kExcessLifetime;
   }
-  connections_.emplace(peer.ToString(), connection);
+  connections_.emplace(link.Key(), connection);
   return true;
 }
 
@@ -109,41 +111,41 @@ void Listener::Sweep(Time::duration unless_within) {
   swept_ = now;
   std::erase_if(connections_, [](const auto& entry) { return !entry.second.IsOpen(); });
   excess_ = 0;
-  for (const auto& [peer, connection] : connections_) {
-    if (!connection.excess_since) continue;
+  for (const auto& [key, connection] : connections_) {
+    if (!connection.cut_at) continue;
     ++excess_;
-    if (now - *connection.excess_since > kExcessLifetime)
-      ::shutdown(connection.descriptor, SHUT_RDWR);
+    if (now > *connection.cut_at) ::shutdown(connection.descriptor, SHUT_RDWR);
   }
 }
 
 bool Listener::Connection::IsOpen() const { return InodeOf(descriptor) == inode; }
 
-const Listener::Connection* Listener::Find(const Address& peer) const {
-  const auto found = connections_.find(peer.ToString());
+Listener::Connection* Listener::Find(const Link& link) {
+  const auto found = connections_.find(link.Key());
   return found != connections_.end() && found->second.IsOpen() ? &found->second : nullptr;
 }
 
-bool Listener::IsOverLimit(const Address& peer) {
+bool Listener::IsOverLimit(const Link& link) {
   const MutexLock lock(mutex_);
-  const Connection* connection = excess_ > 0 ? Find(peer) : nullptr;
-  return connection != nullptr && connection->excess_since;
+  const Connection* connection = excess_ > 0 ? Find(link) : nullptr;
+  return connection != nullptr && connection->cut_at;
 }
 
-std::optional<uint64_t> Listener::BytesMoved(const Address& peer) {
+void Listener::Spare(const Link& link) {
   const MutexLock lock(mutex_);
-  const Connection* connection = Find(peer);
-  tcp_info info{};
-  socklen_t size = sizeof(info);
-  if (connection == nullptr ||
-      ::getsockopt(connection->descriptor, IPPROTO_TCP, TCP_INFO, &info, &size) != 0)
-    return std::nullopt;
-  return info.tcpi_bytes_acked + info.tcpi_bytes_received;
+  Connection* connection = Find(link);
+  if (connection != nullptr && connection->cut_at) connection->cut_at = Time::max();
 }
 
-void Listener::Cut(const Address& peer) {
+std::optional<uint64_t> Listener::BytesMoved(const Link& link) {
   const MutexLock lock(mutex_);
-  if (const Connection* connection = Find(peer)) ::shutdown(connection->descriptor, SHUT_RDWR);
+  const Connection* connection = Find(link);
+  return connection != nullptr ? BytesMovedOn(connection->descriptor) : std::nullopt;
+}
+
+void Listener::Cut(const Link& link) {
+  const MutexLock lock(mutex_);
+  if (const Connection* connection = Find(link)) ::shutdown(connection->descriptor, SHUT_RDWR);
 }
 
 }  // namespace fedpress

@@ -14,36 +14,42 @@
 #include <thread>
 #include <vector>
 
-#include "core/address.h"
 #include "core/mutex.h"
 #include "server/system/clock.h"
 #include "server/system/sockets.h"
+#include "server/transport/link.h"
 
 namespace fedpress {
 
-// A connection is known by its peer's address. Thread-safe.
+// Both doors share one limit on connections. Thread-safe, once it has started.
 class Listener {
  public:
   // Takes over a connection's descriptor.
-  using Acceptor = std::function<void(int listening, int connection)>;
+  using Acceptor = std::function<void(const Link& link, int listening, int connection)>;
 
-  // It may take fewer connections than asked, to leave descriptors for the files of `uploaders`.
-  static Result<std::unique_ptr<Listener>> Bind(const Address& address, size_t max_connections,
-                                                size_t uploaders);
+  // It may take fewer connections than asked, to leave descriptors for the files of `uploaders`
+  // and, with HTTPS, for their further connections.
+  Listener(size_t max_connections, size_t uploaders, bool has_https);
 
-  const std::vector<Address>& addresses() const { return sockets_.addresses(); }
+  Status Bind(Door door, const Address& address);
+
+  const std::vector<Address>& addresses(Door door) const { return sockets_.at(door).addresses(); }
   size_t max_connections() const { return max_connections_; }
 
   void Start(Acceptor acceptor);
   void Stop();
 
   // A few connections past the limit are let in for a moment, to be told why they are refused.
-  bool IsOverLimit(const Address& peer);
+  bool IsOverLimit(const Link& link);
 
-  // The bytes received, plus those sent and acknowledged. Nothing once the connection is closed.
-  std::optional<uint64_t> BytesMoved(const Address& peer);
+  // Lets such a connection stay until it closes. Over HTTPS a task needs new connections, and would
+  // never finish while waiting clients take every place that comes free.
+  void Spare(const Link& link);
 
-  void Cut(const Address& peer);
+  // See BytesMovedOn. Nothing once the connection is closed.
+  std::optional<uint64_t> BytesMoved(const Link& link);
+
+  void Cut(const Link& link);
 
  private:
   // The acceptor closes descriptors without notice, and their numbers are then reused. The inode
@@ -53,18 +59,17 @@ class Listener {
 
     int descriptor;
     ino_t inode;
-    std::optional<Time> excess_since;
+    std::optional<Time> cut_at;  // Set if it is past the limit.
   };
 
-  Listener(ListeningSockets sockets, size_t max_connections);
   void Run(const Acceptor& acceptor, const std::stop_token& stop);
-  bool Register(int descriptor, const Address& peer);
+  bool Register(int descriptor, const Link& link);
   void Sweep(Time::duration unless_within) FEDPRESS_REQUIRES(mutex_);
-  const Connection* Find(const Address& peer) const FEDPRESS_REQUIRES(mutex_);
+  Connection* Find(const Link& link) FEDPRESS_REQUIRES(mutex_);
 
-  const size_t max_connections_;
-  const size_t max_excess_;
-  ListeningSockets sockets_;
+  size_t max_connections_;
+  size_t max_excess_;
+  std::map<Door, ListeningSockets> sockets_;
 
   mutable Mutex mutex_;
   std::map<std::string, Connection> connections_ FEDPRESS_GUARDED_BY(mutex_);

@@ -2,9 +2,9 @@
 
 namespace fedpress {
 
-void TransferQueue::Enter(Transfer& transfer, std::string client, Address peer, uint64_t memory) {
+void TransferQueue::Enter(Transfer& transfer, std::string client, Link link, uint64_t memory) {
   MutexLock lock(mutex_);
-  waiting_.push_back({&transfer, std::move(client), std::move(peer), memory});
+  waiting_.push_back({&transfer, std::move(client), std::move(link), memory});
   lock.Unlock();
   AdmitNext();
 }
@@ -58,7 +58,7 @@ std::vector<Address> TransferQueue::CutStalled() {
   const Time now = std::chrono::steady_clock::now();
   std::vector<Address> stalled;
   for (auto& [transfer, entry] : running_) {
-    const std::optional<uint64_t> bytes = listener_.BytesMoved(entry.peer);
+    const std::optional<uint64_t> bytes = listener_.BytesMoved(entry.link);
     if (!bytes) continue;
     const bool moves = !entry.bytes_moved ||
                        *bytes >= *entry.bytes_moved + kBytesThatCountAsMoving ||
@@ -68,9 +68,9 @@ std::vector<Address> TransferQueue::CutStalled() {
       entry.moved_at = now;
       transfer->OnMoving();
     } else if (now - entry.moved_at > stall_timeout_) {
-      listener_.Cut(entry.peer);
+      listener_.Cut(entry.link);
       entry.moved_at = now;
-      stalled.push_back(entry.peer);
+      stalled.push_back(entry.link.peer);
     }
   }
   return stalled;

@@ -32,9 +32,6 @@ class Transfer {
 // connection of one that stalls, however long a slow one takes. Thread-safe.
 class TransferQueue {
  public:
-  // Pings and lease renewals alone move fewer bytes than this, and so cannot hide a stall.
-  static constexpr uint64_t kBytesThatCountAsMoving = 4096;
-
   // No client may take the whole budget. It gets two, since its first may be on a dead connection.
   static constexpr int kMostRunningPerClient = 2;
 
@@ -42,7 +39,7 @@ class TransferQueue {
       : listener_(listener), budget_(budget), stall_timeout_(stall_timeout) {}
 
   // Calls OnAdmitted now or later. One transfer may always run, whatever its `memory`.
-  void Enter(Transfer& transfer, std::string client, Address peer, uint64_t memory);
+  void Enter(Transfer& transfer, std::string client, Link link, uint64_t memory);
 
   // True if it was waiting; OnAdmitted will then never be called.
   bool LeaveIfWaiting(Transfer& transfer);
@@ -59,7 +56,7 @@ class TransferQueue {
   struct Entry {
     Transfer* transfer;
     std::string client;
-    Address peer;
+    Link link;
     uint64_t memory;
     std::optional<uint64_t> bytes_moved;
     Time moved_at;

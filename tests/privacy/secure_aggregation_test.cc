@@ -266,7 +266,8 @@ TEST(SecureAggregation, ClientsThatBindTermsAndClientsThatDoNotSumTogetherWhoeve
 TEST(SecureAggregation, TheMarkOfAClientThatBindsTermsIsUnderItsSignature) {
   const Identity client = *IssueClientIdentity(*MakeAuthority(), {.name = "a"});
   const std::string keys =
-      *SecureClient({.certificates = client.certificate, .key = client.key, .terms = "terms"})
+      *SecureClient(
+           {.certificates = client.certificate, .sign = SignerWith(client.key), .terms = "terms"})
            .Advertise();
   EXPECT_TRUE(SignedKeys::Open(AsBytes(keys), {})->keys.BindsTerms());
   schema::RoundKeysT stripped = *Parsed<schema::RoundKeysT>(AsBytes(keys));
@@ -330,10 +331,13 @@ TEST(SecureAggregation, AClientMasksOnlyWithDistinctClientsOfItsAuthority) {
   const Identity second = issue("b");
   const auto outcome_with = [&](const Identity& third, uint64_t version = 0,
                                 uint32_t min_cohort = 0) {
-    return Attempt(RandomUpdates(3), {1, 1, 1}, {.tensors = 1},
-                   {{{}, first.certificate, first.key, authority.certificate, min_cohort},
-                    {{}, second.certificate, second.key},
-                    {{0, version}, third.certificate, third.key}})
+    return Attempt(
+               RandomUpdates(3), {1, 1, 1}, {.tensors = 1},
+               {{{}, first.certificate, SignerWith(first.key), authority.certificate, min_cohort},
+                {{}, second.certificate, SignerWith(second.key)},
+                {{0, version},
+                 third.certificate,
+                 third.key.empty() ? Signer() : SignerWith(third.key)}})
         .Ask(0)
         .status();
   };

@@ -88,7 +88,7 @@ void Device::Upload(Job& job) {
                  task.caller, {task.manifest_id, task.update.id, {task.update.examples}});
              opened.ok()) {
     step = opened->Begin();
-    task.next_frame = static_cast<uint32_t>(opened->chunks_held());
+    task.next_frame = static_cast<uint32_t>(opened->progress().chunks);
     streams.emplace(identity_.name, *std::move(opened));
   }
   if (step.ok() && !*step) return;

@@ -58,7 +58,7 @@ Result<Verdict> Send(Job& server, const Caller& caller, const std::vector<std::s
   while (true) {
     ASSIGN_OR_RETURN(UploadStream upload, server.api().uploads.Open(caller, request));
     UploadStep step = upload.Begin();
-    for (const std::string& frame : std::span(frames).subspan(upload.chunks_held())) {
+    for (const std::string& frame : std::span(frames).subspan(upload.progress().chunks)) {
       if (step.ok() && !*step) step = upload.Add(AsBytes(frame));
     }
     if (step.ok()) return *step ? Result<Verdict>(step->value()) : upload.Incomplete();

@@ -1,10 +1,8 @@
 #include "fedpress/c_api.h"
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
-#include <exception>
 
+#include "client/bindings/c/guard.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "fedpress/client.h"
@@ -12,7 +10,6 @@
 // These names are C's, and pointers of any depth are compared with NULL.
 // NOLINTBEGIN(readability-identifier-naming, bugprone-multi-level-implicit-pointer-conversion)
 
-struct fedpress_options : fedpress::ClientOptions {};
 struct fedpress_model : fedpress::Model {};
 
 struct fedpress_client {
@@ -31,41 +28,12 @@ namespace {
 using fedpress::InvalidArgument;
 using fedpress::Result;
 using fedpress::Status;
+using fedpress::internal::Do;
+using fedpress::internal::Guarded;
 
 static_assert(FEDPRESS_DEADLINE_EXCEEDED ==
               static_cast<int>(fedpress::StatusCode::kDeadlineExceeded));
 static_assert(FEDPRESS_LOCAL == static_cast<int>(fedpress::Role::kLocal));
-
-// Fixed, so that reporting a lack of memory needs none.
-thread_local std::array<char, 2048> last_error{};
-
-fedpress_code Fail(fedpress_code code, const char* message) {
-  std::snprintf(last_error.data(), last_error.size(), "%s", message);
-  return code;
-}
-
-// Runs `work` unless one of the `required` pointers is null, and lets no exception out.
-template <typename Work>
-fedpress_code Guarded(std::initializer_list<const void*> required, Work work) {
-  if (std::ranges::count(required, nullptr) > 0)
-    return Fail(FEDPRESS_INVALID_ARGUMENT, "a required argument is NULL");
-  try {
-    const Status status = work();
-    return status.ok() ? FEDPRESS_OK
-                       : Fail(static_cast<fedpress_code>(status.code()), status.message().c_str());
-  } catch (const std::exception& error) {
-    return Fail(FEDPRESS_INTERNAL, error.what());
-  }
-}
-
-// The same for work that can fail only by throwing.
-template <typename Work>
-fedpress_code Do(std::initializer_list<const void*> required, Work work) {
-  return Guarded(required, [&] {
-    work();
-    return Status();
-  });
-}
 
 template <typename T>
 Status Give(Result<T> result, T* out) {
@@ -88,7 +56,7 @@ fedpress_task* Wrap(std::optional<fedpress::Task> task) {
 
 }  // namespace
 
-const char* fedpress_last_error() { return last_error.data(); }
+const char* fedpress_last_error() { return fedpress::internal::last_error.data(); }
 
 void fedpress_options_free(fedpress_options* options) { delete options; }
 void fedpress_client_free(fedpress_client* client) { delete client; }
@@ -254,6 +222,23 @@ fedpress_code fedpress_client_check_in(fedpress_client* client, int64_t timeout_
   });
 }
 
+bool fedpress_client_pending(const fedpress_client* client, uint32_t* round, uint64_t* bytes) {
+  const std::optional<fedpress::PendingUpdate> pending =
+      client != nullptr ? client->client.pending() : std::nullopt;
+  if (!pending) return false;
+  GiveIfWanted(pending->round, round);
+  GiveIfWanted(pending->bytes, bytes);
+  return true;
+}
+
+fedpress_code fedpress_client_discard_pending(fedpress_client* client) {
+  return Guarded({client}, [&] { return client->client.DiscardPending(); });
+}
+
+uint64_t fedpress_client_held_version(const fedpress_client* client) {
+  return client != nullptr ? client->client.held_version().value_or(0) : 0;
+}
+
 void fedpress_client_interrupt(fedpress_client* client) {
   if (client != nullptr) client->client.Interrupt();
 }
@@ -273,6 +258,8 @@ uint64_t fedpress_task_download_bytes(const fedpress_task* task) {
 int64_t fedpress_task_time_left_ms(const fedpress_task* task) {
   return task->task.time_left().count();
 }
+uint64_t fedpress_task_version(const fedpress_task* task) { return task->task.version(); }
+bool fedpress_task_resumed(const fedpress_task* task) { return task->task.resumed(); }
 bool fedpress_task_cancelled(const fedpress_task* task) { return task->task.cancelled(); }
 size_t fedpress_task_tensor_count(const fedpress_task* task) { return task->task.tensors().size(); }
 const char* fedpress_task_reason(const fedpress_task* task) { return task->reason.c_str(); }

@@ -108,11 +108,15 @@ PYBIND11_MODULE(_native, module) {  // NOLINT: the macro's own code.
 
   BindOptions(module);
   py::class_<PythonClient>(module, "Client")
-      .def(py::init<ClientOptions, py::function, std::optional<py::function>>())
+      .def(py::init<ClientOptions, py::function, std::optional<py::function>,
+                    std::optional<py::function>>())
       .def("ask", &PythonClient::Ask)
       .def("fetch", &PythonClient::Fetch)
       .def("submit", &PythonClient::Submit)
       .def("give_back", &PythonClient::GiveBack)
+      .def("pending", &PythonClient::Pending)
+      .def("discard_pending", &PythonClient::DiscardPending)
+      .def("held_version", &PythonClient::HeldVersion)
       .def("milliseconds_left", &PythonClient::MillisecondsLeft)
       .def("close", &PythonClient::Close);
 }

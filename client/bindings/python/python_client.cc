@@ -4,7 +4,7 @@
 #include <future>
 #include <utility>
 
-#include "client/transport/grpc/fork_guard.h"
+#include "client/transport/fork_guard.h"
 #include "core/errors.h"
 
 namespace fedpress::python {
@@ -38,7 +38,8 @@ py::tuple DescribeTask(const Task& task) {
                                   info.same_as));
   }
   return py::make_tuple(static_cast<int>(task.kind()), task.round(), task.rounds(),
-                        task.download_bytes(), ToDict(task.config()), tensors);
+                        task.download_bytes(), ToDict(task.config()), tensors, task.version(),
+                        task.resumed());
 }
 
 }  // namespace
@@ -77,8 +78,9 @@ void PythonClient::CallBack(const py::function& callback, const Arguments&... ar
 }
 
 PythonClient::PythonClient(ClientOptions options, py::function log,
-                           std::optional<py::function> progress)
-    : log_(std::move(log)), progress_(std::move(progress)) {
+                           std::optional<py::function> progress, std::optional<py::function> sign)
+    : log_(std::move(log)), progress_(std::move(progress)), sign_(std::move(sign)) {
+  if (sign_) options.sign = [this](std::string_view message) { return Sign(message); };
   options.log = [this](LogLevel level, std::string_view message) {
     const py::gil_scoped_acquire gil;
     CallBack(log_, level == LogLevel::kWarning, Text(message));
@@ -89,6 +91,21 @@ PythonClient::PythonClient(ClientOptions options, py::function log,
     };
   }
   client_ = Take(Client::Create(std::move(options)));
+}
+
+PythonClient::~PythonClient() { FinishClosing(); }
+
+// This may be on the SDK's own thread, where no call is there to raise an exception.
+Result<std::string> PythonClient::Sign(std::string_view message) const {
+  const py::gil_scoped_acquire gil;
+  try {
+    const py::object signature = sign_.value()(py::bytes(message.data(), message.size()));
+    if (!py::isinstance<py::bytes>(signature))
+      return InvalidArgument("expected it to return bytes");
+    return signature.cast<std::string>();
+  } catch (const py::error_already_set& error) {
+    return Unavailable("{}", error.what());
+  }
 }
 
 // Python runs signal handlers only on its main thread, and only when that asks. So there the call
@@ -168,6 +185,24 @@ void PythonClient::GiveBack(uint64_t serial) {
   Check(given);
 }
 
+std::optional<std::pair<uint32_t, uint64_t>> PythonClient::Pending() {
+  const ExclusiveCall exclusive(*this);
+  const std::optional<PendingUpdate> pending = client_->pending();
+  return pending ? std::optional(std::pair(pending->round, pending->bytes)) : std::nullopt;
+}
+
+void PythonClient::DiscardPending() {
+  const ExclusiveCall exclusive(*this);
+  Status discarded;
+  RunWithoutGil([&] { discarded = client_->DiscardPending(); });
+  Check(discarded);
+}
+
+std::optional<uint64_t> PythonClient::HeldVersion() {
+  const ExclusiveCall exclusive(*this);
+  return client_->held_version();
+}
+
 std::optional<int64_t> PythonClient::MillisecondsLeft(uint64_t serial) const {
   if (!task_ || serial != serial_ || task_->cancelled()) return std::nullopt;
   return task_->time_left().count();
@@ -188,10 +223,16 @@ void PythonClient::Close() {
   }
 }
 
-// Giving the task back takes a second at most, and calls nothing in Python.
+// Giving the task back takes a second at most, and calls nothing in Python but `sign_`. The SDK's
+// thread may be waiting for the GIL to do the same, and has to end.
 void PythonClient::FinishClosing() {
-  task_.reset();
-  client_.reset();
+  std::optional<Task> task = std::exchange(task_, std::nullopt);
+  std::optional<Client> client = std::exchange(client_, std::nullopt);
+  if (!sign_) return task.reset();
+  WithoutGil([&] {
+    task.reset();
+    client.reset();
+  });
 }
 
 }  // namespace fedpress::python

@@ -17,7 +17,9 @@ namespace fedpress::python {
 // Every method needs the GIL. Tasks are known by a serial number.
 class PythonClient {
  public:
-  PythonClient(ClientOptions options, py::function log, std::optional<py::function> progress);
+  PythonClient(ClientOptions options, py::function log, std::optional<py::function> progress,
+               std::optional<py::function> sign);
+  ~PythonClient();
 
   // The new task's serial number and description, or None; then whether the job is finished, and
   // the milliseconds until the client should ask again.
@@ -27,6 +29,10 @@ class PythonClient {
   py::tuple Submit(uint64_t serial, const std::vector<RawTensor>& weights, int64_t examples,
                    std::map<std::string, double> metrics, Timeout timeout);
   void GiveBack(uint64_t serial);
+
+  std::optional<std::pair<uint32_t, uint64_t>> Pending();  // Its round and its bytes.
+  void DiscardPending();
+  std::optional<uint64_t> HeldVersion();
 
   // The task's time left; nothing if it is cancelled or over.
   std::optional<int64_t> MillisecondsLeft(uint64_t serial) const;
@@ -40,11 +46,13 @@ class PythonClient {
   void RunWithoutGil(const std::function<void()>& call);
   template <typename... Arguments>
   void CallBack(const py::function& callback, const Arguments&... arguments);
+  Result<std::string> Sign(std::string_view message) const;
   Task& TaskNumbered(uint64_t serial);
   void FinishClosing();
 
   py::function log_;
   std::optional<py::function> progress_;
+  std::optional<py::function> sign_;
   std::exception_ptr raised_;  // By a callback or a signal handler, during the call under way.
   std::optional<Client> client_;
   std::optional<Task> task_;

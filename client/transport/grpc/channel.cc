@@ -1,10 +1,11 @@
 #include "client/transport/grpc/channel.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
 #include "client/transport/connection_options.h"
-#include "client/transport/grpc/fork_guard.h"
+#include "client/transport/fork_guard.h"
 #include "proto/protocol.h"
 
 namespace fedpress::internal {
@@ -23,13 +24,13 @@ std::string TunnelThroughProxy(const ClientOptions& options, grpc::ChannelArgume
   return proxy.address.ToString();
 }
 
-}  // namespace
-
 std::shared_ptr<grpc::Channel> MakeChannel(const ClientOptions& options, bool has_other_servers) {
   constexpr int kMaxMessageBytes = 256 << 20;  // For a manifest; frames are far smaller.
   const int ping_ms =
       static_cast<int>((has_other_servers ? kEagerPingInterval : kPingInterval).count());
-  WatchForForks();
+  // gRPC shuts down a moment after its last channel has gone, and a child that is forked later may
+  // use it.
+  WatchForForks([] { return grpc_is_initialized() != 0; });
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, ping_ms);
@@ -54,5 +55,10 @@ std::shared_ptr<grpc::Channel> MakeChannel(const ClientOptions& options, bool ha
                        : grpc::SslCredentials({options.ca, options.key, options.certificate});
   return grpc::CreateCustomChannel("dns:///" + dialled, credentials, arguments);
 }
+
+}  // namespace
+
+GrpcConnection::GrpcConnection(const ClientOptions& options, bool has_other_servers)
+    : channel(MakeChannel(options, has_other_servers)), stub(v1::Federation::NewStub(channel)) {}
 
 }  // namespace fedpress::internal

@@ -5,13 +5,21 @@
 
 #include <grpcpp/channel.h>
 
-#include "fedpress/client.h"
+#include "client/transport/endpoints.h"
+#include "proto/federation.grpc.pb.h"
 
 namespace fedpress::internal {
 
-// A channel to the one address in `options`, with their TLS and proxy. A client that has other
-// servers to turn to gives up on a silent one sooner.
-std::shared_ptr<grpc::Channel> MakeChannel(const ClientOptions& options, bool has_other_servers);
+struct GrpcConnection {
+  // To the one address in `options`, with their TLS and proxy. A client that has other servers to
+  // turn to gives up on a silent one sooner.
+  GrpcConnection(const ClientOptions& options, bool has_other_servers);
+
+  std::shared_ptr<grpc::Channel> channel;
+  std::unique_ptr<v1::Federation::Stub> stub;
+};
+
+using GrpcEndpoints = Endpoints<GrpcConnection>;
 
 }  // namespace fedpress::internal
 

@@ -17,7 +17,7 @@ constexpr milliseconds kReplaceChannelAfter(10'000);
 
 // Only the handshake of DiagnoseTls gives a cause. gRPC's message is read just to skip that
 // handshake with a host that cannot be reached at all.
-bool MayHaveFailedHandshake(const Endpoints::Endpoint& endpoint, const Status& unavailable) {
+bool MayHaveFailedHandshake(const GrpcEndpoints::Endpoint& endpoint, const Status& unavailable) {
   const std::string& message = unavailable.message();
   return endpoint.channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY &&
          message.find("failed to connect to all addresses") != std::string::npos &&
@@ -68,9 +68,10 @@ void GrpcRecovery::Wait(milliseconds pause, std::chrono::steady_clock::time_poin
                         const std::stop_token& stop) {
   // A channel would stay with a proxy that only fails, and waits up to two minutes to look up a
   // name that it once could not. A new one looks the name up now.
-  if (Endpoints::Clock::now() - std::max(failing_since, attempted_->made_at) > kReplaceChannelAfter)
+  if (GrpcEndpoints::Clock::now() - std::max(failing_since, attempted_->made_at) >
+      kReplaceChannelAfter)
     endpoints_.Reconnect(*attempted_);
-  const std::shared_ptr<Endpoints::Endpoint> next = endpoints_.current();
+  const std::shared_ptr<GrpcEndpoints::Endpoint> next = endpoints_.current();
   PauseUntilReconnected(*next->channel, pause, stop);
 }
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "client/transport/grpc/endpoints.h"
+#include "client/transport/grpc/channel.h"
 #include "client/transport/transport.h"
 
 namespace fedpress::internal {
@@ -16,7 +16,7 @@ namespace fedpress::internal {
 class GrpcRecovery final : public Recovery {
  public:
   // `endpoints` must outlive this.
-  explicit GrpcRecovery(Endpoints& endpoints) : endpoints_(endpoints) {}
+  explicit GrpcRecovery(GrpcEndpoints& endpoints) : endpoints_(endpoints) {}
 
   void BeforeAttempt() override { attempted_ = endpoints_.current(); }
   Diagnosis Diagnose(const Status& failure, bool check_again, std::chrono::milliseconds time_left,
@@ -30,8 +30,8 @@ class GrpcRecovery final : public Recovery {
     Status tls_cause;     // What DiagnoseTls has found.
   };
 
-  Endpoints& endpoints_;
-  std::shared_ptr<Endpoints::Endpoint> attempted_;
+  GrpcEndpoints& endpoints_;
+  std::shared_ptr<GrpcEndpoints::Endpoint> attempted_;
   std::map<size_t, Failure> last_failures_;  // By the address's position.
 };
 

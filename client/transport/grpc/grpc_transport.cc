@@ -12,7 +12,7 @@ namespace {
 
 using std::chrono::milliseconds;
 using Clock = std::chrono::steady_clock;
-using Endpoint = Endpoints::Endpoint;
+using Endpoint = GrpcEndpoints::Endpoint;
 
 constexpr milliseconds kReleaseTimeout(1000);
 
@@ -20,10 +20,10 @@ constexpr milliseconds kReleaseTimeout(1000);
 // bytes move, and pings find a dead peer.
 class Call {
  public:
-  Call(Endpoints& endpoints, const std::string& name, const std::stop_token& stop)
+  Call(GrpcEndpoints& endpoints, const std::string& name, const std::stop_token& stop)
       : Call(endpoints, endpoints.current(), name, stop) {}
 
-  Call(Endpoints& endpoints, std::shared_ptr<Endpoint> endpoint, const std::string& name,
+  Call(GrpcEndpoints& endpoints, std::shared_ptr<Endpoint> endpoint, const std::string& name,
        const std::stop_token& stop)
       : endpoints_(endpoints),
         endpoint_(std::move(endpoint)),
@@ -43,14 +43,9 @@ class Call {
     return true;
   }
 
-  // Watches a task that does not exist. Any server answers that at once, and it changes nothing.
   grpc::Status Ping() {
-    constexpr size_t kTokenBytes = 32;
-    v1::WatchRequest request;
-    request.set_token(std::string(kTokenBytes, '\0'));
-    request.set_at_once(true);
     v1::WatchResponse response;
-    return stub().Watch(context(), request, &response);
+    return stub().Watch(context(), PingRequest(), &response);
   }
 
   Status Outcome(const grpc::Status& status) const {
@@ -81,7 +76,7 @@ class Call {
     return FromGrpc(answer, ping.context_, [] { return false; }).code() != StatusCode::kUnavailable;
   }
 
-  Endpoints& endpoints_;
+  GrpcEndpoints& endpoints_;
   const std::shared_ptr<Endpoint> endpoint_;
   const std::string& name_;
   grpc::ClientContext context_;
@@ -186,18 +181,11 @@ Result<v1::Receipt> GrpcTransport::Upload(const v1::UploadHeader& header, const 
 
 std::function<bool()> GrpcTransport::ProbeForSilence(Clock::time_point began,
                                                      const std::stop_token& stop) {
-  const std::shared_ptr<Endpoint> endpoint = endpoints_.current();
-  const Clock::time_point asked_at = Clock::now();
-  Call ping(endpoints_, endpoint, name_, stop);
-  if (const grpc::Status answer = ping.Ping(); answer.ok() || !stop.stop_requested()) {
-    if (answer.ok()) endpoints_.NoteAnswer(*endpoint);
-    return nullptr;  // A failure is no silence either, and the waiting call will have met it too.
-  }
-  return [=, this] {
-    const Clock::time_point heard_at = endpoint->heard_at;
-    return heard_at < asked_at &&
-           endpoints_.NoteSilence(*endpoint, Clock::now() - std::max(began, heard_at));
-  };
+  return endpoints_.ProbeForSilence(began, [&](const std::shared_ptr<Endpoint>& endpoint) {
+    const bool is_answered = Call(endpoints_, endpoint, name_, stop).Ping().ok();
+    if (is_answered) endpoints_.NoteAnswer(*endpoint);
+    return is_answered || !stop.stop_requested();
+  });
 }
 
 std::unique_ptr<Recovery> GrpcTransport::NewRecovery() {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "client/transport/grpc/endpoints.h"
+#include "client/transport/grpc/channel.h"
 #include "client/transport/transport.h"
 
 namespace fedpress::internal {
@@ -16,7 +16,7 @@ class GrpcTransport final : public Transport {
   explicit GrpcTransport(const ClientOptions& options) : name_(options.name), endpoints_(options) {}
 
   // For calls to the server's other services.
-  Endpoints& endpoints() { return endpoints_; }
+  GrpcEndpoints& endpoints() { return endpoints_; }
 
   Result<v1::CheckInResponse> CheckIn(const v1::CheckInRequest& request,
                                       const std::stop_token& stop) override;
@@ -40,7 +40,7 @@ class GrpcTransport final : public Transport {
 
  private:
   const std::string name_;
-  Endpoints endpoints_;
+  GrpcEndpoints endpoints_;
 };
 
 }  // namespace fedpress::internal

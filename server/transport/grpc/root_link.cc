@@ -16,8 +16,8 @@ Result<std::string> RootLink::Call(RelayCall kind, const std::string& body,
                                    const std::stop_token& stop) {
   constexpr std::array kSecondsByKind = {3, 8, 600, 5};
   const std::chrono::seconds patience(kSecondsByKind.at(static_cast<size_t>(kind)));
-  internal::Endpoints& endpoints = transport_.endpoints();
-  const std::shared_ptr<internal::Endpoints::Endpoint> root = endpoints.current();
+  internal::GrpcEndpoints& endpoints = transport_.endpoints();
+  const std::shared_ptr<internal::GrpcEndpoints::Endpoint> root = endpoints.current();
   const auto began = std::chrono::steady_clock::now();
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + patience);

@@ -9,7 +9,7 @@
 
 #include <grpcpp/impl/service_type.h>
 
-#include "server/transport/grpc/admission.h"
+#include "server/transport/admission.h"
 
 namespace fedpress {
 

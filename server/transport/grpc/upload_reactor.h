@@ -7,7 +7,8 @@
 #include <grpcpp/support/server_callback.h>
 
 #include "core/mutex.h"
-#include "server/transport/grpc/call.h"
+#include "server/transport/federation.h"
+#include "server/transport/grpc/grpc_call.h"
 
 namespace fedpress {
 
@@ -16,7 +17,7 @@ namespace fedpress {
 class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1::UploadResponse>,
                             Transfer {
  public:
-  explicit UploadReactor(Call call) : call_(std::move(call)) {
+  explicit UploadReactor(GrpcCall call) : call_(std::move(call)) {
     const Status admitted = call_.admitted();
     admitted.ok() ? StartRead(&request_) : Finish(call_.End(admitted));
   }
@@ -29,7 +30,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
       if (!step.ok() || step->has_value()) return Conclude(step);
       is_handling_ = false;
       if (!had_begun) {
-        return call_.transfers().Enter(*this, caller_.name, call_.peer(),
+        return call_.transfers().Enter(*this, caller_.name, call_.link(),
                                        std::min(total_bytes_, window_bytes_ + kMaxFrameBytes));
       }
       MutexLock lock(mutex_);
@@ -76,7 +77,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
   void OnAdmitted() override {
     {
       const MutexLock lock(mutex_);
-      response_.mutable_send_frames()->set_skip_chunks(upload_->chunks_held());
+      response_.mutable_send_frames()->set_skip_chunks(upload_->progress().chunks);
       response_.mutable_send_frames()->set_window_bytes(window_bytes_);
       Write();
     }
@@ -128,12 +129,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
     if (header.total_bytes() > 0) total_bytes_ = header.total_bytes();
     ASSIGN_OR_RETURN(caller_, call_.CallerOf(header));
     window_bytes_ = ChooseWindow();
-    UploadRequest update{header.manifest_id(),
-                         header.update_id(),
-                         {header.examples(), {header.metrics().begin(), header.metrics().end()}},
-                         header.clip_vote(),
-                         {header.masked_tallies().begin(), header.masked_tallies().end()}};
-    ASSIGN_OR_RETURN(upload_, call_.api().uploads.Open(caller_, std::move(update)));
+    ASSIGN_OR_RETURN(upload_, call_.api().uploads.Open(caller_, FromProto(header)));
     return upload_->Begin();
   }
 
@@ -162,7 +158,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
                  : Finish(call_.End(outcome.status()));
   }
 
-  Call call_;
+  GrpcCall call_;
   Caller caller_;
   v1::UploadRequest request_;
   std::optional<UploadStream> upload_;

@@ -21,7 +21,7 @@ namespace {
 SecureExchange::Response Exchange(Job& server, const Caller& caller,
                                   const SecureExchange::Request& request) {
   const auto response = std::make_shared<std::promise<Result<SecureExchange::Response>>>();
-  server.api().clients.Secure(caller, request, {},
+  server.api().clients.Secure(caller, request, std::chrono::minutes(1), {},
                               [response](auto reply) { response->set_value(std::move(reply)); });
   return *response->get_future().get();
 }

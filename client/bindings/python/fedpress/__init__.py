@@ -9,7 +9,7 @@ A client is a loop:
 """
 
 from fedpress import _native
-from fedpress._client import CheckIn, Client, Progress
+from fedpress._client import CheckIn, Client, PendingUpdate, Progress
 from fedpress._errors import Error
 from fedpress._simulate import Simulation, simulate
 from fedpress._storage import decode, encode, load, save
@@ -21,6 +21,7 @@ __all__ = [
     "CheckIn",
     "Client",
     "Error",
+    "PendingUpdate",
     "Progress",
     "Receipt",
     "Simulation",

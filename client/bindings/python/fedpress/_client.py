@@ -28,6 +28,12 @@ class CheckIn:
     come_back_after: float  # Seconds, if there is no task and the job goes on.
 
 
+@dataclass(frozen=True, kw_only=True)
+class PendingUpdate:
+    round: int
+    bytes: int  # Encoded; 0 under secure aggregation, where that is not known ahead.
+
+
 class Client:
     """One participant in a job. Iterating over it gives tasks until the job is finished.
 
@@ -37,10 +43,10 @@ class Client:
 
     Args:
         credentials: a file that `fedpress enroll` made. Arguments up to `proxy` override it.
-        server: "host:port".
+        server: "host:port" for gRPC, or a URL such as "https://fl.example.org" for HTTPS.
         name: needed without TLS; with it, the name is the certificate's.
         insecure: no TLS, for a server that runs that way.
-        ca, certificate, key: PEM text.
+        ca, certificate, key: PEM text. With a URL, no `ca` means the system's.
         server_name: the host name in the server's certificate, if not the one dialled.
         peer_ca: PEM text of the authorities of other clients, if not `ca`.
         require_secure_aggregation: refuses a job that would see this client's update.
@@ -57,6 +63,9 @@ class Client:
         state_dir: keeps the residual, the model and unfinished work across the app's restarts.
         give_up_after: seconds for which to retry a server that is away; by default for ever.
         progress: called after each frame. What it raises ends the call.
+        sign: with a URL, signs bytes in place of `key`, which can so stay in a keystore. The
+            signature is ECDSA in DER or RSA PKCS #1 v1.5, both over SHA-256, or Ed25519. Any
+            thread may call it.
     """
 
     def __init__(
@@ -84,6 +93,7 @@ class Client:
         state_dir: FilePath | None = None,
         give_up_after: float | None = None,
         progress: Callable[[Progress], object] | None = None,
+        sign: Callable[[bytes], bytes] | None = None,
     ) -> None:
         if credentials is not None:
             options = _native.Options.read(os.fsencode(credentials))
@@ -125,7 +135,9 @@ class Client:
             options.expect(tensor, raw.dtype, raw.shape, raw.data.size)
         self._progress = progress
         reporter = None if progress is None else _reporter(weakref.ref(self))
-        self._native = _native.Client(options, _write_log, reporter)
+        if not (sign is None or callable(sign)):
+            raise Error(f"sign: expected a function, got {type(sign).__name__}")
+        self._native = _native.Client(options, _write_log, reporter, sign)
 
     def __enter__(self) -> Self:
         return self
@@ -143,6 +155,24 @@ class Client:
     def check_in(self, *, timeout: float | None = None) -> CheckIn:
         """Asks once, for apps that may not stay running."""
         return self._ask(wait=False, timeout=timeout)
+
+    @property
+    def pending(self) -> PendingUpdate | None:
+        """The update that the next `next_task` or `check_in` will deliver first."""
+        facts = self._native.pending()
+        return None if facts is None else PendingUpdate(round=facts[0], bytes=facts[1])
+
+    def discard_pending(self) -> None:
+        """Drops that update, if there is one, and gives its task back. It needs no connection.
+
+        A server that has all of the update already still counts it.
+        """
+        self._native.discard_pending()
+
+    @property
+    def held_version(self) -> int | None:
+        """Names the model that the client holds. Equal versions mean equal models."""
+        return self._native.held_version()
 
     def close(self) -> None:
         """Ends a call under way, and gives an open task back unless a state folder keeps it."""

@@ -50,11 +50,13 @@ class Task:
     """An offer of work in one round. Nothing is fetched until the app asks."""
 
     def __init__(self, owner: Client, serial: int, facts: _native.TaskFacts) -> None:
-        kind, number, rounds, download_bytes, config, tensors = facts
+        kind, number, rounds, download_bytes, config, tensors, version, resumed = facts
         self.kind: str = KINDS[kind]
         self.round: int = number  # From 1.
         self.rounds: int = rounds
         self.download_bytes: int = download_bytes
+        self.version: int = version  # Of the model, as in `Client.held_version`.
+        self.resumed: bool = resumed  # This run or an earlier one had left it open.
         self.config: dict[str, Any] = config
         self.tensors: dict[str, TensorInfo] = {
             name: TensorInfo(

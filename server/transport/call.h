@@ -1,32 +1,33 @@
-// What all handlers share: who is calling, and how a call fails.
+// What the handlers of both doors share: who is calling, and how a call is refused.
 
-#ifndef FEDPRESS_SERVER_TRANSPORT_GRPC_CALL_H_
-#define FEDPRESS_SERVER_TRANSPORT_GRPC_CALL_H_
+#ifndef FEDPRESS_SERVER_TRANSPORT_CALL_H_
+#define FEDPRESS_SERVER_TRANSPORT_CALL_H_
 
-#include <stop_token>
+#include <string>
 #include <string_view>
 
 #include "core/errors.h"
-#include "proto/wire.h"
-#include "server/transport/grpc/admission.h"
+#include "proto/protocol.h"
+#include "server/transport/admission.h"
 
 namespace fedpress {
 
-// One gRPC call, whose caller is identified and checked against the limits when it is made.
+// One call, whose caller is identified and checked against the limits when it is made.
 class Call {
  public:
   // `what` names the call in the log, as in "an update".
-  Call(Admission& admission, grpc::CallbackServerContext& context, std::string_view what,
+  Call(Admission& admission, const Claim& claim, std::string_view what,
        std::initializer_list<Rights> rights = {Rights::kClient})
       : admission_(&admission),
-        context_(&context),
+        link_(claim.link),
         what_(what),
-        credential_(admission.Admit(context, rights)) {}
+        credential_(admission.Admit(claim, rights)),
+        who_(credential_.ok() ? credential_->name : claim.source) {}
 
   const Api& api() const { return admission_->api(); }
   TransferQueue& transfers() const { return admission_->transfers(); }
-  Address peer() const { return Admission::PeerOf(*context_); }
-  bool cancelled() const { return context_->IsCancelled(); }
+  const Link& link() const { return link_; }
+  const std::string& who() const { return who_; }  // Its name, if it was let in.
 
   // Fails if the caller was not let in, or has been revoked since.
   Status admitted() const {
@@ -48,15 +49,10 @@ class Call {
     return caller;
   }
 
-  // Logs a refusal, and gives the status for the client, marked as the server's own. Call it once.
-  grpc::Status End(const Status& status) const {
-    if (!status.ok() && status.code() != StatusCode::kUnavailable) {
-      admission_->NoteRefusal(what_, credential_.ok() ? credential_->name : peer().ToString(),
-                              status);
-    }
-    grpc::Status outcome = ToGrpc(status);
-    context_->AddTrailingMetadata(kStatusMetadataKey, std::to_string(outcome.error_code()));
-    return outcome;
+  // Logs the call's outcome, if that is a refusal. Call it once.
+  void NoteOutcome(const Status& status) const {
+    if (!status.ok() && status.code() != StatusCode::kUnavailable)
+      admission_->NoteRefusal(what_, who_, status);
   }
 
   // The answer to an update. One that was turned down is also noted among the refusals.
@@ -86,28 +82,12 @@ class Call {
 
  private:
   Admission* admission_;
-  grpc::CallbackServerContext* context_;
+  Link link_;
   std::string_view what_;
   Result<Credential> credential_;
-};
-
-// A unary call that is answered later, and tells the job if the client has left.
-class LongPoll final : public grpc::ServerUnaryReactor {
- public:
-  explicit LongPoll(Call call) : call_(std::move(call)) {}
-
-  const Call& call() const { return call_; }
-  std::stop_token abandoned() const { return abandoned_.get_token(); }
-  void End(const Status& status) { Finish(call_.End(status.ok() ? call_.admitted() : status)); }
-
-  void OnCancel() override { abandoned_.request_stop(); }
-  void OnDone() override { delete this; }
-
- private:
-  Call call_;
-  std::stop_source abandoned_;
+  std::string who_;
 };
 
 }  // namespace fedpress
 
-#endif  // FEDPRESS_SERVER_TRANSPORT_GRPC_CALL_H_
+#endif  // FEDPRESS_SERVER_TRANSPORT_CALL_H_

@@ -1,38 +1,19 @@
-#include "server/transport/grpc/admission.h"
+#include "server/transport/admission.h"
 
 #include <algorithm>
 
-#include <grpc/grpc_security_constants.h>
 #include <spdlog/logger.h>
 
 #include "core/crypto.h"
 #include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"
-#include "proto/wire.h"
 #include "server/auth/names.h"
 
 namespace fedpress {
 namespace {
 
 constexpr size_t kLogLinesPerSecond = 20;
-
-std::string MetadataOf(const grpc::CallbackServerContext& context, const char* key) {
-  const auto found = context.client_metadata().find(key);
-  if (found == context.client_metadata().end()) return "";
-  return {found->second.begin(), found->second.end()};
-}
-
-std::string ChainOf(const grpc::CallbackServerContext& context) {
-  const auto peer = context.auth_context();
-  std::string chain;
-  for (const char* property :
-       {GRPC_X509_PEM_CERT_PROPERTY_NAME, GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME}) {
-    for (const grpc::string_ref& pem : peer->FindPropertyValues(property))
-      chain.append(pem.data(), pem.size());
-  }
-  return chain;
-}
 
 }  // namespace
 
@@ -41,21 +22,12 @@ Admission::Admission(const Api& api, Listener& listener, Authenticator* authenti
       listener_(listener),
       authenticator_(authenticator),
       requests_(api.config.limits.requests_per_second),
+      strangers_(api.config.limits.requests_per_second),
       log_lines_(kLogLinesPerSecond),
       transfers_(listener, api.config.limits.transfer_bytes, api.config.limits.stall_timeout) {}
 
-// gRPC writes "ipv4:127.0.0.1:5000" or "ipv6:%5B::1%5D:5000", and a zone after a further "%".
-Address Admission::PeerOf(const grpc::CallbackServerContext& context) {
-  const std::string uri = context.peer();
-  const size_t colon = uri.rfind(':');
-  const size_t start = uri.find(':') + (uri.starts_with("ipv6:%5B") ? 4 : 1);
-  return {uri.substr(start, std::min(colon, uri.find('%', start)) - start),
-          static_cast<uint16_t>(std::strtoul(uri.c_str() + colon + 1, nullptr, 10))};
-}
-
-Result<Credential> Admission::Admit(const grpc::CallbackServerContext& context,
-                                    std::initializer_list<Rights> rights) {
-  ASSIGN_OR_RETURN(Credential credential, Identify(context));
+Result<Credential> Admission::Admit(const Claim& claim, std::initializer_list<Rights> rights) {
+  ASSIGN_OR_RETURN(Credential credential, Identify(claim));
   if (std::ranges::count(rights, credential.rights) == 0) {
     if (*rights.begin() != Rights::kClient)
       return PermissionDenied("{} is no {} of this job", credential.name,
@@ -65,10 +37,11 @@ Result<Credential> Admission::Admit(const grpc::CallbackServerContext& context,
   }
   if (credential.rights != Rights::kClient) return credential;
   Status within_limits;
-  if (listener_.IsOverLimit(PeerOf(context))) {
+  if (claim.needs_free_connection && listener_.IsOverLimit(claim.link)) {
     within_limits =
         Unavailable("the server has its limit of {} connections", listener_.max_connections());
-  } else if (!requests_.Allow(credential.name, std::chrono::steady_clock::now())) {
+  } else if (claim.counts_as_request &&
+             !requests_.Allow(credential.name, std::chrono::steady_clock::now())) {
     within_limits = Unavailable("a client may make {} requests a second",
                                 api_.config.limits.requests_per_second);
   }
@@ -77,17 +50,25 @@ Result<Credential> Admission::Admit(const grpc::CallbackServerContext& context,
   return within_limits;
 }
 
-Result<Credential> Admission::Identify(const grpc::CallbackServerContext& context) const {
-  const std::string claimed = MetadataOf(context, kNameMetadataKey);
+Status Admission::AdmitStranger(const std::string& source) {
+  if (strangers_.Allow(source, std::chrono::steady_clock::now())) return {};
+  Status refusal = Unavailable("an address may sign in {} times a second",
+                               api_.config.limits.requests_per_second);
+  NoteRefusal("a sign-in", source, refusal);
+  return refusal;
+}
+
+Result<Credential> Admission::Identify(const Claim& claim) const {
+  const std::string& claimed = claim.name;
   if (authenticator_ == nullptr) {
     RETURN_IF_ERROR(CheckClientName(claimed));
     Credential credential{.name = claimed};
     if (HasName(api_.config.tls.relays, claimed)) credential.rights = Rights::kRelay;
-    if (EqualInConstantTime(MetadataOf(context, kAdminMetadataKey), api_.admin_secret))
+    if (EqualInConstantTime(claim.admin_secret, api_.admin_secret))
       credential.rights = Rights::kAdmin;
     return credential;
   }
-  ASSIGN_OR_RETURN(Credential credential, authenticator_->Identify(ChainOf(context)));
+  ASSIGN_OR_RETURN(Credential credential, authenticator_->Identify(claim.chain));
   if (claimed.empty() || IsSameName(claimed, credential.name)) return credential;
   return PermissionDenied("the client calls itself {}, but its certificate is for {}",
                           Quoted(claimed), Quoted(credential.name));

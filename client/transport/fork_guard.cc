@@ -1,0 +1,45 @@
+#include "client/transport/fork_guard.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "core/errors.h"
+
+namespace fedpress::internal {
+namespace {
+
+std::array<std::atomic<bool (*)()>, 2> probes;
+std::atomic<bool> was_connected_at_fork = false;
+std::atomic<bool> is_forked = false;
+
+void BeforeFork() {
+  was_connected_at_fork = is_forked || std::ranges::any_of(probes, [](const auto& slot) {
+                            const auto is_connected = slot.load();
+                            return is_connected != nullptr && is_connected();
+                          });
+}
+
+}  // namespace
+
+void WatchForForks(bool (*is_connected)()) {
+  [[maybe_unused]] static const int registered =
+      ::pthread_atfork(BeforeFork, nullptr, [] { is_forked = was_connected_at_fork.load(); });
+  for (auto& slot : probes) {
+    bool (*held)() = nullptr;
+    if (slot.compare_exchange_strong(held, is_connected) || held == is_connected) return;
+  }
+}
+
+bool IsForked() { return is_forked; }
+
+Status CheckNotForked() {
+  if (!is_forked) return {};
+  return FailedPrecondition(
+      "this process was forked from one with a connected client, which does not survive a fork; "
+      "fork before the first client connects, or start the process with spawn or exec");
+}
+
+}  // namespace fedpress::internal

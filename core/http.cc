@@ -1,0 +1,114 @@
+#include "core/http.h"
+
+#include <algorithm>
+#include <iomanip>
+#include <locale>
+#include <sstream>
+
+#include "core/errors.h"
+#include "core/text.h"
+
+namespace fedpress {
+namespace {
+
+constexpr std::string_view kUnreserved =
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~";
+
+uint16_t DefaultPort(bool has_tls) { return has_tls ? 443 : 80; }
+
+std::optional<std::time_t> ParseHttpDate(const std::string& text) {
+  std::tm parts{};
+  std::istringstream in(text);
+  in.imbue(std::locale::classic());
+  if (!(in >> std::get_time(&parts, "%a, %d %b %Y %H:%M:%S GMT")) || text.empty())
+    return std::nullopt;
+  return ::timegm(&parts);
+}
+
+}  // namespace
+
+Result<Url> Url::Parse(std::string_view text) {
+  text = Trimmed(text);
+  // The text is not quoted if it has a login, which may be a password.
+  if (text.find('@') != std::string_view::npos)
+    return InvalidArgument("expected a URL without a user name or password");
+  const Status bad =
+      InvalidArgument(R"(expected a URL, as in "https://fl.example.org", got {})", Quoted(text));
+  const size_t scheme_end = text.find("://");
+  const std::string scheme = Lowercase(text.substr(0, scheme_end));
+  if (!IsUrl(text) || (scheme != "https" && scheme != "http")) return bad;
+  text.remove_prefix(scheme_end + 3);
+
+  Url url{.has_tls = scheme == "https"};
+  std::string authority = Lowercase(text.substr(0, text.find('/')));
+  url.path = text.substr(authority.size());
+  url.path.erase(url.path.find_last_not_of('/') + 1);
+  if (authority.ends_with(']') || authority.find(':') == std::string::npos)
+    authority += fmt::format(":{}", DefaultPort(url.has_tls));
+  const Result<Address> address = Address::Parse(authority);
+  if (!address.ok() ||
+      url.path.find_first_not_of(std::string(kUnreserved) + "/%+:") != std::string::npos)
+    return bad;
+  url.address = *address;
+  return url;
+}
+
+Result<std::vector<Url>> Url::ParseList(std::string_view text) {
+  std::vector<Url> list;
+  for (const std::string_view item : Split(text, ',')) {
+    ASSIGN_OR_RETURN(list.emplace_back(), Parse(item));
+  }
+  return list;
+}
+
+std::string Url::Origin() const {
+  std::string authority = address.ToString();
+  if (address.port == DefaultPort(has_tls)) authority.erase(authority.rfind(':'));
+  return (has_tls ? "https://" : "http://") + authority;
+}
+
+std::string HeaderOf(const HttpHeaders& headers, std::string_view name) {
+  std::vector<std::string> values;
+  for (const auto& [key, value] : headers) {
+    if (key.size() == name.size() && Lowercase(key) == name) values.emplace_back(Trimmed(value));
+  }
+  return Joined(values);
+}
+
+std::string MediaTypeOf(const HttpHeaders& headers) {
+  const std::string type = HeaderOf(headers, "content-type");
+  return Lowercase(Trimmed(Split(type, ';').front()));
+}
+
+std::chrono::seconds RetryAfter(const HttpHeaders& headers, std::time_t now) {
+  const std::string text = HeaderOf(headers, "retry-after");
+  if (const auto seconds = ParseWhole<uint32_t>(text)) return std::chrono::seconds(*seconds);
+  const std::optional<std::time_t> until = ParseHttpDate(text);
+  if (!until) return {};
+  const std::time_t from = ParseHttpDate(HeaderOf(headers, "date")).value_or(now);
+  return std::chrono::seconds(std::max<std::time_t>(0, *until - from));
+}
+
+std::string PercentEncoded(std::string_view text) {
+  std::string encoded;
+  for (const char byte : text) {
+    encoded += kUnreserved.find(byte) != std::string_view::npos
+                   ? std::string(1, byte)
+                   : fmt::format("%{:02X}", static_cast<uint8_t>(byte));
+  }
+  return encoded;
+}
+
+std::string PercentDecoded(std::string_view text) {
+  std::string decoded;
+  while (!text.empty()) {
+    const std::optional<uint8_t> byte = text.size() >= 3 && text[0] == '%'
+                                            ? ParseWhole<uint8_t>(text.substr(1, 2), 16)
+                                            : std::nullopt;
+    decoded += byte ? static_cast<char>(*byte) : text[0];
+    text.remove_prefix(byte ? 3 : 1);
+  }
+  return decoded;
+}
+
+}  // namespace fedpress

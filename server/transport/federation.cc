@@ -1,0 +1,161 @@
+#include "server/transport/federation.h"
+
+#include <algorithm>
+#include <variant>
+
+namespace fedpress {
+namespace {
+
+void Write(const SecureExchange::Response& answer, const Call& call, v1::SecureResponse& response) {
+  if (const auto* prompt = std::get_if<SecureExchange::Prompt>(&answer)) {
+    response.mutable_prompt()->set_prompt(prompt->bytes);
+    response.mutable_prompt()->set_upload_token(prompt->upload_token);
+  } else if (const auto* verdict = std::get_if<Verdict>(&answer)) {
+    *response.mutable_receipt() = call.ReceiptFor(*verdict);
+  } else if (std::holds_alternative<SecureExchange::Again>(answer)) {
+    response.mutable_again();
+  } else {
+    response.mutable_wait();
+  }
+}
+
+void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request, const Api& api,
+           v1::CheckInResponse& response) {
+  constexpr uint32_t kShortestLongPollMs = 1000;
+  if (std::holds_alternative<JobFinished>(answer)) {
+    response.mutable_finished();
+    return;
+  }
+  const Offer* offer = std::get_if<Offer>(&answer);
+  if (offer == nullptr) {
+    // A client that waits in long polls loses nothing by asking again at once.
+    const Milliseconds pause = std::get<NoTaskYet>(answer).come_back_after;
+    response.mutable_come_back()->set_after_ms(
+        request.wait_ms() < kShortestLongPollMs ? static_cast<uint32_t>(pause.count()) : 0);
+    return;
+  }
+  const OpenRound& round = *offer->round;
+  v1::Task& task = *response.mutable_task();
+  task.set_token(offer->token);
+  task.set_job_id(api.clients.job_id());
+  task.set_version(round.model->edition().id);
+  task.set_round(round.number);
+  task.set_rounds(api.config.rounds);
+  task.set_manifest_id(offer->terms->manifest_id);
+  if (task.manifest_id() != request.held_manifest_id()) {
+    task.set_manifest(offer->terms->manifest_bytes);
+  }
+  task.set_download_bytes(offer->download_bytes);
+  task.set_time_left_ms(static_cast<uint64_t>(offer->time_left.count()));
+  task.set_seed(offer->seed);
+  for (const auto& [spec, tensors] : offer->terms->upload_specs) {
+    v1::UploadSpec& added = *task.add_upload_specs();
+    added.set_spec(spec);
+    added.mutable_tensors()->Assign(tensors.begin(), tensors.end());
+  }
+  task.set_kind(round.is_evaluation() ? 1 : 0);
+  task.set_is_last(offer->is_last);
+  *task.mutable_config() = ToProto(api.config.task_config.At(round.number));
+  if (round.is_evaluation()) task.mutable_job_privacy();
+  if (!api.config.privacy.IsOn()) return;
+  v1::Privacy& privacy =
+      round.is_evaluation() ? *task.mutable_job_privacy() : *task.mutable_privacy();
+  privacy.set_fewest_in_sum(round.privacy.fewest_in_sum);
+  privacy.set_clip_norm(round.privacy.noise.clip_norm);
+  privacy.set_noise_stddev(round.privacy.noise.stddev);
+  privacy.set_vote_stddev(round.privacy.noise.vote_stddev);
+  privacy.set_votes(round.privacy.votes);
+  privacy.set_withholds_report(round.privacy.withholds_report);
+  privacy.set_version(round.version);
+}
+
+}  // namespace
+
+void Handle(const Call& call, const v1::CheckInRequest& request, v1::CheckInResponse& response,
+            const Unary& unary) {
+  if (request.protocol_version() != kProtocolVersion) {
+    return unary.done(
+        FailedPrecondition("the client speaks protocol version {}, and this server only version {}",
+                           request.protocol_version(), kProtocolVersion));
+  }
+  Result<Caller> caller = call.CallerOf(request);
+  if (!caller.ok()) return unary.done(caller.status());
+  caller->attributes.insert(request.attributes().begin(), request.attributes().end());
+  call.api().clients.CheckIn(*caller, std::min(Milliseconds(request.wait_ms()), unary.patience),
+                             unary.abandoned,
+                             [&, done = unary.done](const Result<CheckInAnswer>& answer) {
+                               if (answer.ok()) Write(*answer, request, call.api(), response);
+                               done(answer.status());
+                             });
+}
+
+void Handle(const Call& call, const v1::WatchRequest& request, v1::WatchResponse& response,
+            const Unary& unary) {
+  const Result<Caller> caller = call.CallerOf(request);
+  if (!caller.ok()) return unary.done(caller.status());
+  call.api().clients.Watch(
+      *caller, request.at_once() ? Milliseconds(0) : unary.patience, unary.abandoned,
+      [&, done = unary.done](const Result<TaskState>& state) {
+        if (state.ok()) {
+          response.set_cancelled(state->cancelled);
+          response.set_time_left_ms(static_cast<uint64_t>(state->time_left.count()));
+        }
+        done(state.status());
+      });
+}
+
+void Handle(const Call& call, const v1::ReleaseRequest& request, v1::ReleaseResponse& /*response*/,
+            const Unary& unary) {
+  const Result<Caller> caller = call.CallerOf(request);
+  unary.done(caller.ok() ? call.api().clients.Release(*caller, request.reason()) : caller.status());
+}
+
+void Handle(const Call& call, const v1::SecureRequest& request, v1::SecureResponse& response,
+            const Unary& unary) {
+  const Result<Caller> caller = call.CallerOf(request);
+  if (!caller.ok()) return unary.done(caller.status());
+  if (request.step() >= static_cast<uint32_t>(SecureStep::DONE))
+    return unary.done(InvalidArgument("there is no step {}", request.step()));
+  call.api().clients.Secure(
+      *caller,
+      {.from = {.update_id = request.update_id(), .report = {request.examples()}},
+       .attempt = request.attempt(),
+       .step = static_cast<SecureStep>(request.step()),
+       .answer = request.answer()},
+      unary.patience, unary.abandoned,
+      [&, done = unary.done](const Result<SecureExchange::Response>& answer) {
+        if (answer.ok()) Write(*answer, call, response);
+        done(answer.status());
+      });
+}
+
+DownloadRequest FromProto(const v1::DownloadRequest& request) {
+  return {{request.frozen_tensors().begin(), request.frozen_tensors().end()},
+          request.resume_stream_id(),
+          request.resume_chunks()};
+}
+
+UploadRequest FromProto(const v1::UploadHeader& header) {
+  return {header.manifest_id(),
+          header.update_id(),
+          {header.examples(), {header.metrics().begin(), header.metrics().end()}},
+          header.clip_vote(),
+          {header.masked_tallies().begin(), header.masked_tallies().end()}};
+}
+
+v1::DownloadHeader HeaderOf(const Download& download, uint64_t held_manifest_id) {
+  v1::DownloadHeader header;
+  header.set_version(download.edition);
+  header.set_cancelled(download.cancelled);
+  header.set_manifest_id(download.terms->manifest_id);
+  if (header.manifest_id() != held_manifest_id) header.set_manifest(download.terms->manifest_bytes);
+  header.set_stream_id(download.plan.id);
+  header.set_unchanged(download.plan.unchanged);
+  header.set_patches(download.plan.patches);
+  header.set_skipped_chunks(download.skipped_chunks);
+  header.set_total_bytes(download.total_bytes);
+  header.set_skipped_bytes(download.total_bytes - download.plan.frames.bytes_left());
+  return header;
+}
+
+}  // namespace fedpress

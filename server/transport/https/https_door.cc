@@ -1,0 +1,114 @@
+#include "server/transport/https/https_door.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/crypto.h"
+#include "core/descriptors.h"
+#include "core/text.h"
+#include "server/transport/https/cors.h"
+#include "server/transport/https/upload_routes.h"
+
+namespace fedpress {
+namespace {
+
+bool HasPath(const Route& route, std::string_view path) {
+  return route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path;
+}
+
+// Answers a Connect call by handle(call, request, response, unary).
+template <typename Request, typename Response>
+std::function<void(Exchange&)> Connect(auto handle) {
+  return [handle](Exchange& exchange) {
+    exchange.AnswerUnary<Request, Response>(std::bind_front(handle, std::cref(exchange.call())));
+  };
+}
+
+}  // namespace
+
+Result<std::unique_ptr<HttpsDoor>> HttpsDoor::Open(Admission& admission,
+                                                   const LiveTlsContext* tls) {
+  ASSIGN_OR_RETURN(std::string key, RandomKey());
+  RETURN_IF_ERROR(CheckSpareDescriptors(HttpServer::DescriptorsFor(admission.api().config)));
+  return std::unique_ptr<HttpsDoor>(new HttpsDoor(admission, tls, std::move(key)));
+}
+
+std::vector<Route> HttpsDoor::MakeRoutes() {
+  using enum Route::Access;
+  const auto shared = [](const Call& call, const auto& request, auto& response,
+                         const Unary& unary) { Handle(call, request, response, unary); };
+  // A client that makes such a call has done with its download.
+  const auto after_download = [this](auto handle) {
+    return
+        [this, handle](const Call& call, const auto& request, auto& response, const Unary& unary) {
+          downloads_.pieces().Return(call.who());
+          handle(call, request, response, unary);
+        };
+  };
+  const auto sign_in = [this](Exchange& exchange) {
+    exchange.AnswerUnary<v1::SignInRequest, v1::SignInResponse>(
+        std::bind_front(&SignIn::Handle, &sign_in_, exchange.head().source));
+  };
+  const auto get_piece = std::bind_front(&PieceRoutes::Get, &downloads_);
+  return {
+      {"POST", "/fedpress.v1.Federation/CheckIn", "a check-in", kWaiting,
+       Connect<v1::CheckInRequest, v1::CheckInResponse>(after_download(shared))},
+      {"POST", "/fedpress.v1.Federation/Watch", "a lease renewal", kWorking,
+       Connect<v1::WatchRequest, v1::WatchResponse>(shared)},
+      {"POST", "/fedpress.v1.Federation/Release", "a returned task", kWorking,
+       Connect<v1::ReleaseRequest, v1::ReleaseResponse>(after_download(shared))},
+      {"POST", "/fedpress.v1.Federation/Secure", "a step of a secure round", kWorking,
+       Connect<v1::SecureRequest, v1::SecureResponse>(shared)},
+      {"POST", "/fedpress.v1.Https/SignIn", "a sign-in", kAnyone, sign_in},
+      {"POST", "/fedpress.v1.Https/ListPieces", "a download", kWorking,
+       Connect<v1::DownloadRequest, v1::PieceList>(
+           std::bind_front(&PieceRoutes::List, &downloads_))},
+      {"POST", "/fedpress.v1.Https/OpenUpload", "an update", kWorking,
+       Connect<v1::UploadHeader, v1::UploadState>(after_download(OpenUpload))},
+      {"POST", kUploadsPath, "an update", kSending, AppendToUpload},
+      {"GET", PieceRoutes::kPath, "a piece", kAnyone, get_piece},
+      {"HEAD", PieceRoutes::kPath, "a piece", kAnyone, get_piece},
+  };
+}
+
+std::shared_ptr<HttpExchange> HttpsDoor::Begin(RequestHead head) {
+  const auto found = std::ranges::find_if(routes_, [&](const Route& route) {
+    return route.method == head.method && HasPath(route, head.path);
+  });
+  return std::make_shared<Exchange>(std::move(head), found != routes_.end() ? *found : other_,
+                                    admission_, sign_in_);
+}
+
+void HttpsDoor::AnswerOther(Exchange& exchange) const {
+  const RequestHead& head = exchange.head();
+  std::vector<std::string> methods;
+  for (const Route& route : routes_) {
+    if (HasPath(route, head.path)) methods.emplace_back(route.method);
+  }
+  if (methods.empty()) {
+    return exchange.Reject(404, "unimplemented",
+                           "this is a fedpress server, which has nothing at " + Quoted(head.path));
+  }
+  if (head.method == "OPTIONS") {
+    if (IsListedOrigin(admission_.api().config.https, head)) return exchange.Send({.status = 204});
+    return exchange.Reject(403, "permission_denied", "https.origins does not list this origin");
+  }
+  HttpResponse refusal = Rejection(405, "unimplemented", "expected " + methods.front());
+  refusal.headers.emplace_back("Allow", Joined(methods));
+  exchange.Send(std::move(refusal));
+}
+
+HttpResponse HttpsDoor::Refuse(const std::string& source, int status, const std::string& why) {
+  const bool is_malformed = status == 400;
+  admission_.NoteRefusal(
+      "a request", source,
+      {is_malformed ? StatusCode::kInvalidArgument : StatusCode::kUnavailable, why});
+  return Rejection(status, is_malformed ? "invalid_argument" : "resource_exhausted", why);
+}
+
+void HttpsDoor::AwaitClosed() {
+  server_.AwaitClosed();
+  admission_.api().executor.Drain();  // A worker that has answered may still be letting go.
+}
+
+}  // namespace fedpress

@@ -1,0 +1,42 @@
+#ifndef FEDPRESS_SERVER_TRANSPORT_HTTPS_PIECE_ROUTES_H_
+#define FEDPRESS_SERVER_TRANSPORT_HTTPS_PIECE_ROUTES_H_
+
+#include <string>
+
+#include "server/auth/vouchers.h"
+#include "server/transfer/pieces.h"
+#include "server/transport/https/exchange.h"
+
+namespace fedpress {
+
+// Downloads. A client is given a list of pieces, and then needs only their URLs, so that any cache
+// can serve them. A URL cannot be guessed, and expires. Thread-safe.
+class PieceRoutes {
+ public:
+  static constexpr std::string_view kPath = "/pieces/";
+
+  // Both must outlive this.
+  PieceRoutes(Admission& admission, const Vouchers& vouchers)
+      : admission_(admission),
+        vouchers_(vouchers),
+        pieces_(admission.api().config.limits.stall_timeout) {}
+
+  void List(const Call& call, const v1::DownloadRequest& request, v1::PieceList& response,
+            const Unary& unary);
+  void Get(Exchange& exchange);
+
+  Pieces& pieces() { return pieces_; }
+
+ private:
+  void CountTraffic(const PieceList& pieces) const;
+  void Describe(const PieceList& pieces, v1::PieceList& response) const;
+  std::string Purpose() const;
+
+  Admission& admission_;
+  const Vouchers& vouchers_;
+  Pieces pieces_;
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_TRANSPORT_HTTPS_PIECE_ROUTES_H_
