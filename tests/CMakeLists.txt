@@ -47,6 +47,9 @@ if(FEDPRESS_WITH_GRPC)
   # That this links shows that the session needs no gRPC.
   fedpress_test(session_tests FOLDERS client/session LINKS fedpress_client_session)
   fedpress_test(federation_tests FOLDERS federation LINKS fedpress_server_process fedpress_client)
+  gtest_discover_tests(federation_tests DISCOVERY_MODE PRE_TEST TEST_SUFFIX /http
+                       TEST_FILTER -AppHooks.*
+                       PROPERTIES TIMEOUT 300 ENVIRONMENT FEDPRESS_TEST_OVER_HTTP=1)
   fedpress_program(memory_probe SOURCES support/memory_probe.cc LINKS fedpress_client)
 endif()
 

@@ -1,5 +1,7 @@
 #include "tests/federation/federation.h"
 
+#include <cstdlib>
+
 #include "server/api/client_api.h"
 #include "server/host/start_up.h"
 
@@ -7,6 +9,7 @@ namespace fedpress {
 
 Federation::Federation(const Model& model, std::string settings)
     : TestJob(model, std::move(settings)) {
+  server_settings += "\nhttps = '127.0.0.1:0'";
   Start();
 }
 
@@ -15,8 +18,11 @@ void Federation::Start() {
   const JobConfig config = *ReadConfig();
   pools = std::make_shared<ThreadPools>(config.threads);
   server_ = *Server::Start(config, /*monitor=*/nullptr, [&] { return Open(config); });
-  address_ = server_->address().ToString();
-  server_settings = "listen = '" + address_ + "'";
+  const std::string grpc = server_->address().ToString();
+  const std::string https = server_->address(Door::kHttps).ToString();
+  server_settings = "listen = '" + grpc + "'\nhttps = '" + https + "'";
+  url_ = "http://" + https;
+  address_ = std::getenv("FEDPRESS_TEST_OVER_HTTP") != nullptr ? url_ : grpc;
 }
 
 ClientOptions Federation::Options(const std::string& name, std::vector<std::string> codecs) const {

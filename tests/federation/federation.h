@@ -12,7 +12,8 @@
 
 namespace fedpress {
 
-// A real server on a loopback port, and real SDK clients for it.
+// A real server on a loopback port, and real SDK clients for it. They use gRPC, or the HTTPS door
+// if $FEDPRESS_TEST_OVER_HTTP is set; ctest runs each test both ways.
 class Federation : public TestJob {
  public:
   Federation(const Model& model, std::string settings);
@@ -23,10 +24,12 @@ class Federation : public TestJob {
 
   ClientOptions Options(const std::string& name, std::vector<std::string> codecs = {}) const;
   Client Join(const std::string& name, std::vector<std::string> codecs = {}) const;
+  const std::string& url() const { return url_; }
 
  private:
   std::unique_ptr<Server> server_;
   std::string address_;
+  std::string url_;
 };
 
 Model ModelOf(std::vector<std::pair<std::string, Tensor>> tensors);
