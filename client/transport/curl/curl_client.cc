@@ -33,11 +33,16 @@ void Append(CurlList& list, const std::string& line) {
 class CurlHandle {
  public:
   // `options` must outlive this.
-  explicit CurlHandle(const ClientOptions& options) : options_(options) {}
+  explicit CurlHandle(const ClientOptions& options) : options_(options) {
+    if (multi_) curl_multi_setopt(multi_.get(), CURLMOPT_MAXCONNECTS, 1L);
+  }
+
+  bool is_usable() const { return easy_ && multi_; }
+
+  // The next call makes a new connection, which can still resume the TLS session.
+  void DistrustConnection() { is_connection_trusted_ = false; }
 
   Status Perform(HttpCall& call) {
-    if (!easy_ || !multi_)
-      return Unavailable("libcurl could not start; are there free file descriptors?");
     call_ = &call;
     has_head_ = false;
     error_.fill('\0');
@@ -64,6 +69,7 @@ class CurlHandle {
 
   void SetConnection() {
     Set(CURLOPT_NOSIGNAL, 1L);
+    Set(CURLOPT_FRESH_CONNECT, std::exchange(is_connection_trusted_, true) ? 0L : 1L);
     Set(CURLOPT_QUICK_EXIT, 1L);  // Or else a cancelled call would wait for the name server.
     Set(CURLOPT_ERRORBUFFER, error_.data());
     Set(CURLOPT_DNS_CACHE_TIMEOUT, 1L);  // A failover may be by DNS.
@@ -192,6 +198,7 @@ class CurlHandle {
   std::unique_ptr<CURLM, OpenSslDeleter<curl_multi_cleanup>> multi_{curl_multi_init()};
   HttpCall* call_ = nullptr;
   bool has_head_ = false;
+  bool is_connection_trusted_ = true;
 };
 
 // There are as many handles as there have been calls at once.
@@ -199,14 +206,18 @@ class CurlPool {
  public:
   explicit CurlPool(ClientOptions options) : options_(std::move(options)) {}
 
-  // After a failure the handle goes, with a connection that may be dead. If the network was the
+  // After a call has failed or was cancelled, its connection may be dead. If the network was the
   // cause, the idle ones have lost theirs too.
   void Perform(HttpCall& call) {
     std::unique_ptr<CurlHandle> handle = Take();
+    if (!handle->is_usable())
+      return call.Finish(Unavailable("libcurl could not start; are there free file descriptors?"));
     Status outcome = handle->Perform(call);
+    if (!outcome.ok()) handle->DistrustConnection();
     MutexLock lock(mutex_);
-    if (outcome.ok()) idle_.push_back(std::move(handle));
-    if (outcome.code() == StatusCode::kUnavailable) idle_.clear();
+    idle_.insert(outcome.ok() ? idle_.end() : idle_.begin(), std::move(handle));
+    if (outcome.code() == StatusCode::kUnavailable)
+      std::ranges::for_each(idle_, &CurlHandle::DistrustConnection);
     lock.Unlock();
     call.Finish(std::move(outcome));
   }

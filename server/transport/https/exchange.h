@@ -7,6 +7,7 @@
 #include <optional>
 #include <stop_token>
 #include <string_view>
+#include <utility>
 
 #include <google/protobuf/message.h>
 
@@ -31,6 +32,7 @@ struct Route {
   std::string_view what;  // For the log.
   Access access = Access::kAnyone;
   std::function<void(Exchange&)> answer;
+  std::function<void(const Exchange&)> on_moving;  // While a large body arrives.
 };
 
 // One request to the door: it finds out who is calling, hands the request to its route, and puts
@@ -86,8 +88,10 @@ class Exchange final : public HttpExchange,
   HttpResponse Finished(HttpResponse response) const;
   void LeaveQueue();
 
-  void OnAdmitted() override { go_on_(std::nullopt); }
-  void OnMoving() override {}  // The lease is renewed once the body is in.
+  void OnAdmitted() override { std::exchange(go_on_, nullptr)(std::nullopt); }
+  void OnMoving() override {
+    if (route_.on_moving) route_.on_moving(*this);
+  }
   bool IsWaitingForServer() const override { return has_body_; }
   bool IsRevoked() const override { return !call().admitted().ok(); }
 

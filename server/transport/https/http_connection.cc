@@ -1,7 +1,7 @@
 #include "server/transport/https/http_connection.h"
 
 #include <algorithm>
-#include <array>
+#include <iterator>
 #include <utility>
 
 #include <boost/beast/http/error.hpp>
@@ -18,6 +18,7 @@ namespace http = boost::beast::http;
 using namespace std::chrono_literals;
 
 constexpr size_t kMaxHeadBytes = 16 << 10;
+constexpr int kMaxHeaders = 100;  // Each takes far more memory than its bytes.
 constexpr size_t kReadBytes = 64 << 10;
 constexpr size_t kTlsRecordBytes = 16 << 10;
 
@@ -149,8 +150,11 @@ Async<bool> HttpConnection::ReadHead(Parser& parser) {
     const size_t used = parser.put(input_.data(), error);
     input_.consume(used);
     taken += used;
-    if (error == http::error::header_limit || taken > kMaxHeadBytes)
-      co_return Refuse(431, fmt::format("a request's headers may have {} bytes", kMaxHeadBytes));
+    if (error == http::error::header_limit || taken > kMaxHeadBytes ||
+        std::distance(parser.get().begin(), parser.get().end()) > kMaxHeaders) {
+      co_return Refuse(431, fmt::format("a request may have {} headers, of {} bytes in all",
+                                        kMaxHeaders, kMaxHeadBytes));
+    }
     if (parser.is_header_done() && !error) co_return true;
     if (error && error != http::error::need_more)
       co_return Refuse(400, "the request is not HTTP/1.1: " + error.message());

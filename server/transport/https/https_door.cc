@@ -65,7 +65,7 @@ std::vector<Route> HttpsDoor::MakeRoutes() {
            std::bind_front(&PieceRoutes::List, &downloads_))},
       {"POST", "/fedpress.v1.Https/OpenUpload", "an update", kWorking,
        Connect<v1::UploadHeader, v1::UploadState>(after_download(OpenUpload))},
-      {"POST", kUploadsPath, "an update", kSending, AppendToUpload},
+      {"POST", kUploadsPath, "an update", kSending, AppendToUpload, KeepUploadersPlace},
       {"GET", PieceRoutes::kPath, "a piece", kAnyone, get_piece},
       {"HEAD", PieceRoutes::kPath, "a piece", kAnyone, get_piece},
   };

@@ -86,4 +86,9 @@ void AppendToUpload(Exchange& exchange) {
                                        offset = *offset] { AppendOnWorker(*self, name, offset); });
 }
 
+void KeepUploadersPlace(const Exchange& exchange) {
+  if (const std::optional<UploadName> name = UploadName::Parse(exchange.rest_of_path()))
+    exchange.call().api().clients.KeepPlace({.name = exchange.call().who(), .token = name->token});
+}
+
 }  // namespace fedpress

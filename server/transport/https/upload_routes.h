@@ -18,6 +18,7 @@ void OpenUpload(const Call& call, const v1::UploadHeader& header, v1::UploadStat
 
 // A request without a body says that the client has no more, as the end of a gRPC stream does.
 void AppendToUpload(Exchange& exchange);
+void KeepUploadersPlace(const Exchange& exchange);
 
 }  // namespace fedpress
 
