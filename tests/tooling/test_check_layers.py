@@ -7,10 +7,12 @@ import pytest
 from harness import ROOT
 
 SOUND_TREE = {
-    "server/CMakeLists.txt": "server_layer(storage)\nserver_layer(job)\nserver_layer(transport)\n",
+    "server/CMakeLists.txt": "".join(
+        f"server_layer({layer})\n" for layer in ["storage", "job", "transport/grpc"]
+    ),
     "server/storage/store.h": '#include "core/file.h"\n',
     "server/job/loop.cc": '#include "server/storage/store.h"\n',
-    "server/transport/service.cc": "#include <grpcpp/grpcpp.h>\n",
+    "server/transport/grpc/service.cc": "#include <grpcpp/grpcpp.h>\n",
     "client/session/session.h": '#include "client/transport/transport.h"\n',
     "client/transport/grpc/channel.cc": "#include <grpcpp/grpcpp.h>\n",
 }
