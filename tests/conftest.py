@@ -10,11 +10,17 @@ collect_ignore = ["torch"]  # `./run test-torch` names those files.
 
 
 @pytest.fixture
-def site(tmp_path):
+def door():
+    """`both_doors` overrides this."""
+    return "grpc"
+
+
+@pytest.fixture
+def site(tmp_path, door):
     folder = tmp_path / "Büro 1"
     folder.mkdir()
     save_file({"w": np.ones((40, 50), np.float32)}, folder / "model.safetensors")
-    site = Site(folder)
+    site = Site(folder, door)
     yield site
     site.stop()
     for process in site.processes:

@@ -34,6 +34,7 @@ assert task.submit(weights, examples=1, timeout=60).accepted
 
 
 def test_an_app_is_told_of_the_lack_and_can_deliver_with_none_to_spare(site):
+    """Not over HTTPS, where an upload may have to open a connection beside that of the lease."""
     server = site.serve_plainly(None)
     command = [sys.executable, "-c", APP, server.address]
     done = subprocess.run(command, env=PYTHON_ENVIRONMENT, capture_output=True, timeout=120)

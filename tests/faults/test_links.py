@@ -10,13 +10,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from clients import deliver, join
-from harness import PYTHON_ENVIRONMENT, wait_for
+from harness import PYTHON_ENVIRONMENT, both_doors, wait_for
 from meddler import Listener, keep_silent
-from proxy import DOWN, UP, Proxy
+from proxy import DOWN, UP, Proxy, host_and_port
 
 import fedpress
 
 PLAIN = "[compression]\ndownload = 'none'\nupload = 'none'\n"
+LINKS = {"grpc": 1, "https": 2}  # Over HTTPS, the lease of a task has a connection of its own.
 
 
 def ones(megabytes):
@@ -24,12 +25,13 @@ def ones(megabytes):
 
 
 @pytest.mark.parametrize("direction", [DOWN, UP])
-def test_a_transfer_cut_at_60_percent_resumes_there(site, direction):
+@both_doors
+def test_a_transfer_cut_at_60_percent_resumes_there(site, door, direction):
     server = site.serve_plainly(ones(60), "rounds = 1\n" + PLAIN)
     with Proxy(server.address) as proxy, join(proxy) as client:
         proxy.cut_at[direction] = 36e6
         assert deliver(client, 1).accepted
-    assert proxy.connections == 2
+    assert proxy.connections == LINKS[door] + 1
     assert 60e6 < proxy.moved[direction] < 72e6  # Starting over would take 96e6.
     assert set(site.model_after(1)["w"]) == {2}
 
@@ -40,38 +42,47 @@ def timed_out(call, *arguments, **options):
     return failure.value.code == "deadline_exceeded"
 
 
+@both_doors
 def test_after_a_timeout_a_silent_address_is_left_for_the_next(site):
     server = site.serve_plainly(ones(0.1))
-    with Listener(keep_silent) as silent:
+    with Listener(keep_silent, like=server.address) as silent:
         addresses = SimpleNamespace(address=f"{silent.address},{server.address}")
         with join(addresses) as client:
             assert timed_out(client.next_task, timeout=0.3)
             assert client.next_task(timeout=5).round == 1  # gRPC would wait for 7 seconds.
 
 
-def test_after_a_timeout_a_dead_connection_is_replaced_also_for_the_lease(site):
+@both_doors
+def test_after_a_timeout_a_dead_connection_is_replaced_also_for_the_lease(site, door):
     server = site.serve_plainly(ones(0.1), "clients_per_round = 2\nmin_clients = 1\ngrace = '0s'")
     with Proxy(server.address) as proxy, join(proxy) as client:
         task = client.next_task()
         proxy.freeze()
+        proxy.delay = 1  # Over HTTPS, the download may open a second link at once.
         assert timed_out(task.fetch, timeout=0.5)
+        proxy.delay = 0
         task.fetch(timeout=20)
         deliver(join(server, "b"))
         wait_for(lambda: task.cancelled, 20)  # Pings would take a minute to find out.
-    assert proxy.connections == 2
+    if door == "grpc":  # Over HTTPS, each request that is given up costs a connection.
+        assert proxy.connections == 2
 
 
-def test_a_poll_that_times_out_at_a_live_server_keeps_its_connection(site):
+@both_doors
+def test_a_poll_that_times_out_at_a_live_server_keeps_its_connection(site, door):
     server = site.serve_plainly(ones(0.1), "clients_per_round = 2")
-    with Proxy(server.address) as proxy, Listener(keep_silent) as other:
+    with Proxy(server.address) as proxy, Listener(keep_silent, like=server.address) as other:
         with join(SimpleNamespace(address=f"{proxy.address},{other.address}")) as client:
             deliver(client)
             assert timed_out(client.next_task, timeout=2)
             assert client.check_in(timeout=5).task is None
-        assert (proxy.connections, other.connections) == (1, 0)
+        assert other.connections == 0
+        if door == "grpc":  # HTTP/1.1 can end a request only by closing its connection.
+            assert proxy.connections == 1
     assert "refused" not in server.log()
 
 
+@both_doors
 def test_timeouts_that_are_shorter_than_a_handshake_still_get_through(site):
     with Proxy(site.serve_plainly(ones(0.1)).address) as proxy, join(proxy) as client:
         proxy.delay = 0.6
@@ -90,8 +101,9 @@ print("round", client.next_task(timeout=20).round)
 """
 
 
-def test_a_name_that_turns_to_another_host_is_soon_followed(site):
-    port = site.serve_plainly(ones(0.1)).address.split(":")[1]
+@both_doors
+def test_a_name_that_turns_to_another_host_is_soon_followed(site, door):
+    address = site.serve_plainly(ones(0.1)).address
     hosts = site.folder / "hosts"
     hosts.write_text("127.0.0.2 fl.test\n")
     names = {
@@ -100,16 +112,21 @@ def test_a_name_that_turns_to_another_host_is_soon_followed(site):
         "GRPC_DNS_RESOLVER": "native",  # The other does not ask the C library.
     }
     with socket.socket() as old_host:
-        old_host.bind(("127.0.0.2", int(port)))  # It does not listen, and so refuses.
+        old_host.bind(
+            ("127.0.0.2", host_and_port(address)[1])
+        )  # It does not listen, and so refuses.
         environment = PYTHON_ENVIRONMENT | names
-        app = site.start("-c", FOLLOWER, f"fl.test:{port}", program=sys.executable, env=environment)
-        wait_for(lambda: "127.0.0.2" in app.log())
+        by_name = address.replace("127.0.0.1", "fl.test")
+        app = site.start("-c", FOLLOWER, by_name, program=sys.executable, env=environment)
+        refusal = {"grpc": "127.0.0.2", "https": "Failed to connect to fl.test"}[door]
+        wait_for(lambda: refusal in app.log())
         hosts.write_text("127.0.0.1 fl.test\n")
         os.utime(hosts, (0, 0))  # So that the change shows within the same second.
         assert app.wait(8) == 0, app.log()
 
 
 @pytest.mark.parametrize("others", [0, 1], ids=["round closed", "round open"])
+@both_doors
 def test_a_lost_receipt_counts_once_in_the_model_and_the_residual(site, others):
     step = np.random.default_rng(0).normal(size=10_000).astype(np.float32)
     job = f"clients_per_round = {1 + others}\n[compression]\nupload = 'topk:rate=0.2'"
@@ -140,7 +157,8 @@ def test_a_lost_receipt_counts_once_in_the_model_and_the_residual(site, others):
 @pytest.mark.parametrize(
     ("seconds", "stall"), [(3, "300ms"), pytest.param(100, "10s", marks=pytest.mark.long)]
 )
-def test_a_slow_transfer_lives_as_long_as_bytes_move(site, seconds, stall):
+@both_doors
+def test_a_slow_transfer_lives_as_long_as_bytes_move(site, door, seconds, stall):
     """One frame takes ten stall timeouts; in the long case, longer than any ping may."""
     job = f"task_lease = '1s'\n{PLAIN}[limits]\nstall_timeout = '{stall}'"
     server = site.serve_plainly(ones(0.7), job)
@@ -152,11 +170,12 @@ def test_a_slow_transfer_lives_as_long_as_bytes_move(site, seconds, stall):
         wait_for(lambda: proxy.moved[UP] > 0.4e6)
         assert join(server, "b").check_in().task is None  # It has kept its place too.
         assert receipt.result().accepted
-    assert proxy.connections == 1
+    assert proxy.connections == LINKS[door]
 
 
 @pytest.mark.parametrize("direction", [DOWN, UP])
-def test_a_stalled_transfer_frees_its_place(site, direction):
+@both_doors
+def test_a_stalled_transfer_frees_its_place(site, door, direction):
     job = f"task_lease = '1s'\n{PLAIN}[limits]\nstall_timeout = '500ms'\ntransfer_mib = 1"
     server = site.serve_plainly(ones(40), job)
     with Proxy(server.address) as proxy, ThreadPoolExecutor() as pool, join(proxy) as stalled:
@@ -164,12 +183,15 @@ def test_a_stalled_transfer_frees_its_place(site, direction):
         late = pool.submit(deliver, stalled, 100)
         wait_for(lambda: proxy.hold(direction))
         assert deliver(join(server, "b"), 1).accepted
-        assert "whose transfer had stalled" in server.log()
+        # A whole piece fits in the system's buffers, so the HTTPS door has nothing left to send.
+        if (door, direction) != ("https", DOWN):
+            assert "whose transfer had stalled" in server.log()
         proxy.hold = lambda way: False
         assert not late.result().accepted
     assert set(site.model_after(1)["w"]) == {2}
 
 
+@both_doors
 def test_idle_cuts_during_long_training_lose_no_work(site):
     server = site.serve_plainly(ones(0.1))
     with Proxy(server.address) as proxy, join(proxy) as client:
@@ -203,6 +225,7 @@ task.submit({"w": task.weights["w"] + 100}, examples=1)
 """
 
 
+@both_doors
 def test_a_dead_clients_place_goes_to_another_and_none_of_its_data_counts(site):
     server = site.serve_plainly(ones(20), f"clients_per_round = 2\ntask_lease = '1s'\n{PLAIN}")
     dead = site.start(
@@ -215,6 +238,7 @@ def test_a_dead_clients_place_goes_to_another_and_none_of_its_data_counts(site):
     assert site.round(1)["participants"][-1] == {"name": "dead", "outcome": "late", "reason": ""}
 
 
+@both_doors
 def test_with_every_client_gone_the_status_says_so_and_training_resumes(site):
     server = site.serve_plainly(ones(0.1), "round_timeout = '300ms'")
     join(server).next_task().give_back()

@@ -7,7 +7,7 @@ import grpc
 import numpy as np
 import pytest
 from clients import deliver, join
-from gate import Gate
+from gate import gate_to
 from harness import wait_for
 from meddler import Meddler, field
 
@@ -214,7 +214,7 @@ def test_the_last_update_is_delivered_after_a_restart_with_the_same_noise(site):
 
 def test_a_secure_attempt_that_starts_again_is_the_same_round(site, crowd):
     server = site.serve_plainly(MODEL, f"clients_per_round = 2\n{NOISE}secure_aggregation = true")
-    with Gate(server, gate.REVEAL_UPDATE) as watcher, Gate(server, gate.UPDATE) as barrier:
+    with gate_to(server, gate.REVEAL_UPDATE) as watcher, gate_to(server, gate.UPDATE) as barrier:
         watcher.open()
         limited = join(watcher, state_dir=site.folder / "device", max_rounds=1)
         receipts = [crowd.deliver(limited, 0), crowd.deliver(join(barrier, "b"), 0)]

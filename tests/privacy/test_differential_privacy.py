@@ -5,7 +5,7 @@ import dp_accounting
 import numpy as np
 import pytest
 from clients import deliver, join
-from harness import WITH_MONITOR, fetch, scrape, wait_for
+from harness import WITH_MONITOR, both_doors, both_doors_slow, fetch, scrape, wait_for
 from safetensors import safe_open
 from scipy import stats
 
@@ -40,6 +40,7 @@ def restart(site, server):
 
 
 @every_mode
+@both_doors
 def test_the_noise_is_gaussian_fresh_and_of_the_stated_deviation(site, crowd, mode):
     privacy = f"clip_norm = 2\nnoise_multiplier = 1.5\n{MODES[mode]}"
     server = serve(site, privacy, "clients_per_round = 4", MODEL)
@@ -59,6 +60,7 @@ def test_the_noise_is_gaussian_fresh_and_of_the_stated_deviation(site, crowd, mo
 
 
 @every_mode
+@both_doors
 def test_updates_are_clipped_and_weigh_the_same_under_a_fixed_divisor(site, crowd, mode):
     privacy = f"clip_norm = 1\nnoise_multiplier = 0.001\n{MODES[mode]}"
     server = serve(site, privacy, "clients_per_round = 4\nmin_clients = 2\ngrace = '0s'")
@@ -102,6 +104,7 @@ def test_clipping_comes_after_the_residual_and_decoding(site):
 
 
 @every_mode
+@both_doors_slow
 def test_an_adaptive_clip_norm_finds_the_quantile(site, crowd, mode):
     privacy = f"clip_norm = 1\nclip_quantile = 0.5\nnoise_multiplier = 0.02\n{MODES[mode]}"
     server = serve(site, privacy, "rounds = 40\nclients_per_round = 4")
@@ -111,6 +114,7 @@ def test_an_adaptive_clip_norm_finds_the_quantile(site, crowd, mode):
     assert 3.4 < site.round(40)["next_clip_norm"] < 5.8
 
 
+@both_doors
 def test_an_update_of_zeros_has_no_vote(site):
     deliver(join(serve(site, "clip_norm = 1\nclip_quantile = 0.5\nnoise_multiplier = 0.001")))
     assert site.round(1)["next_clip_norm"] == pytest.approx(1, abs=0.06)  # A vote would make 10%.
@@ -123,6 +127,7 @@ def test_a_sampled_round_ends_though_nobody_is_drawn_or_waits(site):
     assert site.round(1)["clients"] == 0
 
 
+@both_doors
 def test_each_client_is_charged_for_its_rounds_through_restarts_and_rollbacks(site):
     server = serve(site, "clip_norm = 1\nnoise_multiplier = 3\nepsilon = 3.5")
     spent = []
@@ -166,6 +171,7 @@ def test_a_target_epsilon_is_met_and_shown(site):
     assert '"budget":2' in fetch(f"{server.monitor}/dashboard/data")[1]
 
 
+@both_doors_slow
 def test_a_sampled_round_draws_each_client_on_its_own_and_waits_for_the_deadline(site, crowd):
     job = "rounds = 12\nclients_per_round = 2\nround_timeout = '400ms'\ntask_lease = '1m'"
     server = serve(site, "clip_norm = 1\nnoise_multiplier = 1.2\nsampling_rate = 0.25", job)
@@ -258,6 +264,7 @@ def test_a_crash_before_the_commit_repeats_the_noise_for_that_set_alone(site):
     assert not np.array_equal(site.model_after(1)["w"], first_result)
 
 
+@both_doors
 def test_metrics_leave_only_when_the_job_says_so_and_a_client_can_insist_on_noise(site):
     privacy = "clip_norm = 1\nnoise_multiplier = 1\nnoise = 'client'\nrelease_metrics = true"
     server = serve(site, privacy)

@@ -7,7 +7,7 @@ import gate
 import numpy as np
 import pytest
 from clients import join
-from gate import Gate
+from gate import gate_to
 from harness import wait_for
 from meddler import Meddler
 from message_edits import field_at, rewritten, xxh3
@@ -74,7 +74,7 @@ def test_one_client_that_cannot_rotate_leaves_the_round_as_it_is(site, crowd, ca
 
 def test_a_restart_unmasks_a_rotated_sum(site, crowd):
     server = serve(site, zeros(w=40_000))
-    with Gate(server, gate.REVEAL_UPDATE) as barrier:
+    with gate_to(server, gate.REVEAL_UPDATE) as barrier:
         receipts = [crowd.deliver(join(barrier, name), spike(40_000, 0.5)) for name in "ab"]
         wait_for(lambda: len(barrier.held) == 2)
         server.kill()
@@ -88,7 +88,7 @@ def test_a_restart_unmasks_a_rotated_sum(site, crowd):
 
 def test_a_stored_attempt_without_room_for_noise_still_gets_all_of_it(site, crowd):
     server = serve(site, zeros(w=1000), "noise_multiplier = 1")
-    with Gate(server, gate.REVEAL_UPDATE) as barrier:
+    with gate_to(server, gate.REVEAL_UPDATE) as barrier:
         receipts = [crowd.deliver(join(barrier, name), 0) for name in "ab"]
         wait_for(lambda: len(barrier.held) == 2)
         server.kill()

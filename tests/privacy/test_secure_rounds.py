@@ -8,8 +8,8 @@ import gate
 import numpy as np
 import pytest
 from clients import join
-from gate import Gate
-from harness import needs_examples, wait_for
+from gate import gate_to
+from harness import both_doors, both_doors_slow, needs_examples, wait_for
 from scipy import stats
 
 import fedpress
@@ -40,12 +40,13 @@ def assert_within_a_step(site, number, expected):
 
 
 @pytest.mark.parametrize("step", range(6))
+@both_doors_slow
 def test_30_percent_of_50_clients_drop_at_each_step(site, crowd, step):
     # Those that never send keys are left out at the round's timeout.
     job = "min_clients = 35\ngrace = '1s'" if step == gate.KEYS else ""
     server = serve(site, 50, job, "step_timeout = '5s'")
     changes, weights = updates(50), np.arange(50) + 10
-    with Gate(server, step) as barrier:
+    with gate_to(server, step) as barrier:
         receipts = [
             crowd.deliver(
                 join(barrier if i < 15 else server, f"{i:02}"), changes[i], examples=weights[i]
@@ -62,6 +63,7 @@ def test_30_percent_of_50_clients_drop_at_each_step(site, crowd, step):
         assert [receipt.result().accepted for receipt in receipts[:15]] == [first == 0] * 15
 
 
+@both_doors
 def test_the_default_grid_follows_the_updates_and_64_clients_cost_14_bits(site, crowd):
     server = serve(site, 64)
     clients = [join(server, str(i)) for i in range(64)]
@@ -87,10 +89,11 @@ def payloads_of(update):
         start += 4 + struct.unpack_from("<I", update, start)[0]
 
 
+@both_doors
 def test_a_spooled_update_looks_uniform_and_a_restart_unmasks_the_same_survivors(site, crowd):
     size = 4 * 65536
     server = serve(site, 4, model={"w": np.zeros(size, np.float32)})
-    with Gate(server, gate.REVEAL_UPDATE) as barrier:
+    with gate_to(server, gate.REVEAL_UPDATE) as barrier:
         receipts = [crowd.deliver(join(barrier, name), 0.25) for name in "abcd"]
         wait_for(lambda: len(barrier.held) == 4)
         files = list(site.folder.glob("state/*/spool-*/*.update"))
@@ -114,10 +117,11 @@ def test_a_spooled_update_looks_uniform_and_a_restart_unmasks_the_same_survivors
     assert not list(site.folder.glob("state/*/spool-*/*"))
 
 
+@both_doors
 def test_a_failed_attempt_starts_again_with_fresh_keys_and_the_same_residual(site, crowd, caplog):
     caplog.set_level(logging.WARNING)
     server = serve(site, 3, privacy="range = 1\nstep_timeout = '2s'")
-    with Gate(server, 9) as watcher, Gate(server, gate.UPDATE) as barrier:
+    with gate_to(server, 9) as watcher, gate_to(server, gate.UPDATE) as barrier:
         first = join(watcher, "a")
         others = [join(server, name) for name in "bc"]
         crowd.run_round([first, *others], [np.float32(1.5) * (np.arange(SIZE) < 300), 0, 0])
@@ -138,9 +142,10 @@ def test_a_failed_attempt_starts_again_with_fresh_keys_and_the_same_residual(sit
 
 
 @pytest.mark.parametrize("step", [gate.SHARES, gate.UPDATE])
+@both_doors
 def test_a_server_that_is_killed_before_unmasking_starts_again(site, crowd, step):
     server = serve(site, 3)
-    with Gate(server, step) as barrier:
+    with gate_to(server, step) as barrier:
         receipts = [crowd.deliver(join(barrier if n == "a" else server, n), 1) for n in "abc"]
         wait_for(lambda: barrier.held)
         server.kill()
@@ -151,6 +156,7 @@ def test_a_server_that_is_killed_before_unmasking_starts_again(site, crowd, step
     assert_within_a_step(site, 1, 1)
 
 
+@both_doors
 def test_every_kind_of_tensor_with_a_server_optimizer(site, crowd):
     model = {"w": np.zeros(SIZE, np.float16), "wide": np.zeros(3), "empty": np.zeros(0, np.float32)}
     model |= {"bn.running_var": np.full(50, 1e-4, np.float32), "count": np.array(7)}
@@ -178,6 +184,7 @@ def test_values_are_checked_on_the_client(site):
         task.submit(task.weights, examples=0)
 
 
+@both_doors
 def test_a_client_can_insist(site):
     server = serve(site, 6)
     assert join(server, min_cohort=4, require_secure_aggregation=True).next_task().round == 1
@@ -242,6 +249,7 @@ def test_a_job_without_a_record_of_its_fewest_keeps_that_of_its_next_start(site,
 
 
 @pytest.mark.parametrize("earlier", [1, 3])
+@both_doors
 def test_a_round_goes_on_after_a_restart_has_changed_its_terms(site, crowd, earlier):
     def take_part(task, client):
         while not task.submit({"w": task.weights["w"] + 1}, examples=1, timeout=120).accepted:
@@ -261,6 +269,7 @@ def test_a_round_goes_on_after_a_restart_has_changed_its_terms(site, crowd, earl
 
 
 @needs_examples
+@both_doors
 def test_the_c_and_cpp_examples_need_no_change_for_both_features_over_tls(site):
     fedpress.save({"line": np.zeros(2, np.float32)}, site.folder / "line.safetensors")
     site.run("init", ".", "--model", "line.safetensors")

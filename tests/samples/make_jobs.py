@@ -88,7 +88,7 @@ def account(site):
     site.run("rollback", "job.toml", "--round", 2)
 
 
-class RecordingGate(gate.Gate):
+class RecordingGate(gate.GrpcGate):
     """Holds the answers to the last step of a secure round back, and writes them to a folder."""
 
     def __init__(self, server, folder):
@@ -99,7 +99,7 @@ class RecordingGate(gate.Gate):
         handler = super().service(details)
         if not details.method.endswith("Secure"):
             return handler
-        name = dict(details.invocation_metadata)["fedpress-name-bin"].decode()
+        name = self.caller(details)
 
         def record(requests, context):
             request = next(requests)
@@ -120,7 +120,7 @@ def secure_round(site, privacy=""):
     server = serve(site, f"rounds = 2\nclients_per_round = 4\n{LOSSLESS}{table}")
     with (
         RecordingGate(server, site.folder) as recorder,
-        gate.Gate(server, gate.UPDATE) as barrier,
+        gate.GrpcGate(server, gate.UPDATE) as barrier,
         Crowd() as crowd,
     ):
         for name in "abcd":

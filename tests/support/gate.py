@@ -1,10 +1,11 @@
 """Stands between real clients and a real server, and stops them at a step of a secure round."""
 
 import threading
-from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+import urllib.parse
 
 import grpc
+from meddler import GrpcProxy, HttpProxy
+from proxy import scheme_of
 
 KEYS, SHARES, SIZES, REVEAL_SIZES, UPDATE, REVEAL_UPDATE = range(6)
 
@@ -23,7 +24,7 @@ def fields_of(message):
     return fields
 
 
-class Gate(grpc.GenericRpcHandler):
+class Gate:
     """No answer to `step` or a later one gets through, until the gate is opened."""
 
     def __init__(self, server, step):
@@ -31,51 +32,52 @@ class Gate(grpc.GenericRpcHandler):
         self.held = set()  # The names that have come to the gate.
         self.keys = []
         self._opened = threading.Event()
-        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-        self._channels = defaultdict(lambda: grpc.insecure_channel(server.address, options))
-        self._server = grpc.server(ThreadPoolExecutor(200), [self])
-        self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
-        self._server.start()
-
-    def __enter__(self):
-        return self
+        super().__init__(server)
 
     def __exit__(self, *exception):
-        self._server.stop(0)
-        for channel in list(self._channels.values()):
-            channel.close()
+        super().__exit__(*exception)
         self.open()
 
     def open(self):
         self._opened.set()
 
+    def pass_step(self, name, step):
+        if step >= self.step:
+            self.held.add(name)
+            self._opened.wait()
+
+    def pass_answer(self, name, request):
+        fields = fields_of(request)
+        if fields.get(5, KEYS) == KEYS:
+            self.keys.append(fields[6])
+        self.pass_step(name, fields.get(5, KEYS))
+
+
+class GrpcGate(Gate, GrpcProxy):
     def service(self, details):
-        metadata = [entry for entry in details.invocation_metadata if entry.key.startswith("fed")]
-
-        name = dict(metadata)["fedpress-name-bin"].decode()
-
-        def pass_step(step):
-            if step >= self.step:
-                self.held.add(name)
-                self._opened.wait()
-
         def forward(requests, context):
             if details.method.endswith("Upload"):
-                pass_step(UPDATE)
+                self.pass_step(self.caller(details), UPDATE)
             elif details.method.endswith("Secure"):
                 request = next(requests)
-                fields = fields_of(request)
-                if fields.get(5, KEYS) == KEYS:
-                    self.keys.append(fields[6])
-                pass_step(fields.get(5, KEYS))
+                self.pass_answer(self.caller(details), request)
                 requests = iter([request])
             try:
-                call = self._channels[name].stream_stream(details.method)(
-                    requests, metadata=metadata
-                )
-                context.add_callback(call.cancel)
-                yield from call
+                yield from self.call_server(details, requests, context)
             except (grpc.RpcError, ValueError):
                 context.abort(grpc.StatusCode.UNAVAILABLE, "the gate has no server")
 
         return grpc.stream_stream_rpc_method_handler(forward)
+
+
+class HttpGate(Gate, HttpProxy):
+    def inspect(self, path, headers, body):
+        name = urllib.parse.unquote(headers.get("fedpress-name", ""))
+        if path.endswith("OpenUpload"):
+            self.pass_step(name, UPDATE)
+        elif path.endswith("Secure"):
+            self.pass_answer(name, body)
+
+
+def gate_to(server, step):
+    return (HttpGate if scheme_of(server.address) else GrpcGate)(server, step)

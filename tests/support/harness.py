@@ -9,7 +9,7 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
-from collections import deque
+from collections import defaultdict, deque
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
@@ -23,6 +23,13 @@ PYTHON_PACKAGE = ROOT / "build/python"  # A build with sanitizers has none of it
 PYTHON_ENVIRONMENT = os.environ | {"PYTHONPATH": str(PYTHON_PACKAGE)}
 SERVERS = ROOT / "build/servers/usr/bin"
 WITH_MONITOR = ["--set", "server.monitor=127.0.0.1:0"]
+ANY_PORT = "127.0.0.1:0"
+
+# With these a test runs twice, and the second time its site's clients dial the HTTPS door.
+both_doors = pytest.mark.parametrize("door", ["grpc", "https"])
+both_doors_slow = pytest.mark.parametrize(
+    "door", ["grpc", pytest.param("https", marks=pytest.mark.slow_https)]
+)
 
 
 def wait_for(condition, seconds=60):
@@ -78,8 +85,11 @@ def free_port():
 class Site:
     """A working folder, and the processes started in it."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, door="grpc"):
+        """Every server's `address` is that of `door`. Relays and admins need its `grpc_address`."""
         self.folder = folder
+        self.door = door
+        self._https_ports = defaultdict(free_port)
         self.program = "fedpress"
         self.processes = []
 
@@ -112,9 +122,24 @@ class Site:
             process.kill()
             process.wait()
 
-    def write_job(self, model="model.safetensors", job="", server="", listen="127.0.0.1:0"):
+    def _doors(self, listen):
+        """The keys of [server] that open the doors. A fixed gRPC port has a fixed HTTPS port."""
+        if self.door == "grpc":
+            return {"listen": listen}
+        host, port = listen.rsplit(":", 1)
+        return {"listen": listen, "https": f"{host}:{int(port) and self._https_ports[port]}"}
+
+    def listen_flags(self, listen=ANY_PORT):
+        return [f"--set=server.{key}={value}" for key, value in self._doors(listen).items()]
+
+    def plain_address(self, listen):
+        """What clients dial for a server without TLS that has, or will have, this fixed port."""
+        return listen if self.door == "grpc" else f"http://{self._doors(listen)['https']}"
+
+    def write_job(self, model="model.safetensors", job="", server="", listen=ANY_PORT):
+        doors = "".join(f"{key} = '{value}'\n" for key, value in self._doors(listen).items())
         (self.folder / "job.toml").write_text(
-            f"[server]\nlisten = '{listen}'\nmonitor = ''\n{server}\n"
+            f"[server]\n{doors}monitor = ''\n{server}\n"
             f"[job]\nmodel = {json.dumps(model, ensure_ascii=False)}\n{job}\n"
         )
 
@@ -130,10 +155,16 @@ class Site:
             assert found or not exited, server.log()
             return found
 
-        server.address = wait_for(listening)[1]
+        server.address = server.grpc_address = wait_for(listening)[1]
+        if self.door == "https":
+            server.address = re.search(r"the HTTPS door is at (\S+)", server.log())[1]
         if monitor := re.search(r"(http://\S+?)/", server.log()):
             server.monitor = monitor[1]
         return server
+
+    def start_relay(self, credentials, *flags, listen=ANY_PORT):
+        own = [*self.listen_flags(listen), "--set=server.monitor="]
+        return self.listening(self.start("relay", credentials, *own, *flags))
 
     def serve_plainly(self, model, job="", server="", env=None, flags=()):
         """Starts a job without TLS, whose rounds have one client unless `job` says otherwise."""

@@ -1,13 +1,16 @@
 """Things that may stand between a client and its server, on loopback."""
 
 import contextlib
+import http.client
 import socket
 import ssl
 import struct
 import threading
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+from proxy import host_and_port, scheme_of
 
 
 def field(number, value):
@@ -21,19 +24,14 @@ def field(number, value):
     return varint(number << 3 | 2) + varint(len(value)) + value
 
 
-class Meddler(grpc.GenericRpcHandler):
-    """A gRPC proxy. Its attributes are by the method's name, and may change at any time."""
+class GrpcProxy(grpc.GenericRpcHandler):
+    """A subclass's `service` decides what to do with each call."""
 
-    def __init__(self, server, requests=None, responses=None, *, passes_trailers=True):
-        """Without its trailers, a server is like one of version 0.1."""
-        self.fails = {}  # The code and the message with which the proxy itself ends the call.
-        self.requests = requests or {}  # A function that changes each message.
-        self.responses = responses or {}
-        self.calls = []
-        self._passes_trailers = passes_trailers
+    def __init__(self, server):
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-        self._channel = grpc.insecure_channel(server.address, options)
-        self._server = grpc.server(ThreadPoolExecutor(32), [self])
+        # One for each client, since the server limits the calls on a connection.
+        self._channels = defaultdict(lambda: grpc.insecure_channel(server.address, options))
+        self._server = grpc.server(ThreadPoolExecutor(200), [self])
         self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
         self._server.start()
 
@@ -42,7 +40,32 @@ class Meddler(grpc.GenericRpcHandler):
 
     def __exit__(self, *exception):
         self._server.stop(0)
-        self._channel.close()
+        for channel in list(self._channels.values()):
+            channel.close()
+
+    @staticmethod
+    def caller(details):
+        return dict(details.invocation_metadata).get("fedpress-name-bin", b"").decode()
+
+    def call_server(self, details, requests, context):
+        metadata = [entry for entry in details.invocation_metadata if entry.key.startswith("fed")]
+        channel = self._channels[self.caller(details)]
+        call = channel.stream_stream(details.method)(requests, metadata=metadata)
+        context.add_callback(call.cancel)
+        return call
+
+
+class Meddler(GrpcProxy):
+    """Its attributes are by the method's name, and may change at any time."""
+
+    def __init__(self, server, requests=None, responses=None, *, passes_trailers=True):
+        """Without its trailers, a server is like one of version 0.1."""
+        self.fails = {}  # The code and the message with which the proxy itself ends the call.
+        self.requests = requests or {}  # A function that changes each message.
+        self.responses = responses or {}
+        self.calls = []
+        self._passes_trailers = passes_trailers
+        super().__init__(server)
 
     def add_to_tasks(self, fields):
         """A field that comes again overrides the first, or is merged with it."""
@@ -50,16 +73,13 @@ class Meddler(grpc.GenericRpcHandler):
 
     def service(self, details):
         method = details.method.rsplit("/", 1)[1]
-        metadata = [entry for entry in details.invocation_metadata if entry.key.startswith("fed")]
 
         def forward(requests, context):
             self.calls.append(method)
             if failure := self.fails.get(method):
                 context.abort(*failure)
-            call = self._channel.stream_stream(details.method)(
-                map(self.requests.get(method, bytes), requests), metadata=metadata
-            )
-            context.add_callback(call.cancel)
+            changed = map(self.requests.get(method, bytes), requests)
+            call = self.call_server(details, changed, context)
             with contextlib.suppress(grpc.RpcError):
                 yield from map(self.responses.get(method, bytes), call)
             if self._passes_trailers:
@@ -73,10 +93,11 @@ class Meddler(grpc.GenericRpcHandler):
 class Listener:
     """Calls `serve` with each connection, on a thread of its own."""
 
-    def __init__(self, serve):
+    def __init__(self, serve, like=""):
+        """Its address has the scheme of the address `like`."""
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._links = []
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.address = f"{scheme_of(like)}127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, args=[serve], daemon=True).start()
 
     def __enter__(self):
@@ -100,6 +121,32 @@ class Listener:
             while True:
                 self._links.append(self._listener.accept()[0])
                 threading.Thread(target=run, args=[self._links[-1]], daemon=True).start()
+
+
+class HttpProxy(Listener):
+    """Shows each request to a subclass's `inspect`, and passes all bytes on as they are."""
+
+    def __init__(self, server):
+        self._target = host_and_port(server.address)
+        super().__init__(self._serve, like=server.address)
+
+    def _serve(self, link):
+        def pass_responses():
+            with contextlib.suppress(OSError):
+                while data := onward.recv(65536):
+                    link.sendall(data)
+            with contextlib.suppress(OSError):
+                link.shutdown(socket.SHUT_RDWR)
+
+        with socket.create_connection(self._target) as onward, link.makefile("rb") as incoming:
+            threading.Thread(target=pass_responses, daemon=True).start()
+            while line := incoming.readline():
+                headers = http.client.parse_headers(incoming)
+                body = incoming.read(int(headers.get("content-length", 0)))
+                self.inspect(line.split()[1].decode(), headers, body)
+                head = "".join(f"{key}: {value}\r\n" for key, value in headers.items())
+                onward.sendall(line + head.encode() + b"\r\n" + body)
+            onward.shutdown(socket.SHUT_RDWR)
 
 
 def keep_silent(link):

@@ -8,6 +8,16 @@ import time
 UP, DOWN = "up", "down"
 
 
+def scheme_of(address):
+    """Such as "https://", or nothing for gRPC."""
+    return "".join(address.rpartition("://")[:2])
+
+
+def host_and_port(address):
+    host, port = address.removeprefix(scheme_of(address)).rsplit(":", 1)
+    return host, int(port)
+
+
 class Proxy:
     def __init__(self, address, *, tunnel=False):
         """With `tunnel`, it is an HTTP proxy that leads only to `address`."""
@@ -17,7 +27,8 @@ class Proxy:
         self._frozen = set()
         self.lead_to(address)
         self._last_active = time.monotonic()
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        scheme = "" if tunnel else scheme_of(address)
+        self.address = f"{scheme}127.0.0.1:{self._listener.getsockname()[1]}"
         self.connections = 0
         self.requests = []
         self.moved = {UP: 0, DOWN: 0}
@@ -37,8 +48,7 @@ class Proxy:
 
     def lead_to(self, address):
         """Cuts the open links, and sends later ones there."""
-        host, port = address.rsplit(":", 1)
-        self._target = (host, int(port))
+        self._target = host_and_port(address)
         self.cut()
 
     def freeze(self):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from clients import deliver, join
-from harness import PYTHON_ENVIRONMENT, wait_for
+from harness import PYTHON_ENVIRONMENT, both_doors, wait_for
 
 import fedpress
 
@@ -16,6 +16,7 @@ MODEL = {"w": np.ones(1_000_000, np.float32)}
 TWO = "clients_per_round = 2"
 
 
+@both_doors
 def test_a_task_shows_the_offer_before_anything_is_fetched(site):
     job = "rounds = 3\nconfig = {rate = 0.5, sizes = [1, 2], deep = {name = 'é', on = true}}"
     moved = []
@@ -33,6 +34,7 @@ def test_a_task_shows_the_offer_before_anything_is_fetched(site):
         )
 
 
+@both_doors
 def test_a_late_task_is_cancelled_and_its_receipt_says_why(site):
     server = site.serve_plainly(MODEL, f"{TWO}\nmin_clients = 1\ngrace = '0s'")
     with join(server, "slow") as slow, join(server) as fast:
@@ -46,6 +48,7 @@ def test_a_late_task_is_cancelled_and_its_receipt_says_why(site):
             task.submit(weights, examples=1)
 
 
+@both_doors
 def test_checking_in_once_and_giving_back(site):
     server = site.serve_plainly(MODEL, "rounds = 1")
     with join(server) as first, join(server, "b") as second:
@@ -59,6 +62,7 @@ def test_checking_in_once_and_giving_back(site):
         assert list(first) == []
 
 
+@both_doors
 def test_waiting_lets_other_threads_run_and_close_ends_it(site):
     with join(site.serve_plainly(MODEL, TWO)) as client, ThreadPoolExecutor() as pool:
         deliver(client)
@@ -82,6 +86,7 @@ task.submit(task.weights, examples=1)
 """
 
 
+@both_doors
 def test_ctrl_c_ends_a_wait_and_leaves_the_client_usable(site):
     script = f"""{WAITER}
 import signal
@@ -103,6 +108,7 @@ print("round", client.next_task().round)
     assert "round 2" in app.log()
 
 
+@both_doors
 def test_python_can_exit_while_a_daemon_thread_waits(site):
     script = WAITER + "threading.Thread(target=client.next_task, daemon=True).start()"
     address = site.serve_plainly(MODEL, TWO).address
@@ -110,6 +116,7 @@ def test_python_can_exit_while_a_daemon_thread_waits(site):
     assert (app.wait(60), app.log()) == (0, "")
 
 
+@both_doors
 def test_an_upload_that_a_callback_broke_off_is_finished_by_the_next_run(site):
     def fall_asleep(progress):
         if progress.direction == "upload":
@@ -127,6 +134,7 @@ def test_an_upload_that_a_callback_broke_off_is_finished_by_the_next_run(site):
     assert set(site.model_after(1)["w"]) == {2}
 
 
+@both_doors
 def test_giving_back_drops_an_update_that_was_broken_off(site):
     def fall_asleep(progress):
         if progress.direction == "upload":
@@ -145,6 +153,7 @@ def test_giving_back_drops_an_update_that_was_broken_off(site):
     assert set(site.model_after(1)["w"]) == {2}
 
 
+@both_doors
 def test_a_metric_that_is_not_finite_is_left_out_with_a_warning(site, caplog):
     server = site.serve_plainly({"w": np.ones(3)}, "[evaluation]\nevery = 1\nclients = 1")
     metrics = {"loss": 0.5, "auc": np.nan, "ratio": -np.inf}
@@ -189,6 +198,7 @@ in_child(lambda: train(join("child")))
 """
 
 
+@both_doors
 def test_a_forked_child_works_or_says_at_once_why_not_and_leaves_its_parent_alone(site):
     address = site.serve_plainly({"w": np.ones(3)}).address
     app = site.start("-c", FORKER, address, program=sys.executable, env=PYTHON_ENVIRONMENT)
@@ -197,12 +207,14 @@ def test_a_forked_child_works_or_says_at_once_why_not_and_leaves_its_parent_alon
     assert app.log().splitlines() == ["round 1 True", *refusals, "round 2 True", "round 3 True"]
 
 
+@both_doors
 def test_another_architecture_is_refused_before_any_download(site):
     client = join(site.serve_plainly(MODEL), expect={"w": np.ones(5)})
     with client, pytest.raises(fedpress.Error, match="the job is for another model"):
         client.next_task()
 
 
+@both_doors
 def test_a_server_that_is_away_is_logged_and_given_up_on(site, caplog):
     server = site.serve_plainly(MODEL)
     server.kill()
@@ -232,6 +244,7 @@ def test_bad_options_are_named(options, message):
         fedpress.Client(**({"server": "127.0.0.1:1", "name": "a", "insecure": True} | options))
 
 
+@both_doors
 def test_a_receipt_that_an_exception_hid_goes_to_the_next_call(site):
     def interrupt_once_it_is_in(progress):
         if progress.direction == "upload":
@@ -247,6 +260,7 @@ def test_a_receipt_that_an_exception_hid_goes_to_the_next_call(site):
         assert task.submit(task.weights, examples=1).accepted
 
 
+@both_doors
 def test_a_dropped_client_frees_its_folder_even_from_a_cycle(site):
     class App:
         def __init__(self):

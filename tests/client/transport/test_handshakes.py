@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from clients import deliver
-from harness import wait_for
+from harness import both_doors, wait_for
 from meddler import Listener, answer_in_plain_http, keep_silent, show_certificate
 from pki import Party
-from proxy import Proxy
+from proxy import Proxy, host_and_port, scheme_of
 
 import fedpress
 
@@ -50,16 +50,16 @@ def test_looking_for_the_cause_ends_with_the_call(server, option):
         assert time.monotonic() - began < 1.5  # One handshake may take 3 seconds.
 
 
+@both_doors
 def test_handshakes_that_are_cut_after_the_servers_certificate_prove_nothing(server):
     def cut_after_the_servers_hello(link):
-        host, port = server.address.split(":")
-        with socket.create_connection((host, int(port))) as onward:
+        with socket.create_connection(host_and_port(server.address)) as onward:
             onward.sendall(link.recv(65536))
             link.sendall(onward.recv(65536))
             link.recv(65536)
 
     with (
-        Listener(cut_after_the_servers_hello) as cutter,
+        Listener(cut_after_the_servers_hello, like=server.address) as cutter,
         Proxy(cutter.address) as link,
         server.client(server=link.address) as client,
         ThreadPoolExecutor() as pool,
@@ -71,13 +71,16 @@ def test_handshakes_that_are_cut_after_the_servers_certificate_prove_nothing(ser
 
 
 @pytest.mark.parametrize("cause", ["does not speak TLS", "ca does not vouch"])
+@both_doors
 def test_a_captive_portal_is_waited_out_once_the_credentials_have_worked(
     site, server, caplog, cause
 ):
     with_tls = show_certificate(Party("CN=Hotel", host="localhost"), site.folder)
     options = {"server_name": "localhost", "state_dir": site.folder / "device"}
     with (
-        Listener(with_tls if "vouch" in cause else answer_in_plain_http) as portal,
+        Listener(
+            with_tls if "vouch" in cause else answer_in_plain_http, like=server.address
+        ) as portal,
         Proxy(server.address) as link,
         ThreadPoolExecutor() as pool,
     ):
@@ -101,6 +104,7 @@ def test_a_captive_portal_is_waited_out_once_the_credentials_have_worked(
             assert code_of(client.next_task) == "unauthenticated"
 
 
+@both_doors
 def test_credentials_have_worked_even_if_the_first_poll_is_still_waiting(site, server, caplog):
     site.run("pause", "job.toml")
     with (
@@ -116,16 +120,19 @@ def test_credentials_have_worked_even_if_the_first_poll_is_still_waiting(site, s
         assert not waiting.done()
 
 
+@both_doors
 def test_one_address_with_a_wrong_certificate_does_not_hide_the_others(site, server):
     with Listener(show_certificate(Party("CN=Other"), site.folder)) as other:
-        addresses = f"{other.address},{server.address}"
+        addresses = f"{scheme_of(server.address)}{other.address},{server.address}"
         assert deliver(server.client(server=addresses)).accepted
+        addresses = f"{other.address},{server.grpc_address}"
         admin = (site.folder / "tls/admin.toml").read_text().splitlines(keepends=True)
         rest = "".join(line for line in admin if not line.startswith("server ="))
         (site.folder / "admin.toml").write_text(f"server = '{addresses}'\n{rest}")
         site.run("pause", "admin.toml")
 
 
+@both_doors
 def test_a_mistyped_name_costs_no_saved_update(site, server):
     options = {"state_dir": site.folder / "device", "give_up_after": 0}
     with (
@@ -153,16 +160,21 @@ def test_a_mistyped_name_costs_no_saved_update(site, server):
         ("CORP\\zoë:100% [sure]", None),
     ],
 )
-def test_a_proxy_is_used_whatever_its_login_and_the_environment(server, monkeypatch, typed, meant):
+@both_doors
+def test_a_proxy_is_used_whatever_its_login_and_the_environment(
+    server, door, monkeypatch, typed, meant
+):
     monkeypatch.setenv("no_grpc_proxy", "127.0.0.1,example")
     with Proxy(server.address, tunnel=True) as proxy:
         url = f"http://{typed}@{proxy.address}"
         assert deliver(server.client(proxy=url)).accepted
-        assert proxy.connections == 1
+        # Over HTTPS, the lease of a task may get a connection of its own.
+        assert proxy.connections in {"grpc": [1], "https": [1, 2]}[door]
 
         # The certificate is valid for the proxy's address, and not for this server.
-        with server.client(server="other.example:1", proxy=url) as client:
+        other = f"{scheme_of(server.address)}other.example:1"
+        with server.client(server=other, proxy=url) as client:
             assert code_of(client.next_task, timeout=60) == "unauthenticated"
     login = base64.b64encode((meant or typed).encode()).decode()
-    assert len(proxy.requests) >= 3
+    assert len(proxy.requests) >= {"grpc": 3, "https": 2}[door]  # gRPC dials again for the cause.
     assert all(f"Proxy-Authorization: Basic {login}\r\n" in text for text in proxy.requests)

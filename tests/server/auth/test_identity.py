@@ -4,14 +4,15 @@ import socket
 import tomllib
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from clients import deliver, join
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import utils
-from harness import wait_for
+from harness import both_doors, wait_for
 from pki import Party, fingerprint
-from proxy import Proxy
+from proxy import Proxy, host_and_port, scheme_of
 
 import fedpress
 
@@ -31,9 +32,9 @@ class Job:
 
     def enroll(self, name, *flags, file=None):
         file = self.site.folder / (file or name)
-        self.site.run(
-            "enroll", "job.toml", name, "-o", file, "--server", self.server.address, *flags
-        )
+        needs_grpc = any(flag.startswith(("--admin", "--relay")) for flag in flags)
+        address = self.server.grpc_address if needs_grpc else self.server.address
+        self.site.run("enroll", "job.toml", name, "-o", file, "--server", address, *flags)
         return file
 
     def client(self, party, *chain, **options):
@@ -42,7 +43,8 @@ class Job:
         return fedpress.Client(**({"server": self.server.address} | pems | options))
 
     def write_credentials(self, party):
-        text = f"server = '{self.server.address}'\n"
+        """For an admin's commands."""
+        text = f"server = '{self.server.grpc_address}'\n"
         for key, pem in {"ca": self.ca, "certificate": party.certificate, "key": party.key}.items():
             text += f"{key} = '''\n{pem}'''\n"
         (self.site.folder / "outside.toml").write_text(text)
@@ -61,6 +63,7 @@ def assert_refused(client, cause):
     assert refusal.value.code == "unauthenticated"
 
 
+@both_doors
 def test_a_rounds_record_says_who_took_part_with_which_certificate(site, job):
     job.serve(clients=2)
     files = {name: job.enroll(name) for name in "abc"}
@@ -80,51 +83,69 @@ def test_a_rounds_record_says_who_took_part_with_which_certificate(site, job):
     assert record["model_sha256"] in text
 
 
-def test_what_can_never_work_fails_fast_with_the_cause(site, job):
+@both_doors
+def test_what_can_never_work_fails_fast_with_the_cause(site, job, door):
+    def worded(**causes):
+        """Over gRPC the SDK finds out why TLS failed. Over HTTPS, libcurl or the server says."""
+        return causes[door]
+
     server = job.serve()
     ours = Party.read(site.folder / "tls/ca")
     good = Party("CN=a", ours)
     assert_refused(
         job.client(good, server_name="other.example"),
-        "not valid for other.example, but for .fl.example",
+        worded(
+            grpc="not valid for other.example, but for .fl.example", https="not valid .*other.ex"
+        ),
     )
     assert_refused(
-        job.client(good, ca=Party("CN=Other").certificate), "ca does not vouch .* .CN=fedpress CA"
+        job.client(good, ca=Party("CN=Other").certificate),
+        worded(grpc="ca does not vouch .* .CN=fedpress CA", https="ca does not vouch"),
     )
     assert_refused(
         job.client(Party("CN=a", ours, days=(-9, -2))), "client's certificate expired at"
     )
     assert_refused(job.client(Party("CN=a", ours, days=(2, 9))), "is valid from .* clock says")
     assert_refused(
-        job.client(Party("CN=a", Party("CN=Other"))), 'takes no certificate from "CN=Other"'
+        job.client(Party("CN=a", Party("CN=Other"))),
+        worded(grpc='takes no certificate from "CN=Other"', https='"CN=Other"'),
     )
-    assert_refused(job.client(Party.read(site.folder / "tls/server")), "not meant for clients")
-    assert_refused(join(server), "wants TLS")
+    assert_refused(
+        job.client(Party.read(site.folder / "tls/server")),
+        worded(grpc="not meant for clients", https="not meant for clients|CN=fedpress"),
+    )
+    without_tls = SimpleNamespace(address=server.address.replace("https:", "http:"))
+    assert_refused(join(without_tls), "wants TLS")
     namesake = Party(ours.x509.subject.rfc4514_string())
-    assert_refused(job.client(Party("CN=a", namesake)), "hangs up on the client's certificate")
+    assert_refused(
+        job.client(Party("CN=a", namesake)),
+        worded(grpc="hangs up on the client's certificate", https='"CN=fedpress CA'),
+    )
     assert deliver(job.client(good)).accepted
     assert good.key.splitlines()[1] not in server.log()
 
-    job.server = site.serve_plainly(None, server="state_dir = 'plain'")
-    assert_refused(job.client(good), "does not speak TLS")
+    plain = site.serve_plainly(None, server="state_dir = 'plain'").address
+    assert_refused(job.client(good, server=plain.replace("http:", "https:")), "does not speak TLS")
 
 
+@both_doors
 def test_the_certificates_names_are_independent_of_the_bind_address(site, job):
     server = job.serve(listen="localhost:0")
-    port = server.address.split(":")[1]
+    scheme, port = scheme_of(server.address), host_and_port(server.address)[1]
     file = job.enroll("a")
     hosts = ["127.0.0.1", "localhost"]
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
         hosts.append("[::1]")
-        assert f"127.0.0.1:{port} and [::1]:{port}" in server.log()
+        assert f"127.0.0.1:{port} and {scheme}[::1]:{port}" in server.log()
     except OSError:
         pass  # This machine has no IPv6.
     for host in hosts:
-        assert deliver(fedpress.Client(file, server=f"{host}:{port}")).accepted
+        assert deliver(fedpress.Client(file, server=f"{scheme}{host}:{port}")).accepted
     assert deliver(fedpress.Client(job.enroll("b", "--server-name", "fl.example"))).accepted
 
 
+@both_doors
 def test_credentials_may_name_files_and_a_proxy_as_windows_saves_them(site, job):
     server = job.serve()
     client = Party("CN=a", Party.read(site.folder / "tls/ca"))
@@ -147,10 +168,11 @@ def test_credentials_may_name_files_and_a_proxy_as_windows_saves_them(site, job)
             fedpress.Client(site.folder / "a.toml", server_name="x.example"), "not valid"
         )
     for request in proxy.requests:
-        assert request.startswith(f"CONNECT {server.address}")
+        assert request.startswith(f"CONNECT 127.0.0.1:{host_and_port(server.address)[1]} ")
         assert base64.b64encode(b"user:secret").decode() in request
 
 
+@both_doors
 def test_a_sites_key_need_never_travel(site, job):
     job.serve()
     own = Party("CN=admin,OU=fedpress admin")
@@ -177,6 +199,7 @@ def test_a_sites_key_need_never_travel(site, job):
     assert "expected a PEM certificate request" in message
 
 
+@both_doors
 def test_a_fleet_is_enrolled_in_one_call_or_not_at_all(site, job):
     job.serve()
     command = [
@@ -201,6 +224,7 @@ def test_a_fleet_is_enrolled_in_one_call_or_not_at_all(site, job):
     assert site.round(1)["participants"][0]["name"] == "../Zürich"
 
 
+@both_doors
 def test_revoking_needs_no_restart_and_a_name_can_be_enrolled_again(site, job):
     job.serve(clients=3)
     lost, by_hash = job.enroll("a"), job.enroll("b")
@@ -227,6 +251,7 @@ def test_revoking_needs_no_restart_and_a_name_can_be_enrolled_again(site, job):
     assert_refused(fedpress.Client(lost), "revoked")
 
 
+@both_doors
 def test_renewing_needs_no_restart_and_half_a_renewal_does_no_harm(site, job):
     server = job.serve()
     file = job.enroll("a")
@@ -249,6 +274,7 @@ def test_renewing_needs_no_restart_and_half_a_renewal_does_no_harm(site, job):
     assert (site.folder / "tls/server.key").stat().st_mode & 0o777 == 0o600
 
 
+@both_doors
 def test_a_certificate_that_expires_ends_a_live_connections_rights(site, job):
     job.serve()
     client = job.client(Party("CN=a", Party.read(site.folder / "tls/ca"), days=(-1, 3 / 86400)))
@@ -281,6 +307,7 @@ ca = "lab.crt"
 """
 
 
+@both_doors
 def test_outside_certificates_act_only_as_the_job_file_says(site, job):
     clinic, lab = Party("CN=Clinic root"), Party("CN=Lab root")
     (site.folder / "clinic.crt").write_text(clinic.certificate)
@@ -310,6 +337,7 @@ def test_outside_certificates_act_only_as_the_job_file_says(site, job):
     site.run("pause", job.write_credentials(Party("CN=operator", clinic)))
 
 
+@both_doors
 def test_a_job_can_do_without_an_authority_of_its_own(site, job):
     root = Party("CN=Company")
     server = Party("CN=server", root, host="localhost")
@@ -380,6 +408,7 @@ def is_refused(client):
     return False
 
 
+@both_doors
 def test_a_typed_revocation_locks_out_the_client_that_it_seems_to_name(site, job):
     ours = Party.read(site.folder / "tls/ca")
     typed = ["site-b ", DECOMPOSED, "Genève", "Site-C", ""]
@@ -393,11 +422,11 @@ def test_a_typed_revocation_locks_out_the_client_that_it_seems_to_name(site, job
     assert "revoked.toml:10: revoked.name: this entry revokes nobody" in server.log()
 
 
+@both_doors
 def test_revocations_outlast_their_file_at_the_root_and_at_a_relay(site, job):
     server = job.serve("[tls]\nrelays = ['r']")
     credentials = job.enroll("r", "--relay=127.0.0.1")
-    quiet = ["--set=server.monitor=", "--set=server.listen=127.0.0.1:0"]
-    relay = site.listening(site.start("relay", credentials, *quiet))
+    relay = site.start_relay(credentials)
     file = job.enroll(COMPOSED)
     clients = [fedpress.Client(file, server=peer.address) for peer in (server, relay)]
     site.run("revoke", "job.toml", DECOMPOSED)
@@ -413,11 +442,11 @@ def test_revocations_outlast_their_file_at_the_root_and_at_a_relay(site, job):
     wait_for(lambda: not any(map(is_refused, clients)))
 
 
+@both_doors
 def test_relays_keep_what_the_root_enforces_while_it_cannot_read_its_files(site, job):
     server = job.serve("[tls]\nrelays = ['r']")
     credentials = job.enroll("r", "--relay=127.0.0.1")
-    quiet = ["--set=server.monitor=", "--set=server.listen=127.0.0.1:0"]
-    early = site.listening(site.start("relay", credentials, *quiet))
+    early = site.start_relay(credentials)
     revoked, other = job.enroll("a"), job.enroll("b")
     site.run("revoke", "job.toml", "a")
     wait_for(lambda: "now has 1 revocation" in early.log())
@@ -426,12 +455,13 @@ def test_relays_keep_what_the_root_enforces_while_it_cannot_read_its_files(site,
         (site.folder / "tls" / name).unlink()
         (site.folder / "tls" / name).mkdir()
     wait_for(lambda: "ca.crt" in server.log())
-    late = site.listening(site.start("relay", credentials, *quiet, "--set=server.state_dir=late"))
+    late = site.start_relay(credentials, "--set=server.state_dir=late")
     for relay in (early, late):
         assert is_refused(fedpress.Client(revoked, server=relay.address))
         assert not is_refused(fedpress.Client(other, server=relay.address))
 
 
+@both_doors
 def test_a_certificate_revoked_by_fingerprint_is_revoked_with_either_signature(site, job):
     order = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551  # Of P-256.
 
@@ -455,6 +485,7 @@ def test_a_certificate_revoked_by_fingerprint_is_revoked_with_either_signature(s
     wait_for(lambda: is_refused(client), seconds=20)
 
 
+@both_doors
 def test_a_name_is_the_same_in_either_form_of_unicode(site, job):
     root = Party("CN=Root")
     (site.folder / "root").write_text(root.certificate)

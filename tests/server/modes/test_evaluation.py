@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 from clients import deliver, join
-from harness import PYTHON_ENVIRONMENT, wait_for
+from harness import PYTHON_ENVIRONMENT, both_doors, wait_for
 from safetensors.numpy import load_file
 
 import fedpress
@@ -17,6 +17,7 @@ def command(script):
     return f"command = {json.dumps([sys.executable, '-c', script])}\n"
 
 
+@both_doors
 def test_clients_that_opted_in_evaluate_the_exact_model(site):
     job = "rounds = 3\n[compression]\npatch = 'quant'\n[evaluation]\nevery = 2\nclients = 2"
     server = site.serve_plainly(MODEL, job)
@@ -67,6 +68,7 @@ def test_evaluating_changes_nothing_in_training_and_can_share_its_download():
     assert [entry["bytes_down"] for entry in shared.history[1:]] == [0, 0, 0]
 
 
+@both_doors
 def test_an_evaluation_that_nobody_takes_ends_at_its_timeout(site):
     server = site.serve_plainly(MODEL, "[evaluation]\nevery = 1\nclients = 1\ntimeout = '200ms'")
     client = join(server)
@@ -75,6 +77,7 @@ def test_an_evaluation_that_nobody_takes_ends_at_its_timeout(site):
     assert "warning evaluation of round 1: 0 clients; no client reported within" in server.log()
 
 
+@both_doors
 def test_the_best_model_is_never_pruned_and_patience_ends_the_job(site):
     script = """
 import json, sys, fedpress

@@ -12,7 +12,16 @@ import pytest
 from clients import deliver, join
 from etcd import Etcd
 from faulty_disk import FaultyDisk
-from harness import BUILD, WITH_MONITOR, fetch, free_port, scrape, wait_for
+from harness import (
+    BUILD,
+    WITH_MONITOR,
+    both_doors,
+    both_doors_slow,
+    fetch,
+    free_port,
+    scrape,
+    wait_for,
+)
 from namespaces import AS_ROOT, UNSHARE, needs_namespaces
 from pki import Party
 from safetensors.numpy import save_file
@@ -27,7 +36,7 @@ class Pair:
         self.site = site
         self.etcd = Etcd(site, **etcd_options)
         self.addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
-        self.address = ",".join(self.addresses)
+        self.address = ",".join(map(site.plain_address, self.addresses))
         save_file({"w": np.zeros(4)}, site.folder / "model.safetensors")
         site.write_job(
             job=f"clients_per_round = 2\n[cluster]\netcd = {self.etcd.addresses}\n"
@@ -39,8 +48,8 @@ class Pair:
         wait_for(lambda: "standing by: the leader is" in self.standby.log())
 
     def start(self, number, env=None):
-        listen = f"--set=server.listen={self.addresses[number]}"
-        return self.site.start("serve", "job.toml", listen, *WITH_MONITOR, env=env)
+        listen = self.site.listen_flags(self.addresses[number])
+        return self.site.start("serve", "job.toml", *listen, *WITH_MONITOR, env=env)
 
 
 def monitor_of(server):
@@ -48,6 +57,7 @@ def monitor_of(server):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+@both_doors
 def test_only_the_leader_is_ready_and_the_next_has_its_updates(site, ending):
     pair = Pair(site)
     assert fetch(f"{pair.leader.monitor}/readyz")[0] == 200
@@ -67,9 +77,10 @@ def test_only_the_leader_is_ready_and_the_next_has_its_updates(site, ending):
     assert "another server" in site.run("serve", "job.toml", "--set=cluster.etcd=[]", code=1)
 
 
+@both_doors_slow
 def test_a_leader_that_wakes_after_its_lease_acknowledges_and_changes_nothing(site):
     pair = Pair(site)
-    old = SimpleNamespace(address=pair.addresses[0])
+    old = SimpleNamespace(address=pair.leader.address)
     assert deliver(join(pair, "a"), 2).accepted
     task = join(old, "stray").next_task()
     trained = {"w": task.weights["w"] + 1000}
@@ -100,6 +111,7 @@ def test_a_leader_that_wakes_after_its_lease_acknowledges_and_changes_nothing(si
 
 
 @pytest.mark.parametrize("keeps_its_data", [True, False])
+@both_doors_slow
 def test_without_etcd_nothing_is_acknowledged_or_committed_or_lost(site, keeps_its_data):
     pair = Pair(site)
     clients = [join(pair, name) for name in "ab"]
@@ -173,6 +185,7 @@ def test_a_server_with_several_etcd_addresses_leads_soon_after_one_returns(site)
 @pytest.mark.parametrize(
     ("how", "cause"), [("hangs", "does not answer"), ("sync-fails", "fails: Input/output error")]
 )
+@both_doors_slow
 def test_a_leader_whose_storage_stops_working_is_replaced_and_stands_by_later(site, how, cause):
     disk = FaultyDisk(site)
     pair = Pair(site, leaders_env=disk.environment())

@@ -13,15 +13,15 @@ from types import SimpleNamespace
 
 import pytest
 from clients import deliver, join
-from harness import BUILD, free_port, wait_for
+from harness import BUILD, both_doors, free_port, wait_for
 from namespaces import AS_ROOT, UNSHARE, needs_namespaces
 
 
 def write_job(site, job=""):
-    server = SimpleNamespace(address=f"127.0.0.1:{free_port()}")
+    listen = f"127.0.0.1:{free_port()}"
     job = f"clients_per_round = 1\n{job}"
-    site.write_job(job=job, server="insecure = true", listen=server.address)
-    return server
+    site.write_job(job=job, server="insecure = true", listen=listen)
+    return SimpleNamespace(address=site.plain_address(listen))
 
 
 def evaluating_with(*command):
@@ -38,11 +38,12 @@ def evaluation_of(site, number):
 
 
 @pytest.mark.parametrize("name", ["SIGHUP", "SIGUSR1"])
+@both_doors
 def test_a_root_and_its_relay_go_on_after_a_signal_that_is_no_request_to_stop(site, name):
     write_job(site, "[tls]\nrelays = ['r']")
     root = serve_through_env(site, "--default-signal")
     site.run("enroll", "job.toml", "r", "--relay=localhost", "-o", "r.toml")
-    own = ["--set=server.listen=127.0.0.1:0", "--set=server.monitor="]
+    own = [*site.listen_flags(), "--set=server.monitor="]
     command = ["--default-signal", BUILD / "fedpress", "relay", "r.toml", *own]
     relay = site.listening(site.start(*command, program=shutil.which("env")))
     for process in (root, relay):
@@ -53,6 +54,7 @@ def test_a_root_and_its_relay_go_on_after_a_signal_that_is_no_request_to_stop(si
 
 
 @pytest.mark.parametrize("reader", ["terminal", "pipe"])
+@both_doors
 def test_the_job_goes_on_when_its_log_has_no_reader_any_more(site, reader):
     server = write_job(site, "rounds = 2")
     near, far = pty.openpty() if reader == "terminal" else os.pipe()
@@ -74,6 +76,7 @@ def test_the_job_goes_on_when_its_log_has_no_reader_any_more(site, reader):
     assert process.wait(10) == 0
 
 
+@both_doors
 def test_no_file_or_socket_takes_the_place_of_a_closed_stream(site):
     server = write_job(site)
     script = 'exec "$0" serve job.toml >&- 2>&-'

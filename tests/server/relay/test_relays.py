@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from clients import Crowd, deliver, join
-from harness import WITH_MONITOR, fetch, free_port, scrape, wait_for
+from harness import WITH_MONITOR, both_doors, both_doors_slow, fetch, free_port, scrape, wait_for
 
 import fedpress
 
@@ -14,9 +14,8 @@ MODEL = {"w": np.zeros(4)}
 RELAYS = "\n[tls]\nrelays = ['r']\n[cluster]\nrelay_timeout = '3s'"
 
 
-def start_relay(site, name, *flags):
-    own = ["--set=server.listen=127.0.0.1:0", f"--set=server.state_dir={name}"]
-    return site.listening(site.start("relay", "r.toml", *own, *WITH_MONITOR, *flags))
+def start_relay(site, name, **options):
+    return site.start_relay("r.toml", f"--set=server.state_dir={name}", *WITH_MONITOR, **options)
 
 
 def start(site, job, model=MODEL):
@@ -34,6 +33,7 @@ def names_in(record):
     return [client["name"] for client in record["participants"] if client["outcome"] == "accepted"]
 
 
+@both_doors
 def test_relays_give_the_single_servers_model(site):
     random = np.random.default_rng(1)
     model = {"w": random.normal(size=70_000).astype(np.float32), "count": np.array(0)}
@@ -71,6 +71,7 @@ def test_relays_give_the_single_servers_model(site):
 
 
 @pytest.mark.parametrize("moves_to", ["second", "root"])
+@both_doors
 def test_a_dead_relays_updates_come_again_and_count_once(site, moves_to):
     job = "clients_per_round = 2\n[compression]\nupload = 'topk:rate=0.5'\nmin_elements = 1"
     root, first, second = start(site, job)
@@ -88,6 +89,7 @@ def test_a_dead_relays_updates_come_again_and_count_once(site, moves_to):
         assert site.model_after(2)["w"].tolist() == [1, 2, 3, 4]
 
 
+@both_doors
 def test_a_client_that_is_at_two_relays_counts_once(site):
     _, first, second = start(site, "clients_per_round = 2")
     with join(first, "a", state_dir=site.folder / "a") as client:
@@ -101,6 +103,7 @@ def test_a_client_that_is_at_two_relays_counts_once(site):
     assert site.model_after(1)["w"][0] == 3
 
 
+@both_doors_slow
 def test_a_round_opens_again_when_a_relay_hangs_before_its_sum(site):
     root, first, second = start(site, "clients_per_round = 2")
     lost = join(first, "lost")
@@ -117,12 +120,12 @@ def test_a_round_opens_again_when_a_relay_hangs_before_its_sum(site):
     assert site.model_after(2)["w"][0] == 4
 
 
+@both_doors
 def test_relays_outlive_a_root_that_restarts_with_other_settings(site):
     root, first, _ = start(site, "clients_per_round = 2\nconfig.rate = 1")
-    port = f"--set=server.listen={first.address}"
     first.terminate()
     assert first.wait(10) == 0
-    first = start_relay(site, "first", port)
+    first = start_relay(site, "first", listen=first.grpc_address)
     deliver(join(first, "a"), 2)
     root.kill()
     wait_for(lambda: fetch(f"{first.monitor}/readyz")[0] == 503)
@@ -140,6 +143,7 @@ def test_relays_outlive_a_root_that_restarts_with_other_settings(site):
     assert site.model_after(1)["w"][0] == 7
 
 
+@both_doors_slow
 def test_places_are_shared_in_proportion_and_evaluation_goes_through(site):
     job = "rounds = 30\nclients_per_round = 4\n[evaluation]\nevery = 10\nclients = 3"
     root, first, second = start(site, job)
@@ -166,6 +170,7 @@ def test_places_are_shared_in_proportion_and_evaluation_goes_through(site):
     assert (evaluation["clients"], evaluation["metrics"]) == (3, {"score": 5})
 
 
+@both_doors
 def test_clipping_by_clients_goes_through_relays(site):
     job = "clients_per_round = 4\n[privacy]\nclip_norm = 1\n"
     job += "noise_multiplier = 0.001\nnoise = 'client'"
@@ -204,6 +209,7 @@ def test_relays_get_no_places_while_the_server_evaluates(site):
 
 
 @pytest.mark.parametrize("restart", [False, True])
+@both_doors
 def test_a_new_relay_does_without_damaged_patches(site, restart):
     job = "clients_per_round = 1\n[compression]\ndownload = 'none'\nupload = 'none'\npatch = 'fp16'"
     root = site.serve_plainly({"w": np.zeros(2000, np.float32)}, job + RELAYS)
@@ -221,6 +227,7 @@ def test_a_new_relay_does_without_damaged_patches(site, restart):
         assert set(site.model_after(number)["w"]) == {number}
 
 
+@both_doors_slow
 def test_a_client_that_asks_without_waiting_gets_a_free_place(site):
     _, relay, _ = start(site, "clients_per_round = 3")
     deliver(join(relay, "a"))
@@ -233,13 +240,15 @@ def test_a_client_that_asks_without_waiting_gets_a_free_place(site):
     pytest.fail("the client never got a task")
 
 
+@both_doors
 def test_identities_and_revocations_are_the_roots(site):
     site.run("init", ".", "--model", "model.safetensors")
     site.write_job(job="clients_per_round = 1" + RELAYS)
     root = site.serve()
 
     def enroll(name, *flags, code=0):
-        output = ["-o", f"{name}.toml", "--server", root.address]
+        address = root.grpc_address if flags else root.address
+        output = ["-o", f"{name}.toml", "--server", address]
         return site.run("enroll", "job.toml", name, *output, *flags, code=code)
 
     assert "tls.relays" in enroll("a", "--relay=localhost", code=1)
@@ -247,11 +256,12 @@ def test_identities_and_revocations_are_the_roots(site):
     enroll("a")
     enroll("r", "--relay=127.0.0.1")
     quiet = ["--set=server.monitor=", "--set=server.listen=127.0.0.1:0"]
-    assert "a is no relay" in site.run("relay", "a.toml", *quiet, code=1)
+    site.run("enroll", "job.toml", "b", "-o", "b.toml", "--server", root.grpc_address)
+    assert "b is no relay" in site.run("relay", "b.toml", *quiet, code=1)
     assert "from its root" in site.run("relay", "r.toml", "--set=job.rounds=1", code=1)
     assert "holds a job" in site.run("relay", "r.toml", "--set=server.state_dir=state", code=1)
     with pytest.raises(fedpress.Error, match="cannot act as a client"):
-        fedpress.Client(site.folder / "r.toml").next_task()
+        fedpress.Client(site.folder / "r.toml", server=root.address).next_task()
 
     relay = start_relay(site, "first")
     client = fedpress.Client(site.folder / "a.toml", server=relay.address)
@@ -295,6 +305,7 @@ def test_a_relay_that_is_started_before_its_roots_joins_soon_after(site):
     wait_for(lambda: "listening on" in early.log(), seconds=10)
 
 
+@both_doors
 def test_a_client_that_returns_after_its_relay_has_exited_finds_the_job_finished(site):
     root, relay, _ = start(site, "rounds = 1\nclients_per_round = 1")
     client = join(relay)

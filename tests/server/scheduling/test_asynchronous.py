@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from clients import deliver, join
-from harness import wait_for
+from harness import both_doors, wait_for
 from proxy import DOWN, UP, Proxy
 
 MODEL = {"w": np.zeros(3)}
@@ -17,6 +17,7 @@ def begin(client, step):
     return task, lambda examples=1: task.submit(trained, examples=examples, timeout=60)
 
 
+@both_doors
 def test_versions_keep_the_fast_pace_and_a_slow_update_counts_for_less(site):
     server = site.serve_plainly(MODEL, f"clients_per_round = 2\n{FEDBUFF}learning_rate = 0.5")
     slow_task, finish_slow = begin(join(server, "slow"), 100)
@@ -38,6 +39,7 @@ def test_versions_keep_the_fast_pace_and_a_slow_update_counts_for_less(site):
     assert [entry["staleness"] for entry in site.round(9)["participants"]] == [0, 8]
 
 
+@both_doors
 def test_staleness_and_concurrency_have_limits(site):
     server = site.serve_plainly(MODEL, f"{FEDBUFF}max_staleness = 2\nconcurrency = 3")
     _, finish_in_time = begin(join(server, "in time"), 1)
@@ -53,6 +55,7 @@ def test_staleness_and_concurrency_have_limits(site):
 
 
 @pytest.mark.parametrize("rounds_later", [1, 4], ids=["still live", "history"])
+@both_doors
 def test_a_stale_updates_lost_receipt_counts_once(site, rounds_later):
     job = f"{FEDBUFF}max_staleness = 3\nstaleness_exponent = 0"
     server = site.serve_plainly({"w": np.zeros(1000)}, job)
@@ -83,6 +86,7 @@ def test_a_stale_updates_lost_receipt_counts_once(site, rounds_later):
     assert set(site.model_after(2 + rounds_later)["w"]) == {100}
 
 
+@both_doors
 def test_racing_clients_are_each_counted_once(site):
     server = site.serve_plainly(
         MODEL, f"rounds = 60\nclients_per_round = 3\n{FEDBUFF}staleness_exponent = 0"

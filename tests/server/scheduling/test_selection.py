@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from clients import deliver, join
-from harness import wait_for
+from harness import both_doors, wait_for
 
 import fedpress
 
@@ -28,6 +28,7 @@ def test_the_seed_decides_who_is_drawn():
     assert set().union(*first.values()) == set(range(6))
 
 
+@both_doors
 def test_the_draw_waits_no_longer_than_it_is_told(site):
     server = site.serve_plainly(MODEL, "[selection]\nmin_waiting = 5\nwait = '1s'")
     wait_for(lambda: "more update" in site.waiting_for())
@@ -35,6 +36,7 @@ def test_the_draw_waits_no_longer_than_it_is_told(site):
     wait_for(lambda: "to gather" in site.waiting_for())
 
 
+@both_doors
 def test_extra_clients_let_a_round_leave_its_straggler_behind(site):
     server = site.serve_plainly(MODEL, "clients_per_round = 2\n[selection]\nextra_clients = 1")
     straggler = join(server, "straggler").next_task()
@@ -46,6 +48,7 @@ def test_extra_clients_let_a_round_leave_its_straggler_behind(site):
     assert site.model_after(1)["w"] == 2
 
 
+@both_doors
 def test_only_clients_with_the_required_attributes_take_part(site):
     job = "[selection.require]\napp = '>=2.9, <3'\nregion = ['eu', 'uk']"
     server = site.serve_plainly(MODEL, job)
@@ -64,6 +67,7 @@ def test_only_clients_with_the_required_attributes_take_part(site):
             join(server, attributes=attributes).next_task()
 
 
+@both_doors
 def test_an_attributes_value_is_any_text_and_is_quoted_where_it_is_shown(site):
     values = ["", 'iPad Pro 11"', "山田\u3000太郎", "می\u200cکنم", " a\\b\n", "Zürich"]
     server = site.serve_plainly(MODEL, f"[selection.require]\ndevice = {json.dumps(values)}")
@@ -76,6 +80,7 @@ def test_an_attributes_value_is_any_text_and_is_quoted_where_it_is_shown(site):
         join(server, attributes={"device": "x" * 129})
 
 
+@both_doors
 def test_the_config_follows_its_schedule_and_has_fedproxs_mu(site):
     job = """rounds = 4
     config = { rate = 0.1, epochs = 1 }

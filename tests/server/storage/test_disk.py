@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from clients import deliver, join
 from faulty_disk import FaultyDisk
-from harness import wait_for
+from harness import both_doors, wait_for
 
 MODEL = {"w": np.zeros(100_000, np.float32)}
 TWO = "clients_per_round = 2\n"
@@ -37,6 +37,7 @@ def test_a_job_that_cannot_fit_is_warned_of(site):
 
 
 @pytest.mark.parametrize("how", CAUSES)
+@both_doors
 def test_a_failing_disk_refuses_uploads_holds_tasks_back_and_heals(site, how, caplog):
     disk = FaultyDisk(site)
     server = site.serve_plainly(MODEL, TWO, env=disk.environment())
@@ -69,6 +70,7 @@ def test_a_commit_waits_for_the_disk_and_leaves_no_litter(site, how):
 
 
 @pytest.mark.parametrize("restart", [False, True])
+@both_doors
 def test_a_damaged_update_is_named_and_its_place_goes_out_again(site, restart):
     server = site.serve_plainly(MODEL, TWO)
     deliver(join(server), 100)
@@ -144,6 +146,7 @@ def test_a_second_server_and_another_job_are_refused(site):
     assert '"v" was trainable F64[2] and is now frozen' in site.run("serve", "job.toml", code=1)
 
 
+@both_doors
 def test_a_full_disk_holds_tasks_back_when_a_download_cannot_be_made(site):
     disk = FaultyDisk(site)
     server = site.serve_plainly(MODEL, env=disk.environment())

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from clients import deliver, join
+from harness import both_doors
 from safetensors.numpy import save_file
 
 import fedpress
@@ -27,6 +28,7 @@ def warnings_of(server):
     return [line for line in server.log().splitlines() if " warning " in line and "TLS" not in line]
 
 
+@both_doors
 def test_the_default_download_spares_ordinary_values_and_plain_quant_keeps_its_bits(site):
     model = {"w": with_outlier(), "plain": with_outlier(), "even": gaussian(200, 500)}
     server = site.serve_plainly(model, "[[layer]]\nmatch = 'plain'\ndownload = 'quant'")
@@ -50,6 +52,7 @@ def test_the_default_download_spares_ordinary_values_and_plain_quant_keeps_its_b
         ("[compression]\nupload = 'quant:bits=4,block=auto,zero=exact'", np.float32),
     ],
 )
+@both_doors
 def test_values_that_no_client_changes_stay_as_they_were(site, job, dtype):
     first = gaussian(300, 300).astype(dtype)
     server = site.serve_plainly({"w": first}, f"clients_per_round = 2\n{job}")
@@ -63,6 +66,7 @@ def test_values_that_no_client_changes_stay_as_they_were(site, job, dtype):
     assert (last[20:] == first[20:]).all()
 
 
+@both_doors
 def test_an_explicit_quant_upload_keeps_its_bits_beside_the_default(site):
     zeros = np.zeros(2000, np.float32)
     server = site.serve_plainly(
@@ -77,6 +81,7 @@ def test_an_explicit_quant_upload_keeps_its_bits_beside_the_default(site):
     assert (last["b"] == fedpress.decode(fedpress.encode(step, "quant"))).all()
 
 
+@both_doors
 def test_a_client_that_holds_the_manifest_follows_a_change_to_the_default(site):
     server = site.serve_plainly({"w": np.zeros(2000, np.float32)}, PLAIN)
     with join(server, state_dir=site.folder / "device") as client:
@@ -101,6 +106,7 @@ def test_a_client_that_holds_the_manifest_follows_a_change_to_the_default(site):
         ("[[layer]]\nmatch = 'harmed'\nrole = 'frozen'\ndownload = 'quant'", with_outlier()),
     ],
 )
+@both_doors
 def test_a_harmful_download_codec_gets_one_warning_with_the_cure(site, job, harmed):
     server = site.serve_plainly({"w": gaussian(5000), "harmed": harmed}, job)
     client = join(server)

@@ -3,19 +3,38 @@ import re
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 from threading import Barrier
+from urllib.parse import quote
 
 import grpc
 import numpy as np
 import pytest
 from clients import deliver, join
-from harness import wait_for, without_sanitizers
+from harness import both_doors, both_doors_slow, wait_for, without_sanitizers
+from proxy import host_and_port
 
 import fedpress
 
 MODEL = {"w": np.ones(3)}
+
+
+def refusal_of(server, method, message, name="a"):
+    """Makes a call without the SDK, which would not send it."""
+    path = f"/fedpress.v1.Federation/{method}"
+    if server.address == server.grpc_address:
+        channel = grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)])
+        metadata = [("fedpress-name-bin", name.encode())]
+        with channel, pytest.raises(grpc.RpcError) as refusal:
+            channel.unary_unary(path)(message, metadata=metadata, timeout=20)
+        return refusal.value.details()
+    headers = {"Content-Type": "application/proto", "Fedpress-Name": quote(name)}
+    with closing(HTTPConnection(*host_and_port(server.address), timeout=20)) as connection:
+        with suppress(ConnectionError):  # The door need not read what it has refused.
+            connection.request("POST", path, message, headers)
+        return json.load(connection.getresponse())["message"]
 
 
 def memory(server, field):
@@ -24,6 +43,7 @@ def memory(server, field):
 
 
 @without_sanitizers
+@both_doors_slow
 def test_memory_does_not_grow_with_clients(site):
     def peak_mib(clients):
         job = f"clients_per_round = {clients}\n[compression]\ndownload = 'none'\nupload = 'none'"
@@ -52,13 +72,13 @@ def test_memory_does_not_grow_with_clients(site):
 
 @without_sanitizers
 @pytest.mark.parametrize("at_relay", [False, True], ids=["root", "relay"])
+@both_doors
 def test_a_connection_that_idles_after_a_fast_upload_holds_little_memory(site, at_relay):
     job = "clients_per_round = 100\n[compression]\nupload = 'none'\n[tls]\nrelays = ['r']"
     server = site.serve_plainly({"w": np.ones(1_000_000, np.float32)}, job)
     if at_relay:
         site.run("enroll", "job.toml", "r", "--relay=localhost", "-o", "r.toml")
-        own = ["--set=server.listen=127.0.0.1:0", "--set=server.monitor="]
-        server = site.listening(site.start("relay", "r.toml", *own))
+        server = site.start_relay("r.toml")
     used = []
     with ExitStack() as connected:
         for index in range(80):
@@ -70,6 +90,7 @@ def test_a_connection_that_idles_after_a_fast_upload_holds_little_memory(site, a
 
 
 @without_sanitizers
+@both_doors_slow
 def test_memory_descriptors_and_disk_level_off_over_500_rounds(site):
     job = "rounds = 501\nclients_per_round = 2\n[compression]\npatch = 'quant'"
     server = site.serve_plainly({"w": np.ones(100_000, np.float32)}, job)
@@ -95,6 +116,7 @@ def test_memory_descriptors_and_disk_level_off_over_500_rounds(site):
     assert late[2] <= early[2] * 1.05
 
 
+@both_doors
 def test_an_upload_runs_no_further_ahead_of_the_server_than_its_window(site):
     job = "[compression]\ndownload = 'none'\nupload = 'none'\n[limits]\ntransfer_mib = 4"
     server = site.serve_plainly({"w": np.zeros(20_000_000, np.float32)}, job)
@@ -113,6 +135,7 @@ def test_an_upload_runs_no_further_ahead_of_the_server_than_its_window(site):
     assert max(leads) <= 4 * 2**20  # The window, and the frame in the server's hand.
 
 
+@both_doors
 def test_a_short_update_in_a_longer_ones_file_is_whole_and_no_spare_outlives_the_job(site):
     job = "rounds = 3\n[compression]\ndownload = 'none'\nupload = 'zstd'"
     server = site.serve_plainly({"w": np.zeros(100_000, np.float32)}, job)
@@ -133,10 +156,11 @@ def test_a_short_update_in_a_longer_ones_file_is_whole_and_no_spare_outlives_the
     assert not spares()
 
 
+@both_doors
 def test_a_connection_past_the_limit_is_told_why_and_gets_in_later(site):
     server = site.serve_plainly(MODEL, "[limits]\nconnections = 2")
-    host, port = server.address.split(":")
-    with socket.create_connection((host, port)), socket.create_connection((host, port)):
+    target = host_and_port(server.address)
+    with socket.create_connection(target), socket.create_connection(target):
         with pytest.raises(fedpress.Error, match="its limit of 2 connections"):
             join(server, give_up_after=0).next_task()
         patient = join(server)
@@ -145,6 +169,7 @@ def test_a_connection_past_the_limit_is_told_why_and_gets_in_later(site):
     assert deliver(patient).accepted
 
 
+@both_doors
 def test_a_client_that_asks_too_often_is_slowed_and_others_are_not(site):
     server = site.serve_plainly(MODEL, "clients_per_round = 2\n[limits]\nrequests_per_second = 5")
     eager = join(server, give_up_after=0)
@@ -154,12 +179,12 @@ def test_a_client_that_asks_too_often_is_slowed_and_others_are_not(site):
 
 
 @pytest.mark.parametrize("megabytes", [2, 50])
-def test_a_message_past_the_limit_is_refused_with_its_size(site, megabytes):
+@both_doors
+def test_a_message_past_the_limit_is_refused_with_its_size(site, door, megabytes):
     server = site.serve_plainly(MODEL)
-    with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
-        check_in = channel.unary_unary("/fedpress.v1.Federation/CheckIn")
-        with pytest.raises(grpc.RpcError, match=f"{megabytes}000000 vs. 1049600"):
-            check_in(bytes(megabytes * 10**6), timeout=20)
+    refusal = refusal_of(server, "CheckIn", bytes(megabytes * 10**6))
+    wording = {"grpc": "{}000000 vs. 1049600", "https": "may have 1049600 bytes, and has {}000000"}
+    assert wording[door].format(megabytes) in refusal
     assert deliver(join(server)).accepted
 
 
@@ -182,15 +207,13 @@ def test_a_model_past_a_limit_is_refused(site, header, cause):
     assert cause in site.run("init", "job", "--model", "large", code=1)
 
 
+@both_doors
 def test_what_clients_say_stays_text(site):
     server = site.serve_plainly(MODEL, "clients_per_round = 2")
     for hostile in ["a\nb", "\x1b[2J", "\u202e", "\x9b"]:
         with pytest.raises(fedpress.Error, match="client name"):
             join(server, hostile)
-        with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
-            release = channel.unary_unary("/fedpress.v1.Federation/Release")
-            with pytest.raises(grpc.RpcError, match="client name"):
-                release(b"", metadata=[("fedpress-name-bin", hostile.encode())], timeout=20)
+        assert "client name" in refusal_of(server, "Release", b"", hostile)
     for name in ["{} %s ../é", "$(x) <b>"]:
         deliver(join(server, name), metrics={"{0} %n": 1})
     site.round(1)
