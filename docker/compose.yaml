@@ -1,4 +1,5 @@
-# The demo: a server and ten clients, over mutual TLS. The dashboard is at http://localhost:7879.
+# The demo: a server and ten clients, over mutual TLS. The even sites use gRPC, and the odd ones the
+# HTTPS door. The dashboard is at http://localhost:7879.
 #
 #   docker compose -f docker/compose.yaml up
 #   docker compose -f docker/compose.yaml --profile prometheus up
@@ -42,6 +43,8 @@ services:
     restart: unless-stopped
     environment:
       FEDPRESS_JOB__ROUNDS: ${ROUNDS:-50}
+      FEDPRESS_SERVER__HTTPS: 0.0.0.0:8443
+      FEDPRESS_HTTPS__URL: https://server:8443
     volumes: ["job:/job:ro", "state:/state"]
     ports: ["127.0.0.1:${DASHBOARD_PORT-7879}:7879"]
     depends_on:

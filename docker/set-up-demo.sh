@@ -32,11 +32,14 @@ timeout = "20s"
 upload = ["entropy:bits=0.3", "quant", "none"]
 patch = "entropy:bits=0.3"
 EOF
-dialled=server:7878
+even=server:7878
+odd=https://server:8443
 if [ "${1:-}" = cluster ]; then
   sed -i 's/^address = .*/address = ["root-a:7878", "root-b:7878"]/; /^admins/a relays = ["relay"]' job.toml
   fedpress enroll job.toml relay --relay relay-a --relay relay-b -o relay.toml
-  dialled=relay-a:7878,relay-b:7878
+  even=relay-a:7878,relay-b:7878
+  odd=$even
 fi
-seq -f 'site-%g' 0 9 | fedpress enroll job.toml --names /dev/stdin -o /credentials --server "$dialled"
+seq -f 'site-%g' 0 2 9 | fedpress enroll job.toml --names /dev/stdin -o /credentials --server "$even"
+seq -f 'site-%g' 1 2 9 | fedpress enroll job.toml --names /dev/stdin -o /credentials --server "$odd"
 touch /credentials/ready

@@ -62,11 +62,10 @@ def write_overrides(site):
     services |= {f"relay-{x}": {"user": user, "volumes": [job], "restart": "no"} for x in "ab"}
     orders = ["relay-a:7878,relay-b:7878", "relay-b:7878,relay-a:7878"]
     services["load"] = {
-        "image": "${SERVER_IMAGE}",
+        "image": "${EXAMPLE_IMAGE}",  # The server's has no libcurl.
         "user": user,
         "volumes": [job, f"{BUILD}/load_client:/load_client:ro"],
         "entrypoint": ["/load_client", "clients", "--pause-ms=2500", "--server", *orders],
-        "healthcheck": {"disable": True},
     }
     (site.folder / "test.json").write_text(json.dumps({"services": services}))
     return site.folder / "test.json"

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from containers import IMAGES, Compose, build_debian_image, build_images, inspect
@@ -24,7 +25,22 @@ def test_the_server_image_is_small_and_has_no_compiler_and_no_root():
     assert shown.split() == ["10001"]
 
 
-def test_the_demo_finishes_though_its_server_is_killed_mid_round():
+def test_only_the_example_image_has_the_sdk_and_libcurl():
+    def libraries(image):
+        command = ["docker", "run", "--rm", "--network=none", "--entrypoint=/sbin/ldconfig"]
+        return set(re.findall(r"libcurl|libfedpress-client", call(*command, IMAGES[image], "-p")))
+
+    assert libraries("SERVER_IMAGE") == set()
+    assert libraries("EXAMPLE_IMAGE") == {"libcurl", "libfedpress-client"}
+
+
+def count_peers(container, port):
+    """How many hosts have a connection to that port."""
+    table = call("docker", "exec", container, "sh", "-c", "cat /proc/net/tcp*")
+    return len(set(re.findall(rf":{port:04X} (\w+):\w+ 01 ", table)))  # 01 is "established".
+
+
+def test_the_demo_finishes_through_both_doors_though_its_server_is_killed_mid_round():
     monitor_port, prometheus_port = free_port(), free_port()
     monitor, prometheus = f"http://127.0.0.1:{monitor_port}", f"http://127.0.0.1:{prometheus_port}"
     with Compose(
@@ -45,6 +61,7 @@ def test_the_demo_finishes_though_its_server_is_killed_mid_round():
         wait_for(lambda: scrape(monitor).get("fedpress_round", 0) >= 1, 180)
         call("docker", "pause", compose.container("site-3"))
         wait_for(lambda: scrape(monitor)["fedpress_round_updates"] == 9, 180)
+        wait_for(lambda: (count_peers(server, 7878), count_peers(server, 8443)) == (5, 5))
         call("docker", "kill", server)
         call("docker", "start", server)
         wait_for(lambda: scrape(monitor).get("fedpress_round_updates") == 9)
