@@ -52,6 +52,22 @@ relay:
     requests: { cpu: "1", memory: 512Mi }
     limits: { memory: 2Gi }
 
+# The HTTPS door, on the root and on every relay. A client's requests must all reach one server, so
+# each has a service and a host of its own. Relays also take the job's [https], except its url.
+https:
+  enabled: false
+  # Required with the door: the name by which clients dial the root.
+  host: ""
+  # One for each of relay.replicas; by default relay-0.HOST, relay-1.HOST and so on.
+  relayHosts: []
+  # Without this, the doors end TLS themselves on port 8443, in services of the types above.
+  ingress:
+    enabled: false
+    className: ""
+    # A secret of the type kubernetes.io/tls for all the hosts; without it, the controller's own.
+    tlsSecret: ""
+    annotations: {}
+
 # For the Prometheus Operator.
 serviceMonitor:
   enabled: false

@@ -10,17 +10,21 @@ import subprocess
 import pytest
 from etcd import Etcd
 from harness import BUILD, ROOT, call, fetch, free_port, wait_for
+from nginx import Nginx
 
 pytestmark = pytest.mark.cluster
 TOOLS = BUILD / "kubernetes/bin"
 CHART = ROOT / "docker/helm"
 JOB = "[tls]\nrelays = ['relay']\n[job]\nmodel = \"model/model.safetensors\"  # é {{ x }}\n"
 SMALLEST = ["--set=image.repository=fedpress,modelVolume.persistentVolumeClaim.claimName=models"]
-LARGEST = [
+DOORS = ["--set=https.enabled=true,https.host=fl.example.org"]
+INGRESS = [*DOORS, "--set=https.ingress.enabled=true"]
+CLUSTER = [
     *SMALLEST,
     "--set=root.replicas=2,relay.replicas=3,serviceMonitor.enabled=true",
     "--set=etcd.endpoints={etcd-0:2379,etcd-1:2379},etcd.tlsSecret=etcd",
 ]
+LARGEST = [*CLUSTER, *INGRESS]
 # It stands in for the Prometheus Operator's, and checks no field.
 SERVICE_MONITORS = """
 apiVersion: apiextensions.k8s.io/v1
@@ -70,7 +74,9 @@ def tool(site):
     return run
 
 
-@pytest.mark.parametrize("values", [SMALLEST, LARGEST], ids=["smallest", "largest"])
+@pytest.mark.parametrize(
+    "values", [SMALLEST, CLUSTER, LARGEST], ids=["smallest", "cluster", "largest"]
+)
 def test_the_chart_installs_under_the_restricted_pod_standard(site, tool, values):
     (site.folder / "job.toml").write_text(JOB)
     values = [CHART, *values, "--set-file=job=job.toml"]
@@ -116,6 +122,102 @@ def test_names_may_look_like_anything_else(site, tool, release):
     assert "20240102" in [volume.get("secret", {}).get("secretName") for volume in pod["volumes"]]
     address = {"name": "FEDPRESS_SERVER__ADDRESS", "value": get("service")["metadata"]["name"]}
     assert address | {"value": address["value"] + ":7878"} in container["env"]
+
+
+def installed(tool, kind):
+    items = json.loads(tool("kubectl", "get", kind, "--output=json"))["items"]
+    return {item["metadata"]["name"]: item for item in items}
+
+
+def container_behind(service, deployments):
+    """Fails unless the service leads to one pod, even during an upgrade, and to its door."""
+    [deployment] = [
+        item["spec"]
+        for item in deployments.values()
+        if service["spec"]["selector"].items()
+        <= item["spec"]["template"]["metadata"]["labels"].items()
+    ]
+    assert (deployment["replicas"], deployment["strategy"]["type"]) == (1, "Recreate")
+    [container] = deployment["template"]["spec"]["containers"]
+    [port] = service["spec"]["ports"]
+    number = {p["name"]: p["containerPort"] for p in container["ports"]}[port["targetPort"]]
+    assert {"name": "FEDPRESS_SERVER__HTTPS", "value": f"[::]:{number}"} in container["env"]
+    return container
+
+
+def start_pod(site, container, grpc_port):
+    """Runs the container's command with its environment, but on free ports. Returns its door's."""
+    port = free_port()
+    env = {variable["name"]: variable["value"] for variable in container["env"]}
+    own = [f"listen=127.0.0.1:{grpc_port}", f"https=127.0.0.1:{port}", "monitor="]
+    flags = [f"--set=server.{setting}" for setting in [*own, f"state_dir=state-{port}"]]
+    site.listening(site.start(*container["args"], *flags, env=env))
+    return port
+
+
+@pytest.mark.parametrize("has_ingress", [True, False], ids=["ingress", "direct"])
+def test_clients_train_through_the_door_of_the_root_and_of_each_relay(site, tool, has_ingress):
+    job = "[tls]\nrelays = ['relay']\n[job]\nmodel = 'model.safetensors'\nrounds = 2\n"
+    (site.folder / "job.toml").write_text(job + "clients_per_round = 3\n")
+    values = [*SMALLEST, *(INGRESS if has_ingress else DOORS), "--set=relay.replicas=2"]
+    values.append("--set=https.host=fl.localhost")  # libcurl takes such names for loopback.
+    tool("helm", "install", "mine", CHART, *values, "--set-file=job=job.toml")
+    services, deployments = installed(tool, "services"), installed(tool, "deployments")
+    routes = {"fl.localhost": "mine-root-https"}
+    routes |= {f"relay-{number}.fl.localhost": f"mine-relay-{number}" for number in range(2)}
+    types = [services[name]["spec"]["type"] for name in routes.values()]
+    assert types == ["ClusterIP", *2 * ["ClusterIP" if has_ingress else "LoadBalancer"]]
+
+    root_port = free_port()
+    site.run("renew", "job.toml", "--host=127.0.0.1", *(f"--host={host}" for host in routes))
+    enrolment = [f"--server=127.0.0.1:{root_port}", *(f"--relay={host}" for host in routes)]
+    site.run("enroll", "job.toml", "relay", *enrolment, "-o", "relay.toml")
+    ports = {
+        host: start_pod(site, container_behind(services[name], deployments), grpc_port)
+        for (host, name), grpc_port in zip(routes.items(), [root_port, 0, 0], strict=True)
+    }
+    addresses = {host: f"127.0.0.1:{port}" for host, port in ports.items()}
+
+    if has_ingress:  # Stock nginx plays the controller, and ends TLS.
+        rules = installed(tool, "ingresses")["mine-https"]["spec"]["rules"]
+        backends = {rule["host"]: rule["http"]["paths"][0]["backend"]["service"] for rule in rules}
+        assert backends == {
+            host: {"name": name, "port": {"name": services[name]["spec"]["ports"][0]["name"]}}
+            for host, name in routes.items()
+        }
+        proxy = Nginx(site)
+        proxy.start(
+            http="ssl_certificate ../tls/server.crt; ssl_certificate_key ../tls/server.key;"
+            + "".join(
+                f"server {{ listen {proxy.address} ssl; server_name {host};"
+                f"location / {{ proxy_pass http://{address}; }} }}"
+                for host, address in addresses.items()
+            )
+        )
+        addresses = dict.fromkeys(addresses, proxy.address)
+
+    (site.folder / "clients").mkdir()
+    for number, (host, address) in enumerate(addresses.items()):
+        url = f"https://{address.replace('127.0.0.1', host)}"
+        site.run("enroll", "job.toml", number, "--server", url, "-o", f"clients/{number}.toml")
+    site.run("clients", program="load_client")
+    state = f"--set=server.state_dir=state-{ports['fl.localhost']}"
+    record = json.loads(site.run("status", "job.toml", state, "--json", "--round=2"))
+    relays = {client["name"]: client.get("relay") for client in record["participants"]}
+    assert relays == {"0": None, "1": "relay", "2": "relay"}
+
+
+def test_the_ingress_has_its_class_secret_hosts_and_annotations(site, tool):
+    ingress = {"className": "nginx", "tlsSecret": 2024, "annotations": {"example.org/timeout": 60}}
+    hosts = ["east.example.org", "west.example.org"]
+    values = {"https": {"ingress": ingress, "relayHosts": hosts}, "relay": {"replicas": 2}}
+    (site.folder / "values.json").write_text(json.dumps(values | {"job": JOB}))
+    tool("helm", "install", "mine", CHART, *SMALLEST, *INGRESS, "--values=values.json")
+    [found] = installed(tool, "ingresses").values()
+    assert found["metadata"]["annotations"]["example.org/timeout"] == "60"
+    assert found["spec"]["ingressClassName"] == "nginx"
+    assert found["spec"]["tls"] == [{"hosts": ["fl.example.org", *hosts], "secretName": "2024"}]
+    assert [rule["host"] for rule in found["spec"]["rules"]] == ["fl.example.org", *hosts]
 
 
 def environments(site, *values, job=JOB):
@@ -175,6 +277,31 @@ def test_sizes_in_the_job_file_stand(site):
     assert "FEDPRESS_LIMITS__CONNECTIONS" not in relay
 
 
+def door_settings(env):
+    return {name.split("__")[1]: value for name, value in env.items() if "HTTPS" in name}
+
+
+def test_by_default_the_door_is_shut(site):
+    assert list(map(door_settings, environments(site))) == [{}, {}]
+
+
+@pytest.mark.parametrize(("values", "port"), [(DOORS, ":8443"), (INGRESS, "")])
+def test_each_server_takes_sign_ins_at_its_own_host_only(site, values, port):
+    urls = [door_settings(env)["URL"] for env in environments(site, *values)]
+    assert urls == [f"https://fl.example.org{port}", f"https://relay-0.fl.example.org{port}"]
+
+
+def test_the_jobs_https_table_stands_and_reaches_the_relays_without_its_url(site):
+    table = "[https]\nurl = 'https://cdn.example.org'\ntls = true\nproxies = ['10.0.0.0/8']"
+    root, relay = map(door_settings, environments(site, *INGRESS, job=JOB + table))
+    assert root == {"HTTPS": "[::]:8443"}
+    assert relay == root | {
+        "URL": "https://relay-0.fl.example.org",
+        "TLS": "true",
+        "PROXIES": r"[\"10.0.0.0/8\"]",
+    }
+
+
 # As a kernel that was started with ipv6.disable=1 answers.
 WITHOUT_IPV6 = """
 #include <errno.h>
@@ -209,6 +336,18 @@ def test_a_pod_answers_in_each_ip_version_that_it_has(site, hosts):
     site.run("health", env=env)
 
 
-def test_several_roots_without_etcd_are_refused():
-    with pytest.raises(AssertionError, match=r"need etcd\.endpoints"):
-        call(TOOLS / "helm", "template", CHART, *SMALLEST, "--set=job=x,root.replicas=2")
+@pytest.mark.parametrize(
+    ("values", "reason"),
+    [
+        (["--set=root.replicas=2"], "need etcd.endpoints"),
+        (["--set=https.enabled=true"], "https.host is required"),
+        (["--set=https.ingress.enabled=true"], "needs https.enabled"),
+        *[
+            ([*DOORS, f"--set=relay.replicas=2,https.relayHosts={{{hosts}}}"], "a host of its own")
+            for hosts in ["a", "a,a", "a,b,c", "a,fl.example.org"]
+        ],
+    ],
+)
+def test_values_that_cannot_work_are_refused(values, reason):
+    with pytest.raises(AssertionError, match=re.escape(reason)):
+        call(TOOLS / "helm", "template", CHART, *SMALLEST, "--set=job=x", *values)

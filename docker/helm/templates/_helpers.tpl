@@ -4,7 +4,7 @@
 {{ kindIs "string" . | ternary . (toJson .) | quote }}
 {{- end }}
 
-{{/* The others take a list of the chart's context and "root", "relay" or "monitor". */}}
+{{/* The others take a list of the chart's context and a part, such as "root" or "relay". */}}
 
 {{- define "fedpress.name" -}}
 {{ (first .).Release.Name | replace "." "-" | trunc 48 | trimSuffix "-" }}-{{ last . }}
@@ -54,6 +54,9 @@ image: {{ printf "%v:%s" $repository $tag | quote }}
 ports:
   - { name: grpc, containerPort: 7878 }
   - { name: monitor, containerPort: 7879 }
+  {{- if $.Values.https.enabled }}
+  - { name: door, containerPort: 8443 }
+  {{- end }}
 livenessProbe:
   httpGet: { path: /healthz, port: monitor }
   timeoutSeconds: 5

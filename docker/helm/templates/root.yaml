@@ -55,6 +55,9 @@ spec:
           args: [serve, job.toml]
           env:
             {{- include "fedpress.environment" $root | nindent 12 }}
+            {{- if .Values.https.enabled }}
+            {{- include "fedpress.doorEnvironment" (list . "root") | nindent 12 }}
+            {{- end }}
             - { name: FEDPRESS_SERVER__ADDRESS, value: "{{ include "fedpress.serviceName" $root }}:7878" }
             - { name: FEDPRESS_CLUSTER__NAME, value: "{{ .Release.Namespace }}/{{ .Release.Name }}" }
             - { name: FEDPRESS_CLUSTER__ETCD, value: {{ toJson .Values.etcd.endpoints | quote }} }
