@@ -28,6 +28,19 @@ Result<std::string> CommonName(const X509& certificate) {
   return Unauthenticated("expected one common name in the certificate, got {}", names.size());
 }
 
+// For a chain that none of the job's authorities vouches for. Only the HTTPS door lets one this
+// far.
+Status WhyUnsigned(const std::vector<Certificate>& chain) {
+  for (const Certificate& certificate : chain)
+    RETURN_IF_ERROR(CheckPeriod(*certificate, "the client's"));
+  if (X509_check_purpose(chain.front().get(), X509_PURPOSE_SSL_CLIENT, 0) != 1)
+    return Unauthenticated("the client's certificate is not meant for clients");
+  return Unauthenticated(
+      "the server takes no certificate from {}; if that is an intermediate authority, add its "
+      "certificate after the client's, or has the authority been replaced?",
+      NameText(X509_get_issuer_name(chain.back().get())));
+}
+
 // For a file that `fedpress init` would have made, so the error points to that command.
 Status CheckExists(const Path& path, const std::string& where) {
   if (Exists(path)) return {};
@@ -249,6 +262,10 @@ Result<Credential> Authenticator::Examine(const std::string& chain, const Trust&
       return Unauthenticated("the job does not list {} in tls.{}", Quoted(credential.name),
                              credential.rights == Rights::kAdmin ? "admins" : "relays");
     }
+  } else if (std::ranges::none_of(trust.outside, [&](const auto& entry) {
+               return IsSignedBy(entry.second, certificates);
+             })) {
+    return WhyUnsigned(certificates);
   } else {
     return Unauthenticated("no [[tls.client]] of the job is for subject {} from issuer {}",
                            NameText(X509_get_subject_name(&leaf)),

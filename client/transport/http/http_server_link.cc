@@ -86,7 +86,8 @@ Status HttpServerLink::SignIn(const std::string& challenge) {
   v1::SignInRequest request;
   request.set_certificates(PlainPem(options.certificate));
   request.set_challenge(challenge);
-  request.set_host(endpoint_->url.address.host);
+  request.set_host(options.server_name.empty() ? endpoint_->url.address.host
+                                               : Lowercase(options.server_name));
   ASSIGN_OR_RETURN(*request.mutable_signature(),
                    SignerOf(options)(SignInStatement(request.host(), challenge)));
   v1::SignInResponse response;

@@ -85,6 +85,9 @@ HttpServerLink HttpTransport::Connect(const std::stop_token& stop) {
 
 Result<v1::CheckInResponse> HttpTransport::CheckIn(const v1::CheckInRequest& request,
                                                    const std::stop_token& stop) {
+  // A long poll would not show for a while that the server's certificate has been accepted.
+  if (request.wait_ms() > 0 && !credentials_work() && endpoints_.current()->url.has_tls)
+    RETURN_IF_ERROR(Ping(stop));
   return Poll<v1::CheckInResponse>(Connect(stop), "Federation/CheckIn", request);
 }
 

@@ -17,7 +17,6 @@ class UploadPace {
 
   // The start of `frame` for the next request: whole records, and at least one.
   ByteView NextBody(ByteView frame, size_t server_limit) const {
-    constexpr double kSecondsPerRequest = 5;
     const auto wanted = static_cast<size_t>(
         std::min<double>(kMaxFrameBytes, bytes_per_second_ * kSecondsPerRequest));
     const ByteView body = WholeRecordsWithin(frame, std::min({wanted, server_limit, proxy_limit_}));
@@ -31,17 +30,19 @@ class UploadPace {
         Seconds(2 * static_cast<double>(bytes) / bytes_per_second_));
   }
 
-  // A failure shows only that the link is no faster.
+  // After a failure the next request is half as large at most, since cuts or the app's timeouts may
+  // come sooner than every few seconds.
   void NoteRequest(size_t bytes, Seconds took, bool has_arrived) {
     constexpr double kSlowest = 1000;
-    const double rate =
-        std::max(kSlowest, static_cast<double>(bytes) / std::max(took.count(), 1e-6));
-    bytes_per_second_ = has_arrived ? rate : std::min(rate, bytes_per_second_);
+    const double seconds = std::max(took.count(), has_arrived ? 1e-6 : 2 * kSecondsPerRequest);
+    bytes_per_second_ = std::max(kSlowest, static_cast<double>(bytes) / seconds);
   }
 
   void NoteTooLarge(size_t bytes) { proxy_limit_ = bytes / 2; }
 
  private:
+  static constexpr double kSecondsPerRequest = 5;
+
   double bytes_per_second_ = 100'000;
   size_t proxy_limit_ = kMaxFrameBytes;
 };
