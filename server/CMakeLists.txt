@@ -44,6 +44,9 @@ if(FEDPRESS_WITH_GRPC)
   server_layer(monitor PkgConfig::httplib)
   server_layer(transport fedpress_messages)
   server_layer(transport/https Boost::headers OpenSSL::SSL)
+  # Boost 1.74 does not know that Clang has coroutines.
+  target_compile_definitions(fedpress_server_https
+                             PRIVATE BOOST_ASIO_HAS_CO_AWAIT=1 BOOST_ASIO_HAS_STD_COROUTINE=1)
   # Boost is slow to compile, so the files that use it are a batch of their own.
   set_target_properties(fedpress_server_https PROPERTIES UNITY_BUILD_MODE GROUP)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP door)

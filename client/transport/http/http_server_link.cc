@@ -115,6 +115,11 @@ HttpReply HttpServerLink::Send(HttpRequest request, size_t most_bytes, std::stri
   HttpReply reply = RoundTrip(endpoint_->options.http, std::move(request), most_bytes,
                               stop.get_token(), std::move(room));
 
+  if (reply.status == 426 && !endpoint_->url.has_tls) {
+    reply.failure = Unauthenticated(
+        "the server at {} wants TLS; `fedpress enroll --https` makes credentials for it",
+        endpoint_->options.server);
+  }
   if (reply.status >= 300) {
     const std::chrono::seconds asked =
         std::min(RetryAfter(reply.headers, std::time(nullptr)), kLongestRetryAfter);

@@ -86,7 +86,7 @@ Async<bool> HttpConnection::ShakeHands(const LiveTlsContext& tls) {
   }
   if (first != kHandshakeRecord) {
     co_return Refuse(
-        400,
+        426,
         "this port wants TLS; dial https://, or set https.tls = false behind a proxy that ends it");
   }
   socket_->tls().StartTls(tls.NewSession());

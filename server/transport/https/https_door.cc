@@ -99,11 +99,14 @@ void HttpsDoor::AnswerOther(Exchange& exchange) const {
 }
 
 HttpResponse HttpsDoor::Refuse(const std::string& source, int status, const std::string& why) {
-  const bool is_malformed = status == 400;
+  const bool is_past_limit = status != 400 && status != 426;
   admission_.NoteRefusal(
       "a request", source,
-      {is_malformed ? StatusCode::kInvalidArgument : StatusCode::kUnavailable, why});
-  return Rejection(status, is_malformed ? "invalid_argument" : "resource_exhausted", why);
+      {is_past_limit ? StatusCode::kUnavailable : StatusCode::kInvalidArgument, why});
+  HttpResponse refusal =
+      Rejection(status, is_past_limit ? "resource_exhausted" : "invalid_argument", why);
+  if (status == 426) refusal.headers.emplace_back("Upgrade", "TLS/1.2, HTTP/1.1");
+  return refusal;
 }
 
 void HttpsDoor::AwaitClosed() {
