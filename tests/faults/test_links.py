@@ -82,8 +82,8 @@ def test_a_poll_that_times_out_at_a_live_server_keeps_its_connection(site, door)
     assert "refused" not in server.log()
 
 
-@both_doors
 def test_timeouts_that_are_shorter_than_a_handshake_still_get_through(site):
+    """Not over HTTPS, where a call that ends takes its half-made connection with it."""
     with Proxy(site.serve_plainly(ones(0.1)).address) as proxy, join(proxy) as client:
         proxy.delay = 0.6
 
