@@ -12,18 +12,19 @@ namespace fedpress::internal {
 Result<ByteView> PieceFetcher::Fetch(HttpServerLink& server, const v1::PieceList::Piece& piece) {
   if (piece.bytes() > kMaxFrameBytes)
     return DataLoss("a piece may have {} bytes, got {}", kMaxFrameBytes, piece.bytes());
-  for (const bool bypasses_caches : {false, true}) {
-    ASSIGN_OR_RETURN(const bool is_right, TryToFetch(server, piece, bypasses_caches));
+  for (bool is_last_try = false; !is_last_try;) {
+    is_last_try = suspect_ == piece.sha256();
+    ASSIGN_OR_RETURN(const bool is_right, TryToFetch(server, piece));
     if (is_right) return AsBytes(bytes_);
+    suspect_ = piece.sha256();
   }
   return Unavailable("a piece of the download is gone or fails its hash, even past any cache");
 }
 
-Result<bool> PieceFetcher::TryToFetch(HttpServerLink& server, const v1::PieceList::Piece& piece,
-                                      bool bypasses_caches) {
+Result<bool> PieceFetcher::TryToFetch(HttpServerLink& server, const v1::PieceList::Piece& piece) {
   HttpRequest request{.method = "GET", .url = piece.path(), .timeout = HttpServerLink::kTimeout};
   // Many caches ignore `no-cache`, but none has a URL that was never asked for.
-  if (bypasses_caches) request.url += fmt::format("?fresh={:x}", RandomId());
+  if (suspect_ == piece.sha256()) request.url += fmt::format("?fresh={:x}", RandomId());
   std::string start;
   if (std::exchange(unfinished_, "") == piece.sha256()) {
     start = std::exchange(bytes_, "");
@@ -32,6 +33,7 @@ Result<bool> PieceFetcher::TryToFetch(HttpServerLink& server, const v1::PieceLis
   bytes_.reserve(piece.bytes());
   HttpReply reply = server.Send(std::move(request), kMaxFrameBytes, std::move(bytes_));
 
+  const size_t had = start.size();
   const bool has_content = reply.status == 200 || reply.status == 206;
   if (!has_content) {
     bytes_ = std::move(start);
@@ -42,6 +44,7 @@ Result<bool> PieceFetcher::TryToFetch(HttpServerLink& server, const v1::PieceLis
     if (reply.failure.ok() || bytes_.size() >= piece.bytes()) return false;
   }
   if (reply.status == 404 || reply.status == 416) return false;
+  if (reply.status != 0 && bytes_.size() <= had) suspect_ = piece.sha256();
   if (!bytes_.empty()) unfinished_ = piece.sha256();
   return server.Failure(reply);
 }

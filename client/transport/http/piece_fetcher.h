@@ -16,11 +16,12 @@ class PieceFetcher {
 
  private:
   // False if what has come is not the piece.
-  Result<bool> TryToFetch(HttpServerLink& server, const v1::PieceList::Piece& piece,
-                          bool bypasses_caches);
+  Result<bool> TryToFetch(HttpServerLink& server, const v1::PieceList::Piece& piece);
 
   std::string bytes_;
   std::string unfinished_;  // The hash of the piece that `bytes_` are the start of, if any.
+  std::string
+      suspect_;  // That of one for which a cache may hold wrong bytes, too few, or an error.
 };
 
 }  // namespace fedpress::internal

@@ -181,7 +181,10 @@ RequestHead HttpConnection::HeadOf(const Parser& parser) {
 Async<bool> HttpConnection::ReadBody(Parser& parser, HttpExchange& exchange, Buffer& body) {
   const auto& head = parser.get();
   // A proxy might find the end of such a body elsewhere, and so take its rest for another request.
-  if (head.count(http::field::transfer_encoding) > (parser.chunked() ? 1 : 0))
+  const size_t codings = head.count(http::field::transfer_encoding);
+  if (codings > 1 ||
+      (codings == 1 && !(parser.chunked() &&
+                         boost::beast::iequals(head[http::field::transfer_encoding], "chunked"))))
     co_return Refuse(400, "the request has an unknown Transfer-Encoding");
   if (parser.is_done()) co_return true;
   const size_t limit = exchange.body_limit();
