@@ -1,21 +1,24 @@
 #!/usr/bin/env bash
-# One server and ten clients train a classifier on this machine, over gRPC with mutual TLS.
+# One server and ten clients train a classifier on this machine, over gRPC with mutual TLS. With
+# --https, every other client uses the HTTPS door.
 #
-# usage: demo.sh BUILD_DIR [--uncompressed] [--rounds N]
+# usage: demo.sh BUILD_DIR [--https] [--uncompressed] [--rounds N]
 set -euo pipefail
 
 build=$(realpath "$1")
 shift
 readonly clients=10 seed=1
 rounds=50
+door=
 compression='download = ["quant", "none"]
 upload = ["entropy:bits=0.3", "quant", "none"]
 patch = "entropy:bits=0.3"'
 while (($# > 0)); do
   case $1 in
+    --https) door=127.0.0.1:0 ;;
     --uncompressed) compression=$'download = ["none"]\nupload = ["none"]' ;;
     --rounds) rounds=${2:?--rounds needs a number} && shift ;;
-    *) echo "usage: ./run demo [--uncompressed] [--rounds N]" >&2 && exit 2 ;;
+    *) echo "usage: ./run demo [--https] [--uncompressed] [--rounds N]" >&2 && exit 2 ;;
   esac
   shift
 done
@@ -55,6 +58,7 @@ fedpress init . --model first.safetensors >/dev/null
 cat >job.toml <<EOF
 [server]
 listen = "127.0.0.1:0"  # any free port
+https = "$door"
 monitor = ""
 
 [job]
@@ -75,10 +79,17 @@ children+=($!)
 address=$(await_log 'listening on [^ ]*')
 address=${address##* }
 echo "The server listens on $address, with mutual TLS."
+servers=("$address")
+if [[ -n $door ]]; then
+  url=$(await_log 'the HTTPS door is at [^ ]*')
+  servers+=("${url##* }")
+  echo "Half of the clients use its HTTPS door, at ${servers[1]}."
+fi
 
 for ((shard = 0; shard < clients; ++shard)); do
   name=site-$shard
-  fedpress enroll job.toml "$name" -o "$name.toml" --server "$address" >/dev/null
+  server=${servers[shard % ${#servers[@]}]}
+  fedpress enroll job.toml "$name" -o "$name.toml" --server "$server" >/dev/null
   codecs=()
   ((shard < clients - 1)) || codecs=(none)
   fashion_client "$name.toml" "$shard" "$clients" "$seed" "${codecs[@]}" 2>"$name.log" &
