@@ -8,8 +8,8 @@
 #include <exception>
 #include <filesystem>
 #include <functional>
+#include <mutex>
 #include <optional>
-#include <semaphore>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -54,13 +54,15 @@ bool DoOneTask(const Load& load, size_t index, fedpress::Client& client, fedpres
 void Work(const Load& load, size_t worker) try {
   fedpress::Model weights;
   if (load.at_once == 0) {
-    static std::counting_semaphore<> door(2);
-    if (load.queues_up) door.acquire();
+    // With std::counting_semaphore, each turn would wake all the threads that wait for theirs.
+    static std::mutex queue;
+    std::unique_lock turn(queue, std::defer_lock);
+    if (load.queues_up) turn.lock();
     fedpress::Client client = *fedpress::Client::Create(load.clients[worker]);
     if (load.queues_up) {
       while (client.CheckIn().status().code() == fedpress::StatusCode::kUnavailable) {
       }
-      door.release();
+      turn.unlock();
     }
     while (DoOneTask(load, worker, client, weights)) {
     }
@@ -89,7 +91,7 @@ int main(int argc, char** argv) try {
   app.add_option("--at-once", load.at_once,
                  "Only so many clients exist at a time, each for one task");
   app.add_option("--pause-ms", load.most_pause_ms, "Training takes from none to so much time");
-  app.add_flag("--queue-up", load.queues_up, "Connect two at a time, to a paused job");
+  app.add_flag("--queue-up", load.queues_up, "Connect one at a time, to a paused job");
   app.add_option("--parts", load.parts, "So many processes share the clients")
       ->check(CLI::PositiveNumber);
   app.add_option("--part", load.part, "Which of them this is, from 0");

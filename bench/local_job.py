@@ -1,6 +1,7 @@
 """A job on loopback, in a folder of its own, for benchmarks."""
 
 import json
+import re
 import subprocess
 import tempfile
 import time
@@ -50,6 +51,10 @@ class LocalJob:
             process = self.start("fedpress", "serve", "job.toml", stderr=output)
         self.address = await_line(self.log, r"listening on (\S+) ", [process])[1]
         return process
+
+    def door_url(self) -> str:
+        """Of a job that is served with server.https."""
+        return str(re.findall(r"the HTTPS door is at (\S+)", self.log.read_text())[0])
 
     def enroll(self, name: str, address: str | None = None) -> str:
         """Returns the credentials' file."""

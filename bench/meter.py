@@ -20,7 +20,7 @@ class Cost:
     cpu_seconds: float  # User and system.
     megabytes: float
     peak_mib: float  # Resident, mapped files included, since the process began.
-    threads: float  # The most at the start of any round.
+    threads: float  # The most at the start of any round, or while clients wait.
 
     @classmethod
     def median(cls, costs: Sequence["Cost"]) -> "Cost":
@@ -35,6 +35,15 @@ def loopback_bytes() -> int:
 def cpu_seconds(process: Process) -> float:
     times = psutil.Process(process.pid).cpu_times()
     return times.user + times.system
+
+
+def peak_mib(process: Process) -> float:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+def count_threads(process: Process) -> int:
+    return psutil.Process(process.pid).num_threads()
 
 
 def count_connections(process: Process) -> int:
@@ -78,9 +87,7 @@ def measure(
     threads = 0
     after = before
     for number in range(work.warm_up + 1, work.all_rounds + 1):
-        threads = max(threads, psutil.Process(server.pid).num_threads())
+        threads = max(threads, count_threads(server))
         after = counters_after(number)
     seconds, cpu, megabytes = ((b - a) / work.rounds for a, b in zip(before, after, strict=True))
-    status = Path(f"/proc/{server.pid}/status").read_text()
-    peak_kib = int(status.split("VmHWM:")[1].split()[0])
-    return Cost(seconds, cpu, megabytes, peak_kib / 1024, threads)
+    return Cost(seconds, cpu, megabytes, peak_mib(server), threads)

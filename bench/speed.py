@@ -1,4 +1,4 @@
-"""Round time, server CPU, peak memory and bytes: beside peers and bare gRPC, and at scale."""
+"""Round time, server CPU, peak memory and bytes: beside peers, over HTTPS, and at scale."""
 
 import argparse
 import json
@@ -11,19 +11,26 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from fedpress_runs import UNCOMPRESSED, run_crowd, run_fedpress
+from fedpress_runs import UNCOMPRESSED, run_crowd, run_fedpress, run_waiting
 from meter import Cost
 from peer_runs import install_peer, run_bare_grpc, run_flare, run_flower
 from workload import MEDIUM_MODEL, RESNET_18, Work, perceptron
 
 SMALL_MODEL = perceptron(784, 126)  # 100,180 parameters.
 HUGE_MODEL = ((34_000, 16_384), (4_150, 16_384))  # 2.5 GB, of which 2.07 GiB in one tensor.
+CROWDS = [100, 10_000]
 
 
 @dataclass(frozen=True)
 class Comparison:
     title: str
     rows: dict[str, Callable[[], Cost]]  # The others are compared with the first.
+    period: str = "Round"  # What the seconds, the CPU time and the bytes are of.
+    repeats: int = 3
+
+
+def crowd_of(count: int) -> Work:
+    return Work(shapes=perceptron(784, 10), clients=count, per_round=count // 10, rounds=15)
 
 
 def comparisons(build: Path, tls: bool) -> dict[str, Callable[[], Comparison]]:
@@ -65,6 +72,24 @@ def comparisons(build: Path, tls: bool) -> dict[str, Callable[[], Comparison]]:
             },
         )
 
+    def https() -> Comparison:
+        work = Work(shapes=RESNET_18, clients=32, rounds=4, tls=tls)
+        return Comparison(
+            "ResNet-18, 32 clients, by door",
+            {
+                "gRPC": lambda: run_fedpress(build, work),
+                "HTTPS": lambda: run_fedpress(build, replace(work, https=True)),
+            },
+        )
+
+    def https_waiting() -> Comparison:
+        def row(count: int) -> Callable[[], Cost]:
+            work = replace(crowd_of(count), tls=tls, https=True)
+            return lambda: run_waiting(build, work)
+
+        rows = {f"{count:,} clients": row(count) for count in CROWDS}
+        return Comparison("Waiting at the HTTPS door", rows, period="Watched", repeats=1)
+
     def alone(title: str, works: dict[str, Work]) -> Callable[[], Comparison]:
         def row(work: Work) -> Callable[[], Cost]:
             start = run_fedpress if work.per_round is None else run_crowd
@@ -76,6 +101,8 @@ def comparisons(build: Path, tls: bool) -> dict[str, Callable[[], Comparison]]:
         "resnet": resnet,
         "small": small,
         "flare": flare,
+        "https": https,
+        "https-waiting": https_waiting,
         "scale": alone(
             "A million parameters, all clients at once",
             {
@@ -94,15 +121,7 @@ def comparisons(build: Path, tls: bool) -> dict[str, Callable[[], Comparison]]:
         ),
         "crowd": alone(
             "8,000 parameters, a tenth of the connected clients in each round",
-            {
-                f"{count:,} clients": Work(
-                    shapes=perceptron(784, 10),
-                    clients=count,
-                    per_round=count // 10,
-                    rounds=15,
-                )
-                for count in [100, 10_000]
-            },
+            {f"{count:,} clients": crowd_of(count) for count in CROWDS},
         ),
         "huge": alone(
             "2.5 GB (2,384 MiB), with one tensor over 2 GiB",
@@ -121,15 +140,18 @@ def run(comparison: Comparison, repeats: int) -> dict[str, list[Cost]]:
     return costs
 
 
-def print_table(title: str, costs: dict[str, Cost]) -> None:
+def print_table(comparison: Comparison, costs: dict[str, Cost]) -> None:
     first = next(iter(costs.values()))
 
     def cell(cost: Cost, field: str, digits: int) -> str:
         value, base = getattr(cost, field), getattr(first, field)
-        ratio = f"÷{base / value:.1f}" if value < base else f"\u00d7{value / base:.1f}"
-        return f"{value:,.{digits}f}" + ("" if cost is first else f" ({ratio})")
+        if cost is first or 0 in (value, base):
+            return f"{value:,.{digits}f}"
+        sign, ratio = ("÷", base / value) if value < base else ("\u00d7", value / base)
+        return f"{value:,.{digits}f} ({sign}{ratio:.{2 if ratio < 1.5 else 1}f})"
 
-    print(f"\n| {title} | Round, s | Server CPU, s | Peak memory, MiB | MB moved | Threads |")
+    heading = f"{comparison.title} | {comparison.period}, s"
+    print(f"\n| {heading} | Server CPU, s | Peak memory, MiB | MB moved | Threads |")
     print("|---|---|---|---|---|---|")
     for name, cost in costs.items():
         columns = [("seconds", 3), ("cpu_seconds", 3), ("peak_mib", 0), ("megabytes", 0)]
@@ -150,11 +172,15 @@ def main() -> None:
     parser.add_argument("--build", type=lambda path: Path(path).resolve(), default="build")
     names = list(comparisons(Path(), tls=True))
     parser.add_argument("--only", action="append", choices=names, help="may be repeated")
-    parser.add_argument("--repeats", type=int, default=3, help="the tables give their medians")
+    parser.add_argument(
+        "--repeats",
+        type=int,
+        help="the tables give their medians; by default 3, and 1 for https-waiting",
+    )
     parser.add_argument("--insecure", action="store_true", help="no server uses TLS")
     parser.add_argument("--json", type=Path, help="a file for every run's figures")
     options = parser.parse_args()
-    if options.repeats < 1:
+    if options.repeats is not None and options.repeats < 1:
         parser.error("--repeats: expected 1 or more")
 
     runs = describe_set_up(options.build) | {"tls": not options.insecure}
@@ -167,8 +193,8 @@ def main() -> None:
     offered = comparisons(options.build, tls=not options.insecure)
     for name in options.only or names:
         comparison = offered[name]()
-        costs = run(comparison, options.repeats)
-        print_table(comparison.title, {row: Cost.median(some) for row, some in costs.items()})
+        costs = run(comparison, options.repeats or comparison.repeats)
+        print_table(comparison, {row: Cost.median(some) for row, some in costs.items()})
         runs[name] = {row: list(map(asdict, some)) for row, some in costs.items()}
         save()
 

@@ -52,6 +52,7 @@ class Work:
     rounds: int  # Those that are measured.
     warm_up: int = 2  # Rounds before them, in which clients connect and allocators settle.
     tls: bool = True
+    https: bool = False  # fedpress's clients use that door in place of gRPC.
     per_round: int | None = None  # By default, all.
     at_once: int | None = None  # If set, only so many clients exist at a time, each for one task.
 
