@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from clients import deliver, join
 from faulty_disk import FaultyDisk
-from harness import both_doors, both_doors_slow, wait_for
+from harness import both_doors_slow, wait_for
 from proxy import UP, Proxy
 
 import fedpress
@@ -92,7 +92,7 @@ def test_kills_change_no_bit_of_the_model(site, power_cuts):
     print(f"{KILLS} kills in {broken['round']} rounds")
 
 
-@both_doors
+@both_doors_slow
 def test_sigterm_ends_the_server_in_ten_seconds_whatever_its_clients_do(site):
     model = {"w": np.ones(8_000_000, np.float32)}
     server = site.serve_plainly(model, "rounds = 1\nclients_per_round = 2")

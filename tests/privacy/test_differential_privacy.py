@@ -40,7 +40,7 @@ def restart(site, server):
 
 
 @every_mode
-@both_doors
+@both_doors_slow
 def test_the_noise_is_gaussian_fresh_and_of_the_stated_deviation(site, crowd, mode):
     privacy = f"clip_norm = 2\nnoise_multiplier = 1.5\n{MODES[mode]}"
     server = serve(site, privacy, "clients_per_round = 4", MODEL)

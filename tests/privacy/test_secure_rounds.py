@@ -63,7 +63,7 @@ def test_30_percent_of_50_clients_drop_at_each_step(site, crowd, step):
         assert [receipt.result().accepted for receipt in receipts[:15]] == [first == 0] * 15
 
 
-@both_doors
+@both_doors_slow
 def test_the_default_grid_follows_the_updates_and_64_clients_cost_14_bits(site, crowd):
     server = serve(site, 64)
     clients = [join(server, str(i)) for i in range(64)]
@@ -269,7 +269,7 @@ def test_a_round_goes_on_after_a_restart_has_changed_its_terms(site, crowd, earl
 
 
 @needs_examples
-@both_doors
+@both_doors_slow
 def test_the_c_and_cpp_examples_need_no_change_for_both_features_over_tls(site):
     fedpress.save({"line": np.zeros(2, np.float32)}, site.folder / "line.safetensors")
     site.run("init", ".", "--model", "line.safetensors")

@@ -52,7 +52,7 @@ def test_a_late_task_is_cancelled_and_its_receipt_says_why(site):
 def test_checking_in_once_and_giving_back(site):
     server = site.serve_plainly(MODEL, "rounds = 1")
     with join(server) as first, join(server, "b") as second:
-        task = first.check_in().task
+        task = wait_for(lambda: first.check_in().task)  # The round opens just after the port.
         answer = second.check_in()
         assert (answer.task, answer.finished) == (None, False)
         assert answer.come_back_after >= 1

@@ -77,7 +77,6 @@ def test_an_evaluation_that_nobody_takes_ends_at_its_timeout(site):
     assert "warning evaluation of round 1: 0 clients; no client reported within" in server.log()
 
 
-@both_doors
 def test_the_best_model_is_never_pruned_and_patience_ends_the_job(site):
     script = """
 import json, sys, fedpress

@@ -193,7 +193,8 @@ def test_a_leader_whose_storage_stops_working_is_replaced_and_stands_by_later(si
     task = join(pair, "b").next_task()
     trained = {"w": task.weights["w"] + 4}
     with disk.failing(how):
-        assert task.submit(trained, examples=1, timeout=60).accepted
+        # Over HTTPS, a client that is not sent away would leave by itself after 50 seconds.
+        assert task.submit(trained, examples=1, timeout=40).accepted
         assert site.model_after(1)["w"][0] == 3
         assert f"the lease is not renewed: the storage of state {cause}" in pair.leader.log()
         assert fetch(f"{pair.leader.monitor}/healthz")[0] == 200

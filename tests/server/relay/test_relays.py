@@ -120,7 +120,7 @@ def test_a_round_opens_again_when_a_relay_hangs_before_its_sum(site):
     assert site.model_after(2)["w"][0] == 4
 
 
-@both_doors
+@both_doors_slow
 def test_relays_outlive_a_root_that_restarts_with_other_settings(site):
     root, first, _ = start(site, "clients_per_round = 2\nconfig.rate = 1")
     first.terminate()

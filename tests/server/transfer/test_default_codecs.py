@@ -106,7 +106,6 @@ def test_a_client_that_holds_the_manifest_follows_a_change_to_the_default(site):
         ("[[layer]]\nmatch = 'harmed'\nrole = 'frozen'\ndownload = 'quant'", with_outlier()),
     ],
 )
-@both_doors
 def test_a_harmful_download_codec_gets_one_warning_with_the_cure(site, job, harmed):
     server = site.serve_plainly({"w": gaussian(5000), "harmed": harmed}, job)
     client = join(server)

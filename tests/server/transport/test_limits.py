@@ -72,7 +72,7 @@ def test_memory_does_not_grow_with_clients(site):
 
 @without_sanitizers
 @pytest.mark.parametrize("at_relay", [False, True], ids=["root", "relay"])
-@both_doors
+@both_doors_slow
 def test_a_connection_that_idles_after_a_fast_upload_holds_little_memory(site, at_relay):
     job = "clients_per_round = 100\n[compression]\nupload = 'none'\n[tls]\nrelays = ['r']"
     server = site.serve_plainly({"w": np.ones(1_000_000, np.float32)}, job)
