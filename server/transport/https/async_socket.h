@@ -75,7 +75,10 @@ class AsyncSocket : public std::enable_shared_from_this<AsyncSocket> {
       const Io io = abandoned.stop_requested() ? Io() : watch();
       const bool is_over = io.outcome == Io::Outcome::kClosed || Now() >= closes_at_;
       if (is_over) abandoned.request_stop();
-      co_await Sleep(is_over ? Io::Outcome::kDone : io.outcome, is_over ? Time::max() : closes_at_);
+      // The signal may be stuck in the disk, and the peer had better go elsewhere meanwhile.
+      const bool is_cut = Now() >= closes_at_;
+      if (is_cut) ::shutdown(socket_.native_handle(), SHUT_RDWR);
+      co_await Sleep(is_over ? Io::Outcome::kDone : io.outcome, is_cut ? Time::max() : closes_at_);
     }
   }
 
