@@ -9,6 +9,7 @@ namespace fedpress {
 ChunkOrder::ChunkOrder(const Manifest& manifest, std::vector<Run> runs)
     : manifest_(&manifest), runs_(std::move(runs)) {
   std::erase_if(runs_, [&](const Run& run) { return ChunkCount(manifest[run.tensor].type) == 0; });
+  BeginRun();
 }
 
 ChunkOrder ChunkOrder::OfUpload(const Manifest& manifest) {
@@ -41,8 +42,8 @@ Status ChunkOrder::Accept(const ChunkRecord& record) {
   }
   ++accepted_;
   if (++index_ == ChunkCount(entry.type)) {
-    index_ = 0;
     ++run_;
+    BeginRun();
   }
   return {};
 }

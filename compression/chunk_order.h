@@ -13,11 +13,12 @@ namespace fedpress {
 // is all that it takes to resume one.
 class ChunkOrder {
  public:
-  // All chunks of one tensor.
+  // The chunks of one tensor.
   struct Run {
     uint32_t tensor;
     CodecId codec;
     bool may_be_uncompressed = false;
+    uint32_t first_index = 0;  // Below the tensor's number of chunks.
   };
 
   // `manifest` must outlive this.
@@ -36,6 +37,8 @@ class ChunkOrder {
   uint64_t accepted() const { return accepted_; }
 
  private:
+  void BeginRun() { index_ = done() ? 0 : runs_[run_].first_index; }
+
   const Manifest* manifest_;
   std::vector<Run> runs_;
   size_t run_ = 0;

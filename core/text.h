@@ -32,7 +32,7 @@ std::string Lowercase(std::string_view text);
 std::string_view Trimmed(std::string_view text);
 std::string Joined(std::span<const std::string> items);  // "a, b, c"
 
-// At least one item, and empty ones too.
+// What lies between the separators, empty items included. So there is always one at least.
 std::vector<std::string_view> Split(std::string_view text, char separator);
 
 // "; did you mean "x"?" for the candidate that `word` most likely misspells; failing that,

@@ -53,7 +53,7 @@ uint32_t Task::rounds() const { return task_->offer.rounds(); }
 const Config& Task::config() const { return task_->config; }
 const std::vector<TensorInfo>& Task::tensors() const { return task_->tensors; }
 uint64_t Task::download_bytes() const { return task_->download_bytes; }
-uint64_t Task::version() const { return task_->offer.version(); }
+uint64_t Task::version() const { return task_->version; }
 bool Task::resumed() const { return task_->resumed; }
 bool Task::cancelled() const {
   return task_->round_closed || task_->given_back ||

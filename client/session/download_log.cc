@@ -9,6 +9,13 @@ namespace {
 
 constexpr const char* kDownloadFile = "download";
 
+std::optional<DownloadLog::Start> ReadStart(StateReader& reader) {
+  DownloadLog::Start start;
+  const bool is_read =
+      start.request.ParseFromString(reader.Text()) && start.header.ParseFromString(reader.Text());
+  return is_read && reader.status().ok() ? std::optional(start) : std::nullopt;
+}
+
 }  // namespace
 
 void DownloadLog::Begin(Start start) {
@@ -35,16 +42,23 @@ void DownloadLog::Drop() {
   folder_.Drop(kDownloadFile);
 }
 
+uint64_t DownloadLog::BytesOf(uint64_t version) const {
+  if (!folder_.Has(kDownloadFile)) return 0;
+  const Result<File> file = File::Open(folder_.PathOf(kDownloadFile));
+  if (!file.ok()) return 0;
+  StateReader reader(*file);
+  const std::optional<Start> start = ReadStart(reader);
+  const Result<uint64_t> size = file->Size();
+  return start && start->header.version() == version && size.ok() ? *size : 0;
+}
+
 void DownloadLog::Replay(const std::function<bool(const Start&)>& begin,
                          const std::function<bool(ByteView)>& take) {
   if (!folder_.Has(kDownloadFile)) return;
   Result<File> file = File::OpenOrCreate(folder_.PathOf(kDownloadFile));
   if (!file.ok()) return;
   StateReader reader(*file);
-  Start start;
-  if (!start.request.ParseFromString(reader.Text()) ||
-      !start.header.ParseFromString(reader.Text()) || !reader.status().ok() || !begin(start))
-    return;
+  if (const std::optional<Start> start = ReadStart(reader); !start || !begin(*start)) return;
   uint64_t end = reader.offset();
   for (Buffer frame; reader.has_more(); end = reader.offset()) {
     reader.Bytes(frame);

@@ -29,6 +29,9 @@ class DownloadLog {
   void Add(ByteView frame);
   void Drop();
 
+  // The size of the log, if it is of a download of this version.
+  uint64_t BytesOf(uint64_t version) const;
+
   // Hands an earlier run's log to `begin` and then to `take`, until one of them returns false. If
   // the first has accepted it, the log goes on after the last frame that was taken.
   void Replay(const std::function<bool(const Start&)>& begin,

@@ -17,10 +17,16 @@ bool FrozenCache::Has(uint64_t id) const {
   return folder_.enabled() ? Exists(PathOf(id)) : in_memory_.contains(id);
 }
 
-bool FrozenCache::HasChunk(uint64_t id, uint32_t index) {
-  if (Has(id)) return true;
+uint32_t FrozenCache::HeldChunks(uint64_t id) {
+  if (!folder_.enabled()) return arriving_id_ == id ? static_cast<uint32_t>(arriving_.size()) : 0;
   if (!partial_ || partial_->id != id) ReadPartial(id);
-  return partial_ && index + 1 < partial_->offsets.size();
+  return partial_ ? static_cast<uint32_t>(partial_->offsets.size() - 1) : 0;
+}
+
+uint64_t FrozenCache::HeldBytes(uint64_t id) const {
+  std::error_code absent;
+  const uint64_t bytes = folder_.enabled() ? file_size(PathOf(id, kPartialExtension), absent) : 0;
+  return absent ? 0 : bytes;
 }
 
 void FrozenCache::ReadPartial(uint64_t id) {
@@ -32,12 +38,13 @@ void FrozenCache::ReadPartial(uint64_t id) {
   StateReader reader(*file);
   for (Buffer record; reader.status().ok(); reader.Bytes(record))
     offsets.push_back(reader.offset());
-  partial_ = Partial{id, *std::move(file), std::move(offsets)};
+  if (!offsets.empty()) partial_ = Partial{id, *std::move(file), std::move(offsets)};
 }
 
 Status FrozenCache::Add(uint64_t id, uint32_t index, uint32_t count, ByteView record) {
   const bool is_last = index + 1 == count;
   if (!folder_.enabled()) {
+    arriving_id_ = id;
     arriving_.resize(index);
     arriving_.emplace_back(AsText(record));
     if (is_last) in_memory_[id] = std::exchange(arriving_, {});

@@ -21,8 +21,10 @@ class FrozenCache {
 
   bool Has(uint64_t id) const;
 
-  // Whether this chunk has arrived, in this run or an earlier one, so that Add can go on after it.
-  bool HasChunk(uint64_t id, uint32_t index);
+  // How much of a tensor that is not whole has arrived, in this run or an earlier one. Add can go
+  // on at any of those chunks, or after them. The bytes are roughly those of the download.
+  uint32_t HeldChunks(uint64_t id);
+  uint64_t HeldBytes(uint64_t id) const;
 
   // Adds chunk number `index` of `count`. A tensor's chunks come together and in order.
   Status Add(uint64_t id, uint32_t index, uint32_t count, ByteView record);
@@ -46,6 +48,7 @@ class FrozenCache {
 
   const StateFolder& folder_;
   std::map<uint64_t, std::vector<std::string>> in_memory_;
+  uint64_t arriving_id_ = 0;
   std::vector<std::string> arriving_;
   std::optional<Partial> partial_;
 };

@@ -117,13 +117,36 @@ std::vector<uint32_t> HeldModel::MissingFrozen(const Model* weights) const {
   return missing;
 }
 
-void HeldModel::Describe(const Model& weights, v1::DownloadRequest& request) const {
+void HeldModel::Describe(const Model& weights, v1::DownloadRequest& request) {
   const std::vector<uint32_t> frozen = transfer_ ? transfer_->frozen : MissingFrozen(&weights);
   request.mutable_frozen_tensors()->Assign(frozen.begin(), frozen.end());
   request.set_held_version(transfer_ ? transfer_->base_version : version_);
   request.set_held_manifest_id(manifest_id_);
   request.set_resume_stream_id(transfer_ ? transfer_->stream_id : 0);
   request.set_resume_chunks(transfer_ ? transfer_->order.accepted() : 0);
+  if (frozen.empty()) return;
+  request.set_held_frozen_chunks(transfer_ ? transfer_->held_frozen_chunks
+                                           : frozen_.HeldChunks(ContentIdOf(frozen.front())));
+}
+
+bool HeldModel::DropIfStale(const v1::DownloadRequest& request, const v1::DownloadHeader& header) {
+  if (!transfer_ || transfer_->stream_id == header.stream_id() || request.frozen_tensors().empty())
+    return false;
+  const uint64_t first = ContentIdOf(request.frozen_tensors(0));
+  if (!frozen_.Has(first) && frozen_.HeldChunks(first) == request.held_frozen_chunks())
+    return false;
+  DropTransfer();
+  return true;
+}
+
+uint64_t HeldModel::BytesToFetch(uint64_t version, uint64_t bytes) const {
+  uint64_t held = log_.BytesOf(version);
+  if (version == version_) bytes = 0;
+  for (const uint32_t position : MissingFrozen()) {
+    bytes += (*manifest_)[position].download_bytes;
+    held += frozen_.HeldBytes(ContentIdOf(position));
+  }
+  return bytes - std::min(bytes, held);
 }
 
 Status HeldModel::Begin(const v1::DownloadRequest& request, const v1::DownloadHeader& header) {
@@ -137,6 +160,7 @@ Status HeldModel::Begin(const v1::DownloadRequest& request, const v1::DownloadHe
   RETURN_IF_ERROR(StartTransfer(request, header));
   DownloadLog::Start start{.header = header};
   *start.request.mutable_frozen_tensors() = request.frozen_tensors();
+  start.request.set_held_frozen_chunks(request.held_frozen_chunks());
   start.request.set_held_version(transfer_.value().base_version);
   log_.Begin(std::move(start));
   return {};
@@ -156,6 +180,11 @@ Status HeldModel::StartTransfer(const v1::DownloadRequest& request,
   if (patches > kMostPatchesAtOnce || (version_ == 0 && (patches > 0 || header.unchanged()))) {
     return Unavailable("the download builds on a model that this client does not hold");
   }
+  const uint32_t first_frozen = header.first_frozen_chunk();
+  if (first_frozen > 0 && (frozen.empty() || frozen.front() >= manifest_->size() ||
+                           first_frozen > request.held_frozen_chunks() ||
+                           first_frozen >= ChunkCount((*manifest_)[frozen.front()].type)))
+    return Unavailable("the download builds on frozen chunks that this client does not hold");
   std::vector<ChunkOrder::Run> runs;
   for (uint32_t position = 0; position < manifest_->size(); ++position) {
     const ManifestEntry& entry = (*manifest_)[position];
@@ -165,13 +194,15 @@ Status HeldModel::StartTransfer(const v1::DownloadRequest& request,
       runs.insert(runs.end(), patches, {position, entry.patch->info.id});
       continue;
     }
-    runs.push_back({position, entry.download->info.id, /*may_be_uncompressed=*/true});
+    runs.push_back({position, entry.download->info.id, /*may_be_uncompressed=*/true,
+                    !frozen.empty() && position == frozen.front() ? first_frozen : 0});
   }
   transfer_ = Transfer{header.stream_id(),
                        header.version(),
                        version_,
                        patches,
                        frozen,
+                       request.held_frozen_chunks(),
                        ChunkOrder(*manifest_, std::move(runs))};
   if (header.unchanged()) return {};
   version_ = 0;
@@ -188,6 +219,14 @@ void HeldModel::RestoreDownload(uint64_t version) {
     if (start.header.version() != version || start.header.manifest_id() != manifest_id_ ||
         (version_ == version) != start.header.unchanged() || (base != 0 && base != version_))
       return false;
+    // Damage to the unfinished frozen tensor may have taken chunks that the download leaves out.
+    if (const uint32_t first = start.header.first_frozen_chunk(); first > 0) {
+      const uint32_t position =
+          start.request.frozen_tensors().empty() ? UINT32_MAX : start.request.frozen_tensors(0);
+      if (position >= manifest_->size() || (!frozen_.Has(ContentIdOf(position)) &&
+                                            frozen_.HeldChunks(ContentIdOf(position)) < first))
+        return false;
+    }
     version_ = base;
     return StartTransfer(start.request, start.header).ok();
   };
@@ -200,8 +239,9 @@ bool HeldModel::Replay(ByteView frame) {
   std::vector<ChunkRecord> records;
   while (!frame.empty()) {
     const Result<ChunkRecord> record = TakeRecord(frame);
-    if (!record.ok() || (IsFrozen(*record) &&
-                         !frozen_.HasChunk((*manifest_)[record->tensor].content_id, record->index)))
+    if (!record.ok()) return false;
+    if (IsFrozen(*record) && !frozen_.Has(ContentIdOf(record->tensor)) &&
+        record->index >= frozen_.HeldChunks(ContentIdOf(record->tensor)))
       return false;
     records.push_back(*record);
   }

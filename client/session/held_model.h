@@ -49,7 +49,15 @@ class HeldModel {
   void RestoreDownload(uint64_t version);
 
   // Fills in what is held, what `weights` needs, and where a broken download stopped.
-  void Describe(const Model& weights, v1::DownloadRequest& request) const;
+  void Describe(const Model& weights, v1::DownloadRequest& request);
+
+  // True if the request was to resume, and the server has begun anew with frozen chunks that have
+  // arrived since the first request. The download is then forgotten, and should be asked for again.
+  bool DropIfStale(const v1::DownloadRequest& request, const v1::DownloadHeader& header);
+
+  // Roughly what a download of this version still has to move, if all of it is `bytes` without the
+  // frozen tensors.
+  uint64_t BytesToFetch(uint64_t version, uint64_t bytes) const;
 
   // A download, after AdoptManifest: its header, each frame, and its end.
   Status Begin(const v1::DownloadRequest& request, const v1::DownloadHeader& header);
@@ -79,6 +87,7 @@ class HeldModel {
     uint64_t base_version;
     uint32_t patches;
     std::vector<uint32_t> frozen;
+    uint32_t held_frozen_chunks;
     ChunkOrder order;
   };
 
@@ -88,6 +97,7 @@ class HeldModel {
   Status StartTransfer(const v1::DownloadRequest& request, const v1::DownloadHeader& header);
   void DropTransfer();
   bool Replay(ByteView frame);
+  uint64_t ContentIdOf(uint32_t position) const { return (*manifest_)[position].content_id; }
   bool IsFrozen(const ChunkRecord& record) const;
   Status TakeChunk(const ChunkRecord& record, ByteView bytes);
   Status HandOverFrozen(const ManifestEntry& entry, Tensor& tensor);

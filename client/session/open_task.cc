@@ -6,6 +6,7 @@
 
 #include "client/session/retry.h"
 #include "core/errors.h"
+#include "core/pause.h"
 #include "proto/protocol.h"
 
 namespace fedpress::internal {
@@ -38,7 +39,8 @@ std::string ReasonText(std::string_view text) {
 OpenTask::OpenTask(v1::Task task, const HeldModel& model)
     : offer(std::move(task)),
       config(FromProto(offer.config())),
-      download_bytes(model.version() == offer.version() ? 0 : offer.download_bytes()),
+      version(offer.version()),
+      download_bytes(model.BytesToFetch(version, offer.download_bytes())),
       deadline(DeadlineIn(offer.time_left_ms())) {
   for (const ManifestEntry& entry : model.manifest()) {
     for (const std::string& name : entry.Names()) {
@@ -50,9 +52,6 @@ OpenTask::OpenTask(v1::Task task, const HeldModel& model)
     }
   }
   std::ranges::sort(tensors, {}, &TensorInfo::name);
-  for (const uint32_t position : model.MissingFrozen()) {
-    download_bytes += model.manifest()[position].download_bytes;
-  }
 }
 
 Status OpenTask::Renew(Transport& transport, bool at_once, const std::stop_token& stop) {
@@ -74,12 +73,17 @@ void ReleaseLease(const v1::Task& task, std::string_view reason, Transport& tran
 }
 
 std::jthread StartWatcher(std::shared_ptr<OpenTask> task, Transport& transport,
-                          std::stop_token cancel) {
-  return std::jthread([task = std::move(task), &transport,
-                       cancel = std::move(cancel)](const std::stop_token& stop) {
+                          std::stop_token cancel, bool app_signs) {
+  return std::jthread([task = std::move(task), &transport, cancel = std::move(cancel),
+                       app_signs](const std::stop_token& stop) {
+    constexpr std::chrono::milliseconds kFirstPause(250);
+    constexpr std::chrono::milliseconds kLongestPause(10'000);
     const auto renew = [&] { return task->Renew(transport, /*at_once=*/false, stop); };
-    while (!task->round_closed && !cancel.stop_requested() &&
-           Retry(transport, {}, stop, renew).ok()) {
+    for (auto pause = kFirstPause; !task->round_closed && !cancel.stop_requested();) {
+      const Status renewed = Retry(transport, {}, stop, renew);
+      const bool may_pass = app_signs && renewed.code() == StatusCode::kUnauthenticated;
+      if (!renewed.ok() && !(may_pass && Pause(pause, stop))) return;
+      pause = renewed.ok() ? kFirstPause : std::min(2 * pause, kLongestPause);
     }
   });
 }

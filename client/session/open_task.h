@@ -34,6 +34,7 @@ struct OpenTask {
   v1::Task offer;
   Config config;
   std::vector<TensorInfo> tensors;
+  uint64_t version = 0;  // The offer's, and then that of the download.
   uint64_t download_bytes = 0;
   bool resumed = false;  // The app has had it before.
   bool handed = false;   // The app has the weights.
@@ -50,9 +51,10 @@ struct OpenTask {
 void ReleaseLease(const v1::Task& task, std::string_view reason, Transport& transport,
                   const std::stop_token& stop);
 
-// A thread that renews the lease while the app trains, and learns at once when the round closes.
+// A thread that renews the lease while the app trains, and learns at once when the round closes. If
+// the app signs, the thread outlasts kUnauthenticated, since a keystore may be locked for a while.
 std::jthread StartWatcher(std::shared_ptr<OpenTask> task, Transport& transport,
-                          std::stop_token cancel);
+                          std::stop_token cancel, bool app_signs);
 
 }  // namespace fedpress::internal
 

@@ -93,6 +93,7 @@ void Session::Restore() {
     if (offer.manifest_id() != model_.manifest_id()) return DataLoss("its manifest is gone");
     task_ = std::make_shared<OpenTask>(std::move(offer), model_);
     task_->handed = model_.RestoreHandOvers(reader);
+    if (task_->handed) task_->version = model_.version();
     return {};
   });
   if (!has_task) return EndTask({});
@@ -129,10 +130,14 @@ void Session::RememberWorkingCredentials() {
   folder_knows_credentials_work_ = folder_.SetMark(kTrustedMark, TrustIdOf(options_)).ok();
 }
 
+void Session::Watch() {
+  watcher_ = StartWatcher(task_, *transport_, canceller_.cancellation(), options_.sign != nullptr);
+}
+
 void Session::OnServerSilent() {
   Log(LogLevel::kWarning, "the server has not answered; the next call makes a new connection");
   // The watcher's long poll is still on the old connection, so it starts again.
-  if (watcher_.joinable()) watcher_ = StartWatcher(task_, *transport_, canceller_.cancellation());
+  if (watcher_.joinable()) Watch();
 }
 
 void Session::SaveTask() const {
@@ -175,7 +180,7 @@ Result<Session::Answer> Session::Ask(bool wait, const RetryPolicy& retry,
   }
   last_round_is_over_ = false;
   task_is_with_app_ = true;
-  watcher_ = StartWatcher(task_, *transport_, canceller_.cancellation());
+  Watch();
   return Answer{task_};
 }
 
@@ -271,11 +276,15 @@ Status Session::GiveBack(const OpenTask& task) {
 
 std::optional<PendingUpdate> Session::pending() const {
   if (!outbox_.has_update()) return std::nullopt;
-  return PendingUpdate{task_->offer.round(), outbox_.update_bytes()};
+  return PendingUpdate{task_->offer.round(), outbox_.update_bytes(), AwaitsFinalReceipt()};
 }
 
+// An update that a relay has taken will almost surely count, and so must go into the residuals.
 void Session::DiscardPending() {
-  if (outbox_.has_update()) Release("", {});
+  if (!outbox_.has_update()) return;
+  if (!AwaitsFinalReceipt()) return Release("", {});
+  outbox_.Finish(/*accepted=*/true);
+  EndTask(task_->receipt);
 }
 
 void Session::Leave(const OpenTask& task) {
@@ -348,7 +357,11 @@ Status Session::Download(OpenTask& task, const Model& weights, const std::stop_t
   model_.Describe(weights, request);
   outbox_.MakeRoomForDownload(task.download_bytes);
   Progress progress{Direction::kDownload};
+  bool is_stale = false;
   const auto on_header = [&](const v1::DownloadHeader& header) -> Status {
+    is_stale = model_.DropIfStale(request, header);
+    if (is_stale) return Unavailable("the download is stale");
+    task.version = header.version();
     if (header.cancelled()) task.round_closed = true;
     if (!header.unchanged()) task.handed = false;
     if (header.manifest_id() != model_.manifest_id()) {
@@ -371,7 +384,9 @@ Status Session::Download(OpenTask& task, const Model& weights, const std::stop_t
     if (options_.progress) options_.progress(progress);
     return {};
   };
-  RETURN_IF_ERROR(transport_->Download(request, on_header, on_frame, stop));
+  const Status downloaded = transport_->Download(request, on_header, on_frame, stop);
+  if (is_stale) return Download(task, weights, stop);
+  RETURN_IF_ERROR(downloaded);
   return model_.End();
 }
 

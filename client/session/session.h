@@ -94,6 +94,7 @@ class Session {
   void Release(std::string_view reason, const std::stop_token& stop);
   bool IsTaskForAnotherName(const Status& answer, const std::stop_token& stop);
   Report WithFiniteMetrics(Report report) const;
+  void Watch();
   void OnServerSilent();
   void RememberWorkingCredentials();
   Status Download(OpenTask& task, const Model& weights, const std::stop_token& stop);

@@ -160,8 +160,9 @@ fedpress_code fedpress_client_next_task(fedpress_client* client, int64_t timeout
 fedpress_code fedpress_client_check_in(fedpress_client* client, int64_t timeout_ms,
                                        fedpress_task** task, int64_t* come_back_ms);
 
-// Whether an update waits to be delivered. Either output may be NULL.
-bool fedpress_client_pending(const fedpress_client* client, uint32_t* round, uint64_t* bytes);
+// Whether an update waits to be delivered. Any of the outputs may be NULL.
+bool fedpress_client_pending(const fedpress_client* client, uint32_t* round, uint64_t* bytes,
+                             bool* provisional);
 fedpress_code fedpress_client_discard_pending(fedpress_client* client);
 uint64_t fedpress_client_held_version(const fedpress_client* client);  // 0 if it holds no model.
 

@@ -166,7 +166,10 @@ class Task {
   const Config& config() const;
   const std::vector<TensorInfo>& tensors() const;  // In order of name.
   uint64_t download_bytes() const;                 // What the first Fetch will move.
-  uint64_t version() const;                        // Of the model; see Client::held_version.
+
+  // Of the model, as in Client::held_version: the one offered and, after Fetch, the one fetched.
+  // That is a newer one if the job has moved on meanwhile.
+  uint64_t version() const;
 
   // The task is not new: this run or an earlier one had left it open in the state folder. Training
   // that the app has saved for this version can go on.
@@ -225,6 +228,9 @@ struct CheckInResult {
 struct PendingUpdate {
   uint32_t round = 0;
   uint64_t bytes = 0;  // Encoded. Under secure aggregation that is not known ahead, and this is 0.
+
+  // A relay has taken it in this run. It is sent again only if that relay loses it.
+  bool provisional = false;
 };
 
 class Client {
@@ -246,7 +252,8 @@ class Client {
   std::optional<PendingUpdate> pending() const;
 
   // Drops that update, if there is one, and gives its task back. It needs no connection. A server
-  // that has all of the update already still counts it.
+  // that has all of the update already still counts it; unless there was a provisional receipt, the
+  // residual that was in it then counts a second time with the next update.
   Status DiscardPending();
 
   // Names the model that the client holds whole. Equal versions mean equal models; they have no

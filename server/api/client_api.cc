@@ -1,7 +1,6 @@
 #include "server/api/client_api.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "core/errors.h"
@@ -129,7 +128,8 @@ Result<Download> ClientApi::Pack(const Caller& caller, const DownloadRequest& re
   download.cancelled = !scheduler_.Renew(version, caller.name);
 
   DownloadPlan& plan = download.plan;
-  const std::set<uint32_t> frozen(request.frozen_tensors.begin(), request.frozen_tensors.end());
+  const FrozenWanted frozen{{request.frozen_tensors.begin(), request.frozen_tensors.end()},
+                            request.held_frozen_chunks};
   ASSIGN_OR_RETURN(plan, round.model->Pack(*download.terms, caller.held_version, frozen));
   download.total_bytes = plan.frames.bytes_left();
   if (request.resume_stream_id == plan.id) {

@@ -43,6 +43,7 @@ struct DownloadRequest {
   std::vector<uint32_t> frozen_tensors;
   uint64_t resume_stream_id = 0;
   uint64_t resume_chunks = 0;
+  uint32_t held_frozen_chunks = 0;
 };
 
 struct Download {

@@ -39,6 +39,13 @@ Result<CodecSpec> ParseJobCodec(const std::string& text, Direction direction,
   return spec;
 }
 
+// Whether listening on the first takes the second too.
+bool Covers(const Address& wide, const Address& narrow) {
+  const bool is_ipv4 = narrow.host.find(':') == std::string::npos && IsIpAddress(narrow.host);
+  return wide.port == narrow.port &&
+         (wide.host == narrow.host || wide.host == "::" || (wide.IsWildcard() && is_ipv4));
+}
+
 // Reads each table of the file into the config. Mistakes collect in the readers.
 class JobFileParser {
  public:
@@ -94,13 +101,16 @@ class JobFileParser {
   }
 
   void CheckPortsDiffer(TomlReader& table) const {
-    std::map<std::string, const char*> keys;
+    std::vector<std::pair<const char*, Address>> taken;
     for (const auto& [key, address] : {std::pair{"listen", std::optional(config_.listen)},
                                        {"monitor", config_.monitor},
                                        {"https", config_.https.listen}}) {
       if (!address || address->port == 0) continue;
-      if (const auto [first, is_new] = keys.emplace(address->ToString(), key); !is_new)
-        table.Fail(key, fmt::format("server.{} has this address", first->second));
+      for (const auto& [other_key, other] : taken) {
+        if (Covers(other, *address) || Covers(*address, other))
+          table.Fail(key, fmt::format("server.{} has this address", other_key));
+      }
+      taken.emplace_back(key, *address);
     }
   }
 

@@ -26,6 +26,17 @@ Patches PatchesToSend(const Edition& edition, uint64_t held, const Manifest& man
   return patch_bytes < whole_bytes ? missed : Patches();
 }
 
+// Drops whole frames of up to `held` chunks in all, but never the last, and says how many chunks
+// that was. So the rest is cut into the same frames as for any other client.
+uint32_t SkipHeldFrames(ByteView& records, uint32_t held) {
+  for (uint64_t left = held;;) {
+    const ByteView frame = WholeRecordsWithin(records, kMaxFrameBytes);
+    const auto skipped = static_cast<uint32_t>(held - left);
+    if (frame.size() == records.size() || !SkipRecords(frame, left).empty()) return skipped;
+    records = records.subspan(frame.size());
+  }
+}
+
 }  // namespace
 
 ServedModel::Records ServedModel::Find(const Terms& terms) const {
@@ -42,7 +53,7 @@ Result<ServedModel::Records> ServedModel::WholeTensors(const Terms& terms) {
 }
 
 Result<DownloadPlan> ServedModel::Pack(const Terms& terms, uint64_t held,
-                                       const std::set<uint32_t>& frozen_tensors) {
+                                       const FrozenWanted& frozen) {
   ASSIGN_OR_RETURN(const Records records, WholeTensors(terms));
   const std::vector<Mapping>& whole = *records;
   const Patches patches = PatchesToSend(edition_, held, terms.manifest, whole);
@@ -51,9 +62,12 @@ Result<DownloadPlan> ServedModel::Pack(const Terms& terms, uint64_t held,
                     .patches = static_cast<uint32_t>(patches.size())};
   for (uint32_t position = 0; position < terms.manifest.size(); ++position) {
     const ManifestEntry& entry = terms.manifest[position];
-    if (entry.role == Role::kFrozen && frozen_tensors.contains(position)) {
-      // A cache can then serve a large one in every round.
-      plan.frames.Add(terms.frozen_records[position],
+    if (entry.role == Role::kFrozen && frozen.positions.contains(position)) {
+      Mapping records = terms.frozen_records[position];
+      if (position == *frozen.positions.begin())
+        plan.first_frozen_chunk = SkipHeldFrames(records.bytes, frozen.held_chunks);
+      // A large one stands alone, so that a cache can serve it in every round.
+      plan.frames.Add(std::move(records),
                       /*stands_alone=*/entry.download_bytes > kMaxFrameBytes / 2);
     } else if (!entry.IsUploaded() || plan.unchanged) {
       continue;
@@ -65,6 +79,7 @@ Result<DownloadPlan> ServedModel::Pack(const Terms& terms, uint64_t held,
     plan.id = Hash64(position, plan.id);
     plan.uncompressed_bytes += entry.type.bytes();
   }
+  if (plan.first_frozen_chunk > 0) plan.id = Hash64(plan.first_frozen_chunk, ~plan.id);
   return plan;
 }
 

@@ -21,6 +21,13 @@ struct DownloadPlan {
   uint64_t uncompressed_bytes = 0;
   bool unchanged = false;  // The client holds this edition.
   uint32_t patches = 0;    // If not zero, patched tensors come as this many patches each.
+  uint32_t first_frozen_chunk = 0;
+};
+
+// The frozen tensors that a client lacks.
+struct FrozenWanted {
+  std::set<uint32_t> positions;
+  uint32_t held_chunks = 0;  // Of the first.
 };
 
 // A committed model as clients get it, to train on or to evaluate. Thread-safe.
@@ -43,8 +50,7 @@ class ServedModel {
 
   // For a client that holds the edition `held`: the patches that it missed or the whole tensors,
   // whichever is smaller.
-  Result<DownloadPlan> Pack(const Terms& terms, uint64_t held,
-                            const std::set<uint32_t>& frozen_tensors);
+  Result<DownloadPlan> Pack(const Terms& terms, uint64_t held, const FrozenWanted& frozen);
 
  private:
   Records Find(const Terms& terms) const;

@@ -132,7 +132,8 @@ void Handle(const Call& call, const v1::SecureRequest& request, v1::SecureRespon
 DownloadRequest FromProto(const v1::DownloadRequest& request) {
   return {{request.frozen_tensors().begin(), request.frozen_tensors().end()},
           request.resume_stream_id(),
-          request.resume_chunks()};
+          request.resume_chunks(),
+          request.held_frozen_chunks()};
 }
 
 UploadRequest FromProto(const v1::UploadHeader& header) {
@@ -152,6 +153,7 @@ v1::DownloadHeader HeaderOf(const Download& download, uint64_t held_manifest_id)
   header.set_stream_id(download.plan.id);
   header.set_unchanged(download.plan.unchanged);
   header.set_patches(download.plan.patches);
+  header.set_first_frozen_chunk(download.plan.first_frozen_chunk);
   header.set_skipped_chunks(download.skipped_chunks);
   header.set_total_bytes(download.total_bytes);
   header.set_skipped_bytes(download.total_bytes - download.plan.frames.bytes_left());

@@ -205,7 +205,7 @@ TEST(AppHooks, ACAppLendsItsHttpClientAndItsKeystore) {
   EXPECT_EQ(fedpress_client_held_version(client), fedpress_task_version(task));
   weight += 2;
   EXPECT_EQ(fedpress_task_submit(task, model, 1, 60'000, &accepted), FEDPRESS_OK);
-  EXPECT_FALSE(fedpress_client_pending(client, nullptr, nullptr));
+  EXPECT_FALSE(fedpress_client_pending(client, nullptr, nullptr, nullptr));
   EXPECT_EQ(fedpress_client_discard_pending(client), FEDPRESS_OK);
   EXPECT_THAT(AsDoubles(job.ModelAfter(1).tensors.at("w")), testing::ElementsAre(3));
   EXPECT_EQ(job.AwaitRound(1).head.record.participants.at(0).name, "device");

@@ -90,6 +90,9 @@ def test_a_transfer_goes_on_after_the_app_is_killed(site, open_door, transport, 
     app.kill()
     with app.client() as client:
         if direction == DOWN:
+            assert 0.15 * SIZE < client.next_task(timeout=60).download_bytes < 0.3 * SIZE
+    with app.client() as client:
+        if direction == DOWN:
             assert double(client).accepted
         assert client.next_task(timeout=60) is None
     assert same(site.model_after(1)["w"], door.model["w"] * 2)
@@ -122,6 +125,42 @@ def test_a_download_of_a_frozen_tensor_goes_on_after_kills(open_door, transport,
     weights = app.fetch()
     assert all(same(weights[name], values) for name, values in model.items())
     assert_little_moved(app, DOWN)
+
+
+@pytest.mark.parametrize("restarts", [True, False], ids=["app restarts", "no state folder"])
+def test_a_frozen_tensor_goes_on_in_a_later_round(site, open_door, transport, restarts):
+    model = {"a": noise(2 * MB, 1), "base": noise(SIZE - 2 * MB, 2), "w": noise(8000, 3)}
+    frozen = [{"match": name, "role": "frozen"} for name in ("a", "base")]
+    door = open_door(model, layer=frozen, selection={"extra_clients": 1})
+    link = door.meter(transport)
+    credentials = door.enroll("slow", via=link.server)
+    steps = []
+
+    def stop_after_40_percent(progress):
+        steps.append(progress.bytes_done)
+        if steps[-1] - steps[0] > 0.4 * SIZE - FRAME:
+            raise InterruptedError
+
+    def start():
+        state = site.folder / "app" if restarts else None
+        return door.client_of(credentials, state_dir=state, progress=stop_after_40_percent)
+
+    client, other = start(), door.client("other")
+    for number in (1, 2):
+        with pytest.raises(InterruptedError):
+            client.next_task(timeout=60).fetch(timeout=60)
+        if restarts:
+            client.close()
+            client = start()
+        steps.clear()
+        assert double(other).accepted
+        site.round(number)
+    task = client.next_task(timeout=60)
+    assert task.download_bytes < 0.3 * SIZE or not restarts
+    weights = task.fetch(timeout=60)
+    assert 0 < steps[-1] < 0.3 * SIZE
+    assert all(same(weights[name], model[name]) for name in ("a", "base"))
+    assert same(weights["w"], model["w"] * 4)
 
 
 @pytest.mark.parametrize("shares", [slow([0.8]), [0.4, 0.48]], ids=["once", "twice"])

@@ -115,3 +115,15 @@ def test_a_port_that_is_taken_is_named_with_its_key(site, make_door, nginx):
         error = site.run("serve", "job.toml", "--set", f"server.https={taken}", code=1)
         assert "server.https" in error
         assert words in error
+
+
+def test_a_client_that_dials_the_wrong_door_is_told_so(open_door):
+    door = open_door()
+    with pytest.raises(fedpress.Error, match=f"dial https://{door.address}"):
+        door.client(via=door.address).next_task(timeout=60)
+
+
+def test_a_door_on_a_port_that_a_wildcard_takes_is_refused(site, make_door):
+    make_door(server={"listen": "127.0.0.1:7878", "https": "0.0.0.0:7878"})
+    failure = site.run("serve", "job.toml", "--check", code=1)
+    assert "server.https: server.listen has this address" in failure

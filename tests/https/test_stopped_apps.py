@@ -118,3 +118,15 @@ def test_a_check_in_with_nothing_to_do_reads_no_model_state(site, open_door, sta
     before = bytes_read()
     assert double(client).accepted
     assert bytes_read() - before > 7 * MB
+
+
+def test_a_task_names_the_model_that_it_has_fetched_even_if_that_is_newer(open_door, start_app):
+    door = open_door(selection={"extra_clients": 1})
+    client = start_app(door)
+    task = client.next_task(timeout=60)
+    offered = task.version
+    other = door.client("b")
+    assert double(other).accepted
+    newer = other.next_task(timeout=60).version
+    task.fetch(timeout=60)
+    assert offered != newer == task.version == client.held_version

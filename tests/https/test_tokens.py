@@ -65,6 +65,25 @@ def test_the_watcher_renews_a_token_while_the_app_trains_and_so_keeps_the_lease(
     assert task.submit(trained, examples=1).accepted
 
 
+def test_the_watcher_outlasts_a_keystore_that_is_locked_for_a_while(open_door):
+    door = open_door(
+        job={"task_lease": "1s"}, selection={"extra_clients": 1}, https={"token_lifetime": "1s"}
+    )
+    keystore = Keystore()
+    failures = []
+
+    def sign(message):
+        if failures:
+            raise failures.pop()
+        return keystore.sign(message)
+
+    task = door.client_of(keystore.enroll(door), sign=sign).next_task(timeout=60)
+    failures += [PermissionError("locked")] * 2
+    wait_for(lambda: not failures, 20)
+    assert double(door.client("rival")).accepted
+    wait_for(lambda: task.cancelled, 20)
+
+
 def test_a_token_that_expires_in_mid_upload_is_renewed(open_door, nginx):
     door = open_door({"w": noise(4 * MB)}, https={"token_lifetime": "1s"})
     nginx.forward(door.url)

@@ -222,12 +222,14 @@ fedpress_code fedpress_client_check_in(fedpress_client* client, int64_t timeout_
   });
 }
 
-bool fedpress_client_pending(const fedpress_client* client, uint32_t* round, uint64_t* bytes) {
+bool fedpress_client_pending(const fedpress_client* client, uint32_t* round, uint64_t* bytes,
+                             bool* provisional) {
   const std::optional<fedpress::PendingUpdate> pending =
       client != nullptr ? client->client.pending() : std::nullopt;
   if (!pending) return false;
   GiveIfWanted(pending->round, round);
   GiveIfWanted(pending->bytes, bytes);
+  GiveIfWanted(pending->provisional, provisional);
   return true;
 }
 

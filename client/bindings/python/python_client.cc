@@ -147,13 +147,15 @@ py::tuple PythonClient::Ask(bool wait, Timeout timeout) {
   return py::make_tuple(task, answer->finished, answer->come_back_after.count());
 }
 
-void PythonClient::Fetch(uint64_t serial, const std::vector<RawTensor>& weights, Timeout timeout) {
+uint64_t PythonClient::Fetch(uint64_t serial, const std::vector<RawTensor>& weights,
+                             Timeout timeout) {
   const ExclusiveCall exclusive(*this);
   Task& task = TaskNumbered(serial);
   Model model = Borrow(weights);
   Status fetched;
   RunWithoutGil([&] { fetched = task.FetchInto(model, timeout); });
   Check(fetched);
+  return task.version();
 }
 
 py::tuple PythonClient::Submit(uint64_t serial, const std::vector<RawTensor>& weights,
@@ -185,10 +187,11 @@ void PythonClient::GiveBack(uint64_t serial) {
   Check(given);
 }
 
-std::optional<std::pair<uint32_t, uint64_t>> PythonClient::Pending() {
+py::object PythonClient::Pending() {
   const ExclusiveCall exclusive(*this);
   const std::optional<PendingUpdate> pending = client_->pending();
-  return pending ? std::optional(std::pair(pending->round, pending->bytes)) : std::nullopt;
+  if (!pending) return py::none();
+  return py::make_tuple(pending->round, pending->bytes, pending->provisional);
 }
 
 void PythonClient::DiscardPending() {

@@ -25,12 +25,13 @@ class PythonClient {
   // the milliseconds until the client should ask again.
   py::tuple Ask(bool wait, Timeout timeout);
 
-  void Fetch(uint64_t serial, const std::vector<RawTensor>& weights, Timeout timeout);
+  // Gives the version that it has fetched.
+  uint64_t Fetch(uint64_t serial, const std::vector<RawTensor>& weights, Timeout timeout);
   py::tuple Submit(uint64_t serial, const std::vector<RawTensor>& weights, int64_t examples,
                    std::map<std::string, double> metrics, Timeout timeout);
   void GiveBack(uint64_t serial);
 
-  std::optional<std::pair<uint32_t, uint64_t>> Pending();  // Its round and its bytes.
+  py::object Pending();  // The fields of a PendingUpdate, or None.
   void DiscardPending();
   std::optional<uint64_t> HeldVersion();
 

@@ -55,6 +55,12 @@ Recovery::Diagnosis GrpcRecovery::Diagnose(const Status& failure, bool check_aga
     is_new = is_new || found.cause.message() != last.tls_cause.message();
     last.tls_cause = std::move(found.cause);
   }
+  if (last.tls_cause.ok() && failure.message().find("ALPN") != std::string::npos) {
+    last.tls_cause = Unauthenticated(
+        "the server at {0} does not speak gRPC; if that is an HTTPS door or a proxy, dial "
+        "https://{0}",
+        attempted_->options.server);
+  }
   // A server that cannot be verified ends the call only once every address has been tried.
   if (!endpoints_.credentials_work() && last_failures_.size() == endpoints_.size()) {
     for (const auto& [position, other] : last_failures_) {

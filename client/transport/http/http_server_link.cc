@@ -31,10 +31,13 @@ bool IsOneWord(std::string_view text) {
   return std::ranges::all_of(text, [](char letter) { return letter > ' ' && letter <= '~'; });
 }
 
+bool IsFromGrpc(const HttpReply& reply) {
+  return MediaTypeOf(reply.headers).starts_with("application/grpc");
+}
+
 std::string DescribeStranger(const HttpReply& reply) {
   const std::string type = MediaTypeOf(reply.headers);
-  if (type.starts_with("application/grpc"))
-    return "that is the server's gRPC port; dial the one of server.https";
+  if (IsFromGrpc(reply)) return "that is the server's gRPC port; dial the one of server.https";
   // The door's own refusals of a request, and Connect proxies', say why in JSON.
   const bool is_readable = type == kJsonMediaType || type == "text/plain";
   return fmt::format("the answer is not the server's own: HTTP status {}{}", reply.status,
@@ -159,7 +162,7 @@ Status HttpServerLink::Read(const HttpReply& reply, google::protobuf::MessageLit
 Status HttpServerLink::Failure(const HttpReply& reply) {
   if (stop_.stop_requested()) return Cancelled("the client was cancelled");
   Status failure = reply.failure;
-  if (failure.ok()) {
+  if (failure.ok() || IsFromGrpc(reply)) {
     const std::optional<Status> verdict =
         ConnectError::Parse(HeaderOf(reply.headers, kStatusHeader), reply.body);
     if (verdict) endpoints_.NoteAnswer(*endpoint_);

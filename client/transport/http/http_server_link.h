@@ -55,11 +55,12 @@ class HttpServerLink {
               std::chrono::milliseconds timeout = kTimeout);
 
   // A request whose `url` is only a path. The first is as this client, which signs in if it has to.
-  // The second is anyone's, so that caches may answer it.
+  // The second is anyone's, so that caches may answer it; its last arguments are RoundTrip's.
   HttpReply SendAsClient(HttpRequest request);
   HttpReply Send(HttpRequest request, size_t most_bytes, std::string room = {});
 
-  // The message in a reply; or else what Failure gives.
+  // The first takes the message out of a reply, or else fails as the second does. That gives the
+  // server's verdict in a reply that is no success, or kUnavailable if it has none.
   Status Read(const HttpReply& reply, google::protobuf::MessageLite& response);
   Status Failure(const HttpReply& reply);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -33,7 +34,10 @@ class HttpRecovery final : public Recovery {
     // Durations in a message differ each time, and are no news.
     std::string cause = failure.message();
     if (const size_t after = cause.find(" after "); after != std::string::npos) cause.erase(after);
-    const bool is_new = std::exchange(causes_[attempted_->position], cause) != cause;
+    constexpr size_t kMostCausesKept = 16;
+    std::set<std::string>& known = causes_[attempted_->position];
+    if (known.size() == kMostCausesKept) known.clear();
+    const bool is_new = known.insert(cause).second;
     const bool has_tried_all = causes_.size() == endpoints_.size();
     if (has_tried_all && !distrust_.ok() && !endpoints_.credentials_work()) return {distrust_};
     return {failure, is_new};
@@ -47,7 +51,7 @@ class HttpRecovery final : public Recovery {
  private:
   HttpEndpoints& endpoints_;
   std::shared_ptr<HttpEndpoints::Endpoint> attempted_;
-  std::map<size_t, std::string> causes_;  // By the address's position.
+  std::map<size_t, std::set<std::string>> causes_;  // By the address's position.
   Status distrust_;
 };
 

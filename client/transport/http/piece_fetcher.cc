@@ -18,7 +18,7 @@ Result<ByteView> PieceFetcher::Fetch(HttpServerLink& server, const v1::PieceList
     if (is_right) return AsBytes(bytes_);
     suspect_ = piece.sha256();
   }
-  return Unavailable("a piece of the download is gone or fails its hash, even past any cache");
+  return Unavailable("a piece of the download fails its hash, even past any cache");
 }
 
 Result<bool> PieceFetcher::TryToFetch(HttpServerLink& server, const v1::PieceList::Piece& piece) {
@@ -43,9 +43,16 @@ Result<bool> PieceFetcher::TryToFetch(HttpServerLink& server, const v1::PieceLis
     if (bytes_.size() == piece.bytes() && Sha256(bytes_) == piece.sha256()) return true;
     if (reply.failure.ok() || bytes_.size() >= piece.bytes()) return false;
   }
-  if (reply.status == 404 || reply.status == 416) return false;
-  if (reply.status != 0 && bytes_.size() <= had) suspect_ = piece.sha256();
+  if (reply.status == 416) return false;
+  // A failing server or CDN must not have all clients pass its cache. A 404 is the usual end of a
+  // URL, and counts against the cache only until the server has confirmed it.
+  const bool was_suspect = suspect_ == piece.sha256();
+  if (reply.status == 404 && !was_suspect) return false;
+  if (reply.status != 0 && reply.status < 500 && reply.status != 429 && bytes_.size() <= had)
+    suspect_ = reply.status == 404 ? "" : piece.sha256();
   if (!bytes_.empty()) unfinished_ = piece.sha256();
+  if (reply.status == 404)
+    return Unavailable("the download's URLs have ended, and are listed again");
   return server.Failure(reply);
 }
 

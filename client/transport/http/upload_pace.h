@@ -20,8 +20,8 @@ class UploadPace {
     const auto wanted = static_cast<size_t>(
         std::min<double>(kMaxFrameBytes, bytes_per_second_ * kSecondsPerRequest));
     const ByteView body = WholeRecordsWithin(frame, std::min({wanted, server_limit, proxy_limit_}));
-    uint64_t one = 1;
-    return body.empty() ? frame.first(frame.size() - SkipRecords(frame, one).size()) : body;
+    uint64_t records = 1;
+    return body.empty() ? frame.first(frame.size() - SkipRecords(frame, records).size()) : body;
   }
 
   // The system takes a body long before it has sent it, and the request then looks silent.

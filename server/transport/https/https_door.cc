@@ -41,7 +41,7 @@ std::vector<Route> HttpsDoor::MakeRoutes() {
   const auto after_download = [this](auto handle) {
     return
         [this, handle](const Call& call, const auto& request, auto& response, const Unary& unary) {
-          downloads_.pieces().Return(call.who());
+          piece_routes_.pieces().Return(call.who());
           handle(call, request, response, unary);
         };
   };
@@ -49,7 +49,7 @@ std::vector<Route> HttpsDoor::MakeRoutes() {
     exchange.AnswerUnary<v1::SignInRequest, v1::SignInResponse>(
         std::bind_front(&SignIn::Handle, &sign_in_, exchange.head().source));
   };
-  const auto get_piece = std::bind_front(&PieceRoutes::Get, &downloads_);
+  const auto get_piece = std::bind_front(&PieceRoutes::Get, &piece_routes_);
   return {
       {"POST", "/fedpress.v1.Federation/CheckIn", "a check-in", kWaiting,
        Connect<v1::CheckInRequest, v1::CheckInResponse>(after_download(shared))},
@@ -62,7 +62,7 @@ std::vector<Route> HttpsDoor::MakeRoutes() {
       {"POST", "/fedpress.v1.Https/SignIn", "a sign-in", kAnyone, sign_in},
       {"POST", "/fedpress.v1.Https/ListPieces", "a download", kWorking,
        Connect<v1::DownloadRequest, v1::PieceList>(
-           std::bind_front(&PieceRoutes::List, &downloads_))},
+           std::bind_front(&PieceRoutes::List, &piece_routes_))},
       {"POST", "/fedpress.v1.Https/OpenUpload", "an update", kWorking,
        Connect<v1::UploadHeader, v1::UploadState>(after_download(OpenUpload))},
       {"POST", kUploadsPath, "an update", kSending, AppendToUpload, KeepUploadersPlace},

@@ -21,7 +21,7 @@ class HttpsDoor final : HttpHandler {
   void Accept(const Link& link, int connection) { server_.Accept(link, connection); }
 
   // To be called a few times a second.
-  void Maintain() { downloads_.pieces().Sweep(std::chrono::steady_clock::now()); }
+  void Maintain() { piece_routes_.pieces().Sweep(std::chrono::steady_clock::now()); }
 
   // Requests under way may go on until `deadline`. After the second, no work of theirs is left.
   void BeginClosing(Time deadline) { server_.BeginClosing(deadline); }
@@ -42,7 +42,7 @@ class HttpsDoor final : HttpHandler {
   Admission& admission_;
   const Vouchers vouchers_;  // Their key is this run's alone.
   SignIn sign_in_{admission_, vouchers_};
-  PieceRoutes downloads_{admission_, vouchers_};
+  PieceRoutes piece_routes_{admission_, vouchers_};
   const std::vector<Route> routes_ = MakeRoutes();
   const Route other_{.answer = [this](Exchange& exchange) { AnswerOther(exchange); }};
   HttpServer server_;

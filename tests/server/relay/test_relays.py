@@ -316,3 +316,17 @@ def test_a_client_that_returns_after_its_relay_has_exited_finds_the_job_finished
         server.kill()
         server.wait()
     assert client.next_task(timeout=20) is None
+
+
+def test_discarding_an_update_that_a_relay_has_does_not_count_its_residual_twice(site):
+    job = "clients_per_round = 1\n[compression]\ndownload = 'none'\nupload = 'topk:rate=0.5'"
+    _, relay, _ = start(site, job, {"w": np.zeros(2048, np.float32)})
+    step = np.arange(1, 2049, dtype=np.float32)
+    client = join(relay)
+    deliver(client, step)
+    assert deliver(client).provisional
+    assert client.pending.provisional
+    client.discard_pending()
+    assert client.pending is None
+    deliver(client)
+    assert np.array_equal(site.model_after(3)["w"], step)

@@ -32,6 +32,7 @@ class CheckIn:
 class PendingUpdate:
     round: int
     bytes: int  # Encoded; 0 under secure aggregation, where that is not known ahead.
+    provisional: bool = False  # A relay has taken it; it is sent again only if that relay loses it.
 
 
 class Client:
@@ -160,7 +161,9 @@ class Client:
     def pending(self) -> PendingUpdate | None:
         """The update that the next `next_task` or `check_in` will deliver first."""
         facts = self._native.pending()
-        return None if facts is None else PendingUpdate(round=facts[0], bytes=facts[1])
+        if facts is None:
+            return None
+        return PendingUpdate(round=facts[0], bytes=facts[1], provisional=facts[2])
 
     def discard_pending(self) -> None:
         """Drops that update, if there is one, and gives its task back. It needs no connection.

@@ -113,7 +113,7 @@ class Task:
             else:
                 data = np.empty(info.nbytes, np.uint8)
                 tensors.append(RawTensor(name, info.dtype, info.shape, data))
-        self._client.fetch(self._serial, tensors, to_duration("timeout", timeout))
+        self.version = self._client.fetch(self._serial, tensors, to_duration("timeout", timeout))
         self._weights = {
             raw.name: _arrays.from_bytes(raw.data, raw.dtype, raw.shape) for raw in tensors
         }
@@ -127,7 +127,7 @@ class Task:
         """
         targets = self._without(weights, "local")
         tensors = [self._landing_place(name, target) for name, target in targets.items()]
-        self._client.fetch(self._serial, tensors, to_duration("timeout", timeout))
+        self.version = self._client.fetch(self._serial, tensors, to_duration("timeout", timeout))
         for raw in tensors:
             _arrays.copy_back(raw, targets[raw.name])
 
