@@ -1,6 +1,5 @@
 fedpress_library(fedpress_client_session
-  SOURCES app_weights.cc download_log.cc
-          frozen_cache.cc held_model.cc held_tensor.cc open_task.cc outbox.cc
-          private_update.cc retry.cc round_limit.cc secure_delivery.cc session.cc state_folder.cc
-          task_checks.cc update_encoder.cc
+  SOURCES app_weights.cc download_log.cc frozen_cache.cc held_model.cc held_model_download.cc
+          held_tensor.cc open_task.cc outbox.cc private_update.cc retry.cc round_limit.cc
+          secure_delivery.cc session.cc state_folder.cc task_checks.cc update_encoder.cc
   LINKS fedpress_client_transport fedpress_privacy)

@@ -15,7 +15,7 @@ from proxy import UP
 
 import fedpress
 
-EXAMPLE = ROOT / "examples/plain_http/client.py"
+EXAMPLE = ROOT / "examples/plain_http/without_sdk.py"
 
 
 def assert_trains_two_rounds(door, client):
