@@ -109,7 +109,8 @@ Status CheckPeriod(const X509& certificate, std::string_view whose) {
   const std::time_t now = std::time(nullptr);
   const std::time_t from = SecondsOf(X509_get0_notBefore(&certificate));
   const std::time_t until = SecondsOf(X509_get0_notAfter(&certificate));
-  if (now > until) return Unauthenticated("{} certificate expired at {}", whose, UtcText(until));
+  // OpenSSL refuses a certificate in its last second already.
+  if (now >= until) return Unauthenticated("{} certificate expired at {}", whose, UtcText(until));
   if (now >= from) return {};
   return Unauthenticated("{} certificate is valid from {}, and this machine's clock says {}", whose,
                          UtcText(from), UtcText(now));

@@ -3,7 +3,9 @@ find_package(rapidcheck CONFIG REQUIRED)
 include(GoogleTest)
 
 # Tests spend their time in the libraries, and compile twice as fast like this.
-add_compile_options($<$<CONFIG:Release>:-O0>)
+if(NOT FEDPRESS_SANITIZERS MATCHES fuzzer)
+  add_compile_options($<$<CONFIG:Release,None>:-O0>)
+endif()
 
 fedpress_library(fedpress_test_support
   SOURCES support/plain_calls.cc support/support.cc support/test_job.cc

@@ -2,12 +2,17 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
+import tempfile
 import uuid
+from pathlib import Path
 
 from harness import ROOT, call
 
 IMAGES = {"SERVER_IMAGE": "fedpress-test-server", "EXAMPLE_IMAGE": "fedpress-test-example"}
+EXAMPLE_PROGRAMS = ["build/fashion_client", "build/fashion_model"]
 
 
 def build_image(tag, *arguments, **options):
@@ -15,9 +20,27 @@ def build_image(tag, *arguments, **options):
 
 
 def build_images():
-    for target in ["server", "example"]:
-        flags = ["--file=docker/Dockerfile", "--build-arg=BASE=fedpress-test-base"]
-        build_image(f"fedpress-test-{target}", *flags, "--target", target, ".", cwd=ROOT)
+    with tempfile.TemporaryDirectory() as folder:
+        context = prebuilt_context(Path(folder)) if "FEDPRESS_IS_BUILT" in os.environ else ROOT
+        for target in ["server", "example"]:
+            flags = ["--file=docker/Dockerfile", "--build-arg=BASE=fedpress-test-base"]
+            build_image(f"fedpress-test-{target}", *flags, "--target", target, ".", cwd=context)
+
+
+def prebuilt_context(folder):
+    """The same Dockerfile, but with what this machine has built in place of its compile step."""
+    for name in ["run", "LICENSE", "docker/set-up-demo.sh", *EXAMPLE_PROGRAMS]:
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    call("cpack", "--config", ROOT / "build/CPackConfig.cmake", "-B", folder / "packages")
+    recipe, replaced = re.subn(
+        r"(?s)RUN cmake .*? -B /packages\n",
+        "RUN mv packages /packages\n",
+        (ROOT / "docker/Dockerfile").read_text(),
+    )
+    assert replaced == 1
+    (folder / "docker/Dockerfile").write_text(recipe)
+    return folder
 
 
 def build_debian_image(package, *lines):
