@@ -4,6 +4,7 @@
 
 #include <arpa/inet.h>
 
+#include "core/address.h"
 #include "core/errors.h"
 #include "core/text.h"
 

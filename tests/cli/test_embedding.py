@@ -160,7 +160,8 @@ def test_the_wheel_needs_nothing_but_pip(site, tmp_path):
     assert (package / "py.typed").exists()
     for binary in [package / "bin/fedpress", *package.glob("_native*.so")]:
         outside = re.findall(r"(lib[^.]+)\S* => /(?:usr/)?lib", call("ldd", binary))
-        assert set(outside) <= {"libc", "libgcc_s", "libm", "libstdc++", "libz"}
+        # These are all in manylinux's list; libresolv is a part of glibc.
+        assert set(outside) <= {"libc", "libgcc_s", "libm", "libresolv", "libstdc++", "libz"}
 
 
 @slow
