@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/certificate_checks.h"
 #include "cli/output.h"
 #include "client/transport/connection_options.h"
 #include "core/errors.h"
