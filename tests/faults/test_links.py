@@ -185,7 +185,8 @@ def test_a_stalled_transfer_frees_its_place(site, door, direction):
         assert deliver(join(server, "b"), 1).accepted
         # A whole piece fits in the system's buffers, so the HTTPS door has nothing left to send.
         if (door, direction) != ("https", DOWN):
-            assert "whose transfer had stalled" in server.log()
+            # An HTTPS socket's own timeout may end the transfer before the queue does.
+            assert "transfer had stalled" in server.log() or "request has stalled" in server.log()
         proxy.hold = lambda way: False
         assert not late.result().accepted
     assert set(site.model_after(1)["w"]) == {2}
