@@ -20,7 +20,7 @@ uint32_t ChunkCount(const TensorType& type) {
 Chunk ChunkAt(const TensorType& type, uint32_t index) {
   const uint64_t first = uint64_t{index} * kChunkElements;
   return {type.dtype(), type.shape(), first,
-          std::min<uint64_t>(kChunkElements, UnitsIn(type) - first)};
+          static_cast<size_t>(std::min<uint64_t>(kChunkElements, UnitsIn(type) - first))};
 }
 
 Chunk CodedChunkAt(const TensorType& type, uint32_t index, const CodecInfo& codec) {
@@ -46,14 +46,20 @@ Status ApplyPatchChunk(const Codec& codec, const Chunk& chunk, ByteView payload,
   return {};
 }
 
-Result<TensorEncoder> TensorEncoder::Plan(const CodecSpec& spec, const Input& input) {
-  if (!spec.info.lossless && !IsFloating(input.type.dtype())) {
+Result<TensorEncoder> TensorEncoder::Unplanned(const CodecSpec& spec, const TensorType& type) {
+  if (!spec.info.lossless && !IsFloating(type.dtype())) {
     return InvalidArgument("codec \"{}\" is lossy and takes only floating tensors, got {}",
-                           spec.info.name, input.type.ToString());
+                           spec.info.name, type.ToString());
   }
-  const DType coded = spec.info.lossless ? input.type.dtype() : DType::kF32;
   TensorEncoder encoder;
-  encoder.type_ = std::make_unique<TensorType>(WithDType(input.type, coded));
+  encoder.type_ = std::make_unique<TensorType>(
+      WithDType(type, spec.info.lossless ? type.dtype() : DType::kF32));
+  return encoder;
+}
+
+Result<TensorEncoder> TensorEncoder::Plan(const CodecSpec& spec, const Input& input) {
+  ASSIGN_OR_RETURN(TensorEncoder encoder, Unplanned(spec, input.type));
+  const DType coded = encoder.type_->dtype();
   if (encoder.chunk_count() == 0) return encoder;
 
   // Built-in codecs find non-finite f32 values in the pass that they make anyway.

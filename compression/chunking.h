@@ -4,6 +4,7 @@
 #define FEDPRESS_COMPRESSION_CHUNKING_H_
 
 #include <array>
+#include <functional>
 #include <memory>
 
 #include "compression/codec_spec.h"
@@ -13,6 +14,9 @@
 namespace fedpress {
 
 using CodecState = std::array<std::byte, kCodecStateBytes>;
+
+// Gives one chunk of a tensor's values, aligned, and valid until this thread's next call.
+using ChunkReader = std::function<Result<ByteView>(uint32_t index)>;
 
 // An empty tensor has no chunks.
 uint32_t ChunkCount(const TensorType& type);
@@ -52,6 +56,14 @@ class TensorEncoder {
   // A lossy codec refuses NaN, infinity, and values that f32 cannot hold.
   static Result<TensorEncoder> Plan(const CodecSpec& spec, const Input& input);
 
+  // Whether the codec can do without the whole tensor in memory. Those that can keep no state.
+  static bool CanPlanChunkwise(const CodecSpec& spec);
+
+  // For such a codec, and a tensor that is not empty. It gives the same bytes as Plan, but may find
+  // a bad value only when it encodes that chunk. `read` gives values in the dtype of `type`.
+  static Result<TensorEncoder> PlanChunkwise(const CodecSpec& spec, const TensorType& type,
+                                             ChunkReader read, uint64_t seed);
+
   uint32_t chunk_count() const { return ChunkCount(*type_); }
   Chunk chunk(uint32_t index) const { return ChunkAt(*type_, index); }
 
@@ -63,6 +75,7 @@ class TensorEncoder {
 
  private:
   TensorEncoder() = default;
+  static Result<TensorEncoder> Unplanned(const CodecSpec& spec, const TensorType& type);
 
   std::unique_ptr<TensorType> type_;  // In the codec's dtype. The plan points to its shape.
   Buffer converted_;

@@ -15,6 +15,11 @@ namespace fedpress {
 // same sample.
 std::vector<size_t> SampleOrdinaryValues(std::span<const float> values);
 
+// Its two steps, for a tensor that is not in memory: the positions to look at, ascending; and which
+// of the values found there are ordinary, by their places in `sample`.
+std::vector<size_t> PositionsToSample(size_t count);
+std::vector<size_t> OrdinaryAmong(std::span<const float> sample);
+
 }  // namespace fedpress
 
 #endif  // FEDPRESS_COMPRESSION_ORDINARY_VALUES_H_

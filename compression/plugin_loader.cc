@@ -1,13 +1,12 @@
 // Codecs from shared libraries: the other side of fedpress/codec_plugin.h.
 
-#include <dlfcn.h>
-
 #include <cstring>
 #include <limits>
 #include <vector>
 
 #include "core/bytes.h"
 #include "core/errors.h"
+#include "core/shared_library.h"
 #include "fedpress/codec_registry.h"
 #include "fedpress/codec_table.h"
 
@@ -114,9 +113,8 @@ class LoadedCodec final : public Codec {
   const FedpressCodecTable& table_;
 };
 
-Result<const FedpressCodecTable*> TableOf(void* library) {
-  const auto get =
-      reinterpret_cast<decltype(&FedpressGetCodecTable)>(::dlsym(library, "FedpressGetCodecTable"));
+Result<const FedpressCodecTable*> TableFrom(void* function) {
+  const auto get = reinterpret_cast<decltype(&FedpressGetCodecTable)>(function);
   const FedpressCodecTable* table = get != nullptr ? get() : nullptr;
   if (table == nullptr) {
     return InvalidArgument("it offers no codec; a plug-in's source needs FEDPRESS_EXPORT_CODEC");
@@ -137,13 +135,11 @@ Result<const FedpressCodecTable*> TableOf(void* library) {
 }  // namespace
 
 Status CodecRegistry::Load(const std::filesystem::path& library) {
-  // Without a slash, dlopen would search the system's folders instead.
-  const std::filesystem::path path = library.has_parent_path() ? library : "." / library;
-  void* handle = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) return InvalidArgument("cannot load a plug-in: {}", ::dlerror());
+  ASSIGN_OR_RETURN(void* function,
+                   Within(LoadSymbol(library, "FedpressGetCodecTable"), "cannot load a plug-in"));
   ASSIGN_OR_RETURN(const FedpressCodecTable* table,
-                   Within(TableOf(handle), "plug-in {}", library.native()));
-  return Within(Add(std::make_shared<LoadedCodec>(*table)), "plug-in {}", library.native());
+                   Within(TableFrom(function), "plug-in {}", ToUtf8(library)));
+  return Within(Add(std::make_shared<LoadedCodec>(*table)), "plug-in {}", ToUtf8(library));
 }
 
 }  // namespace fedpress

@@ -2,7 +2,14 @@
 
 #include <charconv>
 
+#ifdef _WIN32
+#include <ws2tcpip.h>
+#else
+#include <sys/socket.h>
+
 #include <arpa/inet.h>
+#include <netinet/in.h>
+#endif
 
 #include "core/errors.h"
 #include "core/text.h"

@@ -1,45 +1,10 @@
 #include "core/crypto.h"
 
-#include <algorithm>
-#include <array>
-#include <memory>
-
 #include <fmt/format.h>
-#include <openssl/crypto.h>
-#include <openssl/evp.h>
-#include <openssl/hmac.h>
-#include <openssl/rand.h>
 
-#include "core/errors.h"
 #include "core/text.h"
 
 namespace fedpress {
-namespace {
-
-using Digest = std::array<unsigned char, 32>;
-
-class Sha256Stream {
- public:
-  Sha256Stream() {
-    ExpectOfOpenSsl(context_ != nullptr && EVP_DigestInit(context_.get(), EVP_sha256()) == 1);
-  }
-
-  void Add(ByteView bytes) {
-    ExpectOfOpenSsl(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()) == 1);
-  }
-
-  std::string Finish() {
-    Digest digest{};
-    ExpectOfOpenSsl(EVP_DigestFinal(context_.get(), digest.data(), nullptr) == 1);
-    return Hex(AsText(BytesOf(digest)));
-  }
-
- private:
-  std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(),
-                                                                   EVP_MD_CTX_free};
-};
-
-}  // namespace
 
 std::string Hex(std::string_view bytes) {
   return fmt::format("{:02x}", fmt::join(As<uint8_t>(AsBytes(bytes)), ""));
@@ -53,44 +18,6 @@ std::optional<std::string> FromHex(std::string_view text) {
     bytes += static_cast<char>(*byte);
   }
   return text.empty() ? std::optional(bytes) : std::nullopt;
-}
-
-std::string Sha256(std::string_view bytes) { return Sha256(std::array{Mapping{AsBytes(bytes)}}); }
-
-std::string Sha256(std::span<const Mapping> parts) {
-  Sha256Stream stream;
-  for (const Mapping& part : parts) stream.Add(part.bytes);
-  return stream.Finish();
-}
-
-Result<std::string> Sha256(const File& file) {
-  constexpr uint64_t kBlockBytes = 1 << 18;
-  ASSIGN_OR_RETURN(const uint64_t size, file.Size());
-  Sha256Stream stream;
-  Buffer block;
-  for (uint64_t offset = 0; offset < size; offset += kBlockBytes) {
-    RETURN_IF_ERROR(file.ReadAt(offset, block.Reset(std::min(kBlockBytes, size - offset))));
-    stream.Add(block.bytes());
-  }
-  return stream.Finish();
-}
-
-std::string Hmac(std::string_view key, std::string_view message) {
-  Digest digest{};
-  ExpectOfOpenSsl(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
-                       As<unsigned char>(AsBytes(message)).data(), message.size(), digest.data(),
-                       nullptr) != nullptr);
-  return {digest.begin(), digest.end()};
-}
-
-bool EqualInConstantTime(std::string_view a, std::string_view b) {
-  return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
-}
-
-Result<std::string> RandomKey() {
-  Digest key{};
-  if (RAND_priv_bytes(key.data(), key.size()) != 1) return Internal("OpenSSL gave no random bytes");
-  return std::string(key.begin(), key.end());
 }
 
 }  // namespace fedpress

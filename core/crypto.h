@@ -1,4 +1,5 @@
-// The few OpenSSL primitives that state folders, tokens and secrets need.
+// The few cryptographic primitives that state folders, tokens and secrets need. They are OpenSSL's,
+// or in the edge library Mbed TLS's.
 
 #ifndef FEDPRESS_CORE_CRYPTO_H_
 #define FEDPRESS_CORE_CRYPTO_H_
@@ -14,7 +15,7 @@
 namespace fedpress {
 
 // For calls of a built-in algorithm on valid input, which only a lack of memory makes fail.
-inline void ExpectOfOpenSsl(bool succeeded) {
+inline void ExpectOfCrypto(bool succeeded) {
   if (!succeeded) throw std::bad_alloc();
 }
 
@@ -22,8 +23,16 @@ inline void ExpectOfOpenSsl(bool succeeded) {
 std::string Hex(std::string_view bytes);
 std::optional<std::string> FromHex(std::string_view text);
 
+std::string Base64(std::string_view bytes);
+
+// Overwrites a secret, in a way that no compiler leaves out.
+void Wipe(MutableBytes bytes);
+
 // In hex, as `sha256sum` prints it.
 std::string Sha256(std::string_view bytes);
+
+// The edge library has none of the rest.
+
 std::string Sha256(std::span<const Mapping> parts);
 Result<std::string> Sha256(const File& file);
 

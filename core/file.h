@@ -1,4 +1,5 @@
-// Files, with failures that name the path and the system's reason.
+// Files, with failures that name the path and the system's reason. core/platform has the system's
+// part; what only the server needs is there for Linux alone.
 
 #ifndef FEDPRESS_CORE_FILE_H_
 #define FEDPRESS_CORE_FILE_H_
@@ -16,7 +17,12 @@ namespace fedpress {
 
 using Path = std::filesystem::path;
 
+// Windows would otherwise use its code page.
+std::string ToUtf8(const Path& path);
+Path PathFromUtf8(std::string_view text);
+
 enum class Access : uint8_t { kShared, kOwnerOnly };
+enum class OpenMode : uint8_t { kRead = 0, kCreate = 1, kOpenOrCreate = 2 };
 
 // A whole file in the address space, read-only. Copies share the mapping, which outlives the
 // file's name.
@@ -59,7 +65,7 @@ class File {
   Result<bool> IsLockedByAnother() const;
 
  private:
-  static Result<File> OpenWith(const Path& path, int flags, Access access);
+  static Result<File> OpenAs(const Path& path, OpenMode mode, Access access);
   File(int descriptor, Path path) : descriptor_(descriptor), path_(std::move(path)) {}
 
   int descriptor_;
@@ -125,6 +131,12 @@ Result<std::string> ReadFile(const Path& path, size_t max_bytes);
 
 // Replaces the file in one durable step.
 Status WriteFile(const Path& path, std::string_view contents, Access access = Access::kShared);
+
+// Gives the file `from` the name `to`, in the same folder and in one durable step.
+Status ReplaceWith(const Path& to, const Path& from);
+
+// The path as it is meant now, whatever the working folder becomes.
+Path Absolute(const Path& path);
 
 // Creates the directory and its missing parents, durably.
 Status MakeDirectories(const Path& path);

@@ -1,15 +1,12 @@
 #include "core/hash.h"
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(XXH_INLINE_ALL)
 #include <xxh_x86dispatch.h>  // The same functions, in the widest SIMD that the CPU has.
 #else
 #include <xxhash.h>
 #endif
 
-#include <unistd.h>
-
-#include <cerrno>
-#include <system_error>
+#include "core/entropy.h"
 
 namespace fedpress {
 
@@ -19,11 +16,7 @@ uint64_t Hash64(ByteView bytes, uint64_t seed) {
 
 uint64_t RandomId() {
   uint64_t id = 0;
-  while (id == 0) {
-    // This is getrandom, so it needs no descriptor. It fails only where that call is forbidden.
-    if (::getentropy(&id, sizeof(id)) != 0)
-      throw std::system_error(errno, std::generic_category(), "getrandom");
-  }
+  while (id == 0) FillWithEntropy(MutableBytesOf(id));
   return id;
 }
 

@@ -1,9 +1,8 @@
 #include "core/http.h"
 
 #include <algorithm>
-#include <iomanip>
-#include <locale>
-#include <sstream>
+#include <array>
+#include <cstdio>
 
 #include "core/errors.h"
 #include "core/text.h"
@@ -17,12 +16,22 @@ constexpr std::string_view kUnreserved =
 uint16_t DefaultPort(bool has_tls) { return has_tls ? 443 : 80; }
 
 std::optional<std::time_t> ParseHttpDate(const std::string& text) {
-  std::tm parts{};
-  std::istringstream in(text);
-  in.imbue(std::locale::classic());
-  if (!(in >> std::get_time(&parts, "%a, %d %b %Y %H:%M:%S GMT")) || text.empty())
+  constexpr std::string_view kMonths = "JanFebMarAprMayJunJulAugSepOctNovDec";
+  std::array<char, 4> month{};
+  unsigned day = 0, hour = 0, minute = 0, second = 0;
+  int year = 0;
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): no field can overflow.
+  if (std::sscanf(text.c_str(), "%*3s, %2u %3s %4d %2u:%2u:%2u", &day, month.data(), &year, &hour,
+                  &minute, &second) != 6 ||
+      !text.ends_with(" GMT"))
     return std::nullopt;
-  return ::timegm(&parts);
+  const size_t at = kMonths.find(month.data());
+  const auto date = std::chrono::year(year) / static_cast<int>(at / 3 + 1) / std::chrono::day(day);
+  if (at == std::string_view::npos || at % 3 != 0 || !date.ok() || hour > 23 || minute > 59 ||
+      second > 60)
+    return std::nullopt;
+  const std::chrono::seconds midnight = std::chrono::sys_days(date).time_since_epoch();
+  return static_cast<std::time_t>(midnight.count() + 3600 * hour + 60 * minute + second);
 }
 
 }  // namespace

@@ -5,8 +5,9 @@
 #define FEDPRESS_CORE_MUTEX_H_
 
 #include <chrono>
-#include <condition_variable>
 #include <mutex>
+
+#include "core/thread.h"
 
 #ifdef __clang__
 #define FEDPRESS_ANNOTATE(annotation) __attribute__((annotation))
@@ -36,8 +37,8 @@ class FEDPRESS_ANNOTATE(scoped_lockable) MutexLock {
   void Relock() FEDPRESS_ANNOTATE(acquire_capability()) { lock_.lock(); }
 
   // These give the mutex up while they wait. The second returns whether `is_met` is true.
-  void Await(std::condition_variable& changed, auto is_met) { changed.wait(lock_, is_met); }
-  bool Await(std::condition_variable& changed, std::chrono::nanoseconds longest, auto is_met) {
+  void Await(ConditionVariable& changed, auto is_met) { changed.wait(lock_, is_met); }
+  bool Await(ConditionVariable& changed, std::chrono::nanoseconds longest, auto is_met) {
     return changed.wait_for(lock_, longest, is_met);
   }
 

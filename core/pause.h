@@ -2,7 +2,6 @@
 #define FEDPRESS_CORE_PAUSE_H_
 
 #include <chrono>
-#include <condition_variable>
 #include <stop_token>
 
 #include "core/mutex.h"
@@ -12,7 +11,7 @@ namespace fedpress {
 // Waits, unless told to stop first; then it returns false.
 inline bool Pause(std::chrono::milliseconds duration, const std::stop_token& stop) {
   Mutex mutex;
-  std::condition_variable stopped;
+  ConditionVariable stopped;
   const std::stop_callback wake(stop, [&] {
     const MutexLock lock(mutex);
     stopped.notify_one();

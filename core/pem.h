@@ -1,5 +1,4 @@
-// Certificates and keys as PEM text. gRPC would find a bad one only when it connects, and would
-// not say which.
+// Certificates and keys as OpenSSL's objects, for the server and the gRPC transport.
 
 #ifndef FEDPRESS_CORE_PEM_H_
 #define FEDPRESS_CORE_PEM_H_
@@ -12,7 +11,7 @@
 
 #include <openssl/x509.h>
 
-#include "fedpress/status.h"
+#include "core/certificate.h"
 
 namespace fedpress {
 
@@ -26,8 +25,6 @@ using Certificate = std::unique_ptr<X509, OpenSslDeleter<X509_free>>;
 
 using CertificateStore = std::unique_ptr<X509_STORE, OpenSslDeleter<X509_STORE_free>>;
 
-inline constexpr size_t kMaxPemBytes = 1'000'000;
-
 // Null for anything else, and for a key that has a passphrase.
 Certificate ParseCertificate(std::string_view pem);
 Key ParseKey(std::string_view pem);
@@ -37,9 +34,6 @@ std::vector<Certificate> ParseCertificates(std::string_view pem);
 CertificateStore StoreOf(std::string_view bundle);
 
 std::string ToPem(const X509& certificate);
-
-// The certificates in `pem`, without whatever else it holds, such as a key.
-std::string PlainPem(std::string_view pem);
 
 // For messages, as in "CN=site-a,O=Example", quotes included.
 std::string NameText(const X509_NAME* name);
@@ -61,28 +55,13 @@ std::string Fingerprint(const X509& certificate);
 // Whether `chain`, leaf first, is a TLS client's under one of these authorities.
 bool IsSignedBy(const CertificateStore& authority, const std::vector<Certificate>& chain);
 
-// What a job's own authority writes as OU into an admin's certificate, and into a relay's.
-inline constexpr const char* kAdminUnit = "fedpress admin";
-inline constexpr const char* kRelayUnit = "fedpress relay";
+// ECDSA in DER or RSA PKCS #1 v1.5, both over SHA-256, or EdDSA.
+bool IsSignatureOf(const X509& certificate, std::string_view message, std::string_view signature);
+
 bool HasUnit(const X509& certificate, const char* unit);
-
-struct NamedPem {
-  std::string_view text;
-  std::string_view name;  // For messages.
-};
-
-// For text that OpenSSL could not read as PEM: what it is instead, or how it was mangled. `label`
-// is how its BEGIN line should end, such as "PRIVATE KEY". It shows nothing of the text.
-std::string WhyNotPem(std::string_view text, std::string_view label);
-
-// Fails, with the cause, unless it holds a certificate.
-Status CheckCertificate(NamedPem certificate);
 
 // Fails for a key that TLS would not take.
 Status CheckKeyKind(const Key& key);
-
-// Fails unless both parse and belong together.
-Status CheckKeyPair(NamedPem certificate, NamedPem key);
 
 }  // namespace fedpress
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <charconv>
 #include <cmath>
 #include <numeric>
 #include <vector>
@@ -12,6 +11,7 @@
 #include <fmt/format.h>
 
 #include "core/errors.h"
+#include "fedpress/codec_params.h"
 
 namespace fedpress {
 namespace {
@@ -168,11 +168,9 @@ Result<std::chrono::milliseconds> ParseDuration(std::string_view text) {
   std::string_view rest = Trimmed(lower);
   double total = 0;
   do {
-    double amount = -1;
-    const char* end =
-        std::from_chars(rest.data(), rest.data() + rest.size(), amount, std::chars_format::fixed)
-            .ptr;
-    rest = Trimmed(rest.substr(static_cast<size_t>(end - rest.data())));
+    const std::string_view digits = rest.substr(0, rest.find_first_not_of(".0123456789"));
+    const double amount = internal::ParseNumber<double>(digits).value_or(-1);
+    rest = Trimmed(rest.substr(digits.size()));
     const std::string_view unit = rest.substr(0, rest.find_first_of(" .0123456789"));
     if (!(amount >= 0) || MillisecondsIn(unit) == 0) {
       return InvalidArgument(R"(expected a duration such as "90s", "10m" or "1.5h", got {})",

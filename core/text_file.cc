@@ -11,13 +11,13 @@ Status CheckEncoding(std::string_view text, const Path& path, std::string_view f
   if (text.find('\0') != std::string::npos || text.starts_with("\xff\xfe") ||
       text.starts_with("\xfe\xff")) {
     return InvalidArgument("{}: expected {} saved as UTF-8, got UTF-16 or binary data",
-                           path.string(), format);
+                           ToUtf8(path), format);
   }
   if (const size_t bad = FindInvalidUtf8(text); bad != std::string_view::npos) {
     return InvalidArgument(
         "{}:{}: the byte {:#x} is not UTF-8. The file seems to have another encoding, such as "
         "Windows-1252; save it as UTF-8",
-        path.string(), LineAt(text, bad), static_cast<unsigned char>(text[bad]));
+        ToUtf8(path), LineAt(text, bad), static_cast<unsigned char>(text[bad]));
   }
   return {};
 }

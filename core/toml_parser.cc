@@ -122,20 +122,30 @@ std::string_view LikelyCause(std::string_view line, std::string_view description
   return word.find_first_of("\"'[{") == 0 ? "" : "text and durations need quotes";
 }
 
+Status Explain(const toml::parse_error& error, std::string_view text, const std::string& name) {
+  const size_t number = error.source().begin.line;
+  const std::string_view line = LineOf(text, number);
+  const std::string_view cause = LikelyCause(line, error.description());
+  return InvalidArgument("{}:{}: {}not valid TOML: {}", name, number, KeyOnLine(line),
+                         cause.empty() ? std::string(error.description())
+                                       : fmt::format("{} ({})", cause, error.description()));
+}
+
 Result<toml::table> ParseTomlFrom(std::string_view text, const std::string& name,
                                   std::string_view origin) {
   if (const size_t at = FindExcessiveDepth(text); at != kNowhere)
     return Within(TooDeep(), "{}:{}", name, LineAt(text, at));
+#if TOML_EXCEPTIONS
   try {
     return toml::parse(text, origin);
   } catch (const toml::parse_error& error) {
-    const size_t number = error.source().begin.line;
-    const std::string_view line = LineOf(text, number);
-    const std::string_view cause = LikelyCause(line, error.description());
-    return InvalidArgument("{}:{}: {}not valid TOML: {}", name, number, KeyOnLine(line),
-                           cause.empty() ? std::string(error.description())
-                                         : fmt::format("{} ({})", cause, error.description()));
+    return Explain(error, text, name);
   }
+#else  // WebAssembly catches none.
+  toml::parse_result parsed = toml::parse(text, origin);
+  if (!parsed) return Explain(parsed.error(), text, name);
+  return std::move(parsed).table();
+#endif
 }
 
 }  // namespace
@@ -146,7 +156,7 @@ Result<toml::table> ParseToml(std::string_view text, const std::string& name) {
 
 Result<toml::table> ParseTomlFile(const Path& path, size_t max_bytes) {
   ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path, "TOML", max_bytes));
-  return ParseToml(text, path.string());
+  return ParseToml(text, ToUtf8(path));
 }
 
 Result<toml::table> ParseTomlSetting(std::string_view text, const std::string& origin) {

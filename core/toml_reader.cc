@@ -10,6 +10,7 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "fedpress/codec_params.h"
 
 namespace fedpress {
 namespace {
@@ -88,11 +89,9 @@ std::optional<int64_t> TomlReader::Integer(const std::string& key, int64_t min, 
 std::optional<double> TomlReader::Number(const std::string& key, std::string_view interval) {
   const toml::node* node = Find(key);
   if (node == nullptr) return std::nullopt;
-  double low = 0;
-  double high = 0;
-  const char* comma =
-      std::from_chars(interval.data() + 1, interval.data() + interval.size(), low).ptr;
-  std::from_chars(comma + 2, interval.data() + interval.size(), high);
+  const std::vector<std::string_view> ends = Split(interval.substr(1, interval.size() - 2), ',');
+  const double low = internal::ParseNumber<double>(ends.at(0)).value_or(-INFINITY);
+  const double high = internal::ParseNumber<double>(Trimmed(ends.at(1))).value_or(INFINITY);
   const double value = node->is_number() ? node->value_or(NAN + 0.0) : NAN;
   const bool is_within = (interval.front() == '[' ? value >= low : value > low) &&
                          (interval.back() == ']' ? value <= high : value < high);
@@ -216,7 +215,7 @@ Path TomlReader::PathFrom(const std::string& key, const std::string& text, const
   Path path = folder / text;
   if (const std::string_view doubt = DoubtAboutPath(text); !doubt.empty()) {
     const Path meant = path.has_root_path() || !folder.empty() ? path : "." / path;
-    Warn(key, fmt::format("{}, so the path is {}", doubt, Quoted(meant.string())));
+    Warn(key, fmt::format("{}, so the path is {}", doubt, Quoted(ToUtf8(meant))));
   }
   return path;
 }

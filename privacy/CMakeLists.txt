@@ -1,4 +1,9 @@
+if(FEDPRESS_EDGE)
+  set(own mbedtls/primitives.cc mbedtls/shamir.cc)
+else()
+  set(own accountant.cc openssl/primitives.cc openssl/shamir.cc secure_server.cc)
+endif()
 fedpress_library(fedpress_privacy
-  SOURCES accountant.cc grid.cc masks.cc noise.cc primitives.cc ring.cc rotation.cc round_keys.cc
-          rounded_update.cc secure_client.cc secure_server.cc shamir.cc
+  SOURCES grid.cc masks.cc noise.cc ring.cc rotation.cc round_keys.cc rounded_update.cc
+          secure_client.cc ${own}
   LINKS fedpress_compression fedpress_settings)

@@ -21,7 +21,7 @@ void Masks::Apply(uint64_t chunk, uint32_t sign, std::span<uint32_t> values) con
       for (size_t i = 0; i < values.size(); ++i) values[i] -= mask[i];
     }
   }
-  OPENSSL_cleanse(mask.data(), mask.size_bytes());
+  Wipe(memory.bytes());
 }
 
 }  // namespace fedpress

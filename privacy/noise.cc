@@ -40,7 +40,7 @@ void AddNoise(const Secret& seed, uint64_t stream, double stddev, std::span<doub
     values[i] += radius * std::cos(angle);
     if (i + 1 < values.size()) values[i + 1] += radius * std::sin(angle);
   }
-  OPENSSL_cleanse(bits.data(), bits.size_bytes());
+  Wipe(memory.bytes());
 }
 
 void AddRoundedNoise(const Secret& seed, uint64_t stream, double stddev,
@@ -51,7 +51,7 @@ void AddRoundedNoise(const Secret& seed, uint64_t stream, double stddev,
   AddNoise(seed, stream, stddev, noise);
   for (size_t i = 0; i < codes.size(); ++i)
     codes[i] += static_cast<uint32_t>(std::llround(noise[i]));
-  OPENSSL_cleanse(noise.data(), noise.size_bytes());
+  Wipe(memory.bytes());
 }
 
 std::span<double> ChunkValues(const TensorView& tensor, uint32_t index) {

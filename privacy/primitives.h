@@ -1,4 +1,4 @@
-// X25519, HKDF, AES-GCM and AES-CTR, all from OpenSSL.
+// X25519, HKDF, AES-GCM and AES-CTR, from OpenSSL or, in the edge library, Mbed TLS.
 
 #ifndef FEDPRESS_PRIVACY_PRIMITIVES_H_
 #define FEDPRESS_PRIVACY_PRIMITIVES_H_
@@ -10,9 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include <openssl/crypto.h>
-
 #include "core/bytes.h"
+#include "core/crypto.h"
 #include "fedpress/status.h"
 
 namespace fedpress {
@@ -20,7 +19,7 @@ namespace fedpress {
 // Bytes that are overwritten when they go.
 template <size_t kSize>
 struct Wiped : std::array<std::byte, kSize> {
-  ~Wiped() { OPENSSL_cleanse(this->data(), kSize); }
+  ~Wiped() { Wipe(*this); }
 };
 
 using Secret = Wiped<32>;
@@ -33,7 +32,12 @@ inline Octets ToOctets(ByteView bytes) {
 }
 
 void FillWithSecretBytes(MutableBytes bytes);
-Secret RandomSecret();
+
+inline Secret RandomSecret() {
+  Secret secret{};
+  FillWithSecretBytes(secret);
+  return secret;
+}
 
 // What shows later that a secret is the right one, and tells nothing of it.
 PublicKey Commitment(const Secret& secret);
@@ -49,7 +53,8 @@ class ExchangeKey {
   Result<Secret> Agree(const PublicKey& peer) const;
 
  private:
-  std::shared_ptr<EVP_PKEY> key_;
+  struct Loaded;
+  std::shared_ptr<Loaded> loaded_;
 };
 
 // HKDF-SHA-256.

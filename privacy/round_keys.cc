@@ -1,9 +1,5 @@
 #include "privacy/round_keys.h"
 
-#include <algorithm>
-
-#include <openssl/err.h>
-
 #include "core/errors.h"
 
 namespace fedpress {
@@ -30,12 +26,8 @@ Result<std::string> SignRoundKeys(const PublicKeys& keys, const Occasion& occasi
   message.rotates = true;
   if (!sign) return Serialized(message);
 
-  for (const Certificate& certificate : ParseCertificates(certificates)) {
-    uint8_t* der = nullptr;
-    const int size = i2d_X509(certificate.get(), &der);
-    message.certificates.insert(message.certificates.end(), der, der + std::max(size, 0));
-    OPENSSL_free(der);
-  }
+  for (const std::string& der : CertificateChain::FromPem(certificates).Der())
+    message.certificates.insert(message.certificates.end(), der.begin(), der.end());
   ASSIGN_OR_RETURN(const std::string signature, sign(Statement(keys, occasion)));
   message.signature = ToOctets(AsBytes(signature));
   return Serialized(message);
@@ -60,16 +52,12 @@ Result<SignedKeys> SignedKeys::Open(ByteView message, const Occasion& occasion) 
   ASSIGN_OR_RETURN(opened.keys, KeysIn(parsed));
   if (parsed.certificates.empty()) return opened;
 
-  const Status forged =
-      InvalidArgument("round keys do not have their certificate's signature for this round");
-  for (const uint8_t *next = parsed.certificates.data(), *end = next + parsed.certificates.size();
-       next < end;) {
-    if (opened.chain.emplace_back(d2i_X509(nullptr, &next, end - next)) != nullptr) continue;
-    ERR_clear_error();
-    return forged;
-  }
-  const std::string_view signature = AsText(AsBytes(parsed.signature));
-  if (!IsSignatureOf(*opened.chain[0], Statement(opened.keys, occasion), signature)) return forged;
+  const std::optional<CertificateChain> chain =
+      CertificateChain::FromDer(AsText(AsBytes(parsed.certificates)));
+  if (!chain) return InvalidArgument("round keys come with a certificate that cannot be read");
+  if (!chain->HasSigned(Statement(opened.keys, occasion), AsText(AsBytes(parsed.signature))))
+    return InvalidArgument("round keys do not have their certificate's signature for this round");
+  opened.chain = *chain;
   return opened;
 }
 

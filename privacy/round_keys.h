@@ -7,9 +7,8 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "core/signature.h"
+#include "core/certificate.h"
 #include "privacy/messages.h"
 
 namespace fedpress {
@@ -48,7 +47,7 @@ struct SignedKeys {
   static bool Rotates(ByteView message);
 
   PublicKeys keys;
-  std::vector<Certificate> chain;  // Empty if they are not signed.
+  CertificateChain chain;  // Empty if they are not signed.
 };
 
 }  // namespace fedpress

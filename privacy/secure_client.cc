@@ -27,10 +27,6 @@ bool MayFollow(SecureStep last, SecureStep next) {
   }
 }
 
-std::string SubjectOf(const Certificate& certificate) {
-  return NameText(X509_get_subject_name(certificate.get()));
-}
-
 }  // namespace
 
 Result<std::string> SecureClient::Advertise() const {
@@ -106,17 +102,17 @@ Status SecureClient::MeetNeighbours(const schema::PromptT& prompt) {
     return InvalidArgument("the server names other neighbours than the client's place has");
 
   const bool checks_identity = settings_.sign != nullptr;
-  const CertificateStore authorities = StoreOf(settings_.peer_authorities);
+  const auto authorities = CertificateChain::FromPem(settings_.peer_authorities);
   std::set<std::string> subjects;
-  if (checks_identity) subjects.insert(SubjectOf(ParseCertificate(settings_.certificates)));
+  if (checks_identity) subjects.insert(CertificateChain::FromPem(settings_.certificates).Subject());
   for (const auto& note : prompt.notes) {
     ASSIGN_OR_RETURN(const SignedKeys peer,
                      SignedKeys::Open(AsBytes(note->bytes), settings_.occasion));
     if (checks_identity) {
       if (peer.chain.empty()) return InvalidArgument("a neighbour's keys are not signed");
-      const std::string subject = SubjectOf(peer.chain[0]);
-      if (!IsSignedBy(authorities, peer.chain) || HasUnit(*peer.chain[0], kAdminUnit) ||
-          HasUnit(*peer.chain[0], kRelayUnit))
+      const std::string subject = peer.chain.Subject();
+      if (!peer.chain.IsClientOf(authorities) || peer.chain.HasUnit(kAdminUnit) ||
+          peer.chain.HasUnit(kRelayUnit))
         return InvalidArgument("its neighbour {} is no client of an authority in peer_ca", subject);
       if (!subjects.insert(subject).second)
         return InvalidArgument("{} is in the cohort twice", subject);

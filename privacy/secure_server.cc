@@ -6,6 +6,7 @@
 #include <random>
 #include <utility>
 
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "privacy/ring.h"
 
@@ -14,7 +15,7 @@ namespace fedpress {
 Status SecureServer::CheckKeys(ByteView keys, const Occasion& occasion,
                                const std::string& fingerprint) {
   ASSIGN_OR_RETURN(const SignedKeys opened, SignedKeys::Open(keys, occasion));
-  if (fingerprint != (opened.chain.empty() ? "" : Fingerprint(*opened.chain[0])))
+  if (fingerprint != (opened.chain.empty() ? "" : Sha256(opened.chain.Der().front())))
     return InvalidArgument(
         "round keys must be signed with the certificate that the client connects with");
   const ExchangeKey trial(RandomSecret());

@@ -1,7 +1,11 @@
 file(MAKE_DIRECTORY ${FEDPRESS_GENERATED_DIR})
 # By name and not by imported target, so that a cross build uses the host's.
 find_program(FEDPRESS_PROTOC protoc REQUIRED)
-find_program(FEDPRESS_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
+if(FEDPRESS_EDGE)
+  set(runtime lite:)
+else()
+  find_program(FEDPRESS_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
+endif()
 
 # A library with the code that protoc makes of PROTO.proto: its MESSAGES, its gRPC STUBS, or both.
 function(proto_library target)
@@ -11,7 +15,7 @@ function(proto_library target)
   set(flags "")
   if(arg_MESSAGES)
     list(APPEND generated ${stem}.pb.cc ${stem}.pb.h)
-    list(APPEND flags --cpp_out=${FEDPRESS_GENERATED_DIR})
+    list(APPEND flags --cpp_out=${runtime}${FEDPRESS_GENERATED_DIR})
   endif()
   if(arg_STUBS)
     list(APPEND generated ${stem}.grpc.pb.cc ${stem}.grpc.pb.h)
@@ -22,7 +26,7 @@ function(proto_library target)
     OUTPUT ${generated}
     COMMAND ${FEDPRESS_PROTOC} -I ${PROJECT_SOURCE_DIR} ${flags}
             ${CMAKE_CURRENT_SOURCE_DIR}/${arg_PROTO}.proto
-    DEPENDS ${arg_PROTO}.proto)
+    DEPENDS ${arg_PROTO}.proto ${FEDPRESS_PROTOC})
   fedpress_library(${target}
     SOURCES ${generated} ${arg_SOURCES}
     LINKS fedpress_core ${arg_LINKS} protobuf::libprotobuf)
@@ -33,6 +37,9 @@ endfunction()
 
 # The messages are apart from the stubs, so that the client's session links no gRPC.
 proto_library(fedpress_messages PROTO federation MESSAGES SOURCES connect.cc protocol.cc)
+if(FEDPRESS_EDGE)
+  return()
+endif()
 proto_library(fedpress_proto PROTO federation STUBS SOURCES wire.cc
               LINKS fedpress_messages gRPC::grpc++)
 if(FEDPRESS_BUILD_SERVER)

@@ -6,7 +6,7 @@ set(flatc ${FEDPRESS_FLATC} --cpp --scoped-enums --reflect-types -o ${FEDPRESS_G
 add_custom_command(
   OUTPUT ${headers}
   COMMAND ${flatc} ${schemas}
-  DEPENDS ${schemas}
+  DEPENDS ${schemas} ${FEDPRESS_FLATC}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 # These get structs of their own too.
 set(message_headers ${FEDPRESS_GENERATED_DIR}/schema/relay_generated.h
@@ -14,6 +14,6 @@ set(message_headers ${FEDPRESS_GENERATED_DIR}/schema/relay_generated.h
 add_custom_command(
   OUTPUT ${message_headers}
   COMMAND ${flatc} --gen-object-api relay.fbs secure.fbs
-  DEPENDS relay.fbs secure.fbs
+  DEPENDS relay.fbs secure.fbs ${FEDPRESS_FLATC}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 add_custom_target(fedpress_schema DEPENDS ${headers} ${message_headers})

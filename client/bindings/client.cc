@@ -2,27 +2,13 @@
 
 #include <algorithm>
 
+#include "client/bindings/make_transport.h"
 #include "client/session/session.h"
-#include "client/transport/curl/curl_client.h"
 #include "client/transport/fork_guard.h"
-#include "client/transport/grpc/grpc_transport.h"
-#include "client/transport/http/http_transport.h"
-#include "core/descriptors.h"
 #include "core/errors.h"
-#include "core/http.h"
 
 namespace fedpress {
 namespace {
-
-// The one place that chooses the session's transport.
-Result<std::unique_ptr<internal::Transport>> MakeTransport(ClientOptions options) {
-  if (IsUrl(options.server)) {
-    if (!options.http) options.http = internal::MakeCurlClient(options);
-    return std::unique_ptr<internal::Transport>(std::make_unique<internal::HttpTransport>(options));
-  }
-  RETURN_IF_ERROR(CheckSpareDescriptors(kDescriptorsForGrpc));
-  return std::unique_ptr<internal::Transport>(std::make_unique<internal::GrpcTransport>(options));
-}
 
 // In a forked process, destroying a session would wait for threads that only the parent has.
 void DeleteUnlessForked(const internal::Session* session) {
@@ -108,7 +94,8 @@ void Task::GiveBack() {
 
 Result<Client> Client::Create(ClientOptions options) {
   RETURN_IF_ERROR(internal::CheckNotForked());
-  ASSIGN_OR_RETURN(auto session, internal::Session::Create(std::move(options), MakeTransport));
+  ASSIGN_OR_RETURN(auto session,
+                   internal::Session::Create(std::move(options), internal::MakeTransport));
   return Client(std::shared_ptr<internal::Session>(session.release(), DeleteUnlessForked));
 }
 

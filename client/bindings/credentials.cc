@@ -1,8 +1,8 @@
 #include "client/bindings/credentials.h"
 
 #include "client/transport/connection_options.h"
+#include "core/certificate.h"
 #include "core/errors.h"
-#include "core/pem.h"
 #include "core/text.h"
 #include "core/toml_reader.h"
 
@@ -10,14 +10,52 @@ namespace fedpress {
 namespace {
 
 constexpr int64_t kCredentialsFormat = 1;
+constexpr size_t kMaxCredentialsBytes = 1'000'000;
+
+// Null for credentials that are in no file, and so can name none.
+using SiblingReader = std::function<Result<std::string>(const std::string& name)>;
 
 // PEM text from `key`, or from the file that `key`_file names.
-std::string ReadPem(TomlReader& table, const std::string& key, const Path& folder) {
+std::string ReadPem(TomlReader& table, const std::string& key, const SiblingReader& read) {
   const std::optional<std::string> text = table.Text(key);
   const std::optional<std::string> file = table.Text(key + "_file");
   if (text && file) table.Fail(key, fmt::format("give {0} or {0}_file, not both", key));
   if (!file) return text.value_or("");
-  return table.Check(key + "_file", ReadFile(folder / *file, kMaxPemBytes)).value_or("");
+  if (read) return table.Check(key + "_file", read(*file)).value_or("");
+  table.Fail(key + "_file",
+             fmt::format("credentials that are given as text must hold {} itself", key));
+  return "";
+}
+
+Result<ClientOptions> OptionsIn(const toml::table& document, const std::string& origin,
+                                const SiblingReader& read) {
+  if (document.contains("job")) {
+    return InvalidArgument("{} is a job file; `fedpress enroll` makes a client's credentials",
+                           origin);
+  }
+  TomlReader table(&document, origin);
+  const int64_t format = table.Integer("format", 1, INT32_MAX).value_or(kCredentialsFormat);
+  if (format != kCredentialsFormat) {
+    return FailedPrecondition("{} has format {}, and this SDK knows only format {}", origin, format,
+                              kCredentialsFormat);
+  }
+  ClientOptions options{
+      .server = Joined(table.TextList("server").value_or(std::vector<std::string>())),
+      .ca = ReadPem(table, "ca", read),
+      .certificate = ReadPem(table, "certificate", read),
+      .key = ReadPem(table, "key", read),
+      .insecure = table.Boolean("insecure").value_or(false),
+      .name = table.Text("name").value_or(""),
+      .server_name = table.Text("server_name").value_or(""),
+      .proxy = table.Text("proxy").value_or(""),
+      .require_secure_aggregation = table.Boolean("require_secure_aggregation").value_or(false),
+      .min_cohort = static_cast<uint32_t>(table.Integer("min_cohort", 0, UINT32_MAX).value_or(0)),
+      .min_noise_multiplier = table.Number("min_noise_multiplier", "[0, inf)").value_or(0),
+      .peer_ca = ReadPem(table, "peer_ca", read),
+      .max_rounds = table.Integer("max_rounds", 0, UINT32_MAX)};
+  RETURN_IF_ERROR(table.Finish());
+  RETURN_IF_ERROR(Within(CheckConnectionOptions(options, /*may_lack_key=*/true), "{}", origin));
+  return options;
 }
 
 }  // namespace
@@ -39,35 +77,19 @@ std::string FormatCredentials(const ClientOptions& options, const std::string& k
 }
 
 Result<ClientOptions> abi2::ReadCredentials(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const toml::table document, ParseTomlFile(path));
-  if (document.contains("job")) {
-    return InvalidArgument("{} is a job file; `fedpress enroll` makes a client's credentials",
-                           path.string());
-  }
-  TomlReader table(&document, path.string());
-  const int64_t format = table.Integer("format", 1, INT32_MAX).value_or(kCredentialsFormat);
-  if (format != kCredentialsFormat) {
-    return FailedPrecondition("{} has format {}, and this SDK knows only format {}", path.string(),
-                              format, kCredentialsFormat);
-  }
-  ClientOptions options{
-      .server = Joined(table.TextList("server").value_or(std::vector<std::string>())),
-      .ca = ReadPem(table, "ca", path.parent_path()),
-      .certificate = ReadPem(table, "certificate", path.parent_path()),
-      .key = ReadPem(table, "key", path.parent_path()),
-      .insecure = table.Boolean("insecure").value_or(false),
-      .name = table.Text("name").value_or(""),
-      .server_name = table.Text("server_name").value_or(""),
-      .proxy = table.Text("proxy").value_or(""),
-      .require_secure_aggregation = table.Boolean("require_secure_aggregation").value_or(false),
-      .min_cohort = static_cast<uint32_t>(table.Integer("min_cohort", 0, UINT32_MAX).value_or(0)),
-      .min_noise_multiplier = table.Number("min_noise_multiplier", "[0, inf)").value_or(0),
-      .peer_ca = ReadPem(table, "peer_ca", path.parent_path()),
-      .max_rounds = table.Integer("max_rounds", 0, UINT32_MAX)};
-  RETURN_IF_ERROR(table.Finish());
-  RETURN_IF_ERROR(
-      Within(CheckConnectionOptions(options, /*may_lack_key=*/true), "{}", path.string()));
-  return options;
+  ASSIGN_OR_RETURN(const toml::table document, ParseTomlFile(path, kMaxCredentialsBytes));
+  return OptionsIn(document, ToUtf8(path), [&](const std::string& name) {
+    return ReadFile(path.parent_path() / PathFromUtf8(name), kMaxPemBytes);
+  });
+}
+
+Result<ClientOptions> ParseCredentials(std::string_view text) {
+  const std::string origin = "credentials";
+  if (text.size() > kMaxCredentialsBytes)
+    return InvalidArgument("credentials may have {} bytes, got {}", kMaxCredentialsBytes,
+                           text.size());
+  ASSIGN_OR_RETURN(const toml::table document, ParseToml(text, origin));
+  return OptionsIn(document, origin, nullptr);
 }
 
 }  // namespace fedpress

@@ -4,10 +4,14 @@
 #define FEDPRESS_CLIENT_BINDINGS_CREDENTIALS_H_
 
 #include <string>
+#include <string_view>
 
 #include "fedpress/client.h"
 
 namespace fedpress {
+
+// For the text of such a file, which then can name no other.
+Result<ClientOptions> ParseCredentials(std::string_view text);
 
 // With `key_file`, the file refers to that for its key.
 std::string FormatCredentials(const ClientOptions& options, const std::string& key_file = "");

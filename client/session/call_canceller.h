@@ -3,10 +3,10 @@
 
 #include <algorithm>
 #include <stop_token>
-#include <thread>
 
 #include "core/mutex.h"
 #include "core/pause.h"
+#include "core/thread.h"
 #include "fedpress/client.h"
 
 namespace fedpress::internal {
@@ -37,7 +37,7 @@ class CallCanceller {
     if (!timeout) return call(stop.get_token());
 
     bool time_is_up = false;
-    std::jthread timer([&](const std::stop_token& done) {
+    Thread timer([&](const std::stop_token& done) {
       const auto limit = std::min<std::chrono::milliseconds>(*timeout, std::chrono::years(10));
       time_is_up = Pause(limit, done) && stop.request_stop();
     });

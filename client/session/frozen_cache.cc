@@ -24,20 +24,21 @@ uint32_t FrozenCache::HeldChunks(uint64_t id) {
 }
 
 uint64_t FrozenCache::HeldBytes(uint64_t id) const {
-  std::error_code absent;
-  const uint64_t bytes = folder_.enabled() ? file_size(PathOf(id, kPartialExtension), absent) : 0;
-  return absent ? 0 : bytes;
+  if (!folder_.enabled()) return 0;
+  const Result<File> file = File::Open(PathOf(id, kPartialExtension));
+  const Result<uint64_t> bytes = file.ok() ? file->Size() : file.status();
+  return bytes.ok() ? *bytes : 0;
 }
 
 void FrozenCache::ReadPartial(uint64_t id) {
   partial_.reset();
   const Path path = PathOf(id, kPartialExtension);
-  Result<File> file = Exists(path) ? File::OpenOrCreate(path) : NotFound("");
+  Result<SharedFile> file = Exists(path) ? SharedFileOf(File::OpenOrCreate(path)) : NotFound("");
   if (!file.ok()) return;
   std::vector<uint64_t> offsets;
   StateReader reader(*file);
   for (Buffer record; reader.status().ok(); reader.Bytes(record))
-    offsets.push_back(reader.offset());
+    offsets.push_back(reader.next().offset);
   if (!offsets.empty()) partial_ = Partial{id, *std::move(file), std::move(offsets)};
 }
 
@@ -53,21 +54,22 @@ Status FrozenCache::Add(uint64_t id, uint32_t index, uint32_t count, ByteView re
   const Path path = PathOf(id, kPartialExtension);
   if (index == 0) {
     Discard(path);
-    ASSIGN_OR_RETURN(File file, File::Create(path, Access::kOwnerOnly));
-    const StateWriter start(file);
+    ASSIGN_OR_RETURN(SharedFile file, SharedFileOf(File::Create(path, Access::kOwnerOnly)));
+    const StateWriter start(file, StateFormat::kWholeTensors);
     RETURN_IF_ERROR(start.status());
-    partial_ = Partial{id, std::move(file), {start.offset()}};
+    partial_ = Partial{id, std::move(file), {start.next().offset}};
   }
   if (!partial_ || partial_->id != id) return {};  // An earlier run has finished it.
-  StateWriter writer(partial_->file, partial_->offsets.at(index));
+  StateWriter writer(FieldPlace{partial_->file, partial_->offsets.at(index)});
   writer.Bytes(record);
   RETURN_IF_ERROR(writer.status());
   partial_->offsets.resize(index + 1);
-  partial_->offsets.push_back(writer.offset());
+  partial_->offsets.push_back(writer.next().offset);
   if (!is_last) return {};
-  RETURN_IF_ERROR(std::exchange(partial_, std::nullopt)->file.Truncate(writer.offset()));
-  ASSIGN_OR_RETURN(DraftFile whole, DraftFile::Reuse(path, PathOf(id)));
-  return whole.Publish();
+  partial_.reset();
+  RETURN_IF_ERROR(writer.next().file->Truncate(writer.next().offset));
+  RETURN_IF_ERROR(writer.next().file->Sync());
+  return ReplaceWith(PathOf(id), path);
 }
 
 Status FrozenCache::Read(uint64_t id, const std::function<Status(ByteView)>& visit) {

@@ -39,7 +39,7 @@ class FrozenCache {
   // whole.
   struct Partial {
     uint64_t id;
-    File file;
+    SharedFile file;
     std::vector<uint64_t> offsets;  // Of each record, and of their end.
   };
 

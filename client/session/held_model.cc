@@ -33,23 +33,63 @@ HeldModel::HeldModel(const StateFolder& folder, const CodecRegistry& registry)
 
 void HeldModel::LoadValues() {
   if (manifest_id_ == 0) return;
-  version_ = 0;
-  tensors_ = std::vector<HeldTensor>(manifest_->begin(), manifest_->end());
+  ForgetValues();
   folder_.Load(kModelFile, [this](StateReader& reader) { return RestoreValues(reader); });
 }
 
 Status HeldModel::RestoreValues(StateReader& reader) {
   const uint64_t version = reader.Number();
   patches_in_a_row_ = reader.Number();
+  const bool has_records = reader.format() == StateFormat::kChunks;
+  if (has_records) RETURN_IF_ERROR(RestoreRecords(reader));
   for (size_t position = 0; position < tensors_.size(); ++position) {
-    RETURN_IF_ERROR(Within(tensors_[position].RestoreValues(reader), "tensor {}",
-                           Quoted((*manifest_)[position].name)));
+    HeldTensor& held = tensors_[position];
+    RETURN_IF_ERROR(
+        Within(has_records ? held.RestoreValues(reader) : held.RestoreFromFirstFormat(reader),
+               "tensor {}", Quoted((*manifest_)[position].name)));
   }
   RETURN_IF_ERROR(reader.status());
   version_ = version;
   patched_hash_ = HashOfPatchedTensors();
   VerifiedVersion();
   return {};
+}
+
+// The file is the log of the download that brought the model.
+Status HeldModel::RestoreRecords(StateReader& reader) {
+  reader.Text();  // The request.
+  reader.Text();  // The header.
+  for (Buffer field;;) {
+    const FieldPlace place = reader.next();
+    reader.Bytes(field);
+    ByteView bytes = field.bytes();
+    if (bytes.empty()) return {};
+    ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(bytes));
+    if (record.tensor >= tensors_.size()) return DataLoss("a chunk is out of place");
+    const ManifestEntry& entry = (*manifest_)[record.tensor];
+    if (entry.IsUploaded() && !entry.patch)
+      RETURN_IF_ERROR(tensors_[record.tensor].TakeValues(record, place));
+  }
+}
+
+void HeldModel::ForgetValues() {
+  version_ = 0;
+  tensors_ = std::vector<HeldTensor>(manifest_->begin(), manifest_->end());
+}
+
+bool HeldModel::DropIfDamaged() {
+  for (const HeldTensor& held : tensors_) {
+    if (const Status read = held.Verify(); !read.ok()) {
+      DropDamaged(read);
+      return true;
+    }
+  }
+  return false;
+}
+
+void HeldModel::DropDamaged(const Status& why) {
+  ForgetValues();
+  if (folder_.enabled()) folder_.WarnOfDamage(folder_.PathOf(kModelFile), why);
 }
 
 uint64_t HeldModel::VerifiedVersion() {
@@ -99,8 +139,7 @@ Status HeldModel::UseManifest(uint64_t id, ByteView bytes) {
   transfer_.reset();
   manifest_ = std::make_unique<Manifest>(std::move(manifest));
   manifest_id_ = id;
-  version_ = 0;
-  tensors_ = std::vector<HeldTensor>(manifest_->begin(), manifest_->end());
+  ForgetValues();
   return {};
 }
 
@@ -118,9 +157,7 @@ std::vector<uint32_t> HeldModel::MissingFrozen(const Model* weights) const {
 
 void HeldModel::SaveValues() {
   patched_hash_ = HashOfPatchedTensors();
-  folder_.Save(kModelFile, [this](StateWriter& writer) {
-    writer.Number(version_);
-    writer.Number(patches_in_a_row_);
+  log_.KeepAs(kModelFile, [this](StateWriter& writer) {
     for (const HeldTensor& held : tensors_) held.SaveValues(writer);
   });
 }
@@ -130,7 +167,11 @@ Status HeldModel::HandOver(Model& weights) {
     const ManifestEntry& entry = (*manifest_)[position];
     for (Tensor* tensor : TensorsOf(entry, weights)) {
       if (entry.role == Role::kFrozen) RETURN_IF_ERROR(HandOverFrozen(entry, *tensor));
-      if (entry.IsUploaded()) tensors_[position].HandOver(*tensor);
+      if (!entry.IsUploaded()) continue;
+      Status handed = Within(tensors_[position].HandOver(*tensor), "tensor {}", Quoted(entry.name));
+      if (handed.ok()) continue;
+      DropDamaged(handed);
+      return handed;
     }
   }
   return {};

@@ -64,13 +64,16 @@ class HeldModel {
   Status Take(ByteView frame);
   Status End();
 
-  // Copies the model into tensors that have passed CheckFitsJob. Fails if a frozen tensor turns out
-  // damaged; it is then missing.
+  // Copies the model into tensors that have passed CheckFitsJob. Fails if the model or a frozen
+  // tensor turns out damaged; it is then missing.
   Status HandOver(Model& weights);
+
+  // Reads the whole model. If that fails, the client holds no version, and this returns true.
+  bool DropIfDamaged();
 
   const HeldTensor& tensor(uint32_t position) const { return tensors_[position]; }
 
-  // How much less memory it takes than its values would in master precision.
+  // How much less memory it takes than its values would in master precision, by being quantized.
   uint64_t SavedBytes() const;
 
   // The dtypes in which the app has received each tensor during the open task; its update is
@@ -94,12 +97,16 @@ class HeldModel {
   Status UseManifest(uint64_t id, ByteView bytes);
   void SaveValues();
   Status RestoreValues(StateReader& reader);
+  Status RestoreRecords(StateReader& reader);
+  void ForgetValues();
+  void DropDamaged(const Status& why);
   Status StartTransfer(const v1::DownloadRequest& request, const v1::DownloadHeader& header);
   void DropTransfer();
-  bool Replay(ByteView frame);
+  bool Replay(ByteView bytes, const FieldPlace& place);
   uint64_t ContentIdOf(uint32_t position) const { return (*manifest_)[position].content_id; }
   bool IsFrozen(const ChunkRecord& record) const;
   Status TakeChunk(const ChunkRecord& record, ByteView bytes);
+  Status Apply(const ChunkRecord& record, const std::optional<FieldPlace>& place);
   Status HandOverFrozen(const ManifestEntry& entry, Tensor& tensor);
   uint64_t HashOfPatchedTensors() const;
 

@@ -56,7 +56,7 @@ Status HeldModel::Begin(const v1::DownloadRequest& request, const v1::DownloadHe
   *start.request.mutable_frozen_tensors() = request.frozen_tensors();
   start.request.set_held_frozen_chunks(request.held_frozen_chunks());
   start.request.set_held_version(transfer_.value().base_version);
-  log_.Begin(std::move(start));
+  log_.Begin(std::move(start), patches_in_a_row_);
   return {};
 }
 
@@ -128,22 +128,17 @@ void HeldModel::RestoreDownload(uint64_t version) {
   if (!transfer_ && log_.is_open()) log_.Drop();
 }
 
-// A frame is taken whole or not at all, so that the log can go on after it.
-bool HeldModel::Replay(ByteView frame) {
-  std::vector<ChunkRecord> records;
-  while (!frame.empty()) {
-    const Result<ChunkRecord> record = TakeRecord(frame);
-    if (!record.ok()) return false;
-    if (IsFrozen(*record) && !frozen_.Has(ContentIdOf(record->tensor)) &&
-        record->index >= frozen_.HeldChunks(ContentIdOf(record->tensor)))
-      return false;
-    records.push_back(*record);
-  }
-  const bool is_taken = std::ranges::all_of(records, [this](const ChunkRecord& record) {
-    return (IsFrozen(record) ? transfer_.value().order.Accept(record) : TakeChunk(record, {})).ok();
-  });
-  if (!is_taken) transfer_.reset();
-  return is_taken;
+bool HeldModel::Replay(ByteView bytes, const FieldPlace& place) {
+  const Result<ChunkRecord> record = TakeRecord(bytes);
+  if (!record.ok()) return false;
+  const bool is_frozen = IsFrozen(*record);
+  if (is_frozen && !frozen_.Has(ContentIdOf(record->tensor)) &&
+      record->index >= frozen_.HeldChunks(ContentIdOf(record->tensor)))
+    return false;
+  if (transfer_.value().order.Accept(*record).ok() && (is_frozen || Apply(*record, place).ok()))
+    return true;
+  transfer_.reset();
+  return false;
 }
 
 bool HeldModel::IsFrozen(const ChunkRecord& record) const {
@@ -151,8 +146,6 @@ bool HeldModel::IsFrozen(const ChunkRecord& record) const {
 }
 
 Status HeldModel::Take(ByteView frame) {
-  std::string logged;
-  if (log_.is_open()) logged.reserve(frame.size());
   while (!frame.empty()) {
     const ByteView before = frame;
     const Result<ChunkRecord> record = TakeRecord(frame);
@@ -163,36 +156,38 @@ Status HeldModel::Take(ByteView frame) {
       DropTransfer();
       return was_patching ? Unavailable("a patch is damaged: {}", taken.message()) : taken;
     }
-    // A frozen tensor is on disk already, so the log has only its place.
-    if (log_.is_open())
-      logged +=
-          AsText(IsFrozen(*record) ? SerializeRecord({record->tensor, record->index, record->codec})
-                                   : bytes);
   }
-  log_.Add(AsBytes(logged));
   return {};
 }
 
 Status HeldModel::TakeChunk(const ChunkRecord& record, ByteView bytes) {
   RETURN_IF_ERROR(transfer_.value().order.Accept(record));
   const ManifestEntry& entry = (*manifest_)[record.tensor];
-  Status taken;
-  if (!entry.IsUploaded()) {
-    taken = frozen_.Add(entry.content_id, record.index, ChunkCount(entry.type), bytes);
-  } else if (entry.patch && transfer_->patches > 0) {
-    taken = tensors_[record.tensor].TakePatch(record);
-  } else {
-    taken = tensors_[record.tensor].TakeValues(record);
-  }
-  return taken.ok() ? taken : Within(taken, "tensor {}", Quoted(entry.name));
+  const Status taken = entry.IsUploaded() ? Apply(record, log_.Add(bytes))
+                                          : frozen_.Add(entry.content_id, record.index,
+                                                        ChunkCount(entry.type), bytes);
+  if (!taken.ok()) return Within(taken, "tensor {}", Quoted(entry.name));
+  // A frozen tensor is on disk already, so the log has only its place.
+  if (!entry.IsUploaded()) log_.Add(SerializeRecord({record.tensor, record.index, record.codec}));
+  return {};
+}
+
+Status HeldModel::Apply(const ChunkRecord& record, const std::optional<FieldPlace>& place) {
+  HeldTensor& held = tensors_[record.tensor];
+  const bool is_patch = (*manifest_)[record.tensor].patch && transfer_.value().patches > 0;
+  return is_patch ? held.TakePatch(record) : held.TakeValues(record, place);
 }
 
 Status HeldModel::End() {
   if (!transfer_) return DataLoss("the download has no header");
   RETURN_IF_ERROR(transfer_->order.CheckDone());
   const uint64_t before = std::exchange(version_, transfer_->version);
-  if (version_ != before) SaveValues();
-  DropTransfer();
+  transfer_.reset();
+  if (version_ == before) {
+    log_.Drop();
+  } else {
+    SaveValues();
+  }
   return {};
 }
 

@@ -2,10 +2,11 @@
 #define FEDPRESS_CLIENT_SESSION_HELD_TENSOR_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "client/session/state_folder.h"
+#include "client/session/state_file.h"
 #include "compression/frame.h"
 #include "compression/manifest.h"
 
@@ -13,53 +14,60 @@ namespace fedpress::internal {
 
 // The client's copy of one trainable tensor or buffer; for any other, it stays empty.
 //
-// `quant` decodes faster than memory moves floats. So a tensor that always comes whole in it is
-// held as it came, if that is smaller, and decoded a chunk at a time at each use. Others are held
-// in master precision.
+// A tensor that always comes whole is held as it came, and decoded a chunk at a time at each use:
+// in the state folder if there is one, and in memory if it is in `quant`, which decodes faster than
+// memory moves floats. Any other is held in memory, in master precision.
 class HeldTensor {
  public:
   explicit HeldTensor(const ManifestEntry& entry) : entry_(entry) {}
 
   // The records have passed ChunkOrder. Until a whole download has brought all of its own, nothing
-  // may use the values.
-  Status TakeValues(const ChunkRecord& record);
+  // may use the values. `place` is where the folder has the record.
+  Status TakeValues(const ChunkRecord& record, const std::optional<FieldPlace>& place);
   Status TakePatch(const ChunkRecord& record);
 
   // Only for a tensor that may come as patches.
   ByteView values() const { return values_.bytes(); }
 
-  // How much less memory it takes than its values would.
+  // How much less memory it takes than its values would, by being quantized.
   uint64_t SavedBytes() const;
 
-  // Overwrites a tensor of the app's that fits the job, and remembers its dtype.
-  void HandOver(Tensor& tensor);
+  // Overwrites a tensor of the app's that fits the job, and remembers its dtype. This and the next
+  // two fail if the folder's file has been damaged.
+  Status HandOver(Tensor& tensor);
 
   // The exact values of a chunk that the app's tensor of `app_dtype` started from, in master
   // precision: as they were handed over in that dtype or, failing that, the last time.
   // Valid until this thread's next call.
-  ByteView Handed(DType app_dtype, uint32_t index) const;
+  Result<ByteView> Handed(DType app_dtype, uint32_t index) const;
+
+  Status Verify() const;
 
   // A DType for each hand-over, oldest first.
   const std::string& handed_as() const { return handed_as_; }
   void set_handed_as(std::string dtypes) { handed_as_ = std::move(dtypes); }
 
+  // In a model's file, a tensor that may come as patches has its values after all the records.
+  // Restoring any other checks that TakeValues has had all of its chunks.
   void SaveValues(StateWriter& writer) const;
   Status RestoreValues(StateReader& reader);
+  Status RestoreFromFirstFormat(StateReader& reader);
 
  private:
   struct EncodedChunk {
     CodecId codec = 0;
+    FieldPlace record;  // If it has a file, in place of the payload.
     Buffer payload;
   };
 
-  void ChooseStorage(const ChunkRecord& first);
-  Status Validate(uint32_t index) const;
-  ByteView ValuesOf(uint32_t index) const;  // Valid until this thread's next call.
+  void ChooseStorage(const ChunkRecord& first, bool is_in_folder);
+  Result<ByteView> ValuesOf(uint32_t index) const;  // Valid until this thread's next call.
 
   const ManifestEntry& entry_;
   const TensorType master_ = entry_.MasterType();
   Buffer values_;
   std::vector<EncodedChunk> encoded_;  // If not empty, in place of values_.
+  uint32_t chunks_taken_ = 0;
   std::string handed_as_;
 };
 

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include <openssl/asn1.h>
-
 #include "client/session/retry.h"
 #include "core/errors.h"
 #include "core/pause.h"
+#include "core/text.h"
 #include "proto/protocol.h"
 
 namespace fedpress::internal {
@@ -21,15 +20,13 @@ std::chrono::steady_clock::time_point DeadlineIn(uint64_t time_left_ms) {
 // The start of `text` as valid UTF-8, without which Protocol Buffers refuses the whole message.
 std::string ReasonText(std::string_view text) {
   constexpr size_t kMostBytes = 1000;
-  constexpr size_t kLongestCharacter = 4;
   std::string valid;
-  while (!text.empty() && valid.size() < kMostBytes) {
-    unsigned long code = 0;
-    const int size = UTF8_getc(reinterpret_cast<const unsigned char*>(text.data()),
-                               static_cast<int>(std::min(text.size(), kLongestCharacter)), &code);
-    const bool is_character = size > 0 && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF);
-    valid += is_character ? text.substr(0, size) : "\uFFFD";
-    text.remove_prefix(is_character ? size : 1);
+  for (text = text.substr(0, kMostBytes); !text.empty();) {
+    const size_t bad = FindInvalidUtf8(text);
+    valid += text.substr(0, bad);
+    if (bad == std::string_view::npos) break;
+    valid += "\uFFFD";
+    text.remove_prefix(bad + 1);
   }
   return valid;
 }
@@ -72,10 +69,10 @@ void ReleaseLease(const v1::Task& task, std::string_view reason, Transport& tran
   transport.Release(request, stop);
 }
 
-std::jthread StartWatcher(std::shared_ptr<OpenTask> task, Transport& transport,
-                          std::stop_token cancel, bool app_signs) {
-  return std::jthread([task = std::move(task), &transport, cancel = std::move(cancel),
-                       app_signs](const std::stop_token& stop) {
+Thread StartWatcher(std::shared_ptr<OpenTask> task, Transport& transport, std::stop_token cancel,
+                    bool app_signs) {
+  return Thread([task = std::move(task), &transport, cancel = std::move(cancel),
+                 app_signs](const std::stop_token& stop) {
     constexpr std::chrono::milliseconds kFirstPause(250);
     constexpr std::chrono::milliseconds kLongestPause(10'000);
     const auto renew = [&] { return task->Renew(transport, /*at_once=*/false, stop); };

@@ -9,11 +9,11 @@
 #include <optional>
 #include <stop_token>
 #include <string_view>
-#include <thread>
 #include <vector>
 
 #include "client/session/held_model.h"
 #include "client/transport/transport.h"
+#include "core/thread.h"
 #include "fedpress/client.h"
 
 namespace fedpress::internal {
@@ -53,8 +53,8 @@ void ReleaseLease(const v1::Task& task, std::string_view reason, Transport& tran
 
 // A thread that renews the lease while the app trains, and learns at once when the round closes. If
 // the app signs, the thread outlasts kUnauthenticated, since a keystore may be locked for a while.
-std::jthread StartWatcher(std::shared_ptr<OpenTask> task, Transport& transport,
-                          std::stop_token cancel, bool app_signs);
+Thread StartWatcher(std::shared_ptr<OpenTask> task, Transport& transport, std::stop_token cancel,
+                    bool app_signs);
 
 }  // namespace fedpress::internal
 

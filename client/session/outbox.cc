@@ -9,9 +9,6 @@
 namespace fedpress::internal {
 namespace {
 
-constexpr const char* kUpdateFile = "update";
-constexpr const char* kResidualFile = "residual";
-
 bool WithholdsReport(const v1::Task& task, const ClientOptions& options) {
   return IsTraining(task) &&
          (task.privacy().withholds_report() || options.min_noise_multiplier > 0);
@@ -19,36 +16,14 @@ bool WithholdsReport(const v1::Task& task, const ClientOptions& options) {
 
 }  // namespace
 
-// The residual's file names the last update that went into it. So a crash between saving it and
-// dropping that update does not count the update twice.
-void Outbox::LoadResiduals() {
-  ForgetResiduals();
-  folder_.Load(kResidualFile, [this](StateReader& reader) {
-    last_accepted_id_ = reader.Number();
-    return encoder_.RestoreResiduals(reader);
-  });
-  // The owners are saved at once, since the next task may replace the manifest that names them.
-  if (encoder_.AssignStateOwners(model_.manifest())) SaveResiduals(last_accepted_id_);
-}
-
-void Outbox::SaveResiduals(uint64_t update_id) const {
-  folder_.Save(kResidualFile, [&](StateWriter& writer) {
-    writer.Number(update_id);
-    encoder_.SaveResiduals(writer);
-  });
-}
-
 bool Outbox::RestoreUpdate(const v1::Task& task) {
   v1::UploadHeader header;
-  const bool loaded = folder_.Load(kUpdateFile, [&](StateReader& reader) -> Status {
-    if (!header.ParseFromString(reader.Text())) return DataLoss("it holds no update");
-    encoder_.Clear();
-    if (!IsTraining(task)) return {};
-    RETURN_IF_ERROR(encoder_.RestoreValues(model_.manifest(), reader));
-    return Encode(task, {});
-  });
+  const bool loaded =
+      values_.Restore(header, IsTraining(task), /*in_memory=*/IsSecure(task.privacy()),
+                      [&] { return IsTraining(task) ? Encode(task, {}) : Status(); });
   if (!loaded) return true;
-  if (header.update_id() == last_accepted_id_ || header.token() != task.token()) return false;
+  if (header.update_id() == residuals_.last_update_id() || header.token() != task.token())
+    return false;
   if (WithholdsReport(task, options_)) {  // The earlier run may have been less strict.
     header.clear_examples();
     header.clear_metrics();
@@ -61,14 +36,15 @@ bool Outbox::RestoreUpdate(const v1::Task& task) {
 // A secure update uses no codec: SecureDelivery rounds and masks it anew in each attempt.
 Status Outbox::Encode(const v1::Task& task, const std::stop_token& stop) {
   if (IsSecure(task.privacy())) return {};
-  return encoder_.Encode(model_, UploadSpecs(task, model_.manifest(), options_.registry),
-                         task.seed(), stop);
+  return encoder_.Encode(UploadSpecs(task, model_.manifest(), options_.registry), task.seed(),
+                         stop);
 }
 
 void Outbox::Hold(const v1::Task& task, v1::UploadHeader header) {
   if (IsSecure(task.privacy()))
-    secure_.emplace(options_, task, header, model_.manifest(), encoder_.Values(model_.manifest()));
+    secure_.emplace(options_, task, header, model_.manifest(), values_.Views());
   header_ = std::move(header);
+  is_training_ = IsTraining(task);
 }
 
 Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const Model& weights,
@@ -82,12 +58,14 @@ Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const 
   encoder_.Clear();
   if (IsTraining(task)) {
     // A residual of noisy updates is private already, and must not be clipped with the next.
-    RETURN_IF_ERROR(encoder_.Gather(model_, weights,
-                                    {.only_changes = IsSecure(privacy) || AddsNoise(privacy),
-                                     .adds_residuals = !AddsNoise(privacy)},
-                                    stop));
-    header.set_clip_vote(ApplyNoise(privacy, model_.manifest(), encoder_));
-    if (AddsNoise(privacy)) encoder_.AddResiduals(model_.manifest());
+    const bool is_private = IsSecure(privacy) || AddsNoise(privacy);
+    RETURN_IF_ERROR(values_.Gather(weights,
+                                   {.only_changes = is_private,
+                                    .adds_residuals = !AddsNoise(privacy),
+                                    .in_memory = is_private || privacy.votes()},
+                                   stop));
+    header.set_clip_vote(ApplyNoise(privacy, values_));
+    if (AddsNoise(privacy)) values_.AddResiduals();
     RETURN_IF_ERROR(Encode(task, stop));
     // Noise is drawn only above. Every later attempt, a secure one too, sends these same values.
     RETURN_IF_ERROR(round_limit_.CountUpdate());
@@ -101,10 +79,7 @@ Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const 
     header.set_examples(report.examples);
     header.mutable_metrics()->insert(report.metrics.begin(), report.metrics.end());
   }
-  folder_.Save(kUpdateFile, [&](StateWriter& writer) {
-    writer.Text(header.SerializeAsString());
-    if (IsTraining(task)) encoder_.SaveValues(model_.manifest(), writer);
-  });
+  values_.Save(header);
   Hold(task, std::move(header));
   return {};
 }
@@ -127,31 +102,40 @@ Result<v1::Receipt> Outbox::Send(Transport& transport, const std::stop_token& st
   return upload(header_.value(), std::bind_front(&UpdateEncoder::ForEachFrame, &encoder_));
 }
 
-void Outbox::CommitResiduals() {
-  if (!secure_) {
-    if (!encoder_.Commit().ok()) ForgetResiduals();  // Only a faulty plug-in fails here.
-    return;
-  }
-  // Rounding is unbiased, so only what was clipped is carried over to the next update.
-  const std::optional<RoundedUpdate>& sent = secure_->rounded();
+// Rounding is unbiased, so only what was clipped is carried over to the next update.
+void Outbox::CommitSecureUpdate() {
+  const std::optional<RoundedUpdate>& sent = secure_.value().rounded();
   const bool has_excess = sent && sent->clipped_share() > 0;
-  if (has_excess)
-    encoder_.Rewrite(model_.manifest(),
-                     [&](size_t tensor, const TensorView& /*values*/, uint32_t index) {
-                       return sent->Excess(tensor, index);
-                     });
-  encoder_.CommitAsResiduals(model_.manifest(), has_excess);
+  if (has_excess) {
+    values_.Rewrite([&](size_t tensor, const TensorView& /*values*/, uint32_t index) {
+      return sent->Excess(tensor, index);
+    });
+  }
+  const Manifest& manifest = model_.manifest();
+  residuals_.Replace(
+      manifest, header_.value().update_id(), [&](uint32_t position, TensorUpdate& residual) {
+        const bool owes = has_excess && manifest[position].role == Role::kTrainable;
+        residual.values =
+            owes ? std::exchange(values_[manifest[position]].values, {}) : StoredTensor();
+      });
 }
 
 void Outbox::Finish(bool accepted) {
-  if (accepted) {
-    CommitResiduals();
-    SaveResiduals(header_.value().update_id());
+  if (accepted && secure_) {
+    CommitSecureUpdate();
+  } else if (accepted && is_training_) {
+    encoder_.Commit(header_.value().update_id());
   }
   header_.reset();
   secure_.reset();
   may_have_arrived_ = false;
-  folder_.Drop(kUpdateFile);
+  encoder_.Clear();
+  values_.Drop();
+}
+
+// The transport's read-ahead has its share of 16 MiB, as in UpdateEncoder.
+void Outbox::MakeRoomForDownload(uint64_t bytes) {
+  if (!has_update() && bytes > (12 << 20) + model_.SavedBytes() / 2) values_.FreeSpareMemory();
 }
 
 }  // namespace fedpress::internal

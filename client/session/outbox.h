@@ -19,10 +19,15 @@ class Outbox {
   // All arguments must outlive this.
   Outbox(const ClientOptions& options, const StateFolder& folder, const HeldModel& model,
          RoundLimit& round_limit)
-      : options_(options), folder_(folder), model_(model), round_limit_(round_limit) {}
+      : options_(options),
+        model_(model),
+        round_limit_(round_limit),
+        residuals_(folder, options.registry),
+        values_(folder, model, residuals_),
+        encoder_(model, values_, residuals_) {}
 
   // Must come before the first update, and before the model gets another manifest.
-  void LoadResiduals();
+  void LoadResiduals() { residuals_.Load(model_.manifest()); }
 
   // Loads the update to `task` that an earlier run left. False if that run had delivered it.
   bool RestoreUpdate(const v1::Task& task);
@@ -34,7 +39,7 @@ class Outbox {
   bool may_have_arrived() const { return may_have_arrived_; }
 
   // Encodes `weights`, which have passed CheckFitsJob, as the update to `task`, and counts it
-  // towards max_rounds.
+  // towards max_rounds. Fails with kDataLoss if the held model or the update cannot be read.
   Status Put(const v1::Task& task, const std::string& capabilities, const Model& weights,
              const Report& report, const std::stop_token& stop);
 
@@ -44,26 +49,31 @@ class Outbox {
   // Ends the update. Only one that was accepted changes the residuals.
   void Finish(bool accepted);
 
-  void ForgetResiduals() { encoder_ = UpdateEncoder(); }
-  void MakeRoomForDownload(uint64_t bytes) {
-    if (!has_update()) encoder_.MakeRoomForDownload(model_, bytes);
+  // For another job.
+  void Forget() {
+    residuals_.Forget();
+    values_.Forget();
   }
+
+  // The memory of the last residual is kept for the next update's values, unless a download is so
+  // large that the transport's read-ahead needs the room.
+  void MakeRoomForDownload(uint64_t bytes);
 
  private:
   Status Encode(const v1::Task& task, const std::stop_token& stop);
   void Hold(const v1::Task& task, v1::UploadHeader header);
-  void CommitResiduals();
-  void SaveResiduals(uint64_t update_id) const;
+  void CommitSecureUpdate();
 
   const ClientOptions& options_;
-  const StateFolder& folder_;
   const HeldModel& model_;
   RoundLimit& round_limit_;
+  Residuals residuals_;
+  UpdateValues values_;
   UpdateEncoder encoder_;
   std::optional<v1::UploadHeader> header_;
   std::optional<SecureDelivery> secure_;
   bool may_have_arrived_ = false;
-  uint64_t last_accepted_id_ = 0;
+  bool is_training_ = false;
 };
 
 }  // namespace fedpress::internal

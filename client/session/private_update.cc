@@ -49,16 +49,16 @@ std::string BoundTerms(const v1::Privacy& privacy, const Manifest& manifest) {
   return Sha256(terms);
 }
 
-double ApplyNoise(const v1::Privacy& privacy, const Manifest& manifest, UpdateEncoder& update) {
+double ApplyNoise(const v1::Privacy& privacy, UpdateValues& update) {
   if (!AddsNoise(privacy) && !privacy.votes()) return 0;
-  const double norm = NormOf(update.Values(manifest));
+  const double norm = NormOf(update.Views());
   double vote = privacy.votes() ? ClipVote(norm, privacy.clip_norm()) : 0;
   if (!AddsNoise(privacy)) return vote;
 
   const Secret seed = RandomSecret();
   const double factor = ClipFactor(norm, privacy.clip_norm());
   uint64_t stream = 0;
-  update.Rewrite(manifest, [&](size_t /*tensor*/, const TensorView& values, uint32_t index) {
+  update.Rewrite([&](size_t /*tensor*/, const TensorView& values, uint32_t index) {
     const std::span<double> chunk = ChunkValues(values, index);
     for (double& value : chunk) value *= factor;
     AddNoise(seed, stream++, privacy.noise_stddev(), chunk);

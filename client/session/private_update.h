@@ -6,7 +6,7 @@
 
 #include <string>
 
-#include "client/session/update_encoder.h"
+#include "client/session/update_values.h"
 #include "fedpress/client.h"
 #include "proto/federation.pb.h"
 
@@ -23,7 +23,7 @@ Status CheckPrivacy(const v1::Privacy& privacy, const ClientOptions& options);
 std::string BoundTerms(const v1::Privacy& privacy, const Manifest& manifest);
 
 // Clips the gathered values and adds noise, if the task says so. Returns the client's vote.
-double ApplyNoise(const v1::Privacy& privacy, const Manifest& manifest, UpdateEncoder& update);
+double ApplyNoise(const v1::Privacy& privacy, UpdateValues& update);
 
 }  // namespace fedpress::internal
 

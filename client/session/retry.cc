@@ -67,10 +67,9 @@ Status Retry(Transport& transport, const RetryPolicy& policy, const std::stop_to
 SilenceCheck::SilenceCheck(Transport& transport, Timeout timeout) {
   if (!timeout) return;
   const milliseconds half = std::min<milliseconds>(*timeout, std::chrono::years(10)) / 2;
-  pinger_ =
-      std::jthread([this, &transport, half, began = Clock::now()](const std::stop_token& stop) {
-        if (Pause(half, stop)) move_on_ = transport.ProbeForSilence(began, stop);
-      });
+  pinger_ = Thread([this, &transport, half, began = Clock::now()](const std::stop_token& stop) {
+    if (Pause(half, stop)) move_on_ = transport.ProbeForSilence(began, stop);
+  });
 }
 
 bool SilenceCheck::MoveOnIfSilent() {

@@ -8,9 +8,9 @@
 #include <optional>
 #include <stop_token>
 #include <string_view>
-#include <thread>
 
 #include "client/transport/transport.h"
+#include "core/thread.h"
 #include "fedpress/client.h"
 
 namespace fedpress::internal {
@@ -38,7 +38,7 @@ class SilenceCheck {
 
  private:
   std::function<bool()> move_on_;  // Set by the thread, if its ping got no answer.
-  std::jthread pinger_;
+  Thread pinger_;
 };
 
 }  // namespace fedpress::internal

@@ -29,7 +29,7 @@ Result<uint64_t> RoundLimit::ReadCount() const {
     const auto [end, error] = std::from_chars(mark.data(), mark.data() + mark.size(), count);
     if (error != std::errc() || end != mark.data() + mark.size()) {
       return DataLoss("expected a number in the name of {} in {}", Quoted("marks/rounds-" + mark),
-                      options_.state_dir.string());
+                      ToUtf8(options_.state_dir));
     }
     used = std::max<uint64_t>(used, count);
   }

@@ -251,7 +251,7 @@ Status Session::Accept(v1::Task offer, const std::stop_token& stop) {
   }
   if (offer.job_id() != folder_.job_id()) {
     folder_.SwitchJob(offer.job_id());
-    outbox_.ForgetResiduals();
+    outbox_.Forget();
   }
   RETURN_IF_ERROR(model_.AdoptManifest(offer.manifest_id(), AsBytes(offer.manifest())));
   checks_.NoteAccepted(offer);
@@ -328,7 +328,7 @@ Status Session::FetchInto(OpenTask& task, Model& weights, const std::stop_token&
     return model_.version() == 0 || !model_.MissingFrozen(&weights).empty();
   };
   bool must_ask = !task.handed;
-  // Each failed hand-over has dropped one damaged frozen tensor, which the next download brings.
+  // Each failed hand-over has dropped one damaged file, which the next download brings.
   for (size_t tries_left = model_.manifest().size() + 1;; --tries_left) {
     while (std::exchange(must_ask, false) || lacks_something()) {
       Status outcome;
@@ -416,7 +416,9 @@ Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Repo
       EndTask(Receipt{.reason = kTooLateReason});
       return task.receipt.value();
     }
-    RETURN_IF_ERROR(outbox_.Put(task.offer, capabilities_, weights, sent, stop));
+    Status put = outbox_.Put(task.offer, capabilities_, weights, sent, stop);
+    if (put.code() == StatusCode::kDataLoss && model_.DropIfDamaged()) task.handed = false;
+    RETURN_IF_ERROR(put);
   }
   RETURN_IF_ERROR(Deliver(retry_, /*until_final=*/false, stop));
   return task.receipt.value();

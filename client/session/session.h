@@ -10,7 +10,6 @@
 #include <optional>
 #include <stop_token>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "client/session/call_canceller.h"
@@ -23,6 +22,7 @@
 #include "client/session/task_checks.h"
 #include "client/transport/transport.h"
 #include "core/errors.h"
+#include "core/thread.h"
 #include "fedpress/client.h"
 
 namespace fedpress::internal {
@@ -122,7 +122,7 @@ class Session {
   std::shared_ptr<OpenTask> task_;
   bool task_is_with_app_ = false;
 
-  std::jthread watcher_;  // Last, so that it stops before the rest goes.
+  Thread watcher_;  // Last, so that it stops before the rest goes.
 };
 
 }  // namespace fedpress::internal

@@ -5,56 +5,21 @@
 #define FEDPRESS_CLIENT_SESSION_STATE_FOLDER_H_
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "core/file.h"
+#include "client/session/state_file.h"
 
 namespace fedpress::internal {
 
-// A state file is a series of fields, each with its length and checksum. The first failure sticks,
-// and is reported at the end.
-class StateWriter {
- public:
-  explicit StateWriter(const File& file);
-  // Goes on after the fields that end at `offset`.
-  StateWriter(const File& file, uint64_t offset) : file_(file), offset_(offset) {}
-
-  void Bytes(ByteView bytes);
-  void Text(std::string_view text) { Bytes(AsBytes(text)); }
-  void Number(uint64_t number) { Bytes(BytesOf(number)); }
-
-  uint64_t offset() const { return offset_; }
-  const Status& status() const { return status_; }
-
- private:
-  const File& file_;
-  uint64_t offset_ = 0;
-  Status status_;
-};
-
-// After a failure, every field reads as empty or zero.
-class StateReader {
- public:
-  explicit StateReader(const File& file);
-
-  void Bytes(Buffer& out);
-  std::string Text();
-  uint64_t Number();
-
-  bool has_more() const { return status_.ok() && offset_ < size_; }
-  uint64_t offset() const { return offset_; }
-  const Status& status() const { return status_; }
-
- private:
-  Status ReadField(Buffer& out);
-
-  const File& file_;
-  uint64_t size_ = 0;
-  uint64_t offset_ = 0;
-  Status status_;
+// A job's file that is being written. Without a folder, its writer has failed from the start.
+struct StateDraft {
+  std::string name;
+  std::shared_ptr<DraftFile> file;
+  StateWriter writer;
 };
 
 class StateFolder {
@@ -72,6 +37,17 @@ class StateFolder {
 
   // Replaces one of the job's files, durably.
   void Save(const std::string& name, const std::function<void(StateWriter&)>& write) const;
+
+  // The same in two steps, for a file that is used while it grows. If the second returns false,
+  // the fields that were written can still be read.
+  StateDraft BeginSave(const std::string& name, StateFormat format) const;
+  bool FinishSave(StateDraft draft) const;
+
+  // Gives a synced file another of the job's names, durably.
+  void Rename(const std::string& from, const std::string& to) const;
+
+  // Warns that a file could not be saved, and drops the older one, which would be wrong.
+  void NoteUnsaved(const std::string& name, const Status& why) const;
 
   // False if the file is absent or unreadable; or damaged or refused by `read`, and then dropped.
   bool Load(const std::string& name, const std::function<Status(StateReader&)>& read) const;
@@ -105,9 +81,6 @@ class StateFolder {
   bool is_loading_ = true;
   mutable Status unreadable_;
 };
-
-// Calls `read` on a state file, and passes on whichever of the two failed first.
-Status ReadStateFile(const Path& path, const std::function<Status(StateReader&)>& read);
 
 }  // namespace fedpress::internal
 

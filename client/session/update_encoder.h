@@ -1,56 +1,29 @@
 #ifndef FEDPRESS_CLIENT_SESSION_UPDATE_ENCODER_H_
 #define FEDPRESS_CLIENT_SESSION_UPDATE_ENCODER_H_
 
-#include <functional>
-#include <map>
 #include <optional>
 #include <stop_token>
 #include <string>
 #include <vector>
 
-#include "client/session/held_model.h"
-#include "compression/chunking.h"
+#include "client/session/update_values.h"
 #include "compression/record_series.h"
 
 namespace fedpress::internal {
 
-// Turns trained weights into frames, with error feedback: what a biased codec leaves out of one
-// update is kept as a residual, and added to the next (Seide et al. 2014).
-//
-// It holds the residual and the update's values. Encoding is deterministic, so it keeps only as
-// many encoded bytes as there is room for, and makes the others again whenever they are needed.
+// Turns an update's values into frames. Encoding is deterministic, so it keeps only as many encoded
+// bytes as there is room for, and makes the others again whenever they are needed.
 class UpdateEncoder {
  public:
-  // Gives a chunk's new values.
-  using Rewriter =
-      std::function<std::span<double>(size_t tensor, const TensorView& values, uint32_t index)>;
-
-  struct GatherOptions {
-    bool only_changes = false;  // Floating buffers are differences too, and other buffers zeros.
-    bool adds_residuals = true;
-  };
-
-  // The memory of the last residual is kept for the next update's values, unless a download is so
-  // large that the transport's read-ahead needs the room.
-  void MakeRoomForDownload(const HeldModel& base, uint64_t bytes);
-
-  // Takes the update's values from `trained`, which has passed CheckFitsJob. Fails, naming the
-  // tensor, for a value that is not finite.
-  Status Gather(const HeldModel& base, const Model& trained, GatherOptions how,
-                const std::stop_token& stop);
-  void AddResiduals(const Manifest& manifest);
-
-  // The gathered or restored values of every uploaded tensor.
-  std::vector<TensorView> Values(const Manifest& manifest);
-  // Replaces each chunk of the floating ones.
-  void Rewrite(const Manifest& manifest, const Rewriter& rewrite);
+  // All arguments must outlive this.
+  UpdateEncoder(const HeldModel& base, UpdateValues& values, Residuals& residuals)
+      : base_(base), values_(values), residuals_(residuals) {}
 
   // Encodes the gathered or restored values, in the codec that `specs` has at each position. Fails,
   // naming the tensor, if its codec refuses them.
-  Status Encode(const HeldModel& base, std::span<const SharedSpec> specs, uint64_t seed,
-                const std::stop_token& stop);
+  Status Encode(std::span<const SharedSpec> specs, uint64_t seed, const std::stop_token& stop);
 
-  // Makes the update one without frames.
+  // Makes the update one without frames. Call it before the values change.
   void Clear();
 
   // These need Encode or Clear.
@@ -59,55 +32,41 @@ class UpdateEncoder {
 
   // Call when those frames were accepted. Only then do the residuals change, so an update that was
   // refused or too late leaves them as they were.
-  Status Commit();
-
-  // The same for a secure update, which uses no codec. The residuals become the values with
-  // `keeps_values`, and zeros otherwise.
-  void CommitAsResiduals(const Manifest& manifest, bool keeps_values);
-
-  void SaveResiduals(StateWriter& writer) const;
-  Status RestoreResiduals(StateReader& reader);
-  // An older SDK saved each codec's state without the codec's name. This assigns such states to the
-  // upload codecs of `manifest`, which was saved with them, and returns whether there were any.
-  bool AssignStateOwners(const Manifest& manifest);
-  void SaveValues(const Manifest& manifest, StateWriter& writer) const;
-  Status RestoreValues(const Manifest& manifest, StateReader& reader);
+  void Commit(uint64_t update_id);
 
  private:
-  // One uploaded tensor. All is in master precision.
+  // One uploaded tensor.
   struct Part {
-    Buffer residual;  // Empty stands for zeros.
-    CodecState state{};
-    std::string state_owner;  // The codec that left it; any other starts from zeros.
+    SharedSpec spec;
+    size_t first_chunk = 0;
+    double residual_limit = 0;
 
-    Buffer values;  // Trained - handed + residual; for a buffer, its values.
-    CodecState next_state{};
-    uint32_t position = 0;
-    DType dtype = DType::kF32;
-    CodecSpec spec;
+    // A codec that needs a whole tensor from the folder has it only for a while. Its part then
+    // keeps all of its records, and no encoder.
     std::optional<TensorEncoder> encoder;
+    std::string records;
   };
 
   struct ChunkLocation {
-    Part* part;
+    uint32_t position;
     uint32_t index;
   };
 
-  static Status GatherPart(const HeldModel& base, uint32_t position, const Model& trained,
-                           GatherOptions how, Part& part);
-  Status EncodePart(uint32_t position, const ManifestEntry& entry, const CodecSpec& spec,
-                    uint64_t seed);
+  Status EncodePart(uint32_t position, SharedSpec spec, uint64_t seed);
+  Status LeaveResidual(uint32_t position, StoredTensor& values) const;
 
   ByteView KeptRecord(size_t chunk) const;  // Empty if it is not kept.
   // Valid until this thread's next call.
   Result<ByteView> Record(size_t chunk) const;
 
-  std::map<std::string, Part> parts_;
+  const HeldModel& base_;
+  UpdateValues& values_;
+  Residuals& residuals_;
+  std::vector<Part> parts_;  // By position.
   std::vector<ChunkLocation> chunks_;
   RecordSeries series_;
   std::string first_records_;
   uint64_t room_for_records_ = 0;
-  bool freed_values_ = false;
 };
 
 }  // namespace fedpress::internal

@@ -3,30 +3,22 @@
 #include <algorithm>
 #include <vector>
 
-#include <openssl/evp.h>
-
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/http.h"
-#include "core/pem.h"
 #include "core/report.h"
 
 namespace fedpress {
 namespace {
 
-std::string Base64(const std::string& bytes) {
-  std::string text((bytes.size() + 2) / 3 * 4 + 1, '\0');
-  text.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
-                              reinterpret_cast<const unsigned char*>(bytes.data()),
-                              static_cast<int>(bytes.size())));
-  return text;
-}
-
 Status CheckServer(const ClientOptions& options) {
   if (!IsUrl(options.server)) {
     RETURN_IF_ERROR(Address::ParseList(options.server).status());
     if (!options.http && !options.sign) return {};
-    return InvalidArgument("{} needs a URL, since gRPC does its own TLS",
-                           options.http ? "an HTTP client" : "a signing callback");
+    return InvalidArgument(
+        "{} needs a URL, since gRPC does its own TLS; `fedpress enroll --https` makes credentials "
+        "with one",
+        options.http ? "an HTTP client" : "a signing callback");
   }
   ASSIGN_OR_RETURN(const std::vector<Url> urls, Url::ParseList(options.server));
   if (options.insecure || std::ranges::all_of(urls, &Url::has_tls)) return {};
@@ -90,7 +82,7 @@ Signer SignerOf(const ClientOptions& options) {
     Result<std::string> signature = options.sign(message);
     if (!signature.ok())
       return Unauthenticated("the signing callback has failed: {}", signature.status().message());
-    if (IsSignatureOf(*ParseCertificate(options.certificate), message, *signature))
+    if (CertificateChain::FromPem(options.certificate).HasSigned(message, *signature))
       return signature;
     return Unauthenticated(
         "the signing callback's signature does not fit the certificate; expected ECDSA in DER or "

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "core/address.h"
-#include "core/signature.h"
+#include "core/certificate.h"
 #include "fedpress/client.h"
 
 namespace fedpress {

@@ -1,6 +1,8 @@
 #include "client/transport/fork_guard.h"
 
+#ifndef _WIN32
 #include <pthread.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -15,7 +17,7 @@ std::array<std::atomic<bool (*)()>, 2> probes;
 std::atomic<bool> was_connected_at_fork = false;
 std::atomic<bool> is_forked = false;
 
-void BeforeFork() {
+[[maybe_unused]] void BeforeFork() {
   was_connected_at_fork = is_forked || std::ranges::any_of(probes, [](const auto& slot) {
                             const auto is_connected = slot.load();
                             return is_connected != nullptr && is_connected();
@@ -25,8 +27,10 @@ void BeforeFork() {
 }  // namespace
 
 void WatchForForks(bool (*is_connected)()) {
+#ifndef _WIN32  // It has no fork.
   [[maybe_unused]] static const int registered =
       ::pthread_atfork(BeforeFork, nullptr, [] { is_forked = was_connected_at_fork.load(); });
+#endif
   for (auto& slot : probes) {
     bool (*held)() = nullptr;
     if (slot.compare_exchange_strong(held, is_connected) || held == is_connected) return;

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <memory>
 
+#include "compression/chunking.h"
 #include "compression/kernels/kernels.h"
 #include "core/bytes.h"
 #include "core/errors.h"
@@ -24,6 +25,16 @@ std::shared_ptr<const Codec> MakeThresholdCodec();
 std::shared_ptr<const Codec> MakeTopKCodec();
 std::shared_ptr<const Codec> MakeEntropyCodec();
 std::shared_ptr<const Codec> MakeZstdCodec();
+
+// A tensor of f32 values that are read a chunk at a time, where PlanInput has them all.
+struct ChunkwiseInput {
+  std::span<const int64_t> shape;
+  uint64_t elements;
+  uint64_t seed;
+  ChunkReader read;
+};
+
+Result<std::unique_ptr<ChunkEncoder>> PlanQuant(const CodecParams& params, ChunkwiseInput input);
 
 // Without `zero` and `block=auto`, which the first release refuses.
 CodecParams QuantParamsForManifest(const CodecParams& params);

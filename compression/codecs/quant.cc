@@ -8,6 +8,7 @@
 #include "compression/codecs/built_in.h"
 #include "compression/codecs/quant_choice.h"
 #include "compression/codecs/quant_chunk.h"
+#include "compression/ordinary_values.h"
 #include "core/numeric.h"
 
 namespace fedpress {
@@ -88,51 +89,33 @@ Result<Bounds> WithLevelAtZero(Bounds bounds, int bits) {
   return Bounds{low, low + range};
 }
 
-// Of finite values only.
-Result<std::vector<Bounds>> BoundsOfGroups(std::span<const float> values,
-                                           const QuantGroups& groups) {
-  constexpr float kInfinity = std::numeric_limits<float>::infinity();
-  std::vector<Bounds> bounds(groups.count(), {kInfinity, -kInfinity});
+// Widens each group's bounds to hold its values in this chunk, which must be finite.
+Status WidenBounds(const QuantGroups& groups, uint64_t first, std::span<const float> values,
+                   std::span<Bounds> bounds) {
+  const uint64_t first_group = groups.WindowOf(first, values.size()).first;
   std::optional<Bounds> not_finite;
-  groups.ForEachStretch(0, values.size(), [&](const QuantGroups::Run& run) {
+  groups.ForEachStretch(first, values.size(), [&](const QuantGroups::Run& run) {
     const Bounds found = run.length == 1 ? Bounds{values[run.offset], values[run.offset]}
                                          : kernels::MinMax(run.Of(values));
     if (!std::isfinite(found.low) || !std::isfinite(found.high)) not_finite = found;
-    bounds[run.group] = {std::min(bounds[run.group].low, found.low),
-                         std::max(bounds[run.group].high, found.high)};
+    const uint64_t group = first_group + run.group;
+    Bounds& own = bounds[group < bounds.size() ? group : group - bounds.size()];
+    own = {std::min(own.low, found.low), std::max(own.high, found.high)};
   });
-  if (not_finite) return CheckFinite(DType::kF32, BytesOf(*not_finite));
-  return bounds;
+  return not_finite ? CheckFinite(DType::kF32, BytesOf(*not_finite)) : Status();
 }
 
 class QuantEncoder final : public ChunkEncoder {
  public:
-  static Result<std::unique_ptr<ChunkEncoder>> Plan(const Settings& settings,
-                                                    const PlanInput& input) {
-    ASSIGN_OR_RETURN(QuantGroups groups, settings.GroupsOf(input.shape));
-    auto encoder = std::make_unique<QuantEncoder>(settings, input, std::move(groups));
-    RETURN_IF_ERROR(encoder->FindBounds());
-    return encoder;
+  QuantEncoder(const Settings& settings, ChunkwiseInput input, QuantGroups groups)
+      : settings_(settings), input_(std::move(input)), groups_(std::move(groups)) {
+    if (settings.stochastic) seed_ = input_.seed;
   }
 
-  QuantEncoder(const Settings& settings, const PlanInput& input, QuantGroups groups)
-      : settings_(settings), values_(input.floats()), groups_(std::move(groups)) {
-    if (settings.stochastic) seed_ = input.seed;
-  }
-
-  Result<size_t> Encode(const Chunk& chunk, MutableBytes out) const override {
-    const std::span<const float> values = values_.subspan(chunk.first, chunk.count);
-    ASSIGN_OR_RETURN(const QuantChunk grouped, choice_ ? AsChosen(chunk, values) : AsSet(chunk));
-    return grouped.Write(values, seed_, out);
-  }
-
-  double ErrorBound() const override { return error_bound_; }
-
- private:
-  Status FindBounds() {
-    ASSIGN_OR_RETURN(bounds_, BoundsOfGroups(values_, groups_));
+  Status Plan() {
+    ASSIGN_OR_RETURN(const std::vector<float> sample, FindBounds());
     if (settings_.chooses_groups) {
-      if (const QuantChoice choice(values_); !choice.SuitsOneRange(bounds_[0])) choice_ = choice;
+      if (const QuantChoice choice(sample); !choice.SuitsOneRange(bounds_[0])) choice_ = choice;
     }
     RETURN_IF_ERROR(KeepZero(bounds_));
     for (const Bounds bounds : bounds_) {
@@ -142,6 +125,37 @@ class QuantEncoder final : public ChunkEncoder {
     // A level at zero can widen a chosen group's step beyond the layer's, but never to twice that.
     if (choice_ && settings_.keeps_zero) error_bound_ *= 2;
     return {};
+  }
+
+  Result<size_t> Encode(const Chunk& chunk, MutableBytes out) const override {
+    ASSIGN_OR_RETURN(const std::span<const float> values, ValuesFrom(chunk.first));
+    ASSIGN_OR_RETURN(const QuantChunk grouped, choice_ ? AsChosen(chunk, values) : AsSet(chunk));
+    return grouped.Write(values, seed_, out);
+  }
+
+  double ErrorBound() const override { return error_bound_; }
+
+ private:
+  Result<std::span<const float>> ValuesFrom(uint64_t first) const {
+    ASSIGN_OR_RETURN(const ByteView bytes,
+                     input_.read(static_cast<uint32_t>(first / kChunkElements)));
+    return As<float>(bytes);
+  }
+
+  // In the same pass, it takes the sample that a choice of groups needs.
+  Result<std::vector<float>> FindBounds() {
+    constexpr float kInfinity = std::numeric_limits<float>::infinity();
+    bounds_.assign(groups_.count(), {kInfinity, -kInfinity});
+    const std::vector<size_t> positions =
+        PositionsToSample(settings_.chooses_groups ? input_.elements : 0);
+    std::vector<float> sample;
+    for (uint64_t first = 0; first < input_.elements; first += kChunkElements) {
+      ASSIGN_OR_RETURN(const std::span<const float> values, ValuesFrom(first));
+      RETURN_IF_ERROR(WidenBounds(groups_, first, values, bounds_));
+      while (sample.size() < positions.size() && positions[sample.size()] < first + values.size())
+        sample.push_back(values[positions[sample.size()] - first]);
+    }
+    return sample;
   }
 
   Status KeepZero(std::span<Bounds> groups) const {
@@ -169,7 +183,7 @@ class QuantEncoder final : public ChunkEncoder {
   }
 
   Settings settings_;
-  std::span<const float> values_;
+  ChunkwiseInput input_;
   std::optional<uint64_t> seed_;  // Only for stochastic rounding.
   QuantGroups groups_;
   std::vector<Bounds> bounds_;
@@ -200,8 +214,11 @@ class QuantCodec final : public Codec {
 
   Result<std::unique_ptr<ChunkEncoder>> Plan(const CodecParams& params,
                                              const PlanInput& input) const override {
-    ASSIGN_OR_RETURN(const Settings settings, Settings::From(params));
-    return QuantEncoder::Plan(settings, input);
+    const auto read = [values = input.floats()](uint32_t index) -> Result<ByteView> {
+      const auto rest = values.subspan(index * kChunkElements);
+      return std::as_bytes(rest.first(std::min(rest.size(), kChunkElements)));
+    };
+    return PlanQuant(params, {input.shape, input.floats().size(), input.seed, read});
   }
 
   Status Decode(const Chunk& chunk, ByteView encoded, MutableBytes out) const override {
@@ -225,6 +242,14 @@ class QuantCodec final : public Codec {
 }  // namespace
 
 std::shared_ptr<const Codec> MakeQuantCodec() { return std::make_shared<QuantCodec>(); }
+
+Result<std::unique_ptr<ChunkEncoder>> PlanQuant(const CodecParams& params, ChunkwiseInput input) {
+  ASSIGN_OR_RETURN(const Settings settings, Settings::From(params));
+  ASSIGN_OR_RETURN(QuantGroups groups, settings.GroupsOf(input.shape));
+  auto encoder = std::make_unique<QuantEncoder>(settings, std::move(input), std::move(groups));
+  RETURN_IF_ERROR(encoder->Plan());
+  return encoder;
+}
 
 CodecParams QuantParamsForManifest(const CodecParams& params) {
   CodecParams::Values values = params.values();

@@ -71,10 +71,10 @@ std::optional<Grouping> Columns(const Chunk& chunk, std::span<const float> value
 
 }  // namespace
 
-QuantChoice::QuantChoice(std::span<const float> tensor) {
-  const std::vector<size_t> sample = SampleOrdinaryValues(tensor);
-  for (const size_t position : sample) mean_square_ += double{tensor[position]} * tensor[position];
-  mean_square_ /= static_cast<double>(std::max<size_t>(sample.size(), 1));
+QuantChoice::QuantChoice(std::span<const float> sample) {
+  const std::vector<size_t> ordinary = OrdinaryAmong(sample);
+  for (const size_t place : ordinary) mean_square_ += double{sample[place]} * sample[place];
+  mean_square_ /= static_cast<double>(std::max<size_t>(ordinary.size(), 1));
 }
 
 bool QuantChoice::SuitsOneRange(Bounds bounds) const {

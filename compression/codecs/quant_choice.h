@@ -21,8 +21,8 @@ class QuantChoice {
     std::vector<kernels::Bounds> bounds;  // Of the groups in the chunk's window.
   };
 
-  // The values are finite.
-  explicit QuantChoice(std::span<const float> tensor);
+  // From the tensor's values at PositionsToSample, which are finite.
+  explicit QuantChoice(std::span<const float> sample);
 
   // Whether the tensor's own bounds do about as well as they do for Gaussian values.
   bool SuitsOneRange(kernels::Bounds bounds) const;

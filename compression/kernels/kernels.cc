@@ -1,5 +1,6 @@
 #include "compression/kernels/kernels.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
@@ -15,6 +16,21 @@
 HWY_BEFORE_NAMESPACE();
 namespace fedpress::kernels::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
+
+// The NEON of 32-bit Arm has no division and no doubles, and takes subnormal numbers for zeros. It
+// is used only where it gives the same bits as every other CPU.
+constexpr bool kHasExactFloats = HWY_ARCH_ARM_V7 == 0;
+
+template <typename D>
+HWY_INLINE hn::Vec<D> Divide(D d, hn::Vec<D> above, hn::Vec<D> below) {
+  if constexpr (kHasExactFloats) {
+    return hn::Div(above, below);
+  } else {
+    for (size_t i = 0; i < hn::Lanes(d); ++i)
+      above = hn::InsertLane(above, i, hn::ExtractLane(above, i) / hn::ExtractLane(below, i));
+    return above;
+  }
+}
 
 // Calls body(tag, i) for whole vectors of T while they fit in `count`, then for single lanes.
 template <typename T, typename Body>
@@ -78,6 +94,13 @@ void MinMaxOfBlocks(const float* values, size_t count, size_t block, Bounds* bou
 
 void Widen(const float* HWY_RESTRICT values, size_t count, float* HWY_RESTRICT lows,
            float* HWY_RESTRICT highs) {
+  if (!kHasExactFloats) {
+    for (size_t i = 0; i < count; ++i) {
+      lows[i] = std::min(lows[i], values[i] + 0.0F);
+      highs[i] = std::max(highs[i], values[i] + 0.0F);
+    }
+    return;
+  }
   ForEachVector<float>(count, [=](auto d, size_t i) HWY_ATTR {
     const auto value = hn::Add(hn::LoadU(d, values + i), hn::Zero(d));  // This turns -0 into +0.
     hn::StoreU(hn::Min(hn::LoadU(d, lows + i), value), d, lows + i);
@@ -91,7 +114,8 @@ HWY_INLINE void StoreQuantized(D d, const float* values, hn::Vec<D> low, hn::Vec
   const hn::RebindToUnsigned<D> du;
   const hn::Rebind<uint8_t, D> d8;
   PrefetchNextPage(values);
-  const auto level = hn::Sub(hn::Div(hn::Sub(hn::LoadU(d, values), low), step), hn::Set(d, offset));
+  const auto level =
+      hn::Sub(Divide(d, hn::Sub(hn::LoadU(d, values), low), step), hn::Set(d, offset));
   // A tie's last bit is zero, so setting that bit moves ties away from zero and nothing else
   // across one. Adding 1.5 * 2^23 then rounds to an integer, whose low byte is the code.
   const auto untied = hn::Or(level, hn::BitCast(d, hn::Set(du, 1)));
@@ -120,7 +144,15 @@ HWY_INLINE hn::Vec<D> LoadDequantized(D d, const int8_t* codes, hn::Vec<D> low, 
                                       float offset) {
   const auto narrow = hn::LoadU(hn::Rebind<int8_t, D>(), codes);
   const auto level = hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), narrow));
-  return hn::Add(hn::Mul(hn::Add(level, hn::Set(d, offset)), step), low);
+  const auto height = hn::Mul(hn::Add(level, hn::Set(d, offset)), step);
+  if constexpr (!kHasExactFloats) {
+    // A step is far from subnormal, so a subnormal bound shows only in the lowest level.
+    const hn::RebindToUnsigned<D> du;
+    const auto has_bits = hn::Ne(hn::ShiftLeft<1>(hn::BitCast(du, low)), hn::Zero(du));
+    const auto is_bound = hn::And(hn::Eq(height, hn::Zero(d)), hn::RebindMask(d, has_bits));
+    return hn::IfThenElse(is_bound, low, hn::Add(height, low));
+  }
+  return hn::Add(height, low);
 }
 
 template <typename D>
@@ -144,6 +176,7 @@ void DequantizeEach(const int8_t* HWY_RESTRICT codes, size_t count, const float*
   });
 }
 
+#if HWY_HAVE_FLOAT64
 template <typename D, typename Floats>
 HWY_INLINE void AddInto(D d, Floats values, double weight, double* sum) {
   const auto term = hn::Mul(hn::Set(d, weight), hn::PromoteTo(d, values));
@@ -167,6 +200,17 @@ void AddScaled(const uint8_t* HWY_RESTRICT values, size_t count, double weight,
     AddInto(d, hn::LoadU(df, aligned.data()), weight, sum + i);
   });
 }
+#else
+void AddDequantized(const int8_t* codes, size_t count, QuantGrid grid, double weight, double* sum) {
+  for (size_t i = 0; i < count; ++i)
+    sum[i] += weight * ((static_cast<float>(codes[i]) + grid.offset) * grid.step + grid.low);
+}
+
+void AddScaled(const uint8_t* values, size_t count, double weight, double* sum) {
+  const ByteView bytes = std::as_bytes(std::span(values, count * sizeof(float)));
+  for (size_t i = 0; i < count; ++i) sum[i] += weight * Load<float>(bytes, i * sizeof(float));
+}
+#endif
 
 void MarkAtLeast(const float* values, size_t count, float centre, const float* thresholds,
                  size_t threshold_count, uint64_t* marks) {
@@ -176,7 +220,7 @@ void MarkAtLeast(const float* values, size_t count, float centre, const float* t
     const float threshold = thresholds[turn];
     turn = turn + 1 == threshold_count ? 0 : turn + 1;
     uint64_t word = 0;
-    if (first + 64 <= count) {
+    if (kHasExactFloats && first + 64 <= count) {
       for (size_t i = 0; i < 64; i += hn::Lanes(d)) {
         PrefetchNextPage(values + first + i);
         const auto distance =
@@ -186,7 +230,7 @@ void MarkAtLeast(const float* values, size_t count, float centre, const float* t
         word |= uint64_t{bits[0]} << i;
       }
     } else {
-      for (size_t i = 0; first + i < count; ++i) {
+      for (size_t i = 0; i < 64 && first + i < count; ++i) {
         word |= uint64_t{std::abs(values[first + i] - centre) >= threshold} << i;
       }
     }

@@ -1,5 +1,6 @@
 // The SDK for C, and for languages that reach native code through C. It has the shape of
-// fedpress/client.h, whose contracts hold here too.
+// fedpress/client.h, whose contracts hold here too. libfedpress-client and libfedpress-edge both
+// have all of it.
 //
 // A function that can fail returns FEDPRESS_OK or a code, and fedpress_last_error() says why. No
 // exception leaves these functions. Strings are UTF-8; those passed in are copied, and those handed
@@ -66,9 +67,10 @@ fedpress_code fedpress_model_new(fedpress_model** model);
 fedpress_code fedpress_model_add(fedpress_model* model, const char* name, const char* dtype,
                                  const int64_t* shape, size_t rank, void* data, size_t bytes);
 
-// Options: from a file that `fedpress enroll` made, from PEM text, or without TLS.
+// Options: from a file that `fedpress enroll` made or from its text, from PEM text, or without TLS.
 
 fedpress_code fedpress_options_from_file(const char* path, fedpress_options** options);
+fedpress_code fedpress_options_from_text(const char* credentials, fedpress_options** options);
 fedpress_code fedpress_options_from_pem(const char* server, const char* ca, const char* certificate,
                                         const char* key, fedpress_options** options);
 fedpress_code fedpress_options_insecure(const char* server, const char* name,
@@ -87,7 +89,8 @@ fedpress_code fedpress_options_take_kind(fedpress_options* options, fedpress_kin
 fedpress_code fedpress_options_give_up_after(fedpress_options* options, int64_t timeout_ms);
 
 // Refuse a job without secure aggregation, or one whose sums may have fewer than `min_cohort`
-// updates; and one that lets the client add less noise than this.
+// updates, where 0 leaves the credentials' number; and one that lets the client add less noise than
+// this.
 fedpress_code fedpress_options_require_secure_aggregation(fedpress_options* options,
                                                           uint32_t min_cohort);
 fedpress_code fedpress_options_require_noise(fedpress_options* options,
@@ -118,8 +121,16 @@ typedef size_t (*fedpress_signer)(void* context, const void* message, size_t byt
 fedpress_code fedpress_options_set_signer(fedpress_options* options, fedpress_signer sign,
                                           void* context);
 
-// With a URL as the server: the app's own HTTP client, as in fedpress/http.h. `start` is given each
-// call, which the app must finish once, then or later and on any thread.
+// What the options say that an app's own HTTP client should heed, or "": the PEM text of the
+// authorities to trust in place of the system's, the name that the server's certificate must have,
+// and a proxy's URL.
+const char* fedpress_options_ca(const fedpress_options* options);
+const char* fedpress_options_server_name(const fedpress_options* options);
+const char* fedpress_options_proxy(const fedpress_options* options);
+
+// With a URL as the server: the app's own HTTP client, as in fedpress/http.h. The edge library
+// needs one. `start` is given each call, which the app must finish once, then or later and on any
+// thread.
 fedpress_code fedpress_options_set_http_client(fedpress_options* options,
                                                void (*start)(void* context,
                                                              fedpress_http_call* call),
@@ -189,6 +200,9 @@ fedpress_code fedpress_task_config_number(const fedpress_task* task, const char*
 fedpress_code fedpress_task_config_text(const fedpress_task* task, const char* key,
                                         const char** value);
 
+// The whole config as a JSON object. A number that is not finite is null there.
+fedpress_code fedpress_task_config_json(fedpress_task* task, const char** json);
+
 // The job's tensors, in order of name. Any of the outputs may be NULL.
 size_t fedpress_task_tensor_count(const fedpress_task* task);
 fedpress_code fedpress_task_tensor(const fedpress_task* task, size_t index, const char** name,
@@ -197,8 +211,9 @@ fedpress_code fedpress_task_tensor(const fedpress_task* task, size_t index, cons
 
 fedpress_code fedpress_task_fetch(fedpress_task* task, fedpress_model* weights, int64_t timeout_ms);
 
-// Sets a metric to go with the update.
+// Sets a metric to go with the update. They stay set after a submit that has failed.
 fedpress_code fedpress_task_set_metric(fedpress_task* task, const char* name, double value);
+void fedpress_task_clear_metrics(fedpress_task* task);
 
 // Being too late is no failure: `*accepted` is false, and fedpress_task_reason() says so. For
 // FEDPRESS_EVALUATE, `weights` may be NULL.

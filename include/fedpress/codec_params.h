@@ -5,9 +5,12 @@
 #include <array>
 #include <charconv>
 #include <cstdint>
+#include <cstdio>
 #include <functional>
 #include <initializer_list>
 #include <map>
+#include <optional>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,6 +18,24 @@
 #include "fedpress/status.h"
 
 namespace fedpress {
+namespace internal {
+
+// Nothing unless all of `text` is the number, in whatever locale the app runs.
+template <typename T>
+std::optional<T> ParseNumber(std::string_view text) {
+  T value{};
+#ifdef __cpp_lib_to_chars
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const bool is_whole = error == std::errc() && end == text.data() + text.size();
+#else  // The libc++ of Android, Apple and Emscripten has no from_chars for fractions.
+  std::istringstream in{std::string(text)};
+  in.imbue(std::locale::classic());
+  const bool is_whole = !text.starts_with('+') && in >> std::noskipws >> value && in.eof();
+#endif
+  return is_whole ? std::optional(value) : std::nullopt;
+}
+
+}  // namespace internal
 
 // The settings in a codec spec: "quant:bits=4,axis=0" has bits and axis. Keys and values are in
 // lower case. Each getter gives `fallback` for an absent key, and a failure that names the key for
@@ -61,19 +82,16 @@ class CodecParams {
   Result<T> InRange(std::string_view key, T fallback, T min, T max, const std::string& kind) const {
     const auto found = values_.find(key);
     if (found == values_.end()) return fallback;
-    const std::string& text = found->second;
-    T value{};
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error == std::errc() && end == text.data() + text.size() && value >= min && value <= max) {
-      return value;
-    }
+    const std::optional<T> value = internal::ParseNumber<T>(found->second);
+    if (value && *value >= min && *value <= max) return *value;
     return Mismatch(*found, kind + " from " + Text(min) + " to " + Text(max));
   }
 
-  template <typename T>
-  static std::string Text(T number) {
+  static std::string Text(int64_t number) { return std::to_string(number); }
+  static std::string Text(double number) {
     std::array<char, 32> text{};
-    return {text.data(), std::to_chars(text.data(), text.data() + text.size(), number).ptr};
+    std::snprintf(text.data(), text.size(), "%.15g", number);
+    return text.data();
   }
 
   static std::string List(std::initializer_list<std::string_view> words) {

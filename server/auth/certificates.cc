@@ -199,7 +199,7 @@ std::string TwinFingerprint(const X509& certificate) {
   OBJ_find_sigid_algs(X509_get_signature_nid(&certificate), nullptr, &key_kind);
   if (key_kind != NID_X9_62_id_ecPublicKey) return "";
   const Certificate twin(X509_dup(&certificate));
-  ExpectOfOpenSsl(twin != nullptr);
+  ExpectOfCrypto(twin != nullptr);
   const ASN1_BIT_STRING* bits = nullptr;
   X509_get0_signature(&bits, nullptr, twin.get());
   const unsigned char* encoded = ASN1_STRING_get0_data(bits);
@@ -217,7 +217,7 @@ std::string TwinFingerprint(const X509& certificate) {
   // OpenSSL offers these for reading only, but both belong to the copies made here.
   auto* other_s = const_cast<BIGNUM*>(s);
   auto* other_bits = const_cast<ASN1_BIT_STRING*>(bits);
-  ExpectOfOpenSsl(curve != nullptr && BN_sub(other_s, EC_GROUP_get0_order(curve.get()), s) == 1);
+  ExpectOfCrypto(curve != nullptr && BN_sub(other_s, EC_GROUP_get0_order(curve.get()), s) == 1);
   unsigned char* other = nullptr;
   const int length = i2d_ECDSA_SIG(signature.get(), &other);
   if (length <= 0) return "";

@@ -7,13 +7,14 @@ import sys
 
 import numpy as np
 import pytest
-from harness import BUILD, PYTHON_ENVIRONMENT, ROOT, call, train_together
+from harness import BUILD, PYTHON_ENVIRONMENT, ROOT, both_doors, call, train_together
 from safetensors.numpy import save_file
 
 pytestmark = pytest.mark.skipif(
     not (BUILD / "libfedpress-client.so").exists(), reason="a build with sanitizers is not for apps"
 )
 slow = pytest.mark.packages
+MIB = 2**20
 
 APP = """
 cmake_minimum_required(VERSION 3.25)
@@ -86,31 +87,38 @@ def test_each_languages_page_shows_the_client_that_is_run_here(page, example):
     assert source in (ROOT / "docs" / page).read_text()
 
 
-# The fourth is the largest download during which the SDK keeps its third copy. Without patches, it
-# holds the model encoded.
-@pytest.mark.parametrize(
-    ("upload", "patch", "elements"),
-    [
-        ("none", "bf16", 30_000_000),
-        ("bf16", "bf16", 30_000_000),
-        ("entropy", "bf16", 30_000_000),
-        ("quant", "quant", 12_500_000),
-        ("quant", "", 30_000_000),
-    ],
-)
-def test_the_sdk_takes_at_most_three_times_the_model_plus_32_mib(site, upload, patch, elements):
+def memory_rise(site, elements, codecs, state_dir):
     save_file({"w": np.ones(elements, np.float32)}, site.folder / "large.safetensors")
-    codecs = f"[compression]\nupload = '{upload}'\npatch = '{patch}'"
-    job = f"rounds = 3\nclients_per_round = 1\n{codecs}"
+    job = f"rounds = 3\nclients_per_round = 1\n[compression]\n{codecs}"
     site.write_job("large.safetensors", job, server="insecure = true")
     server = site.serve()
-    rise = int(site.run(server.address, elements, "device", program="memory_probe"))
+    rise = int(site.run(server.address, elements, state_dir, program="memory_probe"))
     server.kill()
     server.wait()
-    print(f"{upload=}, {patch=}: {rise / 2**20:.0f} MiB for {4 * elements / 2**20:.0f} MiB")
-    assert 4 * elements < rise <= 3 * 4 * elements + 32 * 2**20
+    print(f"{codecs!r}, {state_dir=}: {rise / MIB:.0f} MiB for {4 * elements / MIB:.0f} MiB")
     for large in ("state", "device"):
-        shutil.rmtree(site.folder / large)
+        shutil.rmtree(site.folder / large, ignore_errors=True)
+    return rise
+
+
+@both_doors
+def test_with_a_folder_the_default_codecs_take_a_quarter_of_the_model_plus_16_mib(site):
+    assert MIB < memory_rise(site, 25_000_000, "", "device") <= 25_000_000 + 16 * MIB
+
+
+@pytest.mark.parametrize(
+    ("codecs", "state_dir"),
+    [
+        ("", ""),
+        ("upload = 'bf16'\npatch = 'bf16'", ""),
+        ("upload = 'entropy'\npatch = 'bf16'", ""),
+        ("upload = 'entropy'\npatch = 'bf16'", "device"),
+    ],
+)
+def test_the_sdk_takes_at_most_three_times_the_model_plus_32_mib(site, codecs, state_dir):
+    model_bytes = 120_000_000
+    rise = memory_rise(site, model_bytes // 4, codecs, state_dir)
+    assert model_bytes < rise <= 3 * model_bytes + 32 * MIB
 
 
 @slow

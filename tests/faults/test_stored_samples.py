@@ -44,6 +44,17 @@ def test_a_client_goes_on_from_the_model_that_it_holds(site, sample):
         assert (task.weights["count"], task.weights["base"].tolist()) == (7, [1, 1])
 
 
+def test_a_kept_update_gives_its_residual(site, sample):
+    if sample.name == "format-1":
+        pytest.skip("it kept only the residual itself")
+    shutil.copytree(sample / "quantized", site.folder, dirs_exist_ok=True)
+    assert site.model_after(1)["w"].tolist() == [0, 4, 8, 28]  # Of 0, 5, 7 and 28.
+    server = site.serve("--set", "compression.upload=quant:bits=8")
+    with join(server, state_dir=site.folder / "client") as client:
+        assert deliver(client).accepted
+    assert site.model_after(2)["w"] == pytest.approx([0, 5, 7, 28], abs=0.01)
+
+
 def test_credentials_open(sample):
     fedpress.Client(sample / "credentials.toml").close()
 

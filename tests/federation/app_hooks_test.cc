@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "core/http.h"
-#include "core/signature.h"
+#include "core/pem.h"
 #include "fedpress/c_api.h"
 #include "server/auth/certificates.h"
 #include "tests/federation/federation.h"

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "client/session/state_folder.h"
+#include "client/session/update_file.h"
 #include "examples/sign_codec/sign_codec.h"
 #include "tests/federation/federation.h"
 
@@ -64,17 +65,22 @@ class CodecStateTest : public testing::Test {
     job.AwaitRound(++round);
   }
 
-  // Leaves the file as it is when it has a state and a residual for "w", and nothing more.
+  // Writes the file as the first release did, with a state and a residual for "w".
   void ForgetWhoseStateItIs() {
     client.reset();
     const internal::StateFolder folder = *internal::StateFolder::Open(job.dir / "device", {});
-    std::vector<std::string> fields(4);
+    v1::UploadHeader header;
+    internal::TensorUpdates tensors;
     ASSERT_TRUE(folder.Load("residual", [&](internal::StateReader& reader) {
-      for (std::string& field : fields) field = reader.Text();
-      return Status();
+      return internal::ReadIndex(reader, header, tensors);
     }));
+    const internal::TensorUpdate& tensor = tensors.at("w");
+    ASSERT_EQ(tensor.sent_as, "");
     folder.Save("residual", [&](internal::StateWriter& writer) {
-      for (const std::string& field : fields) writer.Text(field);
+      writer.Number(header.update_id());
+      writer.Text("w");
+      writer.Bytes(tensor.state);
+      writer.Bytes(*tensor.values.Read(*TensorType::Of(DType::kF32, {2000}), 0));
     });
   }
 

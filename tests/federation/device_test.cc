@@ -76,6 +76,57 @@ TEST(StateFolder, RestartsChangeNeitherTheResultNorTheTraffic) {
   EXPECT_EQ(run(true), run(false));
 }
 
+// With a folder, the residual is made from the stored update when it is next needed.
+TEST(StateFolder, GivesTheSameModelAsMemoryUnderEachKindOfCodec) {
+  for (const std::string upload : {"quant:bits=3", "quant:zero=exact,block=auto", "quant:axis=0",
+                                   "bf16", "fp16", "zstd", "entropy:bits=1", "topk"}) {
+    const auto run = [&](bool has_folder) {
+      const Federation job(Zeros(70'000),
+                           "clients_per_round = 1\n[compression]\nupload = '" + upload + "'");
+      Device device(job);
+      if (!has_folder) device.options.state_dir.clear();
+      std::optional<Client> client = device.Launch();
+      for (uint32_t round = 1; round <= 4; ++round) {
+        TakePart(*client, Add(Gaussian(70'000, round)));
+        if (!has_folder || round != 2) continue;
+        client.reset();
+        client = device.Launch();
+      }
+      EXPECT_EQ(device.log, "");
+      return job.AwaitRound(4).head.master.sha256;
+    };
+    EXPECT_EQ(run(true), run(false)) << upload;
+  }
+}
+
+void FlipAByteInTheMiddleOf(const Device& device, const std::string& name) {
+  const std::vector<Path> files = device.Files();
+  const Path path = *std::ranges::find(files, Path(name), &Path::filename);
+  const File file = *File::OpenOrCreate(path);
+  std::byte middle{};
+  ASSERT_OK(file.ReadAt(file_size(path) / 2, MutableBytesOf(middle)));
+  ASSERT_OK(file.WriteAt(file_size(path) / 2, BytesOf(~middle)));
+}
+
+TEST(StateFolder, AFileThatIsDamagedWhileInUseGivesNoWrongValue) {
+  const Federation job(Zeros(70'000), "clients_per_round = 1");
+  const Device device(job);
+  Client client = device.Launch();
+  TakePart(client, Add({1}));
+  FlipAByteInTheMiddleOf(device, "residual");
+  TakePart(client, Add({1}));
+  EXPECT_THAT(device.log, HasSubstr("residual, which is damaged"));
+
+  Task task = NextTask(client);
+  Model weights = *task.Fetch();
+  FlipAByteInTheMiddleOf(device, "model");
+  Add({1})(weights);
+  EXPECT_FAILS(task.Submit(weights, {1}), "the held model is damaged");
+  EXPECT_THAT(AsDoubles(task.Fetch()->tensors.at("w")), Each(2));
+  EXPECT_TRUE(task.Submit(weights, {1})->accepted);
+  EXPECT_THAT(AsDoubles(job.ModelAfter(3).tensors.at("w")), Each(3));
+}
+
 TEST(StateFolder, KeepsTheOpenTaskSoThatWorkOutlivesTheApp) {
   const Federation job(Zeros(), "clients_per_round = 1");
   const Device device(job);
@@ -118,7 +169,7 @@ TEST(StateFolder, KeepsAQuantizedModelAsItCameAndGivesTheSameValuesAgain) {
   EXPECT_EQ(device.log, "");
 }
 
-TEST(StateFolder, KeepsValuesWhereQuantIsLargerOrCannotCarryThem) {
+TEST(StateFolder, KeepsADownloadAsItCameEvenWhereQuantCannotCarryIt) {
   constexpr int64_t kColumns = 30'000;
   std::vector<float> extreme = Gaussian(2 * kColumns, 2);
   extreme[0] = -3e38F;
@@ -128,15 +179,18 @@ TEST(StateFolder, KeepsValuesWhereQuantIsLargerOrCannotCarryThem) {
   const Federation job(first, "clients_per_round = 1\n[compression]\ndownload = 'quant:axis=1'");
   const Device device(job);
   Model weights;
+  uint64_t downloaded = 0;
   {
     Client client = device.Launch();
-    weights = *NextTask(client).Fetch();
+    Task task = NextTask(client);
+    downloaded = task.download_bytes();
+    weights = *task.Fetch();
   }
   EXPECT_THAT(job.Log(), HasSubstr("\"extreme\" travels uncompressed"));
   EXPECT_EQ(AsDoubles(weights.tensors.at("extreme")), AsDoubles(first.tensors.at("extreme")));
   uint64_t stored = 0;
   for (const Path& file : device.Files()) stored += file_size(file);
-  EXPECT_NEAR(stored, 4 * kColumns * sizeof(float), 5000);
+  EXPECT_NEAR(stored, downloaded, 5000);
 
   Client client = device.Launch();
   Task task = NextTask(client);

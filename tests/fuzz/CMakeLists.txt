@@ -14,7 +14,7 @@ endforeach()
 target_sources(fuzz_http PRIVATE
   ../../proto/connect.cc ../../server/auth/vouchers.cc ../../server/transport/https/forwarding.cc)
 target_sources(fuzz_state_files PRIVATE
-  ../../client/session/state_folder.cc ../../server/storage/records.cc
+  ../../client/session/state_file.cc ../../server/storage/records.cc
   ../../server/storage/spool.cc)
 target_compile_definitions(fuzz_state_files PRIVATE
                            SAMPLE_FOLDER="${PROJECT_SOURCE_DIR}/tests/samples/format-1")

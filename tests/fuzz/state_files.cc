@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "client/session/state_folder.h"
+#include "client/session/state_file.h"
 #include "server/storage/spool.h"
 #include "tests/fuzz/fuzz.h"
 

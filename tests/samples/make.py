@@ -55,6 +55,19 @@ except fedpress.Error:
     second.close()  # Its folder has the update.
 
 site.edit_job(server.address, "127.0.0.1:0")
+
+# Under `quant` the client keeps its last update, and makes the residual of that.
+quantized = Site(site.folder / "quantized")
+quantized.folder.mkdir()
+codecs = "[compression]\nmin_elements = 1\ndownload = 'none'\nupload = 'quant:bits=3'"
+server = quantized.serve_plainly({"w": np.zeros(4, np.float32)}, codecs)
+with join(server, state_dir=quantized.folder / "client") as client:
+    deliver(client, np.array([0, 5, 7, 28], np.float32))
+quantized.round(1)
+server.terminate()
+server.wait()
+quantized.edit_job(server.address, "127.0.0.1:0")
+
 for codec in [
     "none",
     "quant",
@@ -70,8 +83,8 @@ for codec in [
     (site.folder / f"{codec}.encoded").write_bytes(blob)
     fedpress.save({"w": fedpress.decode(blob)}, site.folder / f"{codec}.decoded")
 for leftover in [
-    *site.folder.glob("*.log"),
+    *site.folder.rglob("*.log"),
     *site.folder.rglob("LOCK"),
-    site.folder / "state/live.json",
+    *site.folder.rglob("live.json"),
 ]:
     leftover.unlink()

@@ -3,7 +3,10 @@
 #include <algorithm>
 
 #include "client/bindings/c/guard.h"
+#include "client/bindings/credentials.h"
+#include "core/config_json.h"
 #include "core/errors.h"
+#include "core/file.h"
 #include "core/text.h"
 #include "fedpress/client.h"
 
@@ -20,6 +23,7 @@ struct fedpress_task {
   fedpress::Task task;
   fedpress::Report report;
   std::string reason;
+  std::string config_json;
   bool provisional = false;
 };
 
@@ -86,7 +90,16 @@ fedpress_code fedpress_model_add(fedpress_model* model, const char* name, const 
 
 fedpress_code fedpress_options_from_file(const char* path, fedpress_options** options) {
   return Guarded({path, options}, [&]() -> Status {
-    ASSIGN_OR_RETURN(fedpress::ClientOptions read, fedpress::ReadCredentials(path));
+    ASSIGN_OR_RETURN(fedpress::ClientOptions read,
+                     fedpress::ReadCredentials(fedpress::PathFromUtf8(path)));
+    *options = new fedpress_options{std::move(read)};
+    return {};
+  });
+}
+
+fedpress_code fedpress_options_from_text(const char* credentials, fedpress_options** options) {
+  return Guarded({credentials, options}, [&]() -> Status {
+    ASSIGN_OR_RETURN(fedpress::ClientOptions read, fedpress::ParseCredentials(credentials));
     *options = new fedpress_options{std::move(read)};
     return {};
   });
@@ -112,11 +125,12 @@ fedpress_code fedpress_options_offer_codec(fedpress_options* options, const char
 }
 
 fedpress_code fedpress_options_load_codec(fedpress_options* options, const char* library) {
-  return Guarded({options, library}, [&] { return options->registry.Load(library); });
+  return Guarded({options, library},
+                 [&] { return options->registry.Load(fedpress::PathFromUtf8(library)); });
 }
 
 fedpress_code fedpress_options_set_state_dir(fedpress_options* options, const char* path) {
-  return Do({options, path}, [&] { options->state_dir = path; });
+  return Do({options, path}, [&] { options->state_dir = fedpress::PathFromUtf8(path); });
 }
 
 fedpress_code fedpress_options_set_server_name(fedpress_options* options, const char* name) {
@@ -132,7 +146,7 @@ fedpress_code fedpress_options_require_secure_aggregation(fedpress_options* opti
                                                           uint32_t min_cohort) {
   return Do({options}, [&] {
     options->require_secure_aggregation = true;
-    options->min_cohort = min_cohort;
+    if (min_cohort > 0) options->min_cohort = min_cohort;
   });
 }
 
@@ -290,6 +304,13 @@ fedpress_code fedpress_task_config_text(const fedpress_task* task, const char* k
   });
 }
 
+fedpress_code fedpress_task_config_json(fedpress_task* task, const char** json) {
+  return Do({task, json}, [&] {
+    if (task->config_json.empty()) task->config_json = fedpress::ToJson(task->task.config());
+    *json = task->config_json.c_str();
+  });
+}
+
 fedpress_code fedpress_task_tensor(const fedpress_task* task, size_t index, const char** name,
                                    const char** dtype, const int64_t** shape, size_t* rank,
                                    size_t* bytes, fedpress_role* role) {
@@ -317,6 +338,8 @@ fedpress_code fedpress_task_fetch(fedpress_task* task, fedpress_model* weights,
 fedpress_code fedpress_task_set_metric(fedpress_task* task, const char* name, double value) {
   return Do({task, name}, [&] { task->report.metrics[name] = value; });
 }
+
+void fedpress_task_clear_metrics(fedpress_task* task) { task->report.metrics.clear(); }
 
 bool fedpress_task_provisional(const fedpress_task* task) { return task->provisional; }
 

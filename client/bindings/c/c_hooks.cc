@@ -34,6 +34,14 @@ fedpress_code fedpress_options_set_signer(fedpress_options* options, fedpress_si
   });
 }
 
+const char* fedpress_options_ca(const fedpress_options* options) { return options->ca.c_str(); }
+const char* fedpress_options_server_name(const fedpress_options* options) {
+  return options->server_name.c_str();
+}
+const char* fedpress_options_proxy(const fedpress_options* options) {
+  return options->proxy.c_str();
+}
+
 fedpress_code fedpress_options_set_http_client(fedpress_options* options,
                                                void (*start)(void* context,
                                                              fedpress_http_call* call),

@@ -1,7 +1,6 @@
 #include "client/transport/http/round_trip.h"
 
 #include <atomic>
-#include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -76,7 +75,7 @@ class PendingCall final : public HttpCall {
   const size_t most_bytes_;
 
   Mutex mutex_;
-  std::condition_variable ended_;
+  ConditionVariable ended_;
   HttpReply reply_ FEDPRESS_GUARDED_BY(mutex_);
   bool is_over_ FEDPRESS_GUARDED_BY(mutex_) = false;
 

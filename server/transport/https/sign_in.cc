@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/signature.h"
+#include "core/pem.h"
 #include "core/text.h"
 #include "proto/connect.h"
 

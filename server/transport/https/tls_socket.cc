@@ -26,7 +26,7 @@ Status LiveTlsContext::Replace(const Authenticator::Material& material) {
   constexpr std::string_view kSessionContext = "fedpress";
   Context fresh(SSL_CTX_new(TLS_server_method()));
   SSL_CTX* context = fresh.get();
-  ExpectOfOpenSsl(context != nullptr);
+  ExpectOfCrypto(context != nullptr);
   SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
   SSL_CTX_set_cipher_list(context, "ECDHE+AESGCM:ECDHE+CHACHA20");
   SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
@@ -64,13 +64,13 @@ Status LiveTlsContext::Replace(const Authenticator::Material& material) {
 TlsSession LiveTlsContext::NewSession() const {
   const MutexLock lock(mutex_);
   TlsSession session(SSL_new(context_.get()));
-  ExpectOfOpenSsl(session != nullptr);
+  ExpectOfCrypto(session != nullptr);
   return session;
 }
 
 void TlsSocket::StartTls(TlsSession session) {
   session_ = std::move(session);
-  ExpectOfOpenSsl(SSL_set_fd(session_.get(), descriptor_) == 1);
+  ExpectOfCrypto(SSL_set_fd(session_.get(), descriptor_) == 1);
 }
 
 // One connection's errors must not stay in the thread's queue, where the next would find them.

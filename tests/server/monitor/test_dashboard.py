@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from clients import deliver, join
 from harness import BUILD, WITH_MONITOR, wait_for
-from selenium import webdriver
+from browser import open_chromium
 
 import fedpress
 
@@ -15,12 +15,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 @pytest.fixture(scope="module")
 def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in ["headless", "no-sandbox", "disable-dev-shm-usage", "no-proxy-server"]:
-        options.add_argument(f"--{flag}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")  # Offline.
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as chrome:
+    with open_chromium() as chrome:
         yield chrome
 
 

@@ -30,7 +30,7 @@ CipherContext Crypt(const EVP_CIPHER* cipher, bool encrypts, const Secret& key, 
   const std::array<uint64_t, 2> start = {nonce, 0};
   CipherContext context(EVP_CIPHER_CTX_new());
   int size = 0;
-  ExpectOfOpenSsl(
+  ExpectOfCrypto(
       context &&
       EVP_CipherInit(context.get(), cipher, In(key), In(BytesOf(start)), encrypts ? 1 : 0) == 1 &&
       EVP_CipherUpdate(context.get(), output, &size, In(input), static_cast<int>(input.size())) ==
@@ -45,35 +45,33 @@ void FillWithSecretBytes(MutableBytes bytes) {
     throw std::runtime_error("OpenSSL gave no random bytes");
 }
 
-Secret RandomSecret() {
-  Secret secret{};
-  FillWithSecretBytes(secret);
-  return secret;
-}
-
 PublicKey Commitment(const Secret& secret) {
   PublicKey digest{};
-  ExpectOfOpenSsl(
+  ExpectOfCrypto(
       EVP_Digest(secret.data(), secret.size(), Out(digest), nullptr, EVP_sha256(), nullptr) == 1);
   return digest;
 }
 
-ExchangeKey::ExchangeKey(const Secret& secret)
-    : key_(EVP_PKEY_new_raw_private_key(EVP_PKEY_X25519, nullptr, In(secret), secret.size()),
-           EVP_PKEY_free) {
-  ExpectOfOpenSsl(key_ != nullptr);
+struct ExchangeKey::Loaded {
+  Key key;
+};
+
+ExchangeKey::ExchangeKey(const Secret& secret) : loaded_(std::make_shared<Loaded>()) {
+  loaded_->key.reset(
+      EVP_PKEY_new_raw_private_key(EVP_PKEY_X25519, nullptr, In(secret), secret.size()));
+  ExpectOfCrypto(loaded_->key != nullptr);
 }
 
 PublicKey ExchangeKey::public_key() const {
   PublicKey key{};
   size_t size = key.size();
-  ExpectOfOpenSsl(EVP_PKEY_get_raw_public_key(key_.get(), Out(key), &size) == 1);
+  ExpectOfCrypto(EVP_PKEY_get_raw_public_key(loaded_->key.get(), Out(key), &size) == 1);
   return key;
 }
 
 Result<Secret> ExchangeKey::Agree(const PublicKey& peer) const {
   const Key other(EVP_PKEY_new_raw_public_key(EVP_PKEY_X25519, nullptr, In(peer), peer.size()));
-  const KeyContext context(EVP_PKEY_CTX_new(key_.get(), nullptr));
+  const KeyContext context(EVP_PKEY_CTX_new(loaded_->key.get(), nullptr));
   Secret shared{};
   size_t size = shared.size();
   if (other && context && EVP_PKEY_derive_init(context.get()) == 1 &&
@@ -89,7 +87,7 @@ Secret Derive(const Secret& secret, std::string_view purpose, ByteView context) 
   const KeyContext hkdf(EVP_PKEY_CTX_new_id(EVP_PKEY_HKDF, nullptr));
   Secret key{};
   size_t size = key.size();
-  ExpectOfOpenSsl(
+  ExpectOfCrypto(
       hkdf && EVP_PKEY_derive_init(hkdf.get()) == 1 &&
       EVP_PKEY_CTX_set_hkdf_md(hkdf.get(), EVP_sha256()) == 1 &&
       EVP_PKEY_CTX_set1_hkdf_key(hkdf.get(), In(secret), static_cast<int>(secret.size())) == 1 &&
@@ -105,8 +103,8 @@ Octets Seal(const Secret& key, ByteView message) {
       Crypt(EVP_aes_256_gcm(), /*encrypts=*/true, key, 0, message, sealed.data());
   uint8_t* tag = sealed.data() + message.size();
   int size = 0;
-  ExpectOfOpenSsl(EVP_CipherFinal_ex(context.get(), tag, &size) == 1 &&
-                  EVP_CIPHER_CTX_ctrl(context.get(), EVP_CTRL_AEAD_GET_TAG, kTagBytes, tag) == 1);
+  ExpectOfCrypto(EVP_CipherFinal_ex(context.get(), tag, &size) == 1 &&
+                 EVP_CIPHER_CTX_ctrl(context.get(), EVP_CTRL_AEAD_GET_TAG, kTagBytes, tag) == 1);
   return sealed;
 }
 

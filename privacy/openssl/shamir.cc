@@ -16,13 +16,13 @@ using Number = std::unique_ptr<BIGNUM, OpenSslDeleter<BN_clear_free>>;
 class Field {
  public:
   Field() {
-    ExpectOfOpenSsl(context_ && BN_set_bit(prime_.get(), 256) == 1 &&
-                    BN_add_word(prime_.get(), 297) == 1);
+    ExpectOfCrypto(context_ && BN_set_bit(prime_.get(), 256) == 1 &&
+                   BN_add_word(prime_.get(), 297) == 1);
   }
 
   static Number From(ByteView bytes) {
     Number number(BN_lebin2bn(As<uint8_t>(bytes).data(), static_cast<int>(bytes.size()), nullptr));
-    ExpectOfOpenSsl(number != nullptr);
+    ExpectOfCrypto(number != nullptr);
     return number;
   }
   static Number From(uint64_t value) { return From(BytesOf(value)); }
@@ -35,29 +35,29 @@ class Field {
 
   Number Random() const {
     Number number = From(0);
-    ExpectOfOpenSsl(BN_priv_rand_range(number.get(), prime_.get()) == 1);
+    ExpectOfCrypto(BN_priv_rand_range(number.get(), prime_.get()) == 1);
     return number;
   }
 
   // These two let the number grow, which costs less than reducing it every time.
   static void Add(const Number& number, const Number& term) {
-    ExpectOfOpenSsl(BN_add(number.get(), number.get(), term.get()) == 1);
+    ExpectOfCrypto(BN_add(number.get(), number.get(), term.get()) == 1);
   }
   static void Multiply(const Number& number, int64_t factor) {
-    ExpectOfOpenSsl(BN_mul_word(number.get(), static_cast<BN_ULONG>(std::abs(factor))) == 1);
+    ExpectOfCrypto(BN_mul_word(number.get(), static_cast<BN_ULONG>(std::abs(factor))) == 1);
     if (factor < 0) BN_set_negative(number.get(), BN_is_negative(number.get()) == 0 ? 1 : 0);
   }
 
   void Reduce(const Number& number) const {
-    ExpectOfOpenSsl(BN_nnmod(number.get(), number.get(), prime_.get(), context_.get()) == 1);
+    ExpectOfCrypto(BN_nnmod(number.get(), number.get(), prime_.get(), context_.get()) == 1);
   }
   void Multiply(const Number& number, const Number& factor) const {
-    ExpectOfOpenSsl(
+    ExpectOfCrypto(
         BN_mod_mul(number.get(), number.get(), factor.get(), prime_.get(), context_.get()) == 1);
   }
   void Divide(const Number& number, const Number& divisor) const {
     const Number inverse(BN_mod_inverse(nullptr, divisor.get(), prime_.get(), context_.get()));
-    ExpectOfOpenSsl(inverse != nullptr);
+    ExpectOfCrypto(inverse != nullptr);
     Multiply(number, inverse);
   }
 

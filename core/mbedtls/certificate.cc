@@ -1,0 +1,157 @@
+#include "core/certificate.h"
+
+#include <utility>
+
+#include <mbedtls/oid.h>
+#include <mbedtls/pk.h>
+#include <mbedtls/x509_crt.h>
+
+#include "core/errors.h"
+#include "core/mbedtls/objects.h"
+#include "core/text.h"
+
+namespace fedpress {
+namespace {
+
+using Chain = mbed::Object<mbedtls_x509_crt, mbedtls_x509_crt_init, mbedtls_x509_crt_free>;
+using Key = mbed::Object<mbedtls_pk_context, mbedtls_pk_init, mbedtls_pk_free>;
+
+std::string_view TextOf(const mbedtls_x509_buf& buffer) {
+  return {reinterpret_cast<const char*>(buffer.p), buffer.len};
+}
+
+// These give Mbed TLS's error. It takes text for PEM only with the zero at its end.
+int Parse(const std::string& pem, Chain& chain) {
+  if (pem.find("-----BEGIN CERTIFICATE-----") == std::string::npos)
+    return MBEDTLS_ERR_X509_INVALID_FORMAT;
+  return mbedtls_x509_crt_parse(&chain, mbed::In(pem), pem.size() + 1);
+}
+
+int Parse(const std::string& pem, Key& key) {
+  return mbedtls_pk_parse_key(&key, mbed::In(pem), pem.size() + 1, nullptr, 0, mbed::Random,
+                              nullptr);
+}
+
+bool IsOfUnknownKind(int error) {
+  const int cause = -(-error & 0xff80);  // The low bits are a lower module's.
+  return cause == MBEDTLS_ERR_PK_UNKNOWN_PK_ALG || cause == MBEDTLS_ERR_PK_UNKNOWN_NAMED_CURVE ||
+         cause == MBEDTLS_ERR_X509_UNKNOWN_SIG_ALG;
+}
+
+Status UnknownKind(std::string_view name) {
+  return InvalidArgument(
+      "{} uses an algorithm that the edge library lacks, such as Ed25519; it has P-256, P-384, "
+      "P-521 and RSA",
+      name);
+}
+
+Result<std::string> Sign(const std::string& pem, std::string_view message) {
+  Key key;
+  const auto digest = mbed::Digest(AsBytes(message));
+  std::string signature(MBEDTLS_PK_SIGNATURE_MAX_SIZE, '\0');
+  size_t size = 0;
+  if (Parse(pem, key) != 0 ||
+      mbedtls_pk_sign(&key, MBEDTLS_MD_SHA256, mbed::In(digest), digest.size(),
+                      reinterpret_cast<uint8_t*>(signature.data()), signature.size(), &size,
+                      mbed::Random, nullptr) != 0)
+    return FailedPrecondition("the client's key cannot sign");
+  signature.resize(size);
+  return signature;
+}
+
+}  // namespace
+
+struct CertificateChain::Parsed : Chain {};
+
+CertificateChain CertificateChain::FromPem(std::string_view pem) {
+  CertificateChain chain;
+  auto parsed = std::make_shared<Parsed>();
+  if (Parse(std::string(pem), *parsed) >= 0) chain.parsed_ = std::move(parsed);
+  return chain;
+}
+
+std::optional<CertificateChain> CertificateChain::FromDer(std::string_view bytes) {
+  CertificateChain chain;
+  if (!bytes.empty()) chain.parsed_ = std::make_shared<Parsed>();
+  for (mbedtls_x509_crt* last = chain.parsed_.get(); !bytes.empty();) {
+    if (mbedtls_x509_crt_parse_der(last, mbed::In(bytes), bytes.size()) != 0) return std::nullopt;
+    if (last->next != nullptr) last = last->next;
+    bytes.remove_prefix(last->raw.len);
+  }
+  return chain;
+}
+
+std::vector<std::string> CertificateChain::Der() const {
+  std::vector<std::string> all;
+  for (const mbedtls_x509_crt* next = parsed_.get(); next != nullptr; next = next->next)
+    all.emplace_back(TextOf(next->raw));
+  return all;
+}
+
+std::string CertificateChain::Subject() const {
+  std::array<char, 4096> text{};
+  mbedtls_x509_dn_gets(text.data(), text.size() - 1, &parsed_->subject);
+  return Quoted(text.data());
+}
+
+bool CertificateChain::HasUnit(const char* unit) const {
+  std::vector<std::string_view> units;
+  for (const mbedtls_x509_name* part = &parsed_->subject; part != nullptr; part = part->next) {
+    if (TextOf(part->oid) == MBEDTLS_OID_AT_ORG_UNIT) units.push_back(TextOf(part->val));
+  }
+  return units.size() == 1 && units[0] == unit;
+}
+
+bool CertificateChain::HasSigned(std::string_view message, std::string_view signature) const {
+  const auto digest = mbed::Digest(AsBytes(message));
+  return mbedtls_pk_verify(&parsed_->pk, MBEDTLS_MD_SHA256, mbed::In(digest), digest.size(),
+                           mbed::In(signature), signature.size()) == 0;
+}
+
+bool CertificateChain::IsClientOf(const CertificateChain& authorities) const {
+  // As in OpenSSL, an authority can limit what the certificates under it are for.
+  const auto check_purpose = [](void* /*context*/, mbedtls_x509_crt* link, int /*depth*/,
+                                uint32_t* faults) {
+    if (mbedtls_x509_crt_check_extended_key_usage(link, MBEDTLS_OID_CLIENT_AUTH,
+                                                  MBEDTLS_OID_SIZE(MBEDTLS_OID_CLIENT_AUTH)) != 0)
+      *faults |= MBEDTLS_X509_BADCERT_EXT_KEY_USAGE;
+    return 0;
+  };
+  uint32_t faults = 0;
+  return !authorities.empty() &&
+         mbedtls_x509_crt_check_key_usage(parsed_.get(), MBEDTLS_X509_KU_DIGITAL_SIGNATURE) == 0 &&
+         mbedtls_x509_crt_verify(parsed_.get(), authorities.parsed_.get(), nullptr, nullptr,
+                                 &faults, check_purpose, nullptr) == 0;
+}
+
+Signer SignerWith(std::string key) {
+  return [key = std::move(key)](std::string_view message) { return Sign(key, message); };
+}
+
+Status CheckCertificate(NamedPem certificate) {
+  Chain chain;
+  const int error = Parse(std::string(certificate.text), chain);
+  if (error >= 0) return {};
+  if (IsOfUnknownKind(error)) return UnknownKind(certificate.name);
+  return InvalidArgument("{} is not a PEM certificate: {}", certificate.name,
+                         WhyNotPem(certificate.text, "CERTIFICATE"));
+}
+
+Status CheckKeyPair(NamedPem certificate, NamedPem key) {
+  constexpr size_t kFewestRsaBits = 2048;
+  Chain chain;
+  if (Parse(std::string(certificate.text), chain) < 0) return CheckCertificate(certificate);
+  Key parsed;
+  if (const int error = Parse(std::string(key.text), parsed); error != 0) {
+    if (IsOfUnknownKind(error)) return UnknownKind(key.name);
+    return InvalidArgument("{} is not a PEM key without a passphrase: {}", key.name,
+                           WhyNotPem(key.text, "PRIVATE KEY"));
+  }
+  if (mbedtls_pk_get_type(&parsed) == MBEDTLS_PK_RSA &&
+      mbedtls_pk_get_bitlen(&parsed) < kFewestRsaBits)
+    return InvalidArgument("{} is too weak; use P-256, or RSA with 2048 bits or more", key.name);
+  if (mbedtls_pk_check_pair(&chain.pk, &parsed, mbed::Random, nullptr) == 0) return {};
+  return InvalidArgument("{} does not belong to {}", key.name, certificate.name);
+}
+
+}  // namespace fedpress

@@ -1,0 +1,114 @@
+#include "core/certificate.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include <openssl/err.h>
+#include <openssl/evp.h>
+
+#include "core/bytes.h"
+#include "core/errors.h"
+#include "core/pem.h"
+
+namespace fedpress {
+namespace {
+
+using SigningContext = std::unique_ptr<EVP_MD_CTX, OpenSslDeleter<EVP_MD_CTX_free>>;
+
+// Edwards keys take no digest.
+const EVP_MD* DigestFor(const EVP_PKEY* key) {
+  const int kind = EVP_PKEY_get_id(key);
+  return kind == EVP_PKEY_ED25519 || kind == EVP_PKEY_ED448 ? nullptr : EVP_sha256();
+}
+
+const uint8_t* OctetsOf(std::string_view text) { return As<uint8_t>(AsBytes(text)).data(); }
+
+Result<std::string> Sign(const Key& key, std::string_view message) {
+  const SigningContext context(EVP_MD_CTX_new());
+  size_t size = key ? static_cast<size_t>(EVP_PKEY_get_size(key.get())) : 0;
+  std::string signature(size, '\0');
+  if (!key ||
+      EVP_DigestSignInit(context.get(), nullptr, DigestFor(key.get()), nullptr, key.get()) != 1 ||
+      EVP_DigestSign(context.get(), reinterpret_cast<uint8_t*>(signature.data()), &size,
+                     OctetsOf(message), message.size()) != 1) {
+    ERR_clear_error();
+    return FailedPrecondition("the client's key cannot sign");
+  }
+  signature.resize(size);
+  return signature;
+}
+
+}  // namespace
+
+struct CertificateChain::Parsed {
+  std::vector<Certificate> list;
+};
+
+CertificateChain CertificateChain::FromPem(std::string_view pem) {
+  CertificateChain chain;
+  if (std::vector<Certificate> list = ParseCertificates(pem); !list.empty())
+    chain.parsed_ = std::make_shared<Parsed>(Parsed{std::move(list)});
+  return chain;
+}
+
+std::optional<CertificateChain> CertificateChain::FromDer(std::string_view bytes) {
+  CertificateChain chain;
+  if (!bytes.empty()) chain.parsed_ = std::make_shared<Parsed>();
+  for (const uint8_t *next = OctetsOf(bytes), *end = next + bytes.size(); next < end;) {
+    if (chain.parsed_->list.emplace_back(d2i_X509(nullptr, &next, end - next)) != nullptr) continue;
+    ERR_clear_error();
+    return std::nullopt;
+  }
+  return chain;
+}
+
+std::vector<std::string> CertificateChain::Der() const {
+  std::vector<std::string> all;
+  if (empty()) return all;
+  for (const Certificate& certificate : parsed_->list) {
+    uint8_t* der = nullptr;
+    const int size = i2d_X509(certificate.get(), &der);
+    all.emplace_back(der, der + std::max(size, 0));
+    OPENSSL_free(der);
+  }
+  return all;
+}
+
+std::string CertificateChain::Subject() const {
+  return NameText(X509_get_subject_name(parsed_->list[0].get()));
+}
+
+bool CertificateChain::HasUnit(const char* unit) const {
+  return fedpress::HasUnit(*parsed_->list[0], unit);
+}
+
+bool CertificateChain::HasSigned(std::string_view message, std::string_view signature) const {
+  return IsSignatureOf(*parsed_->list[0], message, signature);
+}
+
+bool CertificateChain::IsClientOf(const CertificateChain& authorities) const {
+  if (authorities.empty()) return false;
+  const CertificateStore store(X509_STORE_new());
+  for (const Certificate& authority : authorities.parsed_->list)
+    X509_STORE_add_cert(store.get(), authority.get());
+  return IsSignedBy(store, parsed_->list);
+}
+
+Signer SignerWith(std::string key) {
+  return [key = std::move(key)](std::string_view message) { return Sign(ParseKey(key), message); };
+}
+
+bool IsSignatureOf(const X509& certificate, std::string_view message, std::string_view signature) {
+  EVP_PKEY* key = X509_get0_pubkey(&certificate);
+  const SigningContext context(EVP_MD_CTX_new());
+  const bool is_right =
+      key != nullptr &&
+      EVP_DigestVerifyInit(context.get(), nullptr, DigestFor(key), nullptr, key) == 1 &&
+      EVP_DigestVerify(context.get(), OctetsOf(signature), signature.size(), OctetsOf(message),
+                       message.size()) == 1;
+  if (!is_right) ERR_clear_error();
+  return is_right;
+}
+
+}  // namespace fedpress
