@@ -1,6 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
 project(fedpress VERSION 0.1.0 LANGUAGES C CXX)
 
+option(FEDPRESS_EDGE "Build the edge library, and nothing else; see cmake/edge/Edge.cmake" OFF)
+if(FEDPRESS_EDGE)
+  include(cmake/edge/Edge.cmake)
+  return()
+endif()
+
 option(FEDPRESS_WITH_GRPC "Build the parts that need gRPC: the SDK and the program" ON)
 option(FEDPRESS_BUILD_SERVER "Build the server; without it, the SDK needs none of its libraries"
        ${PROJECT_IS_TOP_LEVEL})

@@ -4,6 +4,7 @@ fedpress_program(codec_bench SOURCES codec_bench.cc LINKS fedpress_compression b
 
 if(FEDPRESS_WITH_GRPC)
   fedpress_program(load_client SOURCES load_client.cc LINKS fedpress_client CLI11::CLI11)
+  fedpress_program(device_probe SOURCES device_probe.cc LINKS fedpress::client)
   fedpress_program(bare_grpc SOURCES bare_grpc.cc LINKS fedpress_proto CLI11::CLI11)
 endif()
 

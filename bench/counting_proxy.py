@@ -11,6 +11,7 @@ class CountingProxy:
         self._server_port = int(server.rpartition(":")[2])
         self._clients = clients
         self._relays: list[asyncio.Task[None]] = []
+        self._writers: list[asyncio.StreamWriter] = []
         self._all_here = asyncio.Event()
         self.bytes_up = 0
         self.bytes_down = 0
@@ -26,7 +27,17 @@ class CountingProxy:
         if not failure:
             await asyncio.gather(*self._relays)
 
+    async def cut(self) -> int:
+        """Ends the open connections, and returns the bytes of all so far."""
+        await asyncio.sleep(0.5)  # For what follows an answer, such as an acknowledgement.
+        for writer in self._writers:
+            writer.close()
+        await asyncio.gather(*self._relays)
+        await asyncio.sleep(0.5)  # The client notices.
+        return self.bytes_up + self.bytes_down
+
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._writers.append(writer)
         self._relays.append(asyncio.create_task(self._relay(reader, writer)))
         if len(self._relays) == self._clients:
             self._all_here.set()

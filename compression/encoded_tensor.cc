@@ -126,7 +126,8 @@ struct EncodedTensor::Contents {
           entry.type, static_cast<uint32_t>(first / kChunkElements + i), entry.download->info);
       const uint64_t begin = std::max(first, chunk.first);
       const uint64_t end = std::min(first + count, chunk.first + chunk.count);
-      return visit({chunk, touched[i].payload, begin - chunk.first, begin - first, end - begin});
+      return visit({chunk, touched[i].payload, static_cast<size_t>(begin - chunk.first),
+                    static_cast<size_t>(begin - first), static_cast<size_t>(end - begin)});
     });
   }
 

@@ -31,7 +31,7 @@ class Broadcast {
   // Consecutive output elements, along which each operand either advances by one or stands still.
   struct Run {
     uint64_t first;
-    size_t count;
+    uint64_t count;
     uint64_t x;
     uint64_t y;
     bool x_advances;

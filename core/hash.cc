@@ -1,5 +1,8 @@
 #include "core/hash.h"
 
+#ifdef __EMSCRIPTEN__
+#include <arm_neon.h>  // xxHash uses this stand-in, but includes it where C++ cannot compile.
+#endif
 #if defined(__x86_64__) && !defined(XXH_INLINE_ALL)
 #include <xxh_x86dispatch.h>  // The same functions, in the widest SIMD that the CPU has.
 #else

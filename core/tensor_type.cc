@@ -26,7 +26,7 @@ std::string_view NameOf(DType dtype) { return kDTypeNames.at(static_cast<size_t>
 std::string_view NameOf(Role role) { return kRoleNames.at(static_cast<size_t>(role)); }
 
 Result<Role> ParseRole(std::string_view name) {
-  const auto* found = std::ranges::find(kRoleNames, Lowercase(Trimmed(name)));
+  const auto found = std::ranges::find(kRoleNames, Lowercase(Trimmed(name)));
   if (found != kRoleNames.end()) return static_cast<Role>(found - kRoleNames.begin());
   const std::vector<std::string> names(kRoleNames.begin(), kRoleNames.end());
   return InvalidArgument("unknown role {}{}", Quoted(name), Suggestion(name, names));
@@ -72,7 +72,7 @@ Result<TensorType> TensorType::Of(DType dtype, Shape shape) {
 }
 
 Result<TensorType> TensorType::Named(std::string_view dtype_name, Shape shape, uint64_t bytes) {
-  const auto* known = std::find(kDTypeNames.begin() + 1, kDTypeNames.end(), dtype_name);
+  const auto known = std::find(kDTypeNames.begin() + 1, kDTypeNames.end(), dtype_name);
   if (known != kDTypeNames.end()) {
     ASSIGN_OR_RETURN(TensorType type,
                      Of(static_cast<DType>(known - kDTypeNames.begin()), std::move(shape)));

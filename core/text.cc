@@ -146,7 +146,11 @@ std::string Suggestion(std::string_view word, std::span<const std::string> candi
   return "; expected one of " + Joined(quoted);
 }
 
-std::string UtcText(std::time_t time) { return fmt::format("{:%FT%TZ}", fmt::gmtime(time)); }
+std::string UtcText(std::time_t time) {
+  const std::tm utc = fmt::gmtime(time);  // Formatting this would bring in the C++ locales.
+  return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}Z", utc.tm_year + 1900, utc.tm_mon + 1,
+                     utc.tm_mday, utc.tm_hour, utc.tm_min, utc.tm_sec);
+}
 
 std::string Counted(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");

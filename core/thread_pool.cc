@@ -52,7 +52,7 @@ class Loop {
   }
 
   Mutex mutex_;
-  std::condition_variable idle_;
+  ConditionVariable idle_;
   size_t next_ FEDPRESS_GUARDED_BY(mutex_) = 0;
   size_t end_ FEDPRESS_GUARDED_BY(mutex_);
   size_t running_ FEDPRESS_GUARDED_BY(mutex_) = 0;

@@ -1,7 +1,6 @@
 #ifndef FEDPRESS_CORE_THREAD_POOL_H_
 #define FEDPRESS_CORE_THREAD_POOL_H_
 
-#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <thread>
@@ -35,7 +34,7 @@ class ThreadPool {
   void Stop();
 
   Mutex mutex_;
-  std::condition_variable wake_;
+  ConditionVariable wake_;
   std::deque<std::function<void()>> jobs_ FEDPRESS_GUARDED_BY(mutex_);
   bool stopping_ FEDPRESS_GUARDED_BY(mutex_) = false;
   std::vector<std::thread> threads_;

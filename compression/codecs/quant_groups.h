@@ -67,7 +67,8 @@ class QuantGroups {
 
   Window WindowOf(uint64_t first, uint64_t elements) const {
     const uint64_t touched = (first + elements - 1) / stretch_ - first / stretch_ + 1;
-    return touched >= count() ? Window{0, count()} : Window{first / stretch_ % count(), touched};
+    return {touched >= count() ? 0 : first / stretch_ % count(),
+            static_cast<size_t>(std::min(touched, count()))};
   }
 
   // Covers [first, first + elements) with calls of visit(run). Offsets are from `first`.
@@ -83,7 +84,8 @@ class QuantGroups {
     broadcast_.ForEachRun(first, elements, [&](const Broadcast::Run& run) {
       const size_t group =
           run.y >= window.first ? run.y - window.first : run.y + count() - window.first;
-      visit(Run{run.first - first, run.count, group, run.y_advances});
+      visit(Run{static_cast<size_t>(run.first - first), static_cast<size_t>(run.count), group,
+                run.y_advances});
     });
   }
 

@@ -323,7 +323,7 @@ fedpress_code fedpress_task_tensor(const fedpress_task* task, size_t index, cons
     GiveIfWanted(info.type.dtype_name().c_str(), dtype);
     GiveIfWanted(info.type.shape().data(), shape);
     GiveIfWanted(info.type.shape().size(), rank);
-    GiveIfWanted<size_t>(info.type.bytes(), bytes);
+    GiveIfWanted<size_t>(std::min<uint64_t>(info.type.bytes(), SIZE_MAX), bytes);
     GiveIfWanted(static_cast<fedpress_role>(info.role), role);
     return {};
   });

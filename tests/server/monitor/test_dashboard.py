@@ -1,12 +1,11 @@
 """The dashboard in headless Chromium. Screenshots go to build/screenshots."""
 
-import shutil
 
 import numpy as np
 import pytest
+from browser import open_chromium
 from clients import deliver, join
 from harness import BUILD, WITH_MONITOR, wait_for
-from browser import open_chromium
 
 import fedpress
 

@@ -1,0 +1,2 @@
+# The native library finds this class and its methods by name.
+-keep class fedpress.Native { *; }

@@ -1,0 +1,112 @@
+package fedpress;
+
+import java.util.concurrent.locks.ReentrantLock;
+
+/**
+ * Owns the handles of a C client and of its task, so that no use from Java can crash the process.
+ * A call that waits holds {@code turn}, and a quick one this object's monitor. A handle is changed
+ * only with both.
+ */
+final class Calls {
+  private final ReentrantLock turn = new ReentrantLock();
+  private long client;
+  private long task;
+  private Task owner;
+  private Throwable thrownByListener;
+  private volatile Throwable cause;
+
+  /** Waits for this thread's turn, until end(). Returns the client. */
+  long begin() {
+    takeTurn();
+    if (client == 0) {
+      turn.unlock();
+      throw FedpressException.tooLate("the client is closed");
+    }
+    return client;
+  }
+
+  /** Throws what a listener has thrown meanwhile, in place of the call's own outcome. */
+  void end() {
+    final Throwable thrown = thrownByListener;
+    thrownByListener = null;
+    cause = null;
+    turn.unlock();
+    if (thrown instanceof Error) {
+      throw (Error) thrown;
+    }
+    if (thrown != null) {
+      throw (RuntimeException) thrown;
+    }
+  }
+
+  private void takeTurn() {
+    if (turn.isHeldByCurrentThread()) {
+      throw FedpressException.tooLate("a callback may only cancel or interrupt its client");
+    }
+    turn.lock();
+  }
+
+  /** Only from a listener, which runs on the thread that has the turn. */
+  void abortWith(Throwable thrown) {
+    if (thrownByListener == null) {
+      thrownByListener = thrown;
+    }
+    interrupt();
+  }
+
+  void noteCause(Throwable signersFailure) {
+    cause = signersFailure;
+  }
+
+  /** The same failure, with the signer's exception if that has led to it. */
+  FedpressException explain(FedpressException failure) {
+    if (cause == null || failure.getCode() != FedpressException.Code.UNAUTHENTICATED) {
+      return failure;
+    }
+    return new FedpressException(failure.getCode(), failure.getMessage(), cause);
+  }
+
+  synchronized void open(long client) {
+    this.client = client;
+  }
+
+  /** The task's handle, or 0 once the client has moved on. Needs the turn or the monitor. */
+  long handleOf(Task asking) {
+    return asking == owner ? task : 0;
+  }
+
+  /** Frees the last task, and wraps the next unless that is 0. Needs the turn. */
+  Task replaceTask(long next) {
+    long last = task;
+    synchronized (this) {
+      task = next;
+      owner = next == 0 ? null : new Task(this, next);
+    }
+    Native.taskFree(last);
+    return owner;
+  }
+
+  synchronized void cancel() {
+    Native.clientCancel(client);
+  }
+
+  synchronized void interrupt() {
+    Native.clientInterrupt(client);
+  }
+
+  void close() {
+    // Cancelling would also keep an idle client from giving its task back.
+    if (turn.isLocked() && !turn.isHeldByCurrentThread()) {
+      cancel();
+    }
+    takeTurn();
+    try {
+      replaceTask(0);
+      long last = client;
+      open(0);
+      Native.clientFree(last);
+    } finally {
+      end();
+    }
+  }
+}

@@ -1,0 +1,76 @@
+package fedpress;
+
+import java.io.IOException;
+import java.security.GeneralSecurityException;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicInteger;
+
+/** One client's callbacks. Native code knows them by a number, and no exception may reach it. */
+final class Hooks {
+  private static final Map<Long, Hooks> ALL = new ConcurrentHashMap<>();
+  private static final AtomicInteger LAST_ID = new AtomicInteger();
+
+  final long id = LAST_ID.incrementAndGet();
+  private final Calls calls;
+  private final HttpClient http;
+  private final ClientOptions.Signer signer;
+  private final ClientOptions.LogListener log;
+  private final ClientOptions.ProgressListener progress;
+
+  Hooks(ClientOptions options, HttpClient http, Calls calls) {
+    this.calls = calls;
+    this.http = http;
+    signer = options.signer;
+    log = options.log;
+    progress = options.progress;
+    ALL.put(id, this);
+  }
+
+  static Hooks of(long id) {
+    return ALL.get(id);
+  }
+
+  /** Call once the C client is gone. */
+  void release() {
+    ALL.remove(id);
+  }
+
+  void log(boolean isWarning, String message) {
+    try {
+      if (log != null) {
+        log.onLog(isWarning, message);
+      }
+    } catch (RuntimeException | Error e) {
+      calls.abortWith(e);
+    }
+  }
+
+  void progress(boolean isUpload, long bytesDone, long bytesTotal) {
+    try {
+      if (progress != null) {
+        progress.onProgress(isUpload, bytesDone, bytesTotal);
+      }
+    } catch (RuntimeException | Error e) {
+      calls.abortWith(e);
+    }
+  }
+
+  /** Null if it cannot sign. */
+  byte[] sign(byte[] message) {
+    try {
+      return signer.sign(message);
+    } catch (GeneralSecurityException | RuntimeException e) {
+      calls.noteCause(e);
+      return null;
+    }
+  }
+
+  void request(HttpCall call) {
+    try {
+      http.start(call);
+    } catch (IOException | RuntimeException | Error e) {
+      call.fail(e);
+    }
+  }
+}

@@ -1,0 +1,6 @@
+export type { CallOptions } from "./calls.js";
+export { type CheckInResult, Client, type PendingUpdate } from "./client.js";
+export { type ErrorCode, FedpressError } from "./errors.js";
+export type { ClientOptions, Progress } from "./options.js";
+export type { ConfigValue, Receipt, Report, Task, TaskKind } from "./task.js";
+export type { TensorInfo, Values, Weights } from "./tensors.js";
