@@ -20,9 +20,10 @@ endif()
 
 set(CMAKE_C_COMPILER zig cc ${flags})
 set(CMAKE_CXX_COMPILER zig c++ ${flags})
-# Zig would add debugging information, whatever the build type.
-set(CMAKE_C_FLAGS_INIT -g0)
-set(CMAKE_CXX_FLAGS_INIT -g0)
+# Zig would add debugging information. It also builds the runtimes anew for each level of
+# optimization, so CMake's probes get that of the presets.
+set(CMAKE_C_FLAGS_INIT "-g0 -Os")
+set(CMAKE_CXX_FLAGS_INIT "-g0 -Os")
 foreach(tool ar ranlib objcopy strip install-name-tool)
   string(MAKE_C_IDENTIFIER ${tool} variable)
   string(TOUPPER CMAKE_${variable} variable)

@@ -142,17 +142,19 @@ void QuantizeEach(const float* HWY_RESTRICT values, size_t count, const float* l
 template <typename D>
 HWY_INLINE hn::Vec<D> LoadDequantized(D d, const int8_t* codes, hn::Vec<D> low, hn::Vec<D> step,
                                       float offset) {
-  const auto narrow = hn::LoadU(hn::Rebind<int8_t, D>(), codes);
-  const auto level = hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), narrow));
-  const auto height = hn::Mul(hn::Add(level, hn::Set(d, offset)), step);
+  const hn::RebindToSigned<D> di;
+  const auto level = hn::PromoteTo(di, hn::LoadU(hn::Rebind<int8_t, D>(), codes));
+  const auto value =
+      hn::Add(hn::Mul(hn::Add(hn::ConvertTo(d, level), hn::Set(d, offset)), step), low);
   if constexpr (!kHasExactFloats) {
-    // A step is far from subnormal, so a subnormal bound shows only in the lowest level.
-    const hn::RebindToUnsigned<D> du;
-    const auto has_bits = hn::Ne(hn::ShiftLeft<1>(hn::BitCast(du, low)), hn::Zero(du));
-    const auto is_bound = hn::And(hn::Eq(height, hn::Zero(d)), hn::RebindMask(d, has_bits));
-    return hn::IfThenElse(is_bound, low, hn::Add(height, low));
+    // A step is far from subnormal, so a subnormal bound shows only in the lowest level. That is
+    // the bound itself, unless it is -0. Comparing floats would flush it again.
+    const auto bound = hn::BitCast(di, low);
+    const auto is_bound = hn::And(hn::Eq(level, hn::Set(di, -static_cast<int32_t>(offset))),
+                                  hn::Ne(bound, hn::SignBit(di)));
+    return hn::BitCast(d, hn::IfThenElse(is_bound, bound, hn::BitCast(di, value)));
   }
-  return hn::Add(height, low);
+  return value;
 }
 
 template <typename D>

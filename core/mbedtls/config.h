@@ -47,4 +47,8 @@
 #define MBEDTLS_X509_RSASSA_PSS_SUPPORT
 #define MBEDTLS_X509_USE_C
 
+#ifdef _WIN32
+#define MBEDTLS_PLATFORM_C  // For snprintf.
+#endif
+
 #endif  // FEDPRESS_CORE_MBEDTLS_CONFIG_H_
