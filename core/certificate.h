@@ -70,6 +70,10 @@ std::string WhyNotPem(std::string_view text, std::string_view label);
 // Fails, with the cause, unless it holds a certificate.
 Status CheckCertificate(NamedPem certificate);
 
+// The same for the authorities that an HTTP client is to trust. That may be the app's, and know
+// more kinds of certificate than this library does.
+Status CheckServerAuthorities(NamedPem authorities);
+
 // Fails unless both parse and belong together.
 Status CheckKeyPair(NamedPem certificate, NamedPem key);
 

@@ -103,6 +103,9 @@ Status SecureClient::MeetNeighbours(const schema::PromptT& prompt) {
 
   const bool checks_identity = settings_.sign != nullptr;
   const auto authorities = CertificateChain::FromPem(settings_.peer_authorities);
+  if (authorities.empty() && !settings_.peer_authorities.empty())
+    return CheckCertificate(
+        {settings_.peer_authorities, "ca, which must vouch for the neighbours,"});
   std::set<std::string> subjects;
   if (checks_identity) subjects.insert(CertificateChain::FromPem(settings_.certificates).Subject());
   for (const auto& note : prompt.notes) {

@@ -21,8 +21,8 @@ bool Outbox::RestoreUpdate(const v1::Task& task) {
   const bool loaded =
       values_.Restore(header, IsTraining(task), /*in_memory=*/IsSecure(task.privacy()),
                       [&] { return IsTraining(task) ? Encode(task, {}) : Status(); });
-  if (!loaded) return true;
-  if (header.update_id() == residuals_.last_update_id() || header.token() != task.token())
+  if (!loaded) return residuals_.last_update().token() != task.token();
+  if (header.update_id() == residuals_.last_update().update_id() || header.token() != task.token())
     return false;
   if (WithholdsReport(task, options_)) {  // The earlier run may have been less strict.
     header.clear_examples();
@@ -112,19 +112,17 @@ void Outbox::CommitSecureUpdate() {
     });
   }
   const Manifest& manifest = model_.manifest();
-  residuals_.Replace(
-      manifest, header_.value().update_id(), [&](uint32_t position, TensorUpdate& residual) {
-        const bool owes = has_excess && manifest[position].role == Role::kTrainable;
-        residual.values =
-            owes ? std::exchange(values_[manifest[position]].values, {}) : StoredTensor();
-      });
+  residuals_.Replace(manifest, header_.value(), [&](uint32_t position, TensorUpdate& residual) {
+    const bool owes = has_excess && manifest[position].role == Role::kTrainable;
+    residual.values = owes ? std::exchange(values_[manifest[position]].values, {}) : StoredTensor();
+  });
 }
 
 void Outbox::Finish(bool accepted) {
   if (accepted && secure_) {
     CommitSecureUpdate();
   } else if (accepted && is_training_) {
-    encoder_.Commit(header_.value().update_id());
+    encoder_.Commit(header_.value());
   }
   header_.reset();
   secure_.reset();

@@ -29,7 +29,7 @@ void Residuals::Load(const Manifest& manifest) {
     if (reader.format() == StateFormat::kWholeTensors) return RestoreFromFirstFormat(reader);
     v1::UploadHeader header;
     RETURN_IF_ERROR(ReadIndex(reader, header, tensors_));
-    last_update_id_ = header.update_id();
+    last_update_ = std::move(header);
     return Status();
   });
 
@@ -41,7 +41,7 @@ void Residuals::Load(const Manifest& manifest) {
   if (manifest.empty() ||
       std::ranges::none_of(tensors_, has_no_owner, &TensorUpdates::value_type::second))
     return;
-  Replace(manifest, last_update_id_, [&](uint32_t position, TensorUpdate& tensor) {
+  Replace(manifest, last_update_, [&](uint32_t position, TensorUpdate& tensor) {
     if (has_no_owner(tensor)) tensor.state_owner = OwnerName(*manifest[position].upload);
   });
 }
@@ -59,7 +59,7 @@ Status Residuals::RestoreFromFirstFormat(StateReader& reader) {
     tensor.values = StoredTensor(std::move(values));
   }
   RETURN_IF_ERROR(reader.status());
-  last_update_id_ = update_id;
+  last_update_.set_update_id(update_id);
   tensors_ = std::move(found);
   return {};
 }
@@ -110,14 +110,15 @@ std::function<ByteView(uint32_t index)> Residuals::Open(const ManifestEntry& ent
   };
 }
 
-void Residuals::KeepUpdate(const std::string& file, uint64_t update_id, TensorUpdates update) {
+void Residuals::KeepUpdate(const std::string& file, const v1::UploadHeader& header,
+                           TensorUpdates update) {
   tensors_ = std::move(update);
   for (auto& [name, tensor] : tensors_) tensor.values.FreeMemory();
-  last_update_id_ = update_id;
+  last_update_ = header;
   folder_.Rename(file, kResidualFile);
 }
 
-void Residuals::Replace(const Manifest& manifest, uint64_t update_id,
+void Residuals::Replace(const Manifest& manifest, const v1::UploadHeader& header,
                         const std::function<void(uint32_t position, TensorUpdate&)>& make) {
   StateDraft draft = folder_.BeginSave(kResidualFile, StateFormat::kChunks);
   TensorUpdates made;
@@ -133,9 +134,7 @@ void Residuals::Replace(const Manifest& manifest, uint64_t update_id,
     tensor.values.FreeMemory();
   }
   tensors_ = std::move(made);
-  last_update_id_ = update_id;
-  v1::UploadHeader header;
-  header.set_update_id(update_id);
+  last_update_ = header;
   WriteIndex(header, tensors_, draft.writer);
   folder_.FinishSave(std::move(draft));
 }

@@ -26,9 +26,9 @@ class Residuals {
   void Load(const Manifest& manifest);
   void Forget() { tensors_.clear(); }
 
-  // The last update that went into them. So a crash between saving them and dropping that update
-  // does not count it twice.
-  uint64_t last_update_id() const { return last_update_id_; }
+  // Has the id and the token of the last update that went into them. So after a crash between
+  // saving them and dropping that update or its task, neither is done twice.
+  const v1::UploadHeader& last_update() const { return last_update_; }
 
   bool Has(const std::string& name) const;
   CodecState StateOf(const std::string& name, const CodecSpec& spec) const;
@@ -39,10 +39,10 @@ class Residuals {
 
   // Takes over an update that is the job's file of this name. Every codec in it that needs error
   // feedback can plan chunkwise.
-  void KeepUpdate(const std::string& file, uint64_t update_id, TensorUpdates update);
+  void KeepUpdate(const std::string& file, const v1::UploadHeader& header, TensorUpdates update);
 
   // Lets `make` put each uploaded tensor's new residual into memory, and saves it before the next.
-  void Replace(const Manifest& manifest, uint64_t update_id,
+  void Replace(const Manifest& manifest, const v1::UploadHeader& header,
                const std::function<void(uint32_t position, TensorUpdate&)>& make);
 
  private:
@@ -52,7 +52,7 @@ class Residuals {
   const StateFolder& folder_;
   const CodecRegistry& registry_;
   TensorUpdates tensors_;
-  uint64_t last_update_id_ = 0;
+  v1::UploadHeader last_update_;
 };
 
 // Subtracts from a chunk's `values`, which are f32 or f64, what its payload decodes to.

@@ -328,6 +328,7 @@ Status Session::FetchInto(OpenTask& task, Model& weights, const std::stop_token&
     return model_.version() == 0 || !model_.MissingFrozen(&weights).empty();
   };
   bool must_ask = !task.handed;
+  bool has_disk_failed = false;
   // Each failed hand-over has dropped one damaged file, which the next download brings.
   for (size_t tries_left = model_.manifest().size() + 1;; --tries_left) {
     while (std::exchange(must_ask, false) || lacks_something()) {
@@ -342,7 +343,9 @@ Status Session::FetchInto(OpenTask& task, Model& weights, const std::stop_token&
     }
     Status handed = model_.HandOver(weights);
     if (handed.ok()) break;
-    if (tries_left == 0) return handed;
+    if (tries_left == 0 ||
+        (handed.code() == StatusCode::kIoError && std::exchange(has_disk_failed, true)))
+      return handed;
   }
   task.handed = true;
   SaveTask();

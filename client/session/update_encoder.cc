@@ -108,7 +108,7 @@ Status UpdateEncoder::LeaveResidual(uint32_t position, StoredTensor& values) con
   return {};
 }
 
-void UpdateEncoder::Commit(uint64_t update_id) {
+void UpdateEncoder::Commit(const v1::UploadHeader& header) {
   const auto owes = [](const Part& part) { return part.spec && part.spec->NeedsErrorFeedback(); };
   const auto can_wait = [&](const Part& part) {
     return !owes(part) || TensorEncoder::CanPlanChunkwise(*part.spec);
@@ -116,15 +116,16 @@ void UpdateEncoder::Commit(uint64_t update_id) {
   if (values_.is_saved() && std::ranges::any_of(parts_, owes) &&
       std::ranges::all_of(parts_, can_wait)) {
     Clear();
-    return values_.KeepAsResiduals(update_id);
+    return values_.KeepAsResiduals(header);
   }
-  residuals_.Replace(base_.manifest(), update_id, [&](uint32_t position, TensorUpdate& residual) {
+  residuals_.Replace(base_.manifest(), header, [&](uint32_t position, TensorUpdate& residual) {
     TensorUpdate& sent = values_[base_.manifest()[position]];
     residual.state = sent.state;
     residual.state_owner = sent.state_owner;
     // Only a faulty plug-in or disk makes this fail.
     if (owes(parts_[position]) && LeaveResidual(position, sent.values).ok()) {
       std::swap(residual.values, sent.values);  // The old residual's memory serves the next update.
+      if (sent.values.is_in_file()) sent.values = {};  // Windows replaces no file that is open.
     } else {
       residual.values = {};
     }

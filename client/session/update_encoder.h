@@ -32,7 +32,7 @@ class UpdateEncoder {
 
   // Call when those frames were accepted. Only then do the residuals change, so an update that was
   // refused or too late leaves them as they were.
-  void Commit(uint64_t update_id);
+  void Commit(const v1::UploadHeader& header);
 
  private:
   // One uploaded tensor.

@@ -174,8 +174,8 @@ Status UpdateValues::RestoreTensors(StateReader& reader, bool in_memory) {
   });
 }
 
-void UpdateValues::KeepAsResiduals(uint64_t update_id) {
-  residuals_.KeepUpdate(kUpdateFile, update_id, std::exchange(tensors_, {}));
+void UpdateValues::KeepAsResiduals(const v1::UploadHeader& header) {
+  residuals_.KeepUpdate(kUpdateFile, header, std::exchange(tensors_, {}));
 }
 
 void UpdateValues::Drop() {

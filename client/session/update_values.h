@@ -50,7 +50,7 @@ class UpdateValues {
 
   // Whether a file has the values, which KeepAsResiduals can then hand on.
   bool is_saved() const { return is_saved_; }
-  void KeepAsResiduals(uint64_t update_id);
+  void KeepAsResiduals(const v1::UploadHeader& header);
 
   // Without a folder, the memory stays for the next update, unless one of the other two takes it.
   void Drop();

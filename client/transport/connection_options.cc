@@ -59,7 +59,7 @@ Status CheckConnectionOptions(const ClientOptions& options, bool may_lack_key) {
         "expected ca, certificate and key, which `fedpress enroll` makes, or insecure = true");
   }
   if (is_url ? !options.ca.empty() : !options.insecure)
-    RETURN_IF_ERROR(CheckCertificate({options.ca, "ca"}));
+    RETURN_IF_ERROR(CheckServerAuthorities({options.ca, "ca"}));
   if (options.insecure) return {};
   if (!options.peer_ca.empty()) RETURN_IF_ERROR(CheckCertificate({options.peer_ca, "peer_ca"}));
   if (!options.key.empty() && options.sign)

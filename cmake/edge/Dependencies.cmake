@@ -57,7 +57,7 @@ edge_dependency(fmt::fmt INCLUDE ${fmt_dir}/include SOURCES ${fmt_dir}/src/forma
 
 # Of Highway's targets, those that devices have: each costs about 20 kB.
 edge_dependency(hwy::hwy INCLUDE ${highway_dir}
-  SOURCES ${highway_dir}/hwy/abort.cc ${highway_dir}/hwy/targets.cc
+  SOURCES ${highway_dir}/hwy/abort.cc ${highway_dir}/hwy/per_target.cc ${highway_dir}/hwy/targets.cc
   DEFINES HWY_STATIC_DEFINE
           "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_NEON_BF16)")
 

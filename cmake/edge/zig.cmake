@@ -31,6 +31,7 @@ foreach(tool ar ranlib objcopy strip install-name-tool)
 endforeach()
 find_program(CMAKE_LINKER ld.lld REQUIRED)
 find_program(CMAKE_RC_COMPILER llvm-windres REQUIRED)
+set(CMAKE_RC_FLAGS_INIT --no-preprocess)  # That would need Clang itself.
 
 # The libraries of the machine that builds are of no use.
 set(CMAKE_IGNORE_PREFIX_PATH / /usr /usr/local)

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <mbedtls/oid.h>
+#include <mbedtls/pem.h>
 #include <mbedtls/pk.h>
 #include <mbedtls/x509_crt.h>
 
@@ -20,7 +21,8 @@ std::string_view TextOf(const mbedtls_x509_buf& buffer) {
   return {reinterpret_cast<const char*>(buffer.p), buffer.len};
 }
 
-// These give Mbed TLS's error. It takes text for PEM only with the zero at its end.
+// These give Mbed TLS's error, or how many certificates it has passed over. It takes text for PEM
+// only with the zero at its end.
 int Parse(const std::string& pem, Chain& chain) {
   if (pem.find("-----BEGIN CERTIFICATE-----") == std::string::npos)
     return MBEDTLS_ERR_X509_INVALID_FORMAT;
@@ -34,14 +36,13 @@ int Parse(const std::string& pem, Key& key) {
 
 bool IsOfUnknownKind(int error) {
   const int cause = -(-error & 0xff80);  // The low bits are a lower module's.
-  return cause == MBEDTLS_ERR_PK_UNKNOWN_PK_ALG || cause == MBEDTLS_ERR_PK_UNKNOWN_NAMED_CURVE ||
-         cause == MBEDTLS_ERR_X509_UNKNOWN_SIG_ALG;
+  return cause == MBEDTLS_ERR_PK_UNKNOWN_PK_ALG || cause == MBEDTLS_ERR_PK_UNKNOWN_NAMED_CURVE;
 }
 
 Status UnknownKind(std::string_view name) {
   return InvalidArgument(
-      "{} uses an algorithm that the edge library lacks, such as Ed25519; it has P-256, P-384, "
-      "P-521 and RSA",
+      "{} is damaged, or of a kind that the edge library cannot read: it has P-256, P-384, P-521 "
+      "and RSA with SHA-2, and neither Ed25519 nor name constraints",
       name);
 }
 
@@ -115,6 +116,10 @@ bool CertificateChain::IsClientOf(const CertificateChain& authorities) const {
     if (mbedtls_x509_crt_check_extended_key_usage(link, MBEDTLS_OID_CLIENT_AUTH,
                                                   MBEDTLS_OID_SIZE(MBEDTLS_OID_CLIENT_AUTH)) != 0)
       *faults |= MBEDTLS_X509_BADCERT_EXT_KEY_USAGE;
+    // Mbed TLS would ignore name constraints that are not marked as critical.
+    if (TextOf(link->v3_ext).find("\x06\x03" MBEDTLS_OID_NAME_CONSTRAINTS) !=
+        std::string_view::npos)
+      *faults |= MBEDTLS_X509_BADCERT_OTHER;
     return 0;
   };
   uint32_t faults = 0;
@@ -128,19 +133,28 @@ Signer SignerWith(std::string key) {
   return [key = std::move(key)](std::string_view message) { return Sign(key, message); };
 }
 
+Status CheckServerAuthorities(NamedPem authorities) {
+  mbed::Object<mbedtls_pem_context, mbedtls_pem_init, mbedtls_pem_free> pem;
+  const std::string text(authorities.text);
+  size_t used = 0;
+  if (mbedtls_pem_read_buffer(&pem, "-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----",
+                              mbed::In(text), nullptr, 0, &used) == 0)
+    return {};
+  return InvalidArgument("{} is not a PEM certificate: {}", authorities.name,
+                         WhyNotPem(text, "CERTIFICATE"));
+}
+
 Status CheckCertificate(NamedPem certificate) {
+  RETURN_IF_ERROR(CheckServerAuthorities(certificate));
   Chain chain;
-  const int error = Parse(std::string(certificate.text), chain);
-  if (error >= 0) return {};
-  if (IsOfUnknownKind(error)) return UnknownKind(certificate.name);
-  return InvalidArgument("{} is not a PEM certificate: {}", certificate.name,
-                         WhyNotPem(certificate.text, "CERTIFICATE"));
+  return Parse(std::string(certificate.text), chain) == 0 ? Status()
+                                                          : UnknownKind(certificate.name);
 }
 
 Status CheckKeyPair(NamedPem certificate, NamedPem key) {
   constexpr size_t kFewestRsaBits = 2048;
   Chain chain;
-  if (Parse(std::string(certificate.text), chain) < 0) return CheckCertificate(certificate);
+  if (Parse(std::string(certificate.text), chain) != 0) return CheckCertificate(certificate);
   Key parsed;
   if (const int error = Parse(std::string(key.text), parsed); error != 0) {
     if (IsOfUnknownKind(error)) return UnknownKind(key.name);

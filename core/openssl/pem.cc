@@ -127,6 +127,8 @@ Status CheckKeyKind(const Key& key) {
       "the key is too weak or too rare for TLS; use P-256, or RSA with 2048 bits or more");
 }
 
+Status CheckServerAuthorities(NamedPem authorities) { return CheckCertificate(authorities); }
+
 Status CheckKeyPair(NamedPem certificate, NamedPem key) {
   const ErrorQueueGuard guard;
   const Certificate parsed_certificate = ParseCertificate(certificate.text);

@@ -18,6 +18,9 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#ifdef __APPLE__
+#pragma GCC visibility push(default)
+#endif
 
 typedef enum fedpress_code {
   FEDPRESS_OK = 0,
@@ -209,6 +212,10 @@ fedpress_code fedpress_task_tensor(const fedpress_task* task, size_t index, cons
                                    const char** dtype, const int64_t** shape, size_t* rank,
                                    size_t* bytes, fedpress_role* role);
 
+// If that tensor is only another name for one that is tied to it, that one's name; otherwise "". A
+// model may leave either out, or give both the same array.
+const char* fedpress_task_tensor_same_as(const fedpress_task* task, size_t index);
+
 fedpress_code fedpress_task_fetch(fedpress_task* task, fedpress_model* weights, int64_t timeout_ms);
 
 // Sets a metric to go with the update. They stay set after a submit that has failed.
@@ -227,6 +234,9 @@ const char* fedpress_task_reason(const fedpress_task* task);
 // Fails with FEDPRESS_FAILED_PRECONDITION if the server may already have the task's update.
 fedpress_code fedpress_task_give_back(fedpress_task* task);
 
+#ifdef __APPLE__
+#pragma GCC visibility pop
+#endif
 #ifdef __cplusplus
 }
 #endif

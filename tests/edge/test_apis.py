@@ -42,7 +42,7 @@ def test_api(site, open_door, device, name, check):
     door = open_door(
         MODEL,
         job={"rounds": 3, "config": CONFIG},
-        layer=[{"match": "mine", "role": "local"}],
+        layer=[{"match": "mine", "role": "local"}, {"match": "tied", "same_as": "w"}],
     )
     door.enroll("a")
     door.enroll("b")

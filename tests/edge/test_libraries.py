@@ -38,8 +38,8 @@ def test_a_static_library_shows_only_the_c_api(name, tmp_path):
 def test_the_dll_needs_only_windows(tmp_path):
     library = unpack("windows-x86_64", tmp_path) / "bin/libfedpress-edge.dll"
     assert library.stat().st_size < 2 * MB
-    needed = re.findall(r"DLL Name: (\S+)\.dll", llvm("objdump", "-p", library).lower(), re.I)
-    outside_the_runtime = {name for name in needed if not name.startswith("api-ms-win-")}
+    needed = re.findall(r"Name: (\S+)\.dll", llvm("readobj", "--coff-imports", library))
+    outside_the_runtime = {name.lower() for name in needed if not name.startswith("api-ms-win-")}
     assert {"kernel32"} <= outside_the_runtime <= {"kernel32", "bcrypt", "ws2_32", "advapi32"}
     assert set(re.findall(r"Name: (\w+)", llvm("readobj", "--coff-exports", library))) == C_API
 

@@ -1,10 +1,15 @@
 """Each package trains against the real server: alone, through a kill, and with the rest."""
 
 import tomllib
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 
 import numpy as np
 import pytest
 import tomli_w
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ed25519
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from devices import CROSS, QUICK, each, tasks_in
 from harness import train_together, wait_for
 from proxy import DOWN, UP
@@ -13,6 +18,7 @@ pytestmark = pytest.mark.edge
 
 DEFAULT_CODECS = {"download": ["quant:block=auto", "none"], "upload": ["quant:zero=exact", "none"]}
 FROZEN = [{"match": "base", "role": "frozen"}]
+DAY = timedelta(days=1)
 STATE = "Zustand ü 状態"
 
 
@@ -51,7 +57,7 @@ def test_the_example_finds_its_line(site, device):
 
 
 @each(*QUICK, *CROSS)
-@pytest.mark.parametrize("codecs", [DEFAULT_CODECS, {"upload": "topk:rate=0.3", "patch": "fp16"}])
+@pytest.mark.parametrize("codecs", [DEFAULT_CODECS, {"upload": "entropy:bits=1", "patch": "fp16"}])
 def test_an_app_that_dies_in_a_task_ends_in_the_model_of_one_that_does_not(
     site, open_door, device, codecs
 ):
@@ -133,6 +139,55 @@ def test_a_server_of_another_authority_is_refused(site, open_door, device):
     assert site.status()["round"] == 0
 
 
+@each("chromium")
+@pytest.mark.parametrize("quota", [600_000, 3_000_000])
+def test_a_page_whose_quota_is_spent_works_in_memory(site, open_door, device, quota):
+    door = open_door(model(1_000_000), job={"rounds": 2}, compression=DEFAULT_CODECS, layer=FROZEN)
+    origin = {"origin": device.url.removesuffix("/probe.html")}
+    device.driver.get(device.url)
+    device.driver.execute_cdp_cmd("Storage.clearDataForOrigin", origin | {"storageTypes": "all"})
+    device.driver.execute_cdp_cmd("Storage.overrideQuotaForOrigin", origin | {"quotaSize": quota})
+    try:
+        probe = device.start_probe(site, door.enroll("a"), STATE)
+        assert probe.wait(120) == 0, probe.log()
+    finally:
+        device.driver.execute_cdp_cmd("Storage.overrideQuotaForOrigin", origin)
+    assert "will not survive a restart" in probe.log()
+    w = door.model["w"]
+    assert site.model_after(2)["w"] == pytest.approx(w + 2 * step_for(w), abs=1e-4)
+
+
+@each("linux-x86_64")
+def test_the_servers_authority_may_be_of_a_kind_that_only_the_http_client_knows(
+    site, open_door, device
+):
+    door = open_door(model(), job={"rounds": 1}, layer=FROZEN)
+    credentials = door.enroll("a")
+    key = ed25519.Ed25519PrivateKey.generate()
+    name = x509.Name.from_rfc4514_string("CN=edwards")
+    now = datetime.now(UTC)
+    root = x509.CertificateBuilder(name, name, key.public_key(), 1, now - DAY, now + DAY)
+    root = root.add_extension(
+        x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False
+    )
+    pem = root.sign(key, None).public_bytes(Encoding.PEM)
+    (site.folder / "edwards.crt").write_bytes(pem)
+    (site.folder / "edwards.key").write_bytes(
+        key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    )
+    door.kill()
+    door.serve(
+        *[
+            f"--set=tls.{setting}"
+            for setting in ("certificate=edwards.crt", "key=edwards.key", "server_ca=edwards.crt")
+        ]
+    )
+    credentials.write_text(
+        tomli_w.dumps(tomllib.loads(credentials.read_text()) | {"ca": pem.decode()})
+    )
+    assert len(finish(device.start_probe(site, credentials, ""))) == 1
+
+
 @each("linux-x86_64", "node")
 def test_a_client_masks_with_no_peer_of_another_authority(site, open_door, device):
     privacy = {"secure_aggregation": True}
@@ -145,7 +200,7 @@ def test_a_client_masks_with_no_peer_of_another_authority(site, open_door, devic
     wary.write_text(tomli_w.dumps(fields))
     probes = [device.start_probe(site, file, "") for file in (wary, *map(door.enroll, "ab"))]
     assert probes[0].wait(60) == 1
-    assert "certificate" in probes[0].log()
+    assert "is no client of an authority in peer_ca" in probes[0].log()
     assert site.status()["round"] == 0
 
 

@@ -127,6 +127,25 @@ TEST(StateFolder, AFileThatIsDamagedWhileInUseGivesNoWrongValue) {
   EXPECT_THAT(AsDoubles(job.ModelAfter(3).tensors.at("w")), Each(3));
 }
 
+TEST(StateFolder, ACrashJustAfterTheReceiptDoesNotBringTheTaskBack) {
+  for (const std::string upload : {"quant", "topk"}) {
+    const Federation job(Zeros(70'000),
+                         "clients_per_round = 2\n[compression]\nupload = '" + upload + "'");
+    const Device device(job);
+    std::optional<Client> client = device.Launch();
+    std::optional<Task> task = NextTask(*client);
+    const Model weights = *task->Fetch();
+    const std::vector<Path> files = device.Files();
+    const Path path = *std::ranges::find(files, Path("task"), &Path::filename);
+    copy_file(path, job.dir / "task");
+    ASSERT_TRUE(task->Submit(weights, {1})->accepted);
+    task.reset();
+    client.reset();
+    copy_file(job.dir / "task", path);
+    EXPECT_FALSE(device.Launch().CheckIn()->task) << upload;
+  }
+}
+
 TEST(StateFolder, KeepsTheOpenTaskSoThatWorkOutlivesTheApp) {
   const Federation job(Zeros(), "clients_per_round = 1");
   const Device device(job);

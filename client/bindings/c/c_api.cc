@@ -54,6 +54,14 @@ fedpress::Timeout ToTimeout(int64_t milliseconds) {
   return milliseconds < 0 ? fedpress::Timeout() : std::chrono::milliseconds(milliseconds);
 }
 
+// On Windows, main's arguments are in an older code page unless the app asks for UTF-8.
+Result<fedpress::Path> ToPath(std::string_view text) {
+  constexpr bool kPathsAreText = sizeof(fedpress::Path::value_type) > 1;
+  if (kPathsAreText && fedpress::FindInvalidUtf8(text) != std::string_view::npos)
+    return InvalidArgument("expected a path in UTF-8, got {}", fedpress::Quoted(text));
+  return fedpress::PathFromUtf8(text);
+}
+
 fedpress_task* Wrap(std::optional<fedpress::Task> task) {
   return task ? new fedpress_task{*std::move(task)} : nullptr;
 }
@@ -90,8 +98,8 @@ fedpress_code fedpress_model_add(fedpress_model* model, const char* name, const 
 
 fedpress_code fedpress_options_from_file(const char* path, fedpress_options** options) {
   return Guarded({path, options}, [&]() -> Status {
-    ASSIGN_OR_RETURN(fedpress::ClientOptions read,
-                     fedpress::ReadCredentials(fedpress::PathFromUtf8(path)));
+    ASSIGN_OR_RETURN(const fedpress::Path file, ToPath(path));
+    ASSIGN_OR_RETURN(fedpress::ClientOptions read, fedpress::ReadCredentials(file));
     *options = new fedpress_options{std::move(read)};
     return {};
   });
@@ -125,12 +133,14 @@ fedpress_code fedpress_options_offer_codec(fedpress_options* options, const char
 }
 
 fedpress_code fedpress_options_load_codec(fedpress_options* options, const char* library) {
-  return Guarded({options, library},
-                 [&] { return options->registry.Load(fedpress::PathFromUtf8(library)); });
+  return Guarded({options, library}, [&]() -> Status {
+    ASSIGN_OR_RETURN(const fedpress::Path file, ToPath(library));
+    return options->registry.Load(file);
+  });
 }
 
 fedpress_code fedpress_options_set_state_dir(fedpress_options* options, const char* path) {
-  return Do({options, path}, [&] { options->state_dir = fedpress::PathFromUtf8(path); });
+  return Guarded({options, path}, [&] { return Give(ToPath(path), &options->state_dir); });
 }
 
 fedpress_code fedpress_options_set_server_name(fedpress_options* options, const char* name) {
@@ -327,6 +337,11 @@ fedpress_code fedpress_task_tensor(const fedpress_task* task, size_t index, cons
     GiveIfWanted(static_cast<fedpress_role>(info.role), role);
     return {};
   });
+}
+
+const char* fedpress_task_tensor_same_as(const fedpress_task* task, size_t index) {
+  const std::vector<fedpress::TensorInfo>& tensors = task->task.tensors();
+  return index < tensors.size() ? tensors[index].same_as.c_str() : "";
 }
 
 fedpress_code fedpress_task_fetch(fedpress_task* task, fedpress_model* weights,

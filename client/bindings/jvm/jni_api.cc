@@ -76,7 +76,7 @@ void OnRequest(void* hooks, fedpress_http_call* call) {
   bool is_taken = false;
   WithMethod("onRequest", "(JJ)V", [&](JNIEnv* env, jmethodID method) {
     env->CallStaticVoidMethod(native_class, method, NumberOf(hooks), NumberOf(call));
-    is_taken = true;
+    is_taken = true;  // Even after an exception, since Java may have finished it.
   });
   if (!is_taken) fedpress_http_finish(call, FEDPRESS_UNAVAILABLE, "the JVM takes no more threads");
 }
@@ -177,6 +177,7 @@ void BindAll(JNIEnv* env, jclass type) {
   Bind<fedpress_task_config_json>(env, type, "taskConfigJson");
   Bind<fedpress_task_tensor_count>(env, type, "taskTensorCount");
   Bind<DescribeTensor>(env, type, "taskTensor");
+  Bind<fedpress_task_tensor_same_as>(env, type, "taskTensorSameAs");
   Bind<fedpress_task_fetch>(env, type, "taskFetch");
   Bind<fedpress_task_set_metric>(env, type, "taskSetMetric");
   Bind<fedpress_task_clear_metrics>(env, type, "taskClearMetrics");

@@ -51,12 +51,21 @@ async function unlink({ names, sizes, pages }: Stores, paths: string | IDBKeyRan
   names.delete(paths);
 }
 
-/** It holds one page, and stores a changed one when it turns to another, syncs or closes. */
+interface Page {
+  number: number;
+  bytes: Uint8Array;
+}
+
+/**
+ * It holds the page that it has last changed, and stores that when it changes another, syncs or
+ * closes. Reading stores nothing, so all that was written can be read even when the quota is spent.
+ */
 class PagedFile implements OpenFile {
   readonly #database: IDBDatabase;
   readonly #id: number;
   #size: number;
-  #page = { number: -1, bytes: new Uint8Array(), isChanged: false };
+  #changed: Page | undefined;
+  #lastUsed: Page | undefined;
   #unlock: (() => void) | undefined;
 
   constructor(database: IDBDatabase, id: number, size: number) {
@@ -81,18 +90,16 @@ class PagedFile implements OpenFile {
 
   async write(offset: number, bytes: Uint8Array): Promise<void> {
     for (let done = 0; done < bytes.length; ) {
-      const rest = await this.#restOfPage(offset + done);
+      const rest = await this.#restToChange(offset + done);
       const part = bytes.subarray(done, done + rest.length);
       rest.set(part);
       done += part.length;
-      this.#page.isChanged = true;
       this.#size = Math.max(this.#size, offset + done);
     }
   }
 
   async truncate(size: number): Promise<void> {
-    (await this.#restOfPage(size)).fill(0);
-    this.#page.isChanged = true;
+    (await this.#restToChange(size)).fill(0);
     this.#size = size;
     await this.#store("relaxed");
   }
@@ -116,41 +123,42 @@ class PagedFile implements OpenFile {
 
   async close(): Promise<void> {
     this.#unlock?.();
-    if (this.#page.isChanged) await this.#store("relaxed");
+    if (this.#changed) await this.#store("relaxed");
   }
 
   async #restOfPage(offset: number): Promise<Uint8Array> {
     const number = Math.floor(offset / PAGE_BYTES);
-    if (number !== this.#page.number) {
-      if (this.#page.isChanged) await this.#store("relaxed");
-      const bytes = new Uint8Array(PAGE_BYTES);
-      if (number * PAGE_BYTES < this.#size) {
-        bytes.set(
-          (await transact(this.#database, "readonly", ({ pages }) =>
-            resultOf(pages.get([this.#id, number])),
-          )) ?? [],
-        );
-      }
-      this.#page = { number, bytes, isChanged: false };
-    }
-    return this.#page.bytes.subarray(offset % PAGE_BYTES);
+    const held = [this.#changed, this.#lastUsed].find((page) => page?.number === number);
+    this.#lastUsed = held ?? { number, bytes: await this.#load(number) };
+    return this.#lastUsed.bytes.subarray(offset % PAGE_BYTES);
+  }
+
+  async #restToChange(offset: number): Promise<Uint8Array> {
+    const rest = await this.#restOfPage(offset);
+    if (this.#changed && this.#changed !== this.#lastUsed) await this.#store("relaxed");
+    this.#changed = this.#lastUsed;
+    return rest;
+  }
+
+  async #load(number: number): Promise<Uint8Array> {
+    const bytes = new Uint8Array(PAGE_BYTES);
+    if (number * PAGE_BYTES >= this.#size) return bytes;
+    const get = ({ pages }: Stores) => resultOf(pages.get([this.#id, number]));
+    bytes.set((await transact(this.#database, "readonly", get)) ?? []);
+    return bytes;
   }
 
   async #store(mode: "relaxed" | "strict"): Promise<void> {
-    const { number, bytes, isChanged } = this.#page;
+    const [id, size, page] = [this.#id, this.#size, this.#changed];
     await transact(this.#database, mode, async ({ sizes, pages }) => {
-      const stored: number | undefined = await resultOf(sizes.get(this.#id));
-      if (stored === undefined) return; // The file has been removed.
-      if (isChanged)
-        pages.put(bytes.slice(0, Math.max(0, this.#size - number * PAGE_BYTES)), [
-          this.#id,
-          number,
-        ]);
-      if (stored > this.#size)
-        pages.delete(pagesFrom(this.#id, Math.ceil(this.#size / PAGE_BYTES)));
-      sizes.put(this.#size, this.#id);
+      const stored: number | undefined = await resultOf(sizes.get(id));
+      if (stored === undefined) throw failure("ENOENT"); // The file has been removed.
+      const used = page?.bytes.slice(0, Math.max(0, size - page.number * PAGE_BYTES));
+      if (page) pages.put(used, [id, page.number]);
+      if (stored > size) pages.delete(pagesFrom(id, Math.ceil(size / PAGE_BYTES)));
+      sizes.put(size, id);
     });
-    this.#page.isChanged = false;
+    this.#changed = undefined;
   }
 }
 

@@ -4,7 +4,7 @@ import { type FileSystem, serveFiles } from "./files.js";
 import { serveHttp } from "./http.js";
 import { Instance } from "./instance.js";
 import type { Pointer } from "./native.js";
-import { type ClientOptions, nativeOptions, serveCallbacks } from "./options.js";
+import { type ClientOptions, checkTypes, nativeOptions, serveCallbacks } from "./options.js";
 import { Scratch } from "./scratch.js";
 import { Task } from "./task.js";
 
@@ -57,6 +57,7 @@ export class Client {
 
   /** Checks the options and opens the state. The first connection is made by the first check-in. */
   static async create(options: ClientOptions): Promise<Client> {
+    checkTypes(options);
     const instance = await Instance.create();
     const [files, path] = options.stateDir ? await openFolder(options.stateDir) : [undefined, ""];
     if (files) serveFiles(instance, files);

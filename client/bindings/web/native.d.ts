@@ -71,6 +71,7 @@ export interface Native {
   _fedpress_task_cancelled(task: Pointer): Flag;
   _fedpress_task_config_json(task: Pointer, json: Pointer): Code;
   _fedpress_task_tensor_count(task: Pointer): number;
+  _fedpress_task_tensor_same_as(task: Pointer, index: number): Pointer;
   _fedpress_task_tensor(
     task: Pointer,
     index: number,

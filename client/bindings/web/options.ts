@@ -53,10 +53,25 @@ export type ClientOptions = (
 };
 
 const KINDS: readonly TaskKind[] = ["train", "evaluate"];
-const KEYS =
-  "credentials server name insecure stateDir kinds codecs attributes giveUpAfterMs maxRounds requireSecureAggregation minCohort minNoiseMultiplier sign fetch onLog onProgress".split(
-    " ",
-  );
+const TYPES: Record<string, string> = {
+  credentials: "string",
+  server: "string",
+  name: "string",
+  insecure: "boolean",
+  stateDir: "string",
+  kinds: "array",
+  codecs: "array",
+  attributes: "object",
+  giveUpAfterMs: "number",
+  maxRounds: "number",
+  requireSecureAggregation: "boolean",
+  minCohort: "number",
+  minNoiseMultiplier: "number",
+  sign: "function",
+  fetch: "function",
+  onLog: "function",
+  onProgress: "function",
+};
 
 // A misspelt demand for privacy must not pass in silence.
 function refuseUnknown(what: string, words: readonly string[], known: readonly string[]): void {
@@ -66,6 +81,16 @@ function refuseUnknown(what: string, words: readonly string[], known: readonly s
     "invalid_argument",
     `unknown ${what} ${JSON.stringify(unknown)}; expected one of ${known.join(", ")}`,
   );
+}
+
+/** @internal */
+export function checkTypes(options: ClientOptions): void {
+  refuseUnknown("option", Object.keys(options), Object.keys(TYPES));
+  for (const [name, value] of Object.entries(options)) {
+    const type = Array.isArray(value) ? "array" : value === null ? "null" : typeof value;
+    if (type === TYPES[name] || value === undefined) continue;
+    throw new FedpressError("invalid_argument", `${name}: expected ${TYPES[name]}, got ${type}`);
+  }
 }
 
 /**
@@ -80,7 +105,6 @@ export function nativeOptions(
 ): Pointer {
   const { native } = instance;
   const check = (code: number) => instance.check(code);
-  refuseUnknown("option", Object.keys(options), KEYS);
   const slot = scratch.slot();
   if ("credentials" in options && !("server" in options)) {
     check(native._fedpress_options_from_text(scratch.text(options.credentials), slot));
@@ -130,7 +154,7 @@ export function nativeOptions(
         wholeNumber("maxRounds", maxRounds, 2 ** 32 - 1),
       ),
     );
-  if (options.requireSecureAggregation || minCohort) {
+  if (options.requireSecureAggregation || (minCohort ?? 0) !== 0) {
     check(
       native._fedpress_options_require_secure_aggregation(
         made,

@@ -43,6 +43,8 @@ export interface TensorInfo {
   /** In that dtype. */
   readonly bytes: number;
   readonly role: (typeof ROLES)[number];
+  /** The tensor for which this is only another name. */
+  readonly sameAs: string | null;
 }
 
 const isFloating = (dtype: string) => ["F16", "BF16", "F32", "F64"].includes(dtype);
@@ -60,8 +62,14 @@ function lengthOf({ dtype, shape, bytes }: TensorInfo): number {
 
 /** @internal */
 export function zerosFor(tensors: readonly TensorInfo[]): Weights {
+  const arrays = new Map<string, Values>();
   return Object.fromEntries(
-    tensors.map((info) => [info.name, new (arrayFor(info.dtype))(lengthOf(info))]),
+    tensors.map((info) => {
+      const owner = info.sameAs ?? info.name;
+      const values = arrays.get(owner) ?? new (arrayFor(info.dtype))(lengthOf(info));
+      arrays.set(owner, values);
+      return [info.name, values];
+    }),
   );
 }
 
@@ -90,6 +98,7 @@ export function tensorsOf(instance: Instance, task: Pointer): TensorInfo[] {
         ),
         bytes: scratch.uint32(bytes),
         role: ROLES[scratch.uint32(role)] ?? "local",
+        sameAs: native.UTF8ToString(native._fedpress_task_tensor_same_as(task, index)) || null,
       };
     }),
   );

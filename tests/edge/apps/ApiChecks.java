@@ -66,7 +66,7 @@ final class ApiChecks {
       assert task.getConfig().getString("greeting").equals("grüß 😀");
       assert task.getConfig().getBoolean("on") && task.getConfig().toJson().contains("[1,2]");
       fails(Code.NOT_FOUND, "absent", () -> task.getConfig().getLong("absent"));
-      TensorInfo info = task.getTensors().get(3);
+      TensorInfo info = task.getTensors().get(4);
       assert info.getName().equals("w") && Arrays.equals(info.getShape(), new long[] {2, 3});
       assert client.getHeldVersion() == 0 && task.getTimeLeftMillis() > 0 && !task.isCancelled();
 
@@ -75,6 +75,7 @@ final class ApiChecks {
       assert weights.get("half").getShort(0) == 0x3fc0 && weights.get("w").getFloat(20) == 5;
       assert client.getHeldVersion() == task.getVersion();
       weights.get("w").putFloat(9);
+      assert weights.get("tied").getFloat(0) == 9 && info.getSameAs() == null;
       assert task.submit(weights, new Report(1)).isAccepted();
       assert progress.equals(List.of(false, true));
 
@@ -151,6 +152,37 @@ final class ApiChecks {
       Task task = client.nextTask();
       fails(Code.FAILED_PRECONDITION, "a callback may only", task::fetch);
       assert !task.isCancelled();
+    }
+  }
+
+  // As Kotlin may.
+  @SuppressWarnings("unchecked")
+  private static <T extends Throwable> void throwChecked(String message) throws T {
+    throw (T) new Exception(message);
+  }
+
+  static void checkCallbacksMayThrowAnything() {
+    ClientOptions offline = options("a").httpClient(call -> throwChecked("offline"));
+    try (Client client = new Client(offline.giveUpAfterMillis(100))) {
+      fails(Code.UNAVAILABLE, "offline", client::checkIn);
+    }
+    String thrown = "";
+    ClientOptions nosy = options("a").onProgress((up, done, all) -> throwChecked("listener"));
+    try (Client client = new Client(nosy)) {
+      client.nextTask().fetch();
+    } catch (Exception e) {
+      thrown = e.getMessage();
+    }
+    assert thrown.equals("listener");
+  }
+
+  static void checkCloseEndsEvenCallsThatHaveJustBegun() throws InterruptedException {
+    ClientOptions silent = options("a").httpClient(call -> call.onCancel(call::finish));
+    for (int tries = 0; tries < 400; tries++) {
+      Client client = new Client(silent);
+      CompletableFuture<Task> waiting = CompletableFuture.supplyAsync(client::nextTask);
+      client.close();
+      assert waiting.handle((task, failure) -> failure).join() != null;
     }
   }
 

@@ -18,15 +18,24 @@ const checks = {
     assert.deepEqual([task.kind, task.round, task.rounds, task.resumed], ["train", 1, 3, false]);
     const config = { rate: 0.5, epochs: 3, greeting: "grüß 😀", on: true, sizes: [1, 2] };
     assert.deepEqual(task.config, config);
-    const w = { name: "w", dtype: "F32", shape: [2, 3], bytes: 24, role: "trainable" };
+    const w = {
+      name: "w",
+      dtype: "F32",
+      shape: [2, 3],
+      bytes: 24,
+      role: "trainable",
+      sameAs: null,
+    };
     assert.deepEqual(task.tensors.at(-1), w);
     assert.equal(client.heldVersion, null);
     const weights = await task.fetch();
     assert.deepEqual(weights, {
       count: BigInt64Array.of(7n),
       half: Float32Array.of(1.5, -2),
+      tied: Float32Array.of(0, 1, 2, 3, 4, 5),
       w: Float32Array.of(0, 1, 2, 3, 4, 5),
     });
+    assert.equal(weights.tied, weights.w);
     assert.equal(client.heldVersion, task.version);
     assert.ok(task.timeLeftMs > 0 && !task.cancelled);
     weights.half[0] = 4;
@@ -59,6 +68,8 @@ const checks = {
 
   async checkBadOptionsAreNamed() {
     await fails(join("a", { minCohorts: 5 }), "invalid_argument", /unknown option "minCohorts"/);
+    await fails(join("a", { minCohort: NaN }), "invalid_argument", /minCohort/);
+    await fails(join("a", { kinds: "train" }), "invalid_argument", /kinds: expected array/);
     await fails(join("a", { codecs: ["gzip"] }), "invalid_argument", /gzip/);
     await fails(Client.create({ credentials: "server = " }), "invalid_argument", /credentials/);
     const grpc = { server: "127.0.0.1:1", name: "a", insecure: true };

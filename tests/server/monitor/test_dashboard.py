@@ -1,6 +1,5 @@
 """The dashboard in headless Chromium. Screenshots go to build/screenshots."""
 
-
 import numpy as np
 import pytest
 from browser import open_chromium

@@ -17,7 +17,8 @@ final class Calls {
 
   /** Waits for this thread's turn, until end(). Returns the client. */
   long begin() {
-    takeTurn();
+    refuseReentry();
+    turn.lock();
     if (client == 0) {
       turn.unlock();
       throw FedpressException.tooLate("the client is closed");
@@ -31,19 +32,20 @@ final class Calls {
     thrownByListener = null;
     cause = null;
     turn.unlock();
-    if (thrown instanceof Error) {
-      throw (Error) thrown;
-    }
     if (thrown != null) {
-      throw (RuntimeException) thrown;
+      Calls.<RuntimeException>throwAsItIs(thrown);
     }
   }
 
-  private void takeTurn() {
+  @SuppressWarnings("unchecked")
+  private static <T extends Throwable> void throwAsItIs(Throwable thrown) throws T {
+    throw (T) thrown;
+  }
+
+  private void refuseReentry() {
     if (turn.isHeldByCurrentThread()) {
       throw FedpressException.tooLate("a callback may only cancel or interrupt its client");
     }
-    turn.lock();
   }
 
   /** Only from a listener, which runs on the thread that has the turn. */
@@ -64,6 +66,10 @@ final class Calls {
       return failure;
     }
     return new FedpressException(failure.getCode(), failure.getMessage(), cause);
+  }
+
+  boolean hasListenerThrown() {
+    return thrownByListener != null;
   }
 
   synchronized void open(long client) {
@@ -94,17 +100,18 @@ final class Calls {
     Native.clientInterrupt(client);
   }
 
-  void close() {
-    // Cancelling would also keep an idle client from giving its task back.
-    if (turn.isLocked() && !turn.isHeldByCurrentThread()) {
+  void close(Hooks hooks) {
+    refuseReentry();
+    if (!turn.tryLock()) { // Cancelling would also keep an idle client from giving its task back.
       cancel();
+      turn.lock();
     }
-    takeTurn();
     try {
       replaceTask(0);
       long last = client;
       open(0);
       Native.clientFree(last);
+      hooks.release();
     } finally {
       end();
     }

@@ -48,6 +48,9 @@ public final class Client implements Closeable, Iterable<Task> {
       Native.optionsFree(made);
     }
     calls.open(client[0]);
+    if (calls.hasListenerThrown()) {
+      close(); // That throws it.
+    }
   }
 
   /** Waits for work, and gives null once the job is finished. An open task is given back. */
@@ -165,7 +168,6 @@ public final class Client implements Closeable, Iterable<Task> {
   /** Ends the call under way, and lets go of the state folder, which keeps an open task. */
   @Override
   public void close() {
-    calls.close();
-    hooks.release();
+    calls.close(hooks);
   }
 }

@@ -1,12 +1,13 @@
 package fedpress;
 
-import java.io.IOException;
-import java.security.GeneralSecurityException;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicInteger;
 
-/** One client's callbacks. Native code knows them by a number, and no exception may reach it. */
+/**
+ * One client's callbacks. Native code knows them by a number, and no exception may reach it. Those
+ * written in Kotlin can throw any.
+ */
 final class Hooks {
   private static final Map<Long, Hooks> ALL = new ConcurrentHashMap<>();
   private static final AtomicInteger LAST_ID = new AtomicInteger();
@@ -41,7 +42,7 @@ final class Hooks {
       if (log != null) {
         log.onLog(isWarning, message);
       }
-    } catch (RuntimeException | Error e) {
+    } catch (Throwable e) {
       calls.abortWith(e);
     }
   }
@@ -51,7 +52,7 @@ final class Hooks {
       if (progress != null) {
         progress.onProgress(isUpload, bytesDone, bytesTotal);
       }
-    } catch (RuntimeException | Error e) {
+    } catch (Throwable e) {
       calls.abortWith(e);
     }
   }
@@ -60,7 +61,7 @@ final class Hooks {
   byte[] sign(byte[] message) {
     try {
       return signer.sign(message);
-    } catch (GeneralSecurityException | RuntimeException e) {
+    } catch (Throwable e) {
       calls.noteCause(e);
       return null;
     }
@@ -69,7 +70,7 @@ final class Hooks {
   void request(HttpCall call) {
     try {
       http.start(call);
-    } catch (IOException | RuntimeException | Error e) {
+    } catch (Throwable e) {
       call.fail(e);
     }
   }

@@ -189,6 +189,8 @@ final class Native {
   static native long[] taskTensor(
       long task, long index, byte[][] name, byte[][] dtype, long[] bytes, long[] role);
 
+  static native byte[] taskTensorSameAs(long task, long index);
+
   static native void taskFetch(long task, long model, long timeoutMillis);
 
   static native void taskSetMetric(long task, byte[] name, double value);

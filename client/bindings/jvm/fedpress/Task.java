@@ -95,11 +95,11 @@ public final class Task {
     }
   }
 
-  /** The weights in new buffers, without the local tensors. */
+  /** The weights in new buffers, without the local tensors. Tied names share their memory. */
   public Map<String, ByteBuffer> fetch(long timeoutMillis) {
     Map<String, ByteBuffer> weights = new LinkedHashMap<>();
     for (TensorInfo info : tensors.values()) {
-      if (info.getRole() == TensorInfo.Role.LOCAL) {
+      if (info.getRole() == TensorInfo.Role.LOCAL || info.getSameAs() != null) {
         continue;
       }
       if (info.getBytes() > Integer.MAX_VALUE) {
@@ -108,6 +108,12 @@ public final class Task {
       weights.put(info.getName(), BorrowedModel.allocate((int) info.getBytes()));
     }
     fetchInto(weights, timeoutMillis);
+    for (TensorInfo info : tensors.values()) {
+      if (weights.containsKey(info.getSameAs())) {
+        ByteBuffer shared = weights.get(info.getSameAs());
+        weights.put(info.getName(), shared.duplicate().order(shared.order()));
+      }
+    }
     return weights;
   }
 

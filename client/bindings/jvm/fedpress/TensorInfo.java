@@ -15,6 +15,7 @@ public final class TensorInfo {
   private final long[] shape;
   private final long bytes;
   private final Role role;
+  private final String sameAs;
 
   TensorInfo(long task, int index) {
     byte[][] name = {null};
@@ -26,6 +27,7 @@ public final class TensorInfo {
     this.dtype = Native.text(dtype[0]);
     this.bytes = bytes[0];
     this.role = Role.values()[(int) role[0]];
+    sameAs = Native.text(Native.taskTensorSameAs(task, index));
   }
 
   public String getName() {
@@ -48,5 +50,10 @@ public final class TensorInfo {
 
   public Role getRole() {
     return role;
+  }
+
+  /** The tensor for which this is only another name, or null. */
+  public String getSameAs() {
+    return sameAs.isEmpty() ? null : sameAs;
   }
 }

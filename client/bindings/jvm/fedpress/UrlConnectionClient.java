@@ -14,6 +14,8 @@ import java.security.KeyStore;
 import java.security.cert.Certificate;
 import java.security.cert.CertificateFactory;
 import java.util.Map;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
 import javax.net.ssl.HttpsURLConnection;
 import javax.net.ssl.SSLContext;
 import javax.net.ssl.SSLSocketFactory;
@@ -24,6 +26,8 @@ import javax.net.ssl.TrustManagerFactory;
  * it at any moment, and none is left while the client is idle.
  */
 final class UrlConnectionClient implements HttpClient {
+  private static final int SEND_BUFFER_BYTES = 16 << 10;
+
   private final SSLSocketFactory sockets; // Null for the platform's own authorities.
   private final Proxy proxy; // Null for the platform's own settings.
 
@@ -71,21 +75,17 @@ final class UrlConnectionClient implements HttpClient {
   @Override
   public void start(final HttpCall call) throws IOException {
     final HttpURLConnection connection = prepare(call);
-    // Disconnecting may block until a read returns.
-    final Thread aborting =
-        new Daemon() {
-          @Override
-          public void run() {
-            connection.disconnect();
-          }
-        };
+    final CountDownLatch answered = new CountDownLatch(1);
     call.onCancel(
         new Runnable() {
           @Override
           public void run() {
-            aborting.start();
+            disconnectUnless(new CountDownLatch(1), 0, connection);
           }
         });
+    if (call.getBody().length > SEND_BUFFER_BYTES) { // Its own timeouts leave writing out.
+      disconnectUnless(answered, call.getTimeoutMillis(), connection);
+    }
     new Daemon() {
       @Override
       public void run() {
@@ -95,6 +95,25 @@ final class UrlConnectionClient implements HttpClient {
         } catch (IOException | RuntimeException | Error e) {
           connection.disconnect();
           call.fail(e);
+        } finally {
+          answered.countDown();
+        }
+      }
+    }.start();
+  }
+
+  // On another thread, since disconnecting may block until a read returns.
+  private static void disconnectUnless(
+      final CountDownLatch answered, final long millis, final HttpURLConnection connection) {
+    new Daemon() {
+      @Override
+      public void run() {
+        try {
+          if (!answered.await(millis, TimeUnit.MILLISECONDS)) {
+            connection.disconnect();
+          }
+        } catch (InterruptedException e) {
+          connection.disconnect();
         }
       }
     }.start();
