@@ -78,7 +78,7 @@ def test_the_kotlin_example_finds_its_line(site, device_named, tmp_path):
     source = ROOT / "examples/line_fit/client.kt"
     app = tmp_path / "app.jar"
     call(
-        EDGE / "app-tools/bin/kotlinc",
+        EDGE / "app-tools/libexec/kotlin/bin/kotlinc",
         "-Werror",
         "-cp",
         jvm.jar,

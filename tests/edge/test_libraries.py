@@ -49,9 +49,10 @@ def test_an_app_links_against_the_macos_library(tmp_path):
     archive = unpack("macos-arm64", tmp_path)
     library = archive / "lib/libfedpress-edge.dylib"
     assert library.stat().st_size < 2 * MB
-    assert set(llvm("nm", "-j", "--extern-only", "--defined-only", library).split()) == {
-        f"_{name}" for name in C_API
-    }
+    shown = llvm("nm", "-Cj", "--extern-only", "--defined-only", library).splitlines()
+    of_the_runtime = ("operator new", "operator delete", "__mh_dylib_header", "___dso_handle")
+    own = {name for name in shown if not name.startswith(of_the_runtime)}
+    assert own == {f"_{name}" for name in C_API}
     used = llvm("objdump", "--macho", "--dylibs-used", library)
     assert re.findall(r"^\t(\S+)", used, re.MULTILINE) == [
         "@rpath/libfedpress-edge.0.dylib",

@@ -140,7 +140,7 @@ def test_a_server_of_another_authority_is_refused(site, open_door, device):
 
 
 @each("chromium")
-@pytest.mark.parametrize("quota", [600_000, 3_000_000])
+@pytest.mark.parametrize("quota", [600_000, 1_300_000], ids=["in the download", "in the update"])
 def test_a_page_whose_quota_is_spent_works_in_memory(site, open_door, device, quota):
     door = open_door(model(1_000_000), job={"rounds": 2}, compression=DEFAULT_CODECS, layer=FROZEN)
     origin = {"origin": device.url.removesuffix("/probe.html")}

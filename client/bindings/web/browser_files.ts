@@ -10,8 +10,8 @@ const PAGE_BYTES = 256 * 1024;
 const STORES = ["names", "sizes", "pages"] as const;
 type Stores = Record<(typeof STORES)[number], IDBObjectStore>;
 
-// A page that is being reloaded may hold its lock a little longer.
-const LOCK_WAIT_MS = 2000;
+// After a reload, the page's worker may hold its lock for two more seconds.
+const LOCK_WAIT_MS = 5000;
 
 const failure = (code: string) => Object.assign(new Error(code), { code });
 const below = (path: string) => IDBKeyRange.bound(`${path}/`, `${path}0`, false, true);

@@ -44,10 +44,14 @@ function showRounds() {
   plot.update();
 }
 
+job.shard = sessionStorage.getItem("shard");
 const worker = new Worker("worker.js", { type: "module", name: JSON.stringify(job) });
 worker.onerror = (error) => show("status", `The worker has failed: ${error.message}`);
-worker.onmessage = ({ data: { name, status, result } }) => {
-  if (name) show("name", name);
+worker.onmessage = ({ data: { shard, status, result } }) => {
+  if (shard) {
+    sessionStorage.setItem("shard", shard);
+    show("name", `tab-${shard}`);
+  }
   if (status) show("status", status);
   if (!result) return;
   rounds.push(result);

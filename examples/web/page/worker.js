@@ -6,16 +6,21 @@ import { accuracyOf, readShard, trainBatches } from "./network.js";
 const job = JSON.parse(self.name);
 const say = (status) => postMessage({ status });
 
-// The first number that no other tab has. It is held until this one closes.
+// Whether this worker has got the shard's lock, which it then holds for as long as it lives.
+const lock = (shard, options) =>
+  new Promise((resolve) => {
+    const hold = (granted) => {
+      resolve(granted !== null);
+      return granted && new Promise(() => {});
+    };
+    navigator.locks.request(`shard-${shard}`, options, hold).catch(() => resolve(false));
+  });
+
+// The one that this tab had before a reload, once its old worker has gone; or the first free one.
 async function takeShard() {
-  for (let shard = 0; shard < job.shards; shard++) {
-    const isFree = await new Promise((resolve) => {
-      navigator.locks.request(`shard-${shard}`, { ifAvailable: true }, (lock) => {
-        resolve(lock !== null);
-        return lock && new Promise(() => {});
-      });
-    });
-    if (isFree) return shard;
+  if (job.shard && (await lock(job.shard, { signal: AbortSignal.timeout(5000) }))) return job.shard;
+  for (let shard = 1; shard <= job.shards; shard++) {
+    if (await lock(shard, { ifAvailable: true })) return shard;
   }
   throw new Error(`all ${job.shards} shards are taken by other tabs`);
 }
@@ -32,9 +37,12 @@ async function train(task, weights, data) {
 
 async function run() {
   const shard = await takeShard();
-  const name = `tab-${shard + 1}`;
-  postMessage({ name });
-  const [data, testData] = await Promise.all([readShard(`train-${shard}`), readShard("t10k-0")]);
+  const name = `tab-${shard}`;
+  postMessage({ shard });
+  const [data, testData] = await Promise.all([
+    readShard(`train-${shard - 1}`),
+    readShard("t10k-0"),
+  ]);
 
   const moved = { download: 0, upload: 0 };
   const client = await Client.create({
