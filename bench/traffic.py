@@ -14,7 +14,8 @@ from pathlib import Path
 from counting_proxy import CountingProxy
 from local_job import LocalJob, await_all
 
-RECOMMENDED = "entropy:bits=0.3"
+RECOMMENDED = "budget_bits = 0.12"
+SHIPPED = ", shipped"
 
 
 def compression(download: str, upload: str, patch: str = "") -> str:
@@ -30,6 +31,11 @@ def with_patches(spec: str) -> tuple[str, str]:
     return f"{spec} + patches", compression("quant", spec, spec)
 
 
+def tables_of(setting: str) -> str:
+    """Any budget may be asked for. With SHIPPED after it, the apps have the first model."""
+    return SETTINGS.get(setting) or f"[compression]\n{setting.removesuffix(SHIPPED)}"
+
+
 SETTINGS = dict(
     [
         both_ways("none"),
@@ -43,10 +49,11 @@ SETTINGS = dict(
         with_patches("threshold"),
         with_patches("entropy:bits=1"),
         with_patches("entropy:bits=0.5"),
-        with_patches(RECOMMENDED),
+        with_patches("entropy:bits=0.3"),
         with_patches("entropy:bits=0.1"),
     ]
 )
+BUDGETS = [RECOMMENDED, RECOMMENDED + SHIPPED]
 
 
 @dataclass(frozen=True)
@@ -58,18 +65,19 @@ class Run:
     bytes_down: int
 
 
-async def run_clients(job: LocalJob, clients: int, seed: int) -> CountingProxy:
+async def run_clients(job: LocalJob, clients: int, seed: int, ships: bool) -> CountingProxy:
+    shipped = ["first.safetensors"] if ships else []
     async with CountingProxy(job.address, clients) as proxy:
         files = [job.enroll(f"site-{shard}", proxy.address) for shard in range(clients)]
         processes = [
-            job.start("fashion_client", file, shard, clients, seed)
+            job.start("fashion_client", file, shard, clients, seed, *shipped)
             for shard, file in enumerate(files)
         ]
         await asyncio.to_thread(await_all, processes)
     return proxy
 
 
-def train(options: argparse.Namespace, tables: str, seed: int) -> Run:
+def train(options: argparse.Namespace, tables: str, seed: int, ships: bool = False) -> Run:
     with LocalJob(options.build) as job:
         job.call("fashion_model", "new", "first.safetensors", seed)
         job.serve(
@@ -77,7 +85,7 @@ def train(options: argparse.Namespace, tables: str, seed: int) -> Run:
             f"config.learning_rate = 0.05\n{tables}",
             server="",
         )
-        proxy = asyncio.run(run_clients(job, options.clients, seed))
+        proxy = asyncio.run(run_clients(job, options.clients, seed, ships))
         return Run(
             accuracy=float(job.call("fashion_model", "accuracy", job.export(options.rounds))),
             seconds=sum(record["seconds"] for record in job.history()),
@@ -101,8 +109,8 @@ def table_row(setting: str, runs: list[Run], baseline: list[Run]) -> str:
         f"| `{setting}` | {mean_accuracy(runs):.2f} "
         f"({min(accuracies):.2f} to {max(accuracies):.2f}) "
         f"| {mean_accuracy(runs) - mean_accuracy(baseline):+.2f} "
-        f"| {statistics.mean(run.bytes_up for run in runs) / 1e6:.1f} "
-        f"| {statistics.mean(run.bytes_down for run in runs) / 1e6:.1f} "
+        f"| {statistics.mean(run.bytes_up for run in runs) / 1e6:.2f} "
+        f"| {statistics.mean(run.bytes_down for run in runs) / 1e6:.2f} "
         f"| {mean_bytes(baseline) / mean_bytes(runs):.1f} |"
     )
 
@@ -114,16 +122,21 @@ def main() -> None:
     parser.add_argument("--per-round", type=int, default=10)
     parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--only", action="append", choices=SETTINGS, help="besides none")
+    parser.add_argument(
+        "--only", action="append", help="besides none; such as 'budget_bits = 0.2, shipped'"
+    )
+    parser.add_argument("--first-seed", type=int, default=1)
     parser.add_argument("--json", type=Path, help="write every run here, for traffic_plot.py")
     options = parser.parse_args()
 
     print("| Setting | Test accuracy, % | Against `none` | MB up | MB down | Times less |")
     print("|---|---|---|---|---|---|")
     results: dict[str, list[Run]] = {}
-    for setting in dict.fromkeys(["none", *(options.only or SETTINGS)]):
-        seeds = range(1, options.seeds + 1)
-        results[setting] = [train(options, SETTINGS[setting], seed) for seed in seeds]
+    for setting in dict.fromkeys(["none", *(options.only or [*SETTINGS, *BUDGETS])]):
+        seeds = range(options.first_seed, options.first_seed + options.seeds)
+        results[setting] = [
+            train(options, tables_of(setting), seed, setting.endswith(SHIPPED)) for seed in seeds
+        ]
         print(table_row(setting, results[setting], results["none"]), flush=True)
     if options.json:
         options.json.write_text(json.dumps(results, default=asdict, indent=1))

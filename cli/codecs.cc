@@ -1,114 +1,57 @@
 // fedpress codecs
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
+#include <map>
 
 #include <nlohmann/json.hpp>
 
+#include "cli/codec_trials.h"
 #include "cli/commands.h"
-#include "compression/chunking.h"
-#include "compression/frame.h"
+#include "compression/codecs/low_rank.h"
 #include "core/errors.h"
-#include "core/model_file.h"
-#include "core/numeric.h"
 #include "core/text.h"
 
 namespace fedpress::cli {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using Json = nlohmann::ordered_json;
 
-// What one codec did to one tensor, or to several.
-struct Measure {
-  void Add(const Measure& other) {
-    values += other.values;
-    bytes += other.bytes;
-    squared_error += other.squared_error;
-    squared_norm += other.squared_norm;
-    encode_seconds += other.encode_seconds;
-    decode_seconds += other.decode_seconds;
+// What a budget must let through of an update, by the tasks in docs/benchmarks.md. The rest is not
+// lost, but comes rounds later.
+constexpr double kMostErrorInBudget = 1.0 / 3;
+
+// The smallest of the trials of `lowrank` that would do as a budget; null if none would.
+const Trial* Recommended(const std::vector<Trial>& trials) {
+  const Trial* best = nullptr;
+  for (const Trial& trial : trials) {
+    if (IsLowRank(trial.spec) && trial.failure.ok() &&
+        trial.total.RelativeError() <= kMostErrorInBudget &&
+        (best == nullptr || BudgetBitsOf(trial.spec) < BudgetBitsOf(best->spec)))
+      best = &trial;
   }
-
-  double BitsPerValue() const { return 8 * bytes / values; }
-  double RelativeError() const { return squared_error == 0 ? 0 : squared_error / squared_norm; }
-
-  double values = 0;
-  double bytes = 0;  // Of chunk records, as they travel.
-  double squared_error = 0;
-  double squared_norm = 0;
-  double encode_seconds = 0;
-  double decode_seconds = 0;
-};
-
-struct Trial {
-  CodecSpec spec;
-  Measure total;
-  std::vector<std::pair<std::string, Measure>> layers;
-  Status failure;
-};
-
-double Lap(Clock::time_point& since) {
-  const Clock::time_point now = Clock::now();
-  return std::chrono::duration<double>(now - std::exchange(since, now)).count();
+  return best;
 }
 
-// Encodes and decodes one tensor. `values` must be aligned for its type.
-Result<Measure> Try(const CodecSpec& spec, const TensorType& type, ByteView values) {
-  const DType dtype = type.dtype();
-  Measure measure{.values = static_cast<double>(type.elements())};
-  Clock::time_point since = Clock::now();
-  ASSIGN_OR_RETURN(const TensorEncoder encoder, TensorEncoder::Plan(spec, {type, dtype, values}));
-  measure.encode_seconds = Lap(since);
-  thread_local Buffer decoded;
-  thread_local Buffer before;
-  thread_local Buffer after;
-  for (uint32_t index = 0; index < encoder.chunk_count(); ++index) {
-    const Chunk chunk = encoder.chunk(index);
-    Lap(since);
-    ASSIGN_OR_RETURN(const ByteView payload, encoder.Encode(index));
-    measure.encode_seconds += Lap(since);
-    RETURN_IF_ERROR(spec.codec->Decode(chunk, payload, decoded.Reset(chunk.decoded_bytes())));
-    measure.decode_seconds += Lap(since);
-
-    measure.bytes += static_cast<double>(SerializeRecord({0, index, spec.info.id, payload}).size());
-    const std::span<double> input = before.ResetAs<double>(chunk.count);
-    const std::span<double> output = after.ResetAs<double>(chunk.count);
-    Convert(dtype, Slice(values, dtype, chunk), DType::kF64, before.bytes());
-    Convert(chunk.dtype, decoded.bytes(), DType::kF64, after.bytes());
-    for (size_t i = 0; i < chunk.count; ++i) {
-      measure.squared_error += (output[i] - input[i]) * (output[i] - input[i]);
-      measure.squared_norm += input[i] * input[i];
-    }
-  }
-  return measure;
+// A budget counts the records' framing too.
+double BudgetFor(const Trial& trial) {
+  return std::clamp(
+      std::ceil(100 * std::max(trial.total.BitsPerValue(), BudgetBitsOf(trial.spec))) / 100, 0.01,
+      8.0);
 }
 
-Result<std::vector<Trial>> TryAll(const CodecsArguments& arguments, std::vector<Trial> trials) {
-  ASSIGN_OR_RETURN(const MappedModel model, MapModel(Path(arguments.model.value())));
-  Buffer aligned;
-  for (const auto& [name, tensor] : model.tensors) {
-    // A job would send the others lossless, or not at all.
-    if (!IsFloating(tensor.type.dtype()) ||
-        tensor.type.elements() < std::max<uint64_t>(arguments.min_elements, 1) ||
-        !CheckFinite(tensor.type.dtype(), tensor.bytes).ok()) {
-      continue;
-    }
-    std::ranges::copy(tensor.bytes, aligned.Reset(tensor.bytes.size()).begin());
-    for (Trial& trial : trials) {
-      if (!trial.failure.ok()) continue;
-      const Result<Measure> measure = Try(trial.spec, tensor.type, aligned.bytes());
-      trial.failure = Within(measure.status(), "tensor {}", Quoted(name));
-      if (!measure.ok()) continue;
-      trial.total.Add(*measure);
-      trial.layers.emplace_back(name, *measure);
-    }
+void PrintAdvice(const std::vector<Trial>& trials) {
+  if (const Trial* trial = Recommended(trials)) {
+    fmt::print(
+        "If this is one client's update, use budget_bits = {} in [compression]: {:.0f}% of it gets "
+        "through at once.\n",
+        BudgetFor(*trial), 100 * (1 - trial->total.RelativeError()));
+  } else if (std::ranges::any_of(trials, [](const Trial& one) { return IsLowRank(one.spec); })) {
+    fmt::print(
+        "No budget that was tried lets two thirds of this through. If it is a model, try an "
+        "update: "
+        "fedpress codecs TRAINED --minus FETCHED\n");
   }
-  if (!aligned.empty()) return trials;
-  return InvalidArgument(
-      "{} has no finite floating tensor of {} elements or more; see --min-elements",
-      *arguments.model, arguments.min_elements);
 }
 
 std::string_view UseOf(const CodecSpec& spec) {
@@ -134,6 +77,7 @@ void PrintJson(const std::vector<Trial>& trials) {
       continue;
     }
     entry.update(ToJson(trial.total));
+    if (&trial == Recommended(trials)) entry["recommended_budget_bits"] = BudgetFor(trial);
     for (const auto& [name, measure] : trial.layers) entry["layers"][name] = ToJson(measure);
   }
   fmt::print("{}\n", list.dump(2, ' ', false, Json::error_handler_t::replace));
@@ -167,6 +111,7 @@ void PrintTable(const std::vector<Trial>& trials, bool by_layer) {
   fmt::print(
       "\nError is squared error over squared norm. Speed is millions of values a second, on one "
       "thread.\n");
+  PrintAdvice(trials);
 }
 
 void PrintRegistry(const CodecRegistry& registry, bool as_json) {
@@ -187,7 +132,8 @@ std::vector<std::string> DefaultSpecs(const CodecRegistry& registry) {
       {"quant", {"quant", "quant:block=auto", "quant:axis=0,bits=4", "quant:bits=4,block=64"}},
       {"entropy",
        {"entropy:bits=4", "entropy:bits=2", "entropy:bits=1", "entropy:bits=0.5",
-        "entropy:bits=0.25"}}};
+        "entropy:bits=0.25"}},
+      {"lowrank", {"lowrank:bits=1", "lowrank:bits=0.5", "lowrank:bits=0.25", "lowrank:bits=0.1"}}};
   std::vector<std::string> specs;
   for (const CodecInfo& info : registry.List()) {
     const auto found = variants.find(info.name);
@@ -214,7 +160,7 @@ Status Run(const CodecsArguments& arguments) {
        arguments.specs.empty() ? DefaultSpecs(registry) : arguments.specs) {
     ASSIGN_OR_RETURN(trials.emplace_back().spec, ParseCodecSpec(text, registry));
   }
-  ASSIGN_OR_RETURN(trials, TryAll(arguments, std::move(trials)));
+  RETURN_IF_ERROR(RunTrials(arguments, trials));
   arguments.json ? PrintJson(trials) : PrintTable(trials, arguments.layers);
   return {};
 }

@@ -111,6 +111,7 @@ Status Run(const ExportArguments& arguments);
 
 struct CodecsArguments {
   std::optional<std::string> model;
+  std::optional<std::string> minus;
   std::vector<std::string> specs;
   std::vector<std::string> plugins;
   uint64_t min_elements = 1024;

@@ -55,14 +55,11 @@ strategy = "fedavg"             # or fedprox, fedavgm, fedadam, fedyogi, fedadag
 # Each client gets the first codec that it has. These are the defaults, at 8 to 9 bits a value:
 # download = ["quant:block=auto", "none"]
 # upload = ["quant:zero=exact", "none"]
-min_elements = 1024             # smaller tensors travel lossless
+min_elements = 1024             # smaller tensors travel lossless, except under a budget
 
-# Recommended where traffic matters: use these two lines. On the demo's task they move over 50 times
-# fewer bytes than "none", for 0.2 points of accuracy. If training oscillates with them, or each
-# client takes part only now and then, raise the bits.
-#
-# upload = ["entropy:bits=0.3", "quant", "none"]
-# patch = "entropy:bits=0.3"    # returning clients get only the change
+# Where traffic matters, use this line in place of `upload`. It is for each value of the model, in
+# uploads and in the patches that returning clients get. `fedpress codecs UPDATE` recommends a figure.
+# budget_bits = 0.25
 
 # [privacy]                     # these stay as they are once the job has started
 # secure_aggregation = true     # the server sees only the sum of a round's updates

@@ -154,6 +154,8 @@ class CommandLine {
     auto& codecs = Command<CodecsArguments>("codecs", "List the codecs, or try them on a model");
     CLI::Option* file =
         command_->add_option("FILE", codecs.model, "A model or an update, as safetensors");
+    command_->add_option("--minus", codecs.minus, "Try the change from this model to FILE")
+        ->needs(file);
     command_->add_option("--codec", codecs.specs, "Try this spec, such as quant:bits=4")
         ->allow_extra_args(false)
         ->needs(file);

@@ -40,6 +40,7 @@ void PrintRoundJson(const Commit& commit) {
                        {"bytes", client.bytes},
                        {"staleness", commit.record.round - client.task_round}});
     if (client.norm) clients.back()["norm"] = *client.norm;
+    if (client.sent_share) clients.back()["sent_share"] = *client.sent_share;
     if (!client.relay.empty()) clients.back()["relay"] = client.relay;
   }
   for (const auto& [name, outcome, reason] : commit.record.absences) {
@@ -60,6 +61,7 @@ void PrintRoundText(const Commit& commit, uint32_t rounds) {
     if (client.task_round < record.round)
       fmt::print(", staleness {}", record.round - client.task_round);
     if (client.norm) fmt::print(", norm {:.4g}", *client.norm);
+    if (client.sent_share) fmt::print(", {:.0f}% got through", 100 * *client.sent_share);
     if (!client.relay.empty()) fmt::print(", through {}", client.relay);
     for (const auto& [name, value] : client.report.metrics) fmt::print(", {} {:.4g}", name, value);
     fmt::print("; {}; certificate {}\n", HumanBytes(client.bytes),

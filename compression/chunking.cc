@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compression/codecs/low_rank.h"
 #include "core/errors.h"
 #include "core/numeric.h"
 
@@ -78,7 +79,7 @@ Result<TensorEncoder> TensorEncoder::Plan(const CodecSpec& spec, const Input& in
                          .bytes = values,
                          .seed = input.seed,
                          .state = input.state != nullptr ? *input.state : first_use};
-  ASSIGN_OR_RETURN(encoder.plan_, spec.codec->Plan(spec.params, tensor));
+  ASSIGN_OR_RETURN(encoder.plan_, PlanWithPrelude(spec, tensor));
   return encoder;
 }
 

@@ -53,7 +53,8 @@ class TensorEncoder {
     CodecState* state = nullptr;  // Updated by the plan. Null stands for a first use.
   };
 
-  // A lossy codec refuses NaN, infinity, and values that f32 cannot hold.
+  // A lossy codec refuses NaN, infinity, and values that f32 cannot hold. Decode the chunks through
+  // a Prelude.
   static Result<TensorEncoder> Plan(const CodecSpec& spec, const Input& input);
 
   // Whether the codec can do without the whole tensor in memory. Those that can keep no state.

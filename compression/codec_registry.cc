@@ -17,7 +17,7 @@ struct CodecRegistry::Entry {
 CodecRegistry::CodecRegistry() {
   for (const auto& codec : {MakeNoneCodec(), MakeDiffSparseQuantCodec(), MakeQuantCodec(),
                             MakeFp16Codec(), MakeBf16Codec(), MakeThresholdCodec(), MakeTopKCodec(),
-                            MakeEntropyCodec(), MakeZstdCodec()}) {
+                            MakeEntropyCodec(), MakeZstdCodec(), MakeLowRankCodec()}) {
     entries_.push_back(std::make_shared<Entry>(Entry{codec->Info(), codec}));
   }
 }

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <utility>
 
 #include "compression/chunking.h"
+#include "compression/codecs/low_rank.h"
 #include "compression/frame.h"
 #include "compression/manifest.h"
 #include "core/errors.h"
@@ -89,9 +91,12 @@ struct EncodedTensor::Contents {
     const size_t header_bytes = bytes.size() - rest.size();
     const auto contents =
         std::make_shared<Contents>(Contents{std::move(bytes), header_bytes, std::move(entry)});
+    bool needs_prelude = IsLowRank(*contents->entry.download);
+    bool follows_header = false;
     while (!rest.empty()) {
       const ByteView before = rest;
       ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(rest));
+      if (std::exchange(follows_header, false) && record.index != 1) contents->chunks.clear();
       if (contents->chunks.empty()) contents->first_chunk = record.index;
       if (record.index != contents->first_chunk + contents->chunks.size() || record.tensor != 0 ||
           record.index >= ChunkCount(contents->entry.type) ||
@@ -99,6 +104,13 @@ struct EncodedTensor::Contents {
         return DataLoss("chunk {} does not belong here", record.index);
       }
       contents->chunks.push_back({before.first(before.size() - rest.size()), record.payload});
+      if (!std::exchange(needs_prelude, false)) continue;
+      // Every part needs the chunk with the prelude, so that counts as header too.
+      if (record.index != 0) return DataLoss("the encoded tensor lacks its first chunk");
+      ASSIGN_OR_RETURN(contents->prelude,
+                       Prelude::Of(record.codec, ChunkAt(contents->entry.type, 0), record.payload));
+      contents->header_bytes += before.size() - rest.size();
+      follows_header = true;
     }
     return EncodedTensor(contents);
   }
@@ -134,17 +146,20 @@ struct EncodedTensor::Contents {
   // The overlap's values in the codec's dtype, valid until this thread's next call.
   Result<ByteView> Decoded(const Overlap& part) const {
     thread_local Buffer values;
-    RETURN_IF_ERROR(entry.download->codec->Decode(part.chunk, part.payload,
-                                                  values.Reset(part.chunk.decoded_bytes())));
+    RETURN_IF_ERROR(
+        decoder().Decode(part.chunk, part.payload, values.Reset(part.chunk.decoded_bytes())));
     const size_t width = SizeOf(part.chunk.dtype);
     return values.bytes().subspan(part.in_chunk * width, part.count * width);
   }
+
+  const Codec& decoder() const { return prelude.DecoderFor(*entry.download->codec); }
 
   std::vector<std::byte> bytes;
   size_t header_bytes;
   ManifestEntry entry;
   uint64_t first_chunk = 0;
   std::vector<HeldChunk> chunks;
+  Prelude prelude;
 };
 
 Result<EncodedTensor> EncodedTensor::Encode(const Tensor& tensor, std::string_view spec_text,
@@ -225,8 +240,7 @@ Status EncodedTensor::AddTo(uint64_t first, std::span<double> sum, double weight
       first, sum.size(), threads, [&](const Contents::Overlap& part) -> Status {
         const std::span<double> target = sum.subspan(part.in_range, part.count);
         if (part.count == part.chunk.count && SizeOf(part.chunk.dtype) >= sizeof(float)) {
-          return contents_->entry.download->codec->Accumulate(part.chunk, part.payload, weight,
-                                                              target);
+          return contents_->decoder().Accumulate(part.chunk, part.payload, weight, target);
         }
         ASSIGN_OR_RETURN(const ByteView values, contents_->Decoded(part));
         std::vector<double> wide(part.count);

@@ -5,6 +5,7 @@
 
 #include "compression/flatbuffer.h"
 #include "core/errors.h"
+#include "core/hash.h"
 #include "core/text.h"
 #include "schema/manifest_generated.h"
 
@@ -81,6 +82,12 @@ uint64_t UploadedBytes(std::span<const TensorSlot> tensors) {
   uint64_t bytes = 0;
   for (const TensorSlot& slot : tensors) bytes += slot.IsUploaded() ? slot.type.bytes() : 0;
   return bytes;
+}
+
+void FirstModelIds::Add(const ManifestEntry& entry, uint64_t hash) {
+  if (!entry.patch && entry.role != Role::kFrozen) return;
+  uint64_t& id = entry.patch ? patched : frozen;
+  id = Hash64(entry.name + " " + entry.type.ToString(), Hash64(hash, id));
 }
 
 Manifest ManifestWithUpload(std::span<const TensorSlot> tensors, const CodecSpec& upload) {

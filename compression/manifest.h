@@ -63,6 +63,16 @@ struct ManifestEntry : TensorSlot {
 // schema/manifest.fbs, parsed.
 using Manifest = std::vector<ManifestEntry>;
 
+// What the job's first model must have in common with one that an app has shipped: a hash of the
+// tensors that may come as patches, and one of those that are frozen. Each is 0 if there are none.
+struct FirstModelIds {
+  // `hash` is the Hash64 of the tensor's bytes. Call it in the manifest's order.
+  void Add(const ManifestEntry& entry, uint64_t hash);
+
+  uint64_t patched = 0;
+  uint64_t frozen = 0;
+};
+
 // For a transfer that negotiates nothing, and uploads every tensor in the same codec.
 Manifest ManifestWithUpload(std::span<const TensorSlot> tensors, const CodecSpec& upload);
 

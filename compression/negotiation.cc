@@ -1,6 +1,9 @@
 #include "compression/negotiation.h"
 
 #include <algorithm>
+#include <array>
+#include <bitset>
+#include <optional>
 #include <vector>
 
 #include "compression/flatbuffer.h"
@@ -12,6 +15,34 @@ namespace fedpress {
 namespace {
 
 constexpr size_t kMaxCapabilityBytes = 16384;
+
+// A bit for each download codec and each upload codec, and a byte of flags. No FlatBuffer is so
+// short.
+constexpr size_t kAbbreviatedBytes = 5;
+constexpr CodecId kAbbreviatedIds = 16;
+constexpr std::array kAbbreviatedFeatures = {kPatchesFeature, kSecureAggregationFeature,
+                                             kClientNoiseFeature, kFirstModelFeature};
+constexpr size_t kTrainsBit = 32;
+constexpr size_t kEvaluatesBit = 33;
+constexpr size_t kFirstFeatureBit = 34;
+constexpr size_t kMarkBit = 39;
+
+std::optional<Capabilities> Expand(ByteView bytes) {
+  if (bytes.size() != kAbbreviatedBytes) return std::nullopt;
+  uint64_t word = 0;
+  Copy(bytes, MutableBytesOf(word));
+  const std::bitset<64> bits(word);
+  if (!bits[kMarkBit]) return std::nullopt;
+  Capabilities able{.trains = bits[kTrainsBit], .evaluates = bits[kEvaluatesBit]};
+  for (CodecId id = 0; id < kAbbreviatedIds; ++id) {
+    if (bits[id]) able.download.insert(id);
+    if (bits[kAbbreviatedIds + id]) able.upload.insert(id);
+  }
+  for (size_t i = 0; i < kAbbreviatedFeatures.size(); ++i) {
+    if (bits[kFirstFeatureBit + i]) able.features.insert(kAbbreviatedFeatures[i]);
+  }
+  return able;
+}
 
 template <typename Enum>
 std::set<CodecId> ToSet(const flatbuffers::Vector<Enum>* list) {
@@ -40,6 +71,7 @@ Capabilities Capabilities::Full(const CodecRegistry& registry) {
 
 Result<Capabilities> Capabilities::Parse(ByteView bytes) {
   if (bytes.empty()) return Capabilities{};
+  if (std::optional<Capabilities> expanded = Expand(bytes)) return *std::move(expanded);
   if (bytes.size() > kMaxCapabilityBytes) {
     return InvalidArgument("a capability list may have {} bytes, got {}", kMaxCapabilityBytes,
                            bytes.size());
@@ -73,6 +105,18 @@ std::string Capabilities::Serialize() const {
       builder.CreateVectorOfStrings(std::vector<std::string>(features.begin(), features.end()));
   builder.Finish(schema::CreateCapabilities(builder, downloads, uploads, kinds, names));
   return std::string(AsText(FinishedBytes(builder)));
+}
+
+std::string Capabilities::Abbreviate() const {
+  std::bitset<64> bits;
+  bits.set(kMarkBit).set(kTrainsBit, trains).set(kEvaluatesBit, evaluates);
+  for (const auto& [ids, first_bit] : {std::pair{&download, 0}, {&upload, kAbbreviatedIds}}) {
+    if (!ids->empty() && *ids->rbegin() >= kAbbreviatedIds) return "";
+    for (const CodecId id : *ids) bits.set(first_bit + id);
+  }
+  for (size_t i = 0; i < kAbbreviatedFeatures.size(); ++i)
+    bits.set(kFirstFeatureBit + i, features.contains(kAbbreviatedFeatures[i]));
+  return std::string(AsText(BytesOf(bits.to_ullong()).first(kAbbreviatedBytes)));
 }
 
 Result<CodecSpec> Negotiate(std::span<const CodecSpec> preferred,

@@ -15,15 +15,20 @@ namespace fedpress {
 inline constexpr const char* kPatchesFeature = "patches";
 inline constexpr const char* kSecureAggregationFeature = "secure_aggregation";
 inline constexpr const char* kClientNoiseFeature = "client_noise";
+inline constexpr const char* kFirstModelFeature = "first_model";  // The app has shipped with one.
 
 // schema/capabilities.fbs, parsed.
 struct Capabilities {
-  // Every codec of the registry, and every feature.
+  // Every codec of the registry, and every feature that does not depend on the app.
   static Capabilities Full(const CodecRegistry& registry);
 
   // Empty bytes declare nothing beyond the defaults.
   static Result<Capabilities> Parse(ByteView bytes);
   std::string Serialize() const;
+
+  // Five bytes that Parse takes too, which a server gives a client to send in place of its list.
+  // Empty if the list has a plug-in.
+  std::string Abbreviate() const;
 
   std::set<CodecId> download;
   std::set<CodecId> upload;

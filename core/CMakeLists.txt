@@ -1,6 +1,7 @@
 # What every build has. The edge library adds its system's files, and the others what the tools need.
-set(sources broadcast.cc config.cc config_json.cc file.cc hash.cc numeric.cc report.cc tensor.cc
-            tensor_type.cc text.cc text_file.cc platform/entropy.cc platform/shared_library.cc)
+set(sources broadcast.cc config.cc config_json.cc file.cc hash.cc json_scanner.cc numeric.cc
+            report.cc safetensors_format.cc tensor.cc tensor_type.cc text.cc text_file.cc
+            platform/entropy.cc platform/shared_library.cc)
 if(EMSCRIPTEN)
   list(APPEND sources platform/fiber.cc platform/web_file.cc)
 elseif(WIN32)
@@ -11,8 +12,8 @@ else()
   list(APPEND sources platform/posix_file.cc platform/standard_file.cc)
 endif()
 if(NOT FEDPRESS_EDGE)
-  list(APPEND sources foreign_formats.cc json_scanner.cc model_file.cc platform/linux_file.cc
-                      safetensors.cc safetensors_format.cc thread_pool.cc)
+  list(APPEND sources foreign_formats.cc model_file.cc platform/linux_file.cc safetensors.cc
+                      thread_pool.cc)
 endif()
 fedpress_library(fedpress_core
   SOURCES ${sources}

@@ -29,8 +29,7 @@ clients = 1
 timeout = "20s"
 
 [compression]
-upload = ["entropy:bits=0.3", "quant", "none"]
-patch = "entropy:bits=0.3"
+budget_bits = 0.12
 EOF
 even=server:7878
 odd=https://server:8443

@@ -55,10 +55,13 @@ fashion::Dataset Select(const fashion::Dataset& all, const std::vector<size_t>& 
   return part;
 }
 
-void TakePart(const std::string& credentials, size_t party, uint64_t seed) {
+void TakePart(const std::string& credentials, size_t party, uint64_t seed,
+              const std::string& first_model) {
   const fashion::Dataset all = fashion::LoadTrainingSet();
   const fashion::Dataset data = Select(all, Partition(all.labels, seed).at(party));
-  fedpress::Client client = *fedpress::Client::Create(*fedpress::ReadCredentials(credentials));
+  fedpress::ClientOptions options = *fedpress::ReadCredentials(credentials);
+  options.first_model = first_model;
+  fedpress::Client client = *fedpress::Client::Create(options);
   while (std::optional<fedpress::Task> task = *client.NextTask()) {
     fedpress::Model weights = *task->Fetch();
     const double loss = Train(weights, data, kEpochs, task->round() * kParties + party);
@@ -87,8 +90,8 @@ int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (words.size() == 3 && words[0] == "new") {
     niid::Save(niid::RandomModel(std::stoull(words[2])), words[1]);
-  } else if (words.size() == 4 && words[0] == "party") {
-    niid::TakePart(words[1], std::stoul(words[2]), std::stoull(words[3]));
+  } else if (words.size() == 5 && words[0] == "party") {
+    niid::TakePart(words[1], std::stoul(words[2]), std::stoull(words[3]), words[4]);
   } else if (words.size() == 2 && words[0] == "accuracy") {
     fedpress::Model model = *fedpress::ReadSafetensors(words[1]);
     std::printf("%.2f\n", 100 * niid::Accuracy(model, fashion::LoadTestSet()));
@@ -96,7 +99,8 @@ int main(int argc, char** argv) try {
     niid::Step(words[1]);
   } else {
     std::fputs(
-        "usage: niid_bench new FILE SEED | party CREDENTIALS NUMBER SEED | accuracy FILE | step "
+        "usage: niid_bench new FILE SEED | party CREDENTIALS NUMBER SEED FIRST | accuracy FILE | "
+        "step "
         "FILE\n",
         stderr);
     return 2;

@@ -93,9 +93,6 @@ void HeldModel::DropDamaged(const Status& why) {
 }
 
 uint64_t HeldModel::VerifiedVersion() {
-  // Each patch may round differently here than on the server, by half a last place. A fresh start
-  // now and then keeps even that bounded.
-  constexpr uint64_t kMostPatchesInARow = 4096;
   if (version_ != 0 && (patches_in_a_row_ >= kMostPatchesInARow ||
                         (patched_hash_ && HashOfPatchedTensors() != patched_hash_))) {
     version_ = 0;
@@ -155,6 +152,30 @@ std::vector<uint32_t> HeldModel::MissingFrozen(const Model* weights) const {
   return missing;
 }
 
+Status HeldModel::AdoptFrozen(std::span<const ByteView> values) {
+  for (const uint32_t position : MissingFrozen()) {
+    const TensorType& type = (*manifest_)[position].type;
+    for (uint32_t index = 0; index < ChunkCount(type); ++index) {
+      const ChunkRecord record{position, index, NoCompression().info.id,
+                               Slice(values[position], type.dtype(), ChunkAt(type, index))};
+      RETURN_IF_ERROR(
+          frozen_.Add(ContentIdOf(position), index, ChunkCount(type), SerializeRecord(record)));
+    }
+  }
+  return {};
+}
+
+// Nothing is saved, since a later run can read the app's file again.
+void HeldModel::AdoptPatched(uint64_t id, std::span<const ByteView> values) {
+  transfer_.reset();
+  for (size_t position = 0; position < tensors_.size(); ++position) {
+    if ((*manifest_)[position].patch) tensors_[position].Adopt(values[position]);
+  }
+  version_ = shipped_id_ = id;
+  patches_in_a_row_ = 0;
+  patched_hash_ = HashOfPatchedTensors();
+}
+
 void HeldModel::SaveValues() {
   patched_hash_ = HashOfPatchedTensors();
   log_.KeepAs(kModelFile, [this](StateWriter& writer) {
@@ -162,13 +183,15 @@ void HeldModel::SaveValues() {
   });
 }
 
-Status HeldModel::HandOver(Model& weights) {
+Status HeldModel::HandOver(Model& weights,
+                           const std::function<HeadStart(const ManifestEntry&)>& head_start) {
   for (size_t position = 0; position < tensors_.size(); ++position) {
     const ManifestEntry& entry = (*manifest_)[position];
     for (Tensor* tensor : TensorsOf(entry, weights)) {
       if (entry.role == Role::kFrozen) RETURN_IF_ERROR(HandOverFrozen(entry, *tensor));
       if (!entry.IsUploaded()) continue;
-      Status handed = Within(tensors_[position].HandOver(*tensor), "tensor {}", Quoted(entry.name));
+      Status handed = Within(tensors_[position].HandOver(*tensor, head_start(entry)), "tensor {}",
+                             Quoted(entry.name));
       if (handed.ok()) continue;
       DropDamaged(handed);
       return handed;
@@ -213,7 +236,7 @@ void HeldModel::SaveHandOvers(StateWriter& writer) const {
 }
 
 bool HeldModel::RestoreHandOvers(StateReader& reader) {
-  if (reader.Number() != version_ || version_ == 0) return false;
+  if (reader.Number() != version_ || version() == 0) return false;
   bool all_handed = true;
   for (size_t position = 0; position < tensors_.size(); ++position) {
     tensors_[position].set_handed_as(reader.Text());

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -32,7 +33,8 @@ class HeldModel {
   // if the values that patches would build on have been damaged, or after very many patches.
   uint64_t VerifiedVersion();
 
-  uint64_t version() const { return version_; }
+  // 0 unless the client has all tensors of a version, frozen ones aside.
+  uint64_t version() const { return version_ == shipped_id_ ? 0 : version_; }
   uint64_t manifest_id() const { return manifest_id_; }
   const Manifest& manifest() const { return *manifest_; }
 
@@ -44,6 +46,12 @@ class HeldModel {
 
   // The positions of the frozen tensors that are not held: all, or those that `weights` has.
   std::vector<uint32_t> MissingFrozen(const Model* weights = nullptr) const;
+
+  // These take values of the job's first model, by position. After the second, a download builds
+  // on them, and `id` is the version to claim.
+  Status AdoptFrozen(std::span<const ByteView> values);
+  void AdoptPatched(uint64_t id, std::span<const ByteView> values);
+  bool builds_on(uint64_t id) const { return id != 0 && version_ == id; }
 
   // Takes up a download of this version that an earlier run has left, if there is one.
   void RestoreDownload(uint64_t version);
@@ -66,7 +74,7 @@ class HeldModel {
 
   // Copies the model into tensors that have passed CheckFitsJob. Fails if the model or a frozen
   // tensor turns out damaged; it is then missing.
-  Status HandOver(Model& weights);
+  Status HandOver(Model& weights, const std::function<HeadStart(const ManifestEntry&)>& head_start);
 
   // Reads the whole model. If that fails, the client holds no version, and this returns true.
   bool DropIfDamaged();
@@ -84,6 +92,11 @@ class HeldModel {
   bool RestoreHandOvers(StateReader& reader);
 
  private:
+  // Each patch may round differently here than on the server, by half a last place, and each
+  // catch-up patch leaves a little out. A fresh start now and then keeps both bounded.
+  static constexpr uint64_t kMostPatchesInARow = 4096;
+  static constexpr uint64_t kMostCatchUpsInARow = 32;
+
   struct Transfer {
     uint64_t stream_id;
     uint64_t version;
@@ -92,6 +105,7 @@ class HeldModel {
     std::vector<uint32_t> frozen;
     uint32_t held_frozen_chunks;
     ChunkOrder order;
+    Prelude prelude;
   };
 
   Status UseManifest(uint64_t id, ByteView bytes);
@@ -117,6 +131,7 @@ class HeldModel {
   std::unique_ptr<const Manifest> manifest_ = std::make_unique<Manifest>();
   uint64_t manifest_id_ = 0;
   uint64_t version_ = 0;
+  uint64_t shipped_id_ = 0;
   std::optional<uint64_t> patched_hash_;  // Once the values are loaded.
   uint64_t patches_in_a_row_ = 0;
   std::vector<HeldTensor> tensors_;  // By position.

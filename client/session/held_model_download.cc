@@ -101,6 +101,7 @@ Status HeldModel::StartTransfer(const v1::DownloadRequest& request,
   if (header.unchanged()) return {};
   version_ = 0;
   patches_in_a_row_ = patches == 0 ? 0 : patches_in_a_row_ + patches;
+  if (header.is_catch_up()) patches_in_a_row_ += kMostPatchesInARow / kMostCatchUpsInARow;
   ForgetHandOvers();
   return {};
 }
@@ -175,7 +176,8 @@ Status HeldModel::TakeChunk(const ChunkRecord& record, ByteView bytes) {
 Status HeldModel::Apply(const ChunkRecord& record, const std::optional<FieldPlace>& place) {
   HeldTensor& held = tensors_[record.tensor];
   const bool is_patch = (*manifest_)[record.tensor].patch && transfer_.value().patches > 0;
-  return is_patch ? held.TakePatch(record) : held.TakeValues(record, place);
+  return is_patch ? held.TakePatch(record, transfer_.value().prelude)
+                  : held.TakeValues(record, place);
 }
 
 Status HeldModel::End() {

@@ -44,11 +44,16 @@ Status HeldTensor::TakeValues(const ChunkRecord& record, const std::optional<Fie
                      Slice(values_.bytes(), master_.dtype(), chunk));
 }
 
-Status HeldTensor::TakePatch(const ChunkRecord& record) {
+Status HeldTensor::TakePatch(const ChunkRecord& record, Prelude& prelude) {
   const CodecSpec& spec = *entry_.patch;
   const Chunk chunk = CodedChunkAt(master_, record.index, spec.info);
-  return ApplyPatchChunk(*spec.codec, chunk, record.payload, master_.dtype(),
+  ASSIGN_OR_RETURN(const Codec* decoder, prelude.Next(spec, chunk, record.payload));
+  return ApplyPatchChunk(*decoder, chunk, record.payload, master_.dtype(),
                          Slice(values_.bytes(), master_.dtype(), chunk));
+}
+
+void HeldTensor::Adopt(ByteView values) {
+  Convert(entry_.type.dtype(), values, master_.dtype(), values_.Reset(master_.bytes()));
 }
 
 Result<ByteView> HeldTensor::ValuesOf(uint32_t index) const {
@@ -70,6 +75,15 @@ Result<ByteView> HeldTensor::ValuesOf(uint32_t index) const {
   return std::as_const(decoded).bytes();
 }
 
+Result<ByteView> HeldTensor::ValuesWith(ByteView head_start, uint32_t index) const {
+  if (head_start.empty()) return ValuesOf(index);
+  thread_local Buffer sum;
+  Copy(head_start, sum.Reset(head_start.size()));
+  ASSIGN_OR_RETURN(const ByteView values, ValuesOf(index));
+  Add(master_.dtype(), sum.bytes(), values);
+  return std::as_const(sum).bytes();
+}
+
 Status HeldTensor::Verify() const {
   for (uint32_t index = 0; index < encoded_.size(); ++index)
     RETURN_IF_ERROR(ValuesOf(index).status());
@@ -83,21 +97,22 @@ uint64_t HeldTensor::SavedBytes() const {
   return master_.bytes() - std::min(held, master_.bytes());
 }
 
-Status HeldTensor::HandOver(Tensor& tensor) {
+Status HeldTensor::HandOver(Tensor& tensor, const HeadStart& head_start) {
   const DType dtype = tensor.type().dtype();
   for (uint32_t index = 0; index < ChunkCount(master_); ++index) {
-    ASSIGN_OR_RETURN(const ByteView values, ValuesOf(index));
+    ASSIGN_OR_RETURN(const ByteView values,
+                     ValuesWith(head_start ? head_start(index) : ByteView(), index));
     Convert(master_.dtype(), values, dtype, Slice(tensor.bytes(), dtype, ChunkAt(master_, index)));
   }
   handed_as_.push_back(static_cast<char>(dtype));
   return {};
 }
 
-Result<ByteView> HeldTensor::Handed(DType app_dtype, uint32_t index) const {
+Result<ByteView> HeldTensor::Handed(DType app_dtype, uint32_t index, ByteView head_start) const {
   const bool had_its_own = handed_as_.find(static_cast<char>(app_dtype)) != std::string::npos;
   const DType handed = had_its_own ? app_dtype : static_cast<DType>(handed_as_.back());
   const Chunk chunk = ChunkAt(master_, index);
-  ASSIGN_OR_RETURN(const ByteView values, ValuesOf(index));
+  ASSIGN_OR_RETURN(const ByteView values, ValuesWith(head_start, index));
   if (SizeOf(handed) >= SizeOf(chunk.dtype)) return values;
   thread_local Buffer rounded;
   thread_local Buffer widened;

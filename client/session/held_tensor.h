@@ -2,15 +2,21 @@
 #define FEDPRESS_CLIENT_SESSION_HELD_TENSOR_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "client/session/state_file.h"
+#include "compression/codecs/low_rank.h"
 #include "compression/frame.h"
 #include "compression/manifest.h"
 
 namespace fedpress::internal {
+
+// Gives each chunk of what is added to a tensor as the app gets it, in master precision. No bytes
+// stand for zeros, and so does a null function.
+using HeadStart = std::function<ByteView(uint32_t index)>;
 
 // The client's copy of one trainable tensor or buffer; for any other, it stays empty.
 //
@@ -24,7 +30,10 @@ class HeldTensor {
   // The records have passed ChunkOrder. Until a whole download has brought all of its own, nothing
   // may use the values. `place` is where the folder has the record.
   Status TakeValues(const ChunkRecord& record, const std::optional<FieldPlace>& place);
-  Status TakePatch(const ChunkRecord& record);
+  Status TakePatch(const ChunkRecord& record, Prelude& prelude);
+
+  // For a tensor that may come as patches: takes values in its own dtype.
+  void Adopt(ByteView values);
 
   // Only for a tensor that may come as patches.
   ByteView values() const { return values_.bytes(); }
@@ -34,12 +43,12 @@ class HeldTensor {
 
   // Overwrites a tensor of the app's that fits the job, and remembers its dtype. This and the next
   // two fail if the folder's file has been damaged.
-  Status HandOver(Tensor& tensor);
+  Status HandOver(Tensor& tensor, const HeadStart& head_start);
 
   // The exact values of a chunk that the app's tensor of `app_dtype` started from, in master
   // precision: as they were handed over in that dtype or, failing that, the last time.
-  // Valid until this thread's next call.
-  Result<ByteView> Handed(DType app_dtype, uint32_t index) const;
+  // `head_start` is the chunk's. Valid until this thread's next call.
+  Result<ByteView> Handed(DType app_dtype, uint32_t index, ByteView head_start) const;
 
   Status Verify() const;
 
@@ -61,7 +70,9 @@ class HeldTensor {
   };
 
   void ChooseStorage(const ChunkRecord& first, bool is_in_folder);
-  Result<ByteView> ValuesOf(uint32_t index) const;  // Valid until this thread's next call.
+  // These two are valid until this thread's next call.
+  Result<ByteView> ValuesOf(uint32_t index) const;
+  Result<ByteView> ValuesWith(ByteView head_start, uint32_t index) const;
 
   const ManifestEntry& entry_;
   const TensorType master_ = entry_.MasterType();

@@ -22,6 +22,11 @@ inline bool IsTraining(const v1::Task& task) {
   return static_cast<TaskKind>(task.kind()) == TaskKind::kTrain;
 }
 
+// What to send as the client's capabilities, within the task.
+inline const std::string& CapabilitiesFor(const v1::Task& task, const std::string& list) {
+  return task.short_capabilities().empty() ? list : task.short_capabilities();
+}
+
 struct OpenTask {
   // `model` has the offer's manifest.
   OpenTask(v1::Task task, const HeldModel& model);

@@ -1,5 +1,7 @@
 #include "client/session/outbox.h"
 
+#include <functional>
+
 #include "client/session/open_task.h"
 #include "client/session/private_update.h"
 #include "client/session/upload_specs.h"
@@ -14,7 +16,22 @@ bool WithholdsReport(const v1::Task& task, const ClientOptions& options) {
          (task.privacy().withholds_report() || options.min_noise_multiplier > 0);
 }
 
+// Whether the app trains this tensor from the model plus its residual.
+//
+// At a low rate a change waits several rounds for its turn. An app that started from the model
+// alone would make the same change again in each of them, and the sum would overshoot, further
+// every time. From its residual on, it adds only what is still missing. Released codecs keep the
+// released rule, since apps may count on getting the very model; and a residual with noise is no
+// place to start.
+bool StartsFromResidual(const v1::Task& task, const ManifestEntry& entry) {
+  return IsTraining(task) && !AddsNoise(task.privacy()) && IsLowRank(*entry.upload);
+}
+
 }  // namespace
+
+HeadStart Outbox::HeadStartOf(const v1::Task& task, const ManifestEntry& entry) {
+  return StartsFromResidual(task, entry) ? residuals_.Open(entry) : nullptr;
+}
 
 bool Outbox::RestoreUpdate(const v1::Task& task) {
   v1::UploadHeader header;
@@ -59,11 +76,13 @@ Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const 
   if (IsTraining(task)) {
     // A residual of noisy updates is private already, and must not be clipped with the next.
     const bool is_private = IsSecure(privacy) || AddsNoise(privacy);
-    RETURN_IF_ERROR(values_.Gather(weights,
-                                   {.only_changes = is_private,
-                                    .adds_residuals = !AddsNoise(privacy),
-                                    .in_memory = is_private || privacy.votes()},
-                                   stop));
+    RETURN_IF_ERROR(values_.Gather(
+        weights,
+        {.only_changes = is_private,
+         .adds_residuals = !AddsNoise(privacy),
+         .started_from_residual = std::bind_front(StartsFromResidual, std::cref(task)),
+         .in_memory = is_private || privacy.votes()},
+        stop));
     header.set_clip_vote(ApplyNoise(privacy, values_));
     if (AddsNoise(privacy)) values_.AddResiduals();
     RETURN_IF_ERROR(Encode(task, stop));
@@ -71,7 +90,8 @@ Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const 
     RETURN_IF_ERROR(round_limit_.CountUpdate());
   }
   header.set_token(task.token());
-  header.set_capabilities(capabilities);
+  header.set_capabilities(CapabilitiesFor(task, capabilities));
+  if (!task.has_privacy()) header.set_sent_share(static_cast<float>(encoder_.sent_share()));
   header.set_update_id(RandomId());
   header.set_manifest_id(model_.manifest_id());
   header.set_total_bytes(encoder_.bytes());

@@ -32,6 +32,9 @@ class Outbox {
   // Loads the update to `task` that an earlier run left. False if that run had delivered it.
   bool RestoreUpdate(const v1::Task& task);
 
+  // What the app is to get on top of the model's tensor, in this task.
+  HeadStart HeadStartOf(const v1::Task& task, const ManifestEntry& entry);
+
   bool has_update() const { return header_.has_value(); }
   uint64_t update_bytes() const { return header_ ? header_->total_bytes() : 0; }
 

@@ -14,12 +14,11 @@ constexpr const char* kResidualFile = "residual";
 
 }  // namespace
 
-Status SubtractSent(const CodecSpec& spec, const TensorType& type, uint32_t index, ByteView payload,
+Status SubtractSent(const Codec& decoder, const Chunk& chunk, ByteView payload, DType dtype,
                     MutableBytes values) {
   thread_local Buffer sent;
-  RETURN_IF_ERROR(DecodeChunk(*spec.codec, CodedChunkAt(type, index, spec.info), payload,
-                              type.dtype(), sent.Reset(values.size())));
-  Subtract(type.dtype(), values, sent.bytes());
+  RETURN_IF_ERROR(DecodeChunk(decoder, chunk, payload, dtype, sent.Reset(values.size())));
+  Subtract(dtype, values, sent.bytes());
   return {};
 }
 
@@ -91,7 +90,8 @@ Result<ChunkReader> Residuals::ReaderOf(const TensorUpdate& tensor, const Tensor
     ASSIGN_OR_RETURN(const ByteView values, read(index));
     thread_local Buffer left_out;
     Copy(values, left_out.Reset(values.size()));
-    RETURN_IF_ERROR(SubtractSent(spec, type, index, payload, left_out.bytes()));
+    RETURN_IF_ERROR(
+        SubtractSent(*spec.codec, encoder->chunk(index), payload, type.dtype(), left_out.bytes()));
     return std::as_const(left_out).bytes();
   };
 }
@@ -136,7 +136,7 @@ void Residuals::Replace(const Manifest& manifest, const v1::UploadHeader& header
   tensors_ = std::move(made);
   last_update_ = header;
   WriteIndex(header, tensors_, draft.writer);
-  folder_.FinishSave(std::move(draft));
+  folder_.FinishSave(draft);
 }
 
 }  // namespace fedpress::internal

@@ -56,7 +56,7 @@ class Residuals {
 };
 
 // Subtracts from a chunk's `values`, which are f32 or f64, what its payload decodes to.
-Status SubtractSent(const CodecSpec& spec, const TensorType& type, uint32_t index, ByteView payload,
+Status SubtractSent(const Codec& decoder, const Chunk& chunk, ByteView payload, DType dtype,
                     MutableBytes values);
 
 }  // namespace fedpress::internal

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "client/session/app_weights.h"
+#include "client/session/first_model.h"
 #include "client/transport/connection_options.h"
 #include "compression/negotiation.h"
 #include "core/crypto.h"
@@ -38,6 +39,10 @@ Result<Capabilities> CapabilitiesOf(const ClientOptions& options) {
     able.download.insert(codec->Info().id);
   }
   able.upload = able.download;
+  if (!options.first_model.empty()) {
+    RETURN_IF_ERROR(Within(File::Open(options.first_model).status(), "first_model"));
+    able.features.insert(kFirstModelFeature);
+  }
   if (options.kinds.empty()) return InvalidArgument("kinds: expected at least one kind of task");
   able.trains = std::ranges::count(options.kinds, TaskKind::kTrain) > 0;
   able.evaluates = std::ranges::count(options.kinds, TaskKind::kEvaluate) > 0;
@@ -91,6 +96,7 @@ void Session::Restore() {
     v1::Task offer;
     if (!offer.ParseFromString(reader.Text())) return DataLoss("it holds no task");
     if (offer.manifest_id() != model_.manifest_id()) return DataLoss("its manifest is gone");
+    if (model_.version() != offer.version()) TakeFirstModel(offer);
     task_ = std::make_shared<OpenTask>(std::move(offer), model_);
     task_->handed = model_.RestoreHandOvers(reader);
     if (task_->handed) task_->version = model_.version();
@@ -212,14 +218,13 @@ Result<v1::CheckInResponse> Session::Poll(bool wait, const RetryPolicy& retry,
                                           const std::stop_token& stop) {
   v1::CheckInRequest request;
   request.set_protocol_version(kProtocolVersion);
-  request.set_capabilities(capabilities_);
   request.set_held_version(model_.VerifiedVersion());
   request.set_held_manifest_id(model_.manifest_id());
   request.mutable_attributes()->insert(options_.attributes.begin(), options_.attributes.end());
   request.set_wait_ms(wait ? kPollMs : 0);
   v1::CheckInResponse response;
   RETURN_IF_ERROR(Retry(*transport_, retry, stop, [&]() -> Status {
-    Result<v1::CheckInResponse> answer = transport_->CheckIn(request, stop);
+    Result<v1::CheckInResponse> answer = CheckInOnce(request, stop);
     if (answer.ok()) {
       response = *std::move(answer);
     } else if (answer.status().code() == StatusCode::kUnavailable && last_round_is_over_) {
@@ -230,6 +235,18 @@ Result<v1::CheckInResponse> Session::Poll(bool wait, const RetryPolicy& retry,
     return {};
   }));
   return response;
+}
+
+// Another server, which does not know the short form, may have taken the address over.
+Result<v1::CheckInResponse> Session::CheckInOnce(v1::CheckInRequest& request,
+                                                 const std::stop_token& stop) {
+  const bool is_short = !short_capabilities_.empty();
+  request.set_capabilities(is_short ? short_capabilities_ : capabilities_);
+  Result<v1::CheckInResponse> answer = transport_->CheckIn(request, stop);
+  if (answer.ok() && answer->has_task()) short_capabilities_ = answer->task().short_capabilities();
+  if (!is_short || answer.status().code() != StatusCode::kInvalidArgument) return answer;
+  short_capabilities_.clear();
+  return CheckInOnce(request, stop);
 }
 
 Status Session::CheckOffer(const v1::Task& offer) {
@@ -257,9 +274,20 @@ Status Session::Accept(v1::Task offer, const std::stop_token& stop) {
   checks_.NoteAccepted(offer);
   offer.clear_manifest();
   model_.ForgetHandOvers();
+  TakeFirstModel(offer);
   task_ = std::make_shared<OpenTask>(std::move(offer), model_);
   SaveTask();
   return {};
+}
+
+void Session::TakeFirstModel(v1::Task& offer) {
+  if (options_.first_model.empty()) return;
+  const v1::FirstModel& first = offer.first_model();
+  if (const Status used = UseFirstModel(options_.first_model, first, model_); !used.ok()) {
+    Log(LogLevel::kWarning, fmt::format("the download cannot build on all of {}: {}",
+                                        ToUtf8(options_.first_model), used.message()));
+  }
+  if (model_.builds_on(first.patched_id())) offer.set_download_bytes(first.download_bytes());
 }
 
 Status Session::GiveBack(const OpenTask& task) {
@@ -341,7 +369,9 @@ Status Session::FetchInto(OpenTask& task, Model& weights, const std::stop_token&
       }));
       if (!outcome.ok() && lacks_something()) return outcome;
     }
-    Status handed = model_.HandOver(weights);
+    Status handed = model_.HandOver(weights, [&](const ManifestEntry& entry) {
+      return outbox_.HeadStartOf(task.offer, entry);
+    });
     if (handed.ok()) break;
     if (tries_left == 0 ||
         (handed.code() == StatusCode::kIoError && std::exchange(has_disk_failed, true)))
@@ -355,7 +385,7 @@ Status Session::FetchInto(OpenTask& task, Model& weights, const std::stop_token&
 Status Session::Download(OpenTask& task, const Model& weights, const std::stop_token& stop) {
   v1::DownloadRequest request;
   request.set_token(task.offer.token());
-  request.set_capabilities(capabilities_);
+  request.set_capabilities(CapabilitiesFor(task.offer, capabilities_));
   model_.RestoreDownload(task.offer.version());
   model_.Describe(weights, request);
   outbox_.MakeRoomForDownload(task.download_bytes);

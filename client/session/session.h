@@ -88,8 +88,10 @@ class Session {
   void SaveTask() const;
   Result<v1::CheckInResponse> Poll(bool wait, const RetryPolicy& retry,
                                    const std::stop_token& stop);
+  Result<v1::CheckInResponse> CheckInOnce(v1::CheckInRequest& request, const std::stop_token& stop);
   Status CheckOffer(const v1::Task& offer);
   Status Accept(v1::Task offer, const std::stop_token& stop);
+  void TakeFirstModel(v1::Task& offer);
   Status ResumeTask(const RetryPolicy& retry, const std::stop_token& stop);
   void Release(std::string_view reason, const std::stop_token& stop);
   bool IsTaskForAnotherName(const Status& answer, const std::stop_token& stop);
@@ -108,6 +110,7 @@ class Session {
   const ClientOptions options_;
   const RetryPolicy retry_;
   const std::string capabilities_;
+  std::string short_capabilities_;  // From the last task; see v1::Task.
   const std::unique_ptr<Transport> transport_;
   CallCanceller canceller_;
 

@@ -46,7 +46,7 @@ void StateFolder::Save(const std::string& name,
                        const std::function<void(StateWriter&)>& write) const {
   StateDraft draft = BeginSave(name, StateFormat::kWholeTensors);
   if (draft.writer.status().ok()) write(draft.writer);
-  FinishSave(std::move(draft));
+  FinishSave(draft);
 }
 
 StateDraft StateFolder::BeginSave(const std::string& name, StateFormat format) const {
@@ -59,7 +59,7 @@ StateDraft StateFolder::BeginSave(const std::string& name, StateFormat format) c
   return {name, draft, StateWriter(SharedFile(draft, &draft->file()), format)};
 }
 
-bool StateFolder::FinishSave(StateDraft draft) const {
+bool StateFolder::FinishSave(const StateDraft& draft) const {
   const Status saved = draft.writer.status().ok() ? draft.file->Publish() : draft.writer.status();
   if (!saved.ok()) NoteUnsaved(draft.name, saved);
   return saved.ok();

@@ -41,7 +41,7 @@ class StateFolder {
   // The same in two steps, for a file that is used while it grows. If the second returns false,
   // the fields that were written can still be read.
   StateDraft BeginSave(const std::string& name, StateFormat format) const;
-  bool FinishSave(StateDraft draft) const;
+  bool FinishSave(const StateDraft& draft) const;
 
   // Gives a synced file another of the job's names, durably.
   void Rename(const std::string& from, const std::string& to) const;

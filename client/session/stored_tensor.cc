@@ -36,6 +36,16 @@ Result<ByteView> StoredTensor::Read(const TensorType& type, uint32_t index) cons
   return std::as_const(field).bytes();
 }
 
+Result<ByteView> StoredTensor::ReadAll(const TensorType& type, Buffer& scratch) const {
+  if (is_in_memory()) return memory_.bytes();
+  scratch.Reset(size_);
+  for (uint32_t index = 0; index < ChunkCount(type); ++index) {
+    ASSIGN_OR_RETURN(const ByteView chunk, Read(type, index));
+    Copy(chunk, Slice(scratch.bytes(), type.dtype(), ChunkAt(type, index)));
+  }
+  return std::as_const(scratch).bytes();
+}
+
 Status StoredTensor::Load(const TensorType& type) {
   if (is_in_memory()) return {};
   Buffer values(size_);

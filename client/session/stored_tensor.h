@@ -33,6 +33,9 @@ class StoredTensor {
   // Valid until this thread's next call. Fails if the file has been damaged.
   Result<ByteView> Read(const TensorType& type, uint32_t index) const;
 
+  // All the values, in `scratch` unless memory has them.
+  Result<ByteView> ReadAll(const TensorType& type, Buffer& scratch) const;
+
   // Puts the values into memory too.
   Status Load(const TensorType& type);
   MutableBytes memory() { return memory_.bytes(); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compression/codecs/low_rank.h"
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/numeric.h"
@@ -21,6 +22,7 @@ void UpdateEncoder::Clear() {
   parts_.clear();
   chunks_.clear();
   series_ = {};
+  sent_share_ = 0;
   first_records_.clear();
   if (RoomForRecords(base_) < room_for_records_) first_records_.shrink_to_fit();
 }
@@ -32,41 +34,73 @@ Status UpdateEncoder::Encode(std::span<const SharedSpec> specs, uint64_t seed,
   parts_.resize(manifest.size());
   room_for_records_ = RoomForRecords(base_);
   first_records_.reserve(room_for_records_);  // Growing would hold it twice for a moment.
+  ASSIGN_OR_RETURN(auto finished, EncodeBudgets(specs, seed, stop));
   return ForEachUploaded(manifest, stop, [&](uint32_t position) {
-    return EncodePart(position, specs[position], Hash64(manifest[position].name, seed));
+    return EncodePart(position, specs[position], Hash64(manifest[position].name, seed),
+                      std::exchange(finished[position], {}));
   });
 }
 
-Status UpdateEncoder::EncodePart(uint32_t position, SharedSpec spec, uint64_t seed) {
+Result<std::map<uint32_t, UpdateEncoder::Payloads>> UpdateEncoder::EncodeBudgets(
+    std::span<const SharedSpec> specs, uint64_t seed, const std::stop_token& stop) {
+  const Manifest& manifest = base_.manifest();
+  low_rank::Budgets budgets;
+  for (uint32_t position = 0; position < manifest.size(); ++position) {
+    const ManifestEntry& entry = manifest[position];
+    if (!entry.IsUploaded() || entry.type.bytes() == 0 || !IsLowRank(*specs[position])) continue;
+    const auto read = [this, &entry, &stop](Buffer& memory) -> Result<ByteView> {
+      if (stop.stop_requested()) return Cancelled("the client was cancelled");
+      return values_[entry].values.ReadAll(entry.MasterType(), memory);
+    };
+    budgets.Add(position, BudgetBitsOf(*specs[position]),
+                {entry.name, entry.MasterType(), Hash64(entry.name, seed), read});
+  }
+  ASSIGN_OR_RETURN(low_rank::CodedMessage message, budgets.Encode());
+  if (!message.payloads.empty()) sent_share_ = message.sent_share;
+  return std::move(message.payloads);
+}
+
+Status UpdateEncoder::EncodePart(uint32_t position, SharedSpec spec, uint64_t seed,
+                                 const Payloads& finished) {
   const ManifestEntry& entry = base_.manifest()[position];
   const TensorType type = entry.MasterType();
   TensorUpdate& tensor = values_[entry];
-  StoredTensor& values = tensor.values;
   tensor.sent_as = spec->text;
   tensor.seed = seed;
   tensor.state = residuals_.StateOf(entry.name, *spec);
   tensor.state_owner = OwnerName(*spec);
 
   Part& part = parts_[position] = {.spec = std::move(spec), .first_chunk = chunks_.size()};
-  const bool must_load = !values.is_in_memory() && !TensorEncoder::CanPlanChunkwise(*part.spec);
-  if (must_load) RETURN_IF_ERROR(values.Load(type));
+  const bool keeps_all = !finished.empty() || (!tensor.values.is_in_memory() &&
+                                               !TensorEncoder::CanPlanChunkwise(*part.spec));
+  if (finished.empty()) {
+    if (keeps_all) RETURN_IF_ERROR(tensor.values.Load(type));
+    RETURN_IF_ERROR(Plan(part, type, tensor));
+  }
+  for (uint32_t index = 0; index < ChunkCount(type); ++index) {
+    chunks_.push_back({position, index});
+    ASSIGN_OR_RETURN(const ByteView payload,
+                     part.encoder ? part.encoder->Encode(index) : AsBytes(finished[index]));
+    const ByteView record = SerializeRecord({position, index, part.spec->info.id, payload});
+    series_.Add(record.size());
+    if (series_.bytes() <= room_for_records_) first_records_.append(AsText(record));
+    if (keeps_all) part.records.append(AsText(record));
+  }
+  if (!keeps_all) return {};
+  part.encoder.reset();
+  tensor.values.FreeMemory();
+  return {};
+}
+
+Status UpdateEncoder::Plan(Part& part, const TensorType& type, TensorUpdate& tensor) {
+  StoredTensor& values = tensor.values;
   const auto read = [&values, type](uint32_t index) { return values.Read(type, index); };
   ASSIGN_OR_RETURN(part.encoder,
                    values.is_in_memory()
-                       ? TensorEncoder::Plan(
-                             *part.spec, {type, type.dtype(), values.memory(), seed, &tensor.state})
-                       : TensorEncoder::PlanChunkwise(*part.spec, type, read, seed));
+                       ? TensorEncoder::Plan(*part.spec, {type, type.dtype(), values.memory(),
+                                                          tensor.seed, &tensor.state})
+                       : TensorEncoder::PlanChunkwise(*part.spec, type, read, tensor.seed));
   part.residual_limit = part.encoder->plan().ResidualLimit();
-  for (uint32_t index = 0; index < ChunkCount(type); ++index) {
-    chunks_.push_back({position, index});
-    ASSIGN_OR_RETURN(const ByteView record, Record(chunks_.size() - 1));
-    series_.Add(record.size());
-    if (series_.bytes() <= room_for_records_) first_records_.append(AsText(record));
-    if (must_load) part.records.append(AsText(record));
-  }
-  if (!must_load) return {};
-  part.encoder.reset();
-  values.FreeMemory();
   return {};
 }
 
@@ -97,13 +131,16 @@ Status UpdateEncoder::LeaveResidual(uint32_t position, StoredTensor& values) con
   const Part& part = parts_[position];
   const TensorType type = base_.manifest()[position].MasterType();
   RETURN_IF_ERROR(values.Load(type));
+  Prelude prelude;
   for (uint32_t index = 0; index < ChunkCount(type); ++index) {
     ByteView kept = KeptRecord(part.first_chunk + index);
     ASSIGN_OR_RETURN(const ByteView payload,
                      kept.empty() ? part.encoder->Encode(index) : TakeTrustedRecord(kept).payload);
-    const MutableBytes chunk = Slice(values.memory(), type.dtype(), ChunkAt(type, index));
-    RETURN_IF_ERROR(SubtractSent(*part.spec, type, index, payload, chunk));
-    ClampMagnitude(type.dtype(), chunk, part.residual_limit);
+    const Chunk chunk = CodedChunkAt(type, index, part.spec->info);
+    const MutableBytes left_out = Slice(values.memory(), type.dtype(), chunk);
+    ASSIGN_OR_RETURN(const Codec* decoder, prelude.Next(*part.spec, chunk, payload));
+    RETURN_IF_ERROR(SubtractSent(*decoder, chunk, payload, type.dtype(), left_out));
+    ClampMagnitude(type.dtype(), left_out, part.residual_limit);
   }
   return {};
 }

@@ -1,12 +1,15 @@
 #ifndef FEDPRESS_CLIENT_SESSION_UPDATE_ENCODER_H_
 #define FEDPRESS_CLIENT_SESSION_UPDATE_ENCODER_H_
 
+#include <limits>
+#include <map>
 #include <optional>
 #include <stop_token>
 #include <string>
 #include <vector>
 
 #include "client/session/update_values.h"
+#include "compression/low_rank/budget.h"
 #include "compression/record_series.h"
 
 namespace fedpress::internal {
@@ -28,6 +31,7 @@ class UpdateEncoder {
 
   // These need Encode or Clear.
   uint64_t bytes() const { return series_.bytes(); }
+  double sent_share() const { return sent_share_; }  // See UploadHeader.
   Status ForEachFrame(uint64_t first_chunk, const RecordSeries::FrameSink& sink) const;
 
   // Call when those frames were accepted. Only then do the residuals change, so an update that was
@@ -39,10 +43,10 @@ class UpdateEncoder {
   struct Part {
     SharedSpec spec;
     size_t first_chunk = 0;
-    double residual_limit = 0;
+    double residual_limit = std::numeric_limits<double>::infinity();
 
-    // A codec that needs a whole tensor from the folder has it only for a while. Its part then
-    // keeps all of its records, and no encoder.
+    // A codec that needs a whole tensor from the folder has it only for a while, and a budget needs
+    // several. Such a part keeps all of its records, and no encoder.
     std::optional<TensorEncoder> encoder;
     std::string records;
   };
@@ -52,7 +56,13 @@ class UpdateEncoder {
     uint32_t index;
   };
 
-  Status EncodePart(uint32_t position, SharedSpec spec, uint64_t seed);
+  using Payloads = std::vector<std::string>;
+
+  Result<std::map<uint32_t, Payloads>> EncodeBudgets(std::span<const SharedSpec> specs,
+                                                     uint64_t seed, const std::stop_token& stop);
+  // `finished` is empty unless the tensor shares a budget.
+  Status EncodePart(uint32_t position, SharedSpec spec, uint64_t seed, const Payloads& finished);
+  static Status Plan(Part& part, const TensorType& type, TensorUpdate& tensor);
   Status LeaveResidual(uint32_t position, StoredTensor& values) const;
 
   ByteView KeptRecord(size_t chunk) const;  // Empty if it is not kept.
@@ -67,6 +77,7 @@ class UpdateEncoder {
   RecordSeries series_;
   std::string first_records_;
   uint64_t room_for_records_ = 0;
+  double sent_share_ = 0;
 };
 
 }  // namespace fedpress::internal

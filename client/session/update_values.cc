@@ -56,7 +56,8 @@ Status ForEachUploaded(const Manifest& manifest, const std::stop_token& stop,
   return {};
 }
 
-Status UpdateValues::Gather(const Model& trained, GatherOptions how, const std::stop_token& stop) {
+Status UpdateValues::Gather(const Model& trained, const GatherOptions& how,
+                            const std::stop_token& stop) {
   Drop();
   if (std::exchange(has_freed_memory_, false)) ReturnFreeMemory();
   draft_ = folder_.BeginSave(kUpdateFile, StateFormat::kChunks);
@@ -64,7 +65,8 @@ Status UpdateValues::Gather(const Model& trained, GatherOptions how, const std::
                          [&](uint32_t position) { return GatherTensor(position, trained, how); });
 }
 
-Status UpdateValues::GatherTensor(uint32_t position, const Model& trained, GatherOptions how) {
+Status UpdateValues::GatherTensor(uint32_t position, const Model& trained,
+                                  const GatherOptions& how) {
   const ManifestEntry& entry = base_.manifest()[position];
   ASSIGN_OR_RETURN(const Tensor* tensor, TrainedTensor(entry, trained));
   const TensorType type = entry.MasterType();
@@ -72,17 +74,19 @@ Status UpdateValues::GatherTensor(uint32_t position, const Model& trained, Gathe
   const DType app_dtype = tensor->type().dtype();
   const bool is_trainable = entry.role == Role::kTrainable;
   const auto residual = is_trainable && how.adds_residuals ? residuals_.Open(entry) : nullptr;
+  const bool had_head_start = how.started_from_residual(entry);
 
   const auto fill = [&](uint32_t index, MutableBytes values) -> Status {
     const ByteView source = Slice(tensor->bytes(), app_dtype, ChunkAt(type, index));
     const bool reads_in_place = is_trainable && app_dtype == dtype;
     if (!reads_in_place) Convert(app_dtype, source, dtype, values);
     if (is_trainable || how.only_changes) {
-      const Result<ByteView> handed = base_.tensor(position).Handed(app_dtype, index);
+      const ByteView owed = residual ? residual(index) : ByteView();
+      const Result<ByteView> handed =
+          base_.tensor(position).Handed(app_dtype, index, had_head_start ? owed : ByteView());
       if (!handed.ok()) return DataLoss("the held model is damaged: {}", handed.status().message());
       if (is_trainable) {
-        Difference(dtype, reads_in_place ? source : values, *handed,
-                   residual ? residual(index) : ByteView(), values);
+        Difference(dtype, reads_in_place ? source : values, *handed, owed, values);
       } else {
         SubtractBuffer(dtype, values, *handed);
       }
@@ -143,7 +147,7 @@ void UpdateValues::Save(const v1::UploadHeader& header) {
       found->second.values.Save(entry.MasterType(), draft.writer);
   }
   WriteIndex(header, tensors_, draft.writer);
-  is_saved_ = folder_.FinishSave(std::move(draft));
+  is_saved_ = folder_.FinishSave(draft);
 }
 
 bool UpdateValues::Restore(v1::UploadHeader& header, bool has_values, bool in_memory,

@@ -22,6 +22,7 @@ class UpdateValues {
   struct GatherOptions {
     bool only_changes = false;  // Floating buffers are differences too, and other buffers zeros.
     bool adds_residuals = true;
+    std::function<bool(const ManifestEntry&)> started_from_residual;
     bool in_memory = false;  // Even with a folder, for the three functions that need that.
   };
 
@@ -31,7 +32,7 @@ class UpdateValues {
 
   // Takes the values from `trained`, which has passed CheckFitsJob. Fails, naming the tensor, with
   // kInvalidArgument for a value that is not finite; and with kDataLoss if `base` cannot be read.
-  Status Gather(const Model& trained, GatherOptions how, const std::stop_token& stop);
+  Status Gather(const Model& trained, const GatherOptions& how, const std::stop_token& stop);
 
   // These three need the values in memory. The first has every uploaded tensor, and the second
   // replaces each chunk of the floating ones.
@@ -58,7 +59,7 @@ class UpdateValues {
   void Forget() { tensors_.clear(); }
 
  private:
-  Status GatherTensor(uint32_t position, const Model& trained, GatherOptions how);
+  Status GatherTensor(uint32_t position, const Model& trained, const GatherOptions& how);
   Status RestoreTensors(StateReader& reader, bool in_memory);
 
   const StateFolder& folder_;

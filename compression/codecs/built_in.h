@@ -25,6 +25,7 @@ std::shared_ptr<const Codec> MakeThresholdCodec();
 std::shared_ptr<const Codec> MakeTopKCodec();
 std::shared_ptr<const Codec> MakeEntropyCodec();
 std::shared_ptr<const Codec> MakeZstdCodec();
+std::shared_ptr<const Codec> MakeLowRankCodec();
 
 // A tensor of f32 values that are read a chunk at a time, where PlanInput has them all.
 struct ChunkwiseInput {

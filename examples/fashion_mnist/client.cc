@@ -15,14 +15,17 @@
 int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   if (arguments.size() < 4) {
-    std::cerr << "usage: fashion_client CREDENTIALS SHARD SHARDS SEED [CODEC]...\n";
+    std::cerr
+        << "usage: fashion_client CREDENTIALS SHARD SHARDS SEED [FIRST.safetensors] [CODEC]...\n";
     return 2;
   }
   const fashion::Dataset data = fashion::LoadShard(std::stoi(arguments[1]), std::stoi(arguments[2]),
                                                    std::stoull(arguments[3]));
 
   fedpress::ClientOptions options = *fedpress::ReadCredentials(arguments[0]);
-  options.codecs.assign(arguments.begin() + 4, arguments.end());
+  auto next = arguments.begin() + 4;
+  if (next != arguments.end() && next->ends_with(".safetensors")) options.first_model = *next++;
+  options.codecs.assign(next, arguments.end());
   options.kinds = {fedpress::TaskKind::kTrain, fedpress::TaskKind::kEvaluate};
   options.log = [](fedpress::LogLevel, std::string_view message) { std::cerr << message << '\n'; };
   fedpress::Client client = *fedpress::Client::Create(options);

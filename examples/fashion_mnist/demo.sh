@@ -10,9 +10,7 @@ shift
 readonly clients=10 seed=1
 rounds=50
 door=
-compression='download = ["quant", "none"]
-upload = ["entropy:bits=0.3", "quant", "none"]
-patch = "entropy:bits=0.3"'
+compression='budget_bits = 0.12'
 while (($# > 0)); do
   case $1 in
     --https) door=127.0.0.1:0 ;;
@@ -92,10 +90,12 @@ for ((shard = 0; shard < clients; ++shard)); do
   fedpress enroll job.toml "$name" -o "$name.toml" --server "$server" >/dev/null
   codecs=()
   ((shard < clients - 1)) || codecs=(none)
-  fashion_client "$name.toml" "$shard" "$clients" "$seed" "${codecs[@]}" 2>"$name.log" &
+  fashion_client "$name.toml" "$shard" "$clients" "$seed" first.safetensors "${codecs[@]}" \
+    2>"$name.log" &
   children+=($!)
 done
-echo "$clients clients train on their shards of Fashion-MNIST; $name offers only the codec \"none\"."
+echo "$clients clients ship with the first model, and train on their shards of Fashion-MNIST."
+echo "$name offers only the codec \"none\"."
 
 for ((round = 1; round <= rounds; ++round)); do
   line=$(await_log "round $round/$rounds: .*")

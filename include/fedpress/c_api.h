@@ -82,6 +82,7 @@ fedpress_code fedpress_options_insecure(const char* server, const char* name,
 fedpress_code fedpress_options_offer_codec(fedpress_options* options, const char* name);
 fedpress_code fedpress_options_load_codec(fedpress_options* options, const char* library);
 fedpress_code fedpress_options_set_state_dir(fedpress_options* options, const char* path);
+fedpress_code fedpress_options_set_first_model(fedpress_options* options, const char* path);
 fedpress_code fedpress_options_set_server_name(fedpress_options* options, const char* name);
 fedpress_code fedpress_options_set_proxy(fedpress_options* options, const char* url);
 fedpress_code fedpress_options_set_attribute(fedpress_options* options, const char* name,

@@ -127,6 +127,10 @@ struct ClientOptions {
   // DER or RSA PKCS #1 v1.5, both over SHA-256, or Ed25519. It is also called on the SDK's own
   // thread, and may not throw.
   std::function<Result<std::string>(std::string_view message)> sign;
+
+  // If not empty, a safetensors file that the app has shipped with. Where it proves to be the job's
+  // first model, the client fetches no frozen tensor and, under a budget, only what has changed.
+  std::filesystem::path first_model;
 };
 
 // Reads a file that `fedpress enroll` made.

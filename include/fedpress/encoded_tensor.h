@@ -43,7 +43,7 @@ class EncodedTensor {
   const TensorType& type() const;
   const CodecInfo& codec() const;
 
-  // The header, and then the chunks.
+  // The header, and then the chunks. Under `lowrank`, the header includes the first chunk.
   std::span<const std::byte> bytes() const;
   std::span<const std::byte> header() const;
 

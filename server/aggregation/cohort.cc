@@ -27,12 +27,26 @@ std::vector<Piece> Piece::Split(const Cohort& cohort, std::span<const TensorSlot
   return pieces;
 }
 
+// `record` is this piece's.
+Result<Prelude> Piece::PreludeOf(const Member& member, const ChunkRecord& record) const {
+  if (!IsLowRank(record.codec)) return Prelude();
+  if (ChunkCount(*type_) == 1) return Prelude::Of(record.codec, chunk(), record.payload);
+  const uint64_t first = position_ - index_;
+  return cohort_->preludes_->Get(first, member.update, [&]() -> Result<Prelude> {
+    Buffer memory;
+    ASSIGN_OR_RETURN(const ChunkRecord head, member.update->Read(first, memory));
+    return Prelude::Of(head.codec, ChunkAt(*type_, 0), head.payload);
+  });
+}
+
 template <typename Use>
 Status Piece::WithPayload(const Member& member, Use use) const {
   thread_local Buffer memory;
   ASSIGN_OR_RETURN(const ChunkRecord record, member.update->Read(position_, memory));
   const auto& [codec, info] = cohort_->codecs_.at(record.codec);
-  const Status used = use(*codec, CodedChunkAt(*type_, index_, info), record.payload);
+  ASSIGN_OR_RETURN(const Prelude prelude, PreludeOf(member, record));
+  const Status used =
+      use(prelude.DecoderFor(*codec), CodedChunkAt(*type_, index_, info), record.payload);
   if (used.ok()) return {};
   return DataLoss("the update from {}: tensor {}: {}", member.update->participant().name,
                   Quoted(slot_->name), used.message());

@@ -5,11 +5,13 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "compression/codec_spec.h"
 #include "compression/manifest.h"
+#include "server/aggregation/prelude_cache.h"
 #include "server/storage/spool.h"
 
 namespace fedpress {
@@ -37,6 +39,7 @@ class Cohort {
   std::vector<Member> members_;
   double total_weight_ = 0;
   std::map<CodecId, std::pair<std::shared_ptr<const Codec>, CodecInfo>> codecs_;
+  std::shared_ptr<PreludeCache> preludes_ = std::make_shared<PreludeCache>();
 };
 
 // One chunk of one tensor, as every member has it: a change for a trainable tensor, and values for
@@ -77,6 +80,7 @@ class Piece {
 
   template <typename Use>
   Status WithPayload(const Member& member, Use use) const;
+  Result<Prelude> PreludeOf(const Member& member, const ChunkRecord& record) const;
   Status MeanOfBuffer(std::span<double> mean) const;
 
   const Cohort* cohort_;

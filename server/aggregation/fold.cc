@@ -90,9 +90,20 @@ class PieceFolder {
       RETURN_IF_ERROR(Write(state[i], chunk_.dtype, *next_state_, StateName(arrays[i], slot_)));
     }
     Read(input_.master.tensors.at(slot_.name), weights);
+    ForgetLag(weights);
     // x - (0 - step) is x + step, except that it leaves x = -0 alone when the step is zero.
     for (size_t i = 0; i < weights.size(); ++i) weights[i] -= 0.0 - step[i];
     return {};
+  }
+
+  void ForgetLag(std::span<double> weights) const {
+    const auto found = input_.lag.reference.tensors.find(slot_.name);
+    if (found == input_.lag.reference.tensors.end()) return;
+    thread_local Buffer memory;
+    const std::span<double> reference = memory.ResetAs<double>(weights.size());
+    Read(found->second, reference);
+    for (size_t i = 0; i < weights.size(); ++i)
+      weights[i] -= input_.lag.share_to_forget * (weights[i] - reference[i]);
   }
 
   // Noise or rounding may take a variance below zero.

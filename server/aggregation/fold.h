@@ -12,6 +12,7 @@
 
 #include "core/model_file.h"
 #include "core/thread_pool.h"
+#include "server/aggregation/lag.h"
 #include "server/aggregation/strategy.h"
 
 namespace fedpress {
@@ -36,12 +37,12 @@ struct FoldInput {
   const Cohort& cohort;
   std::span<const TensorSlot> tensors;
   const ModelView& master;
-  const ModelView& state;                // Empty before the strategy's first step.
+  const ModelView& state;  // Empty before the strategy's first step.
+  Lag lag;
   const ModelView* trainable = nullptr;  // If given, the next values of the trainable tensors.
 
   // If given, it gives the combined change of each floating tensor, buffers included, in place of
-  // the
-  // strategy. Buffers of other dtypes then keep their values.
+  // the strategy. Buffers of other dtypes then keep their values.
   std::function<Status(const Piece&, std::span<double>)> change;
 };
 

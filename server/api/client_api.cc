@@ -22,6 +22,14 @@ Milliseconds SpreadAround(Milliseconds pause) {
          Milliseconds(RandomId() % static_cast<uint64_t>(width.count()));
 }
 
+// The version on which the client's download is best built.
+uint64_t BestBase(const Caller& caller, bool has_first_model, const Terms& terms,
+                  const ServedModel& model) {
+  return has_first_model && model.IsCloserToFirstModel(terms, caller.held_version)
+             ? terms.first_model.patched
+             : caller.held_version;
+}
+
 }  // namespace
 
 std::vector<Mapping> Download::NextFrame() {
@@ -38,29 +46,32 @@ void ClientApi::PostFor(const Caller& caller, Executor::Work work) {
 }
 
 // `work` runs on this thread if it will find nothing to encode.
-void ClientApi::WhenEncoded(const Caller& caller, const OpenRound& round, Executor::Work work) {
+void ClientApi::WhenEncoded(const Caller& caller, bool has_first_model, const OpenRound& round,
+                            Executor::Work work) {
   const auto terms = downloads_.TermsFor(caller.capabilities, round.is_evaluation());
-  if (!terms.ok() || round.model->IsEncodedFor(**terms)) return work();
+  if (!terms.ok()) return work();
+  const ServedModel& model = round.model->For(**terms);
+  if (model.IsEncodedFor(**terms, BestBase(caller, has_first_model, **terms, model))) return work();
   executor_.PostEncode(std::move(work));
 }
 
 void ClientApi::CheckIn(const Caller& caller, Milliseconds patience, std::stop_token abandoned,
                         Reply<CheckInAnswer> reply) {
-  PostFor(caller, [this, caller, patience, abandoned = std::move(abandoned),
-                   reply = std::move(reply)] {
-    const Result<Capabilities> able = CheckEligible(caller);
-    if (!able.ok()) return reply(able.status());
-    const auto answer_later = [this, caller, evaluates = able->evaluates,
-                               reply](Scheduler::Answer answer) {
-      executor_.Post([=, this] {
-        const std::shared_ptr<const OpenRound> round = current_.Get();
-        const auto send = [=, this] { reply(Answer(caller, evaluates, answer, round)); };
-        answer.kind == Scheduler::Answer::Kind::kTask ? WhenEncoded(caller, *round, send) : send();
+  PostFor(
+      caller, [this, caller, patience, abandoned = std::move(abandoned), reply = std::move(reply)] {
+        const Result<Capabilities> able = CheckEligible(caller);
+        if (!able.ok()) return reply(able.status());
+        const auto answer_later = [this, caller, able = *able, reply](Scheduler::Answer answer) {
+          executor_.Post([=, this] {
+            const std::shared_ptr<const OpenRound> round = current_.Get();
+            const auto send = [=, this] { reply(Answer(caller, able, answer, round)); };
+            if (answer.kind != Scheduler::Answer::Kind::kTask) return send();
+            WhenEncoded(caller, able.features.contains(kFirstModelFeature), *round, send);
+          });
+        };
+        scheduler_.AwaitTask({caller.name, std::min(patience, kLongestPoll), abandoned,
+                              answer_later, able->trains, able->evaluates});
       });
-    };
-    scheduler_.AwaitTask({caller.name, std::min(patience, kLongestPoll), abandoned, answer_later,
-                          able->trains, able->evaluates});
-  });
 }
 
 Result<Capabilities> ClientApi::CheckEligible(const Caller& caller) {
@@ -77,7 +88,7 @@ Result<Capabilities> ClientApi::CheckEligible(const Caller& caller) {
   return able;
 }
 
-Result<CheckInAnswer> ClientApi::Answer(const Caller& caller, bool evaluates,
+Result<CheckInAnswer> ClientApi::Answer(const Caller& caller, const Capabilities& able,
                                         Scheduler::Answer answer,
                                         const std::shared_ptr<const OpenRound>& round) {
   using Kind = Scheduler::Answer::Kind;
@@ -90,7 +101,10 @@ Result<CheckInAnswer> ClientApi::Answer(const Caller& caller, bool evaluates,
   if (answer.version != round->version) return NoTaskYet{};
 
   ASSIGN_OR_RETURN(auto terms, downloads_.TermsFor(caller.capabilities, round->is_evaluation()));
-  const Result<DownloadPlan> plan = round->model->Pack(*terms, caller.held_version, {});
+  ServedModel& model = round->model->For(*terms);
+  const bool has_first_model = able.features.contains(kFirstModelFeature);
+  const uint64_t base = BestBase(caller, has_first_model, *terms, model);
+  const Result<DownloadPlan> plan = model.Pack(*terms, base, {});
   if (!plan.ok()) {
     scheduler_.Release(round->version, caller.name);
     if (plan.status().code() == StatusCode::kIoError) {
@@ -102,20 +116,31 @@ Result<CheckInAnswer> ClientApi::Answer(const Caller& caller, bool evaluates,
     return plan.status();
   }
   if (!round->is_evaluation()) downloads_.usage().NoteTask(terms);
-  return Offer{.round = round,
-               .token = tokens_.Issue(caller.name, round->version),
-               .terms = std::move(terms),
-               .download_bytes = plan->frames.bytes_left(),
-               .time_left = answer.time_left,
-               .seed = Hash64(caller.name, round->seed),
-               .is_last = round->number >= config_.rounds &&
-                          (round->is_evaluation() || !evaluates || !config_.evaluation.rules)};
+  Offer offer{.round = round,
+              .token = tokens_.Issue(caller.name, round->version),
+              .terms = terms,
+              .edition = model.edition().id,
+              .download_bytes = plan->frames.bytes_left(),
+              .time_left = answer.time_left,
+              .seed = Hash64(caller.name, round->seed),
+              .is_last = round->number >= config_.rounds &&
+                         (round->is_evaluation() || !able.evaluates || !config_.evaluation.rules),
+              // A client may go on with its task at another server, which must understand it too.
+              .short_capabilities = terms->has_low_rank ? able.Abbreviate() : "",
+              .first_model = {.frozen = has_first_model ? terms->first_model.frozen : 0}};
+  if (base == terms->first_model.patched && plan->patches > 0) {
+    ASSIGN_OR_RETURN(const DownloadPlan whole, model.Pack(*terms, 0, {}));
+    offer.first_model.patched = base;
+    offer.bytes_from_first_model = std::exchange(offer.download_bytes, whole.frames.bytes_left());
+  }
+  return offer;
 }
 
 void ClientApi::OpenDownload(const Caller& caller, DownloadRequest request, Reply<Download> reply) {
   PostFor(caller, [this, caller, request = std::move(request), reply = std::move(reply)] {
     const std::shared_ptr<const OpenRound> round = current_.Get();
-    WhenEncoded(caller, *round, [=, this] { reply(Pack(caller, request, *round)); });
+    WhenEncoded(caller, /*has_first_model=*/false, *round,
+                [=, this] { reply(Pack(caller, request, *round)); });
   });
 }
 
@@ -123,14 +148,16 @@ Result<Download> ClientApi::Pack(const Caller& caller, const DownloadRequest& re
                                  const OpenRound& round) {
   ASSIGN_OR_RETURN(const uint64_t version, tokens_.Redeem(caller.name, caller.token));
   if (version == 0) return FailedPrecondition("the server now runs another job");
-  Download download{.edition = round.model->edition().id, .telemetry = &telemetry_};
+  Download download{.telemetry = &telemetry_};
   ASSIGN_OR_RETURN(download.terms, downloads_.TermsFor(caller.capabilities, round.is_evaluation()));
+  ServedModel& model = round.model->For(*download.terms);
+  download.edition = model.edition().id;
   download.cancelled = !scheduler_.Renew(version, caller.name);
 
   DownloadPlan& plan = download.plan;
   const FrozenWanted frozen{{request.frozen_tensors.begin(), request.frozen_tensors.end()},
                             request.held_frozen_chunks};
-  ASSIGN_OR_RETURN(plan, round.model->Pack(*download.terms, caller.held_version, frozen));
+  ASSIGN_OR_RETURN(plan, model.Pack(*download.terms, caller.held_version, frozen));
   download.total_bytes = plan.frames.bytes_left();
   if (request.resume_stream_id == plan.id) {
     download.from_start = plan.frames;
@@ -138,7 +165,7 @@ Result<Download> ClientApi::Pack(const Caller& caller, const DownloadRequest& re
     return download;
   }
   if (request.resume_stream_id != 0) {  // What the client held is half overwritten.
-    ASSIGN_OR_RETURN(plan, round.model->Pack(*download.terms, 0, frozen));
+    ASSIGN_OR_RETURN(plan, model.Pack(*download.terms, 0, frozen));
     download.total_bytes = plan.frames.bytes_left();
   }
   telemetry_.traffic().Count({.uncompressed_down = plan.uncompressed_bytes});

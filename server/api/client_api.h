@@ -22,10 +22,16 @@ struct Offer {
   std::shared_ptr<const OpenRound> round;
   std::string token;
   std::shared_ptr<const Terms> terms;
+  uint64_t edition = 0;
   uint64_t download_bytes = 0;
   Milliseconds time_left{0};
   uint64_t seed = 0;
   bool is_last = false;
+  std::string short_capabilities;
+
+  // For an app that has shipped a first model. Each id is 0 if that part would be of no use.
+  FirstModelIds first_model;
+  uint64_t bytes_from_first_model = 0;
 };
 
 struct NoTaskYet {
@@ -101,9 +107,11 @@ class ClientApi {
 
  private:
   void PostFor(const Caller& caller, Executor::Work work);
-  void WhenEncoded(const Caller& caller, const OpenRound& round, Executor::Work work);
+  void WhenEncoded(const Caller& caller, bool has_first_model, const OpenRound& round,
+                   Executor::Work work);
   Result<Capabilities> CheckEligible(const Caller& caller);
-  Result<CheckInAnswer> Answer(const Caller& caller, bool evaluates, Scheduler::Answer answer,
+  Result<CheckInAnswer> Answer(const Caller& caller, const Capabilities& able,
+                               Scheduler::Answer answer,
                                const std::shared_ptr<const OpenRound>& round);
   Result<Download> Pack(const Caller& caller, const DownloadRequest& request,
                         const OpenRound& round);

@@ -5,6 +5,7 @@
 
 #include "compression/chunk_order.h"
 #include "compression/chunking.h"
+#include "compression/codecs/low_rank.h"
 #include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"
@@ -16,7 +17,7 @@ namespace {
 Status CheckValues(const ManifestEntry& entry, const ChunkRecord& record) {
   const TensorType type = entry.MasterType();
   const Chunk chunk = CodedChunkAt(type, record.index, entry.upload->info);
-  if (chunk.dtype != DType::kBool) return entry.upload->codec->Validate(chunk, record.payload);
+  if (chunk.dtype != DType::kBool) return ValidateChunk(*entry.upload, chunk, record.payload);
   Buffer values(chunk.count);
   RETURN_IF_ERROR(entry.upload->codec->Decode(chunk, record.payload, values.bytes()));
   const auto largest = static_cast<int>(std::ranges::max(values.bytes()));
@@ -138,6 +139,7 @@ Result<std::shared_ptr<Upload>> UploadGate::AdmitUpdate(const Caller& client, ui
                    .certificate = client.certificate,
                    .clip_vote = std::clamp(request.clip_vote, -1e9, 1e9),
                    .masked = MaskedPart{version, std::move(request.masked_tallies)}};
+  if (request.sent_share > 0 && request.sent_share <= 1) from.sent_share = request.sent_share;
   ASSIGN_OR_RETURN(UploadTarget target,
                    modes_.OfTasks(*round, version).Receive(*round, version, from));
   return std::make_shared<Upload>(*this, std::move(target), std::move(terms), version,

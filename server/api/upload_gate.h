@@ -27,6 +27,7 @@ struct UploadRequest {
   Report report;
   double clip_vote = 0;
   std::vector<uint32_t> masked_tallies;
+  double sent_share = 0;
 };
 
 // What each step of an upload gives: a verdict, which ends the upload; nothing, if more frames are

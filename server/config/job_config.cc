@@ -202,8 +202,17 @@ class JobFileParser {
     };
     config_.download =
         ReadCodecs(table, Direction::kDownload).value_or(or_none(kDefaultDownloadSpec));
-    config_.upload = ReadCodecs(table, Direction::kUpload).value_or(or_none(kDefaultUploadSpec));
-    config_.patch = ReadPatchCodec(table).value_or(CodecList{});
+    const std::optional<CodecList> upload = ReadCodecs(table, Direction::kUpload);
+    const std::optional<CodecList> patch = ReadPatchCodec(table);
+    config_.upload = upload.value_or(or_none(kDefaultUploadSpec));
+    config_.patch = patch.value_or(CodecList{});
+    config_.budget_bits = table.Number("budget_bits", "[0.01, 8]");
+    config_.where["compression.budget_bits"] = table.Where("budget_bits");
+    if (config_.budget_bits && (upload || patch)) {
+      table.Fail(upload ? "upload" : "patch",
+                 "compression.budget_bits chooses this codec; remove one of the two, or name the "
+                 "codec in a [[layer]] rule");
+    }
     config_.min_elements = ReadMinElements(table).value_or(1024);
   }
 

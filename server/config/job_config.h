@@ -101,6 +101,7 @@ struct JobConfig {
   CodecList upload;
   CodecList patch;  // One codec at most.
   uint64_t min_elements = 0;
+  std::optional<double> budget_bits;  // In place of `upload` and `patch`.
 
   std::vector<LayerRule> layers;
 

@@ -1,12 +1,15 @@
 #include "server/config/job_tensors.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 #include <tuple>
 
+#include "compression/codecs/low_rank.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "server/config/budget.h"
 #include "server/config/rule_matching.h"
 #include "server/storage/records.h"
 
@@ -71,6 +74,44 @@ CodecChoices ChooseCodecs(const TensorSlot& slot, bool may_lose, const LayerRule
   return choices;
 }
 
+// Gives the budget's codecs to every trainable tensor, however small, unless its rule names others.
+void ApplyBudget(const JobConfig& config, const std::vector<TensorSlot>& slots,
+                 const std::vector<const LayerRule*>& rules, JobCodecs& codecs) {
+  MessageBudget upload(config.budget_bits.value());
+  MessageBudget patch = upload;
+  std::set<uint32_t> uploaded;
+  std::set<uint32_t> patched;
+  const LayerRule no_rule;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const TensorSlot& slot = slots[i];
+    const LayerRule& rule = rules[i] != nullptr ? *rules[i] : no_rule;
+    if (slot.role == Role::kBuffer) {
+      upload.AddLossless(slot);
+      patch.AddLossless(slot);
+    }
+    if (slot.role != Role::kTrainable || slot.type.elements() < rule.min_elements.value_or(0))
+      continue;
+    if (!rule.upload && !config.privacy.secure) {
+      upload.AddCoded(slot);
+      uploaded.insert(codecs.index_of[i]);
+    }
+    if (!rule.patch && !rule.download) {
+      patch.AddCoded(slot);
+      patched.insert(codecs.index_of[i]);
+    }
+  }
+  const CodecRegistry& registry = config.registry;
+  for (const uint32_t index : uploaded) {
+    CodecList& list = codecs.distinct[index].upload;
+    list.insert(list.begin(), {upload.Spec(registry), upload.ReleasedSpec(registry)});
+  }
+  for (const uint32_t index : patched) {
+    codecs.distinct[index].patch = patch.Spec(registry);
+    codecs.distinct[index].fallback_patch = patch.ReleasedSpec(registry);
+  }
+  codecs.bytes_over_budget = upload.Excess();
+}
+
 // `rules` has each tensor's first, or null.
 JobCodecs CodecsByRules(const JobConfig& config, const std::vector<TensorSlot>& slots,
                         const std::vector<const LayerRule*>& rules) {
@@ -87,6 +128,7 @@ JobCodecs CodecsByRules(const JobConfig& config, const std::vector<TensorSlot>& 
     if (is_new) codecs.distinct.push_back(ChooseCodecs(slot, may_lose, rule, config));
     codecs.index_of.push_back(known->second);
   }
+  if (config.budget_bits) ApplyBudget(config, slots, rules, codecs);
   return codecs;
 }
 
@@ -112,6 +154,27 @@ std::vector<std::string> DescribeFrozenByDType(
     }
   }
   return lines;
+}
+
+std::vector<std::string> WarningsOnBudget(const JobConfig& config, const JobCodecs& codecs) {
+  const std::string& where = config.where.at("compression.budget_bits");
+  if (config.budget_bits && config.privacy.secure)
+    return {where + ": masked uploads cannot be compressed, so it holds only for patches"};
+  if (codecs.bytes_over_budget >= 1) {
+    return {
+        fmt::format("{}: an upload may be {} over it, since buffers and framing leave too "
+                    "little for the trainable tensors",
+                    where, HumanBytes(static_cast<uint64_t>(codecs.bytes_over_budget)))};
+  }
+  const auto may_overshoot = [](const CodecChoices& choices) {
+    return choices.upload.front().traits.updates_only && !IsLowRank(choices.upload.front());
+  };
+  const auto found = std::ranges::find_if(codecs.distinct, may_overshoot);
+  if (found == codecs.distinct.end()) return {};
+  return {
+      fmt::format("training can overshoot and diverge with uploads in {}, which leave changes "
+                  "waiting; compression.budget_bits does not, and needs fewer bytes",
+                  found->upload.front().text)};
 }
 
 // Tools that save a model often keep only one of two tied names, so a rule may add the other.
@@ -224,6 +287,7 @@ Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView&
         config.aggregation.name +
         " drops what few clients send, so with a sparse upload codec it will learn slowly");
   }
+  std::ranges::move(WarningsOnBudget(config, tensors.codecs), std::back_inserter(tensors.warnings));
   for (const LayerRule& rule : config.layers) {
     if (used.contains(&rule)) continue;
     tensors.warnings.push_back(

@@ -16,6 +16,7 @@ struct CodecChoices {
   CodecList download;
   CodecList upload;
   std::optional<CodecSpec> patch;
+  std::optional<CodecSpec> fallback_patch;  // Under a budget, for clients that lack `lowrank`.
 };
 
 // Each tensor's choices. Tensors with the same rule, role and kind of size share theirs.
@@ -24,6 +25,7 @@ struct JobCodecs {
 
   std::vector<CodecChoices> distinct;
   std::vector<uint32_t> index_of;  // By the tensor's position.
+  double bytes_over_budget = 0;    // In an upload.
 };
 
 struct JobTensors {

@@ -90,8 +90,12 @@ double NeedOfModels(const JobConfig& config, const ModelSizes& sizes) {
   need += (evaluation.rules ? 2 : 1) * (sizes.master.chunked + sizes.fixed.chunked);
   if (evaluation.command) need += sizes.exported.plain + sizes.notes;
   // Two references, the chain, and the step that is about to join it.
-  if (sizes.has_patches())
-    need += 2 * sizes.patched.plain + 3 * sizes.patched.chunked + Patcher::kMaxPatches * kFileBytes;
+  // A budget has two of each, and the sum of the patches that a client has missed.
+  if (sizes.has_patches()) {
+    const double chain =
+        2 * sizes.patched.plain + 3 * sizes.patched.chunked + Patcher::kMaxPatches * kFileBytes;
+    need += config.budget_bits ? 2 * chain + sizes.patched.plain : chain;
+  }
   return need;
 }
 

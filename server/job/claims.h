@@ -3,7 +3,9 @@
 #ifndef FEDPRESS_SERVER_JOB_CLAIMS_H_
 #define FEDPRESS_SERVER_JOB_CLAIMS_H_
 
+#include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <memory>
 #include <string>
 #include <vector>
@@ -28,6 +30,7 @@ inline std::unique_ptr<schema::ClaimT> ToClaim(const Participant& from) {
   claim->bytes = from.bytes;
   claim->certificate = from.certificate;
   claim->clip_vote = from.clip_vote.value_or(0);
+  claim->sent_share = from.sent_share.value_or(0);
   return claim;
 }
 
@@ -44,6 +47,7 @@ inline Result<Participant> FromClaim(const schema::ClaimT& claim, const JobConfi
   for (size_t i = 0; i < claim.metric_names.size(); ++i)
     from.report.metrics[claim.metric_names[i]] = claim.metric_values[i];
   if (job.privacy.clip_quantile) from.clip_vote = claim.clip_vote;
+  if (claim.sent_share > 0 && claim.sent_share <= 1) from.sent_share = claim.sent_share;
   RETURN_IF_ERROR(CheckClientName(from.name));
   RETURN_IF_ERROR(CheckReport(from.report));
   return from;
@@ -52,9 +56,7 @@ inline Result<Participant> FromClaim(const schema::ClaimT& claim, const JobConfi
 // All that it takes to serve a commit.
 inline std::vector<StoredFile> FilesForRelays(const Commit& head, const JobRecord& job) {
   std::vector<StoredFile> files = {head.job, head.master, job.fixed, job.token_key};
-  if (!head.chain) return files;
-  files.push_back(head.chain->reference);
-  for (const StoredPatch& patch : head.chain->patches) files.push_back(patch.file);
+  if (head.chain) std::ranges::move(head.chain->Files(), std::back_inserter(files));
   return files;
 }
 

@@ -80,6 +80,7 @@ Result<UploadTarget> PlainMode::Receive(const OpenRound& /*round*/, uint64_t /*v
   if (privacy.WithholdsReports()) from.report = {};
   if (!privacy.clients_add_noise || !privacy.clip_quantile || privacy.secure)
     from.clip_vote.reset();
+  if (privacy.IsOn()) from.sent_share.reset();
   from.masked.reset();
   return UploadTarget();
 }
@@ -141,7 +142,8 @@ Status PlainMode::Aggregate(std::vector<Member> members, uint32_t round, Reserva
   if (members.empty()) return FailedPrecondition("every client reported zero examples");
   const Strategy& strategy = *config_.aggregation.strategy;
   const Cohort cohort(std::move(members), config_.registry);
-  FoldInput input{strategy, cohort, store_.job().tensors, store_.master(), store_.state()};
+  FoldInput input{strategy,        cohort,         store_.job().tensors,
+                  store_.master(), store_.state(), Lag::Of(store_)};
   if (!strategy.traits().command)
     return Fold(input, reservation.master, reservation.state ? &*reservation.state : nullptr,
                 pool_);

@@ -121,8 +121,8 @@ Result<std::string> Dashboard::Data() {
   const std::shared_ptr<const OpenRound> round = job_.round();
   if (const std::pair key(Hash64(round->version, usage.terms->manifest_id), usage.upload_bytes);
       key != layers_key_) {
-    ASSIGN_OR_RETURN(layers_, ReportLayers(usage, *round->model, job_.fixed_tensors(),
-                                           job_.config().privacy.secure));
+    ASSIGN_OR_RETURN(layers_, ReportLayers(usage, round->model->For(*usage.terms),
+                                           job_.fixed_tensors(), job_.config().privacy.secure));
     layers_key_ = key;
   }
   json["tensors"] = usage.terms->manifest.size();

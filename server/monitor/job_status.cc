@@ -97,6 +97,8 @@ nlohmann::ordered_json JsonOf(const RoundSummary& round) {
     json["epsilon"] = round.privacy->epsilon;
     json["next_clip_norm"] = round.privacy->clip_norm;
   }
+  if (round.sent_share) json["sent_share"] = *round.sent_share;
+  if (round.patch_sent_share) json["patch_sent_share"] = *round.patch_sent_share;
   if (round.is_lost) json["record_lost"] = true;
   if (!round.failure.empty()) json["failure"] = round.failure;
   if (const auto& evaluation = round.evaluation) {

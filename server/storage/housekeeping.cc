@@ -23,8 +23,7 @@ std::set<Path> PinnedFiles(const Path& folder, const Commit& commit) {
     for (const StoredFile& file : rollback.kept) files.insert(folder / file.path);
   }
   if (!commit.chain) return files;
-  files.insert(folder / commit.chain->reference.path);
-  for (const StoredPatch& patch : commit.chain->patches) files.insert(folder / patch.file.path);
+  for (const StoredFile& file : commit.chain->Files()) files.insert(folder / file.path);
   return files;
 }
 

@@ -113,6 +113,7 @@ void ListFields(JsonFields& fields, Participant& participant) {
   if (!valid.ok()) throw std::invalid_argument(valid.message());
   FEDPRESS_JSON_MEMBERS(participant, bytes, certificate, task_round, norm, clip_vote, masked);
   fields.AddUnlessEmpty("relay", participant.relay);
+  fields.Add("sent_share", participant.sent_share);
 }
 
 void ListFields(JsonFields& fields, Evaluation& evaluation) {
@@ -127,7 +128,8 @@ void ListFields(JsonFields& fields, StoredPatch& patch) {
 
 void ListFields(JsonFields& fields, PatchChain& chain) {
   fields.AddId("signature", chain.signature);
-  FEDPRESS_JSON_MEMBERS(chain, reference, patches, codec_states);
+  FEDPRESS_JSON_MEMBERS(chain, reference, patches, codec_states, first_model, sent_share, reversal);
+  fields.AddUnlessEmpty("fallback", chain.fallback);
 }
 
 void ListFields(JsonFields& fields, Commit& commit) {
@@ -197,6 +199,25 @@ int64_t TotalExamples(const std::vector<Participant>& participants) {
   int64_t total = 0;
   for (const Participant& participant : participants) total += participant.report.examples;
   return total;
+}
+
+std::vector<StoredFile> PatchChain::Files() const {
+  std::vector<StoredFile> files =
+      fallback.empty() ? std::vector<StoredFile>() : fallback[0].Files();
+  files.push_back(reference);
+  for (const StoredPatch& patch : patches) files.push_back(patch.file);
+  if (first_model) files.push_back(*first_model);
+  return files;
+}
+
+std::optional<double> MeanSentShare(const std::vector<Participant>& participants) {
+  double total = 0;
+  double count = 0;
+  for (const Participant& participant : participants) {
+    total += participant.sent_share.value_or(0);
+    count += participant.sent_share ? 1 : 0;
+  }
+  return count > 0 ? std::optional(total / count) : std::nullopt;
 }
 
 Metrics MeanMetrics(const std::vector<Participant>& participants) {

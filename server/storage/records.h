@@ -64,6 +64,7 @@ struct Participant {
   std::optional<double> clip_vote;   // With the client's noise on it.
   std::optional<MaskedPart> masked;  // In the spool only.
   std::string relay;                 // If it came through one.
+  std::optional<double> sent_share;  // As the client says; see UploadHeader.
 };
 
 // The bytes of frames, and what the same tensors would have taken as they are.
@@ -91,6 +92,9 @@ int64_t TotalExamples(const std::vector<Participant>& participants);
 
 // Each is a mean over the clients that reported it, weighted by their examples.
 Metrics MeanMetrics(const std::vector<Participant>& participants);
+
+// The plain mean, over those who have stated theirs.
+std::optional<double> MeanSentShare(const std::vector<Participant>& participants);
 
 // Of the model after a round.
 struct Evaluation {
@@ -156,10 +160,19 @@ struct StoredPatch {
 
 // See server/transfer/patcher.h. Only the newest commit's files are kept.
 struct PatchChain {
+  // All that serving it takes.
+  std::vector<StoredFile> Files() const;
+
   uint64_t signature = 0;  // Of the patched tensors and their codecs' ids.
   StoredFile reference;
   std::vector<StoredPatch> patches;  // Oldest first.
   std::map<std::string, CodecState> codec_states;
+
+  // These are only for patches in `lowrank`.
+  std::optional<StoredFile> first_model;  // The master of round 0, for apps that have shipped it.
+  std::optional<double> sent_share;  // Of the squared distance to the master, by the last patch.
+  std::optional<double> reversal;    // See server/aggregation/lag.h.
+  std::vector<PatchChain> fallback;  // None, or one for clients that lack the codec.
 };
 
 // The account of differential privacy.

@@ -43,6 +43,8 @@ RoundSummary RoundSummary::Of(const Commit& commit) {
   }
   summary.secure = record.secure;
   summary.privacy = commit.privacy;
+  summary.sent_share = MeanSentShare(record.participants);
+  if (commit.chain) summary.patch_sent_share = commit.chain->sent_share;
   return summary;
 }
 
@@ -84,6 +86,7 @@ std::string DescribeRound(const RoundSummary& round, uint32_t rounds) {
     line += fmt::format(", compression {:.2f}x", static_cast<double>(traffic.uncompressed_total()) /
                                                      static_cast<double>(traffic.total()));
   }
+  if (round.sent_share) line += fmt::format(", {:.0f}% got through", 100 * *round.sent_share);
   line += fmt::format("; {:.2f} s", round.seconds);
   if (const auto& secure = round.secure) {
     line += fmt::format("; masked in {} bits", secure->ring_bits);

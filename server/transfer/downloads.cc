@@ -15,7 +15,8 @@ Downloads::Downloads(const JobConfig& config, const Store& store, ThreadPool& po
       frozen_(store.fixed(), config.seed, context_),
       negotiator_(store.job(), codecs, frozen_),
       exact_negotiator_(store.job(), EvaluationCodecs(store.job().tensors, codecs), frozen_),
-      patcher_(store, codecs, pool) {}
+      main_{{store, codecs, Patcher::Chain::kMain, pool}},
+      fallback_{{store, codecs, Patcher::Chain::kFallback, pool}} {}
 
 Result<std::shared_ptr<const Terms>> Downloads::TermsFor(std::string_view capabilities,
                                                          bool is_evaluation) {
@@ -29,11 +30,20 @@ bool Downloads::HasEncodedFrozenFor(std::string_view capabilities) {
          exact_negotiator_.IsQuick(AsBytes(capabilities));
 }
 
-void Downloads::Load() { edition_ = OrPlain(patcher_.Load(), store_.head(), store_.master()); }
+void Downloads::Load() {
+  for (Chain* chain : {&main_, &fallback_})
+    chain->edition = OrPlain(chain->patcher.Load(), store_.head(), store_.master());
+}
 
 void Downloads::AddPatch(PreparedCommit& next, uint64_t seed) {
-  Result<Edition> patched = patcher_.Advance(edition_, next, seed);
-  next_edition_ = OrPlain(std::move(patched), next.commit, next.master);
+  for (Chain* chain : {&main_, &fallback_}) {
+    Result<Edition> patched = chain->patcher.Advance(chain->edition, next, seed);
+    chain->next_edition = OrPlain(std::move(patched), next.commit, next.master);
+  }
+}
+
+void Downloads::Advance() {
+  for (Chain* chain : {&main_, &fallback_}) chain->edition = std::exchange(chain->next_edition, {});
 }
 
 Edition Downloads::OrPlain(Result<Edition> edition, const Commit& commit,
@@ -45,11 +55,18 @@ Edition Downloads::OrPlain(Result<Edition> edition, const Commit& commit,
 }
 
 std::shared_ptr<ServedModel> Downloads::Serve(bool is_evaluation, uint64_t seed) const {
-  const SharedModel master = has_patches() ? SharedModel(store_.master()) : edition_.values;
-  const bool is_exact = is_evaluation && evaluates_exactly_;
-  return std::make_shared<ServedModel>(
-      master, is_exact ? Edition{EvaluationVersion(store_.head().version), master} : edition_, seed,
-      context_);
+  const SharedModel master = has_patches() ? SharedModel(store_.master()) : main_.edition.values;
+  const auto serve = [&](const Chain& chain, Edition edition,
+                         std::unique_ptr<ServedModel> fallback) {
+    return std::make_unique<ServedModel>(master, std::move(edition), chain.patcher.encoder(),
+                                         store_.head().record.round, seed, context_,
+                                         std::move(fallback));
+  };
+  if (is_evaluation && evaluates_exactly_)
+    return serve(main_, {EvaluationVersion(store_.head().version), master}, nullptr);
+  const bool has_fallback = !fallback_.patcher.encoder().tensors.empty();
+  return serve(main_, main_.edition,
+               has_fallback ? serve(fallback_, fallback_.edition, nullptr) : nullptr);
 }
 
 }  // namespace fedpress

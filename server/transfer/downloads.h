@@ -34,9 +34,9 @@ class Downloads {
   void Load();
   // AddPatch puts the next patch in a round's commit. Call Advance once that commit is current.
   void AddPatch(PreparedCommit& next, uint64_t seed);
-  void Advance() { edition_ = std::exchange(next_edition_, {}); }
+  void Advance();
 
-  bool has_patches() const { return edition_.id != store_.head().version; }
+  bool has_patches() const { return main_.edition.id != store_.head().version; }
 
   // The store's head, to train on or to evaluate.
   std::shared_ptr<ServedModel> Serve(bool is_evaluation, uint64_t seed) const;
@@ -55,9 +55,13 @@ class Downloads {
   Negotiator exact_negotiator_;
   CodecUsage usage_;
 
-  Patcher patcher_;
-  Edition edition_;
-  Edition next_edition_;
+  struct Chain {
+    Patcher patcher;
+    Edition edition;
+    Edition next_edition;
+  };
+  Chain main_;
+  Chain fallback_;
 };
 
 }  // namespace fedpress

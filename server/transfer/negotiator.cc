@@ -1,5 +1,6 @@
 #include "server/transfer/negotiator.h"
 
+#include "compression/codecs/low_rank.h"
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/text.h"
@@ -15,16 +16,21 @@ struct AgreedCodecs {
                                                 "downloading tensor {}", Quoted(tensor)));
     ASSIGN_OR_RETURN(const CodecSpec upload, Within(Negotiate(choices.upload, capabilities.upload),
                                                     "uploading tensor {}", Quoted(tensor)));
-    const bool is_patched = choices.patch && capabilities.features.contains(kPatchesFeature) &&
-                            Negotiate(std::span(&*choices.patch, 1), capabilities.download).ok();
+    const auto can_take = [&](const std::optional<CodecSpec>& patch) {
+      return patch && capabilities.features.contains(kPatchesFeature) &&
+             Negotiate(std::span(&*patch, 1), capabilities.download).ok();
+    };
+    const bool falls_back = !can_take(choices.patch) && can_take(choices.fallback_patch);
+    const std::optional<CodecSpec>& patch = falls_back ? choices.fallback_patch : choices.patch;
     return AgreedCodecs{Shared(std::move(download)), Shared(ForManifest(upload)), upload.text,
-                        is_patched ? Shared(*choices.patch) : nullptr};
+                        patch && can_take(patch) ? Shared(*patch) : nullptr, falls_back};
   }
 
   SharedSpec download;
   SharedSpec upload;
   std::string whole_upload_text;
   SharedSpec patch;
+  bool falls_back;
 };
 
 }  // namespace
@@ -49,6 +55,7 @@ Negotiator::Negotiator(const JobRecord& job, JobCodecs codecs, EncodedModel& fro
     for (const CodecSpec& spec : choices.download) ids_in_use_.insert(spec.info.id);
     for (const CodecSpec& spec : choices.upload) ids_in_use_.insert(spec.info.id);
     if (choices.patch) ids_in_use_.insert(choices.patch->info.id);
+    if (choices.fallback_patch) ids_in_use_.insert(choices.fallback_patch->info.id);
   }
 }
 
@@ -95,6 +102,10 @@ Result<Terms> Negotiator::Agree(const Capabilities& capabilities) const {
       ASSIGN_OR_RETURN(codecs, AgreedCodecs::Of(codecs_[position], capabilities, slot.name));
     }
     terms.manifest.push_back({slot, codecs->download, codecs->upload, 0, 0, codecs->patch});
+    terms.first_model.Add(terms.manifest.back(), job_.initial_hashes[position]);
+    terms.takes_fallback_patches |= codecs->falls_back;
+    terms.has_low_rank |=
+        IsLowRank(*codecs->upload) || (codecs->patch && IsLowRank(*codecs->patch));
     if (codecs->whole_upload_text != codecs->upload->text)
       terms.upload_specs[codecs->whole_upload_text].push_back(position);
   }

@@ -22,6 +22,9 @@ struct Terms {
   std::string manifest_bytes;
   uint64_t manifest_id = 0;
   std::vector<Mapping> frozen_records;  // By position in the manifest.
+  FirstModelIds first_model;
+  bool takes_fallback_patches = false;
+  bool has_low_rank = false;  // So no server of the first release has any part in this job.
 
   // For tasks: the upload specs that say more than the manifest (see ForManifest), each with the
   // positions of its tensors.

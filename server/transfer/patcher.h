@@ -9,6 +9,7 @@
 #define FEDPRESS_SERVER_TRANSFER_PATCHER_H_
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "compression/chunking.h"
@@ -16,6 +17,7 @@
 #include "core/thread_pool.h"
 #include "server/config/job_tensors.h"
 #include "server/storage/store.h"
+#include "server/transfer/patch_coding.h"
 #include "server/transfer/shared_model.h"
 
 namespace fedpress {
@@ -36,6 +38,9 @@ struct Edition {
   SharedModel values;  // The master, but with the reference's patched tensors.
   std::vector<std::shared_ptr<const Patch>> patches;  // That lead here, oldest first.
   std::map<std::string, CodecState> codec_states;     // By tensor; absent ones are zeros.
+
+  // The master of round 0, where patches are in `lowrank` and can so lead here from it.
+  std::optional<SharedModel> first_model;
 };
 
 // For the thread that runs the job. After any failure the job can go on with a plain edition, at
@@ -45,30 +50,34 @@ class Patcher {
   // The chain holds this many patches at most, and no more bytes than the tensors themselves.
   static constexpr size_t kMaxPatches = 64;
 
-  Patcher(const Store& store, const JobCodecs& codecs, ThreadPool& pool);
+  // A job under a budget has both chains: a reference can follow only one series of patches.
+  enum class Chain : uint8_t { kMain, kFallback };
+
+  Patcher(const Store& store, const JobCodecs& codecs, Chain chain, ThreadPool& pool);
+
+  const PatchEncoder& encoder() const { return encoder_; }
 
   // The edition of the store's head. It is plain if other tensors or codecs were patched then.
   Result<Edition> Load() const;
 
-  // Writes the step from `current` towards the next master, and enters it in the commit.
+  // Writes the step from `current` towards the next master, and enters it in the commit. The main
+  // chain must come first.
   Result<Edition> Advance(const Edition& current, PreparedCommit& next, uint64_t seed) const;
 
  private:
-  struct Target {
-    uint32_t position;
-    std::string name;
-    TensorType type;  // In master precision.
-    SharedSpec spec;
-  };
-
-  Result<Mapping> Step(const Target& target, ByteView reference, ByteView master, uint64_t seed,
-                       CodecState& state, const ModelWriter& next_reference) const;
+  const PatchChain* StoredChain() const;
+  Path PathFor(const Commit& commit, std::string_view extension) const;
+  Result<StoredFile> WriteReference(const Edition& current, const EncodedPatch& patch,
+                                    const Commit& commit, MappedModel& mapped) const;
+  Result<double> UndoneShare(const Edition& current, const MappedModel& next_master) const;
+  void AddFirstModel(const Edition& current, Edition& next, PatchChain& chain) const;
   Result<std::shared_ptr<const Patch>> MapPatch(StoredPatch stored) const;
   uint64_t EditionId(const Commit& commit) const { return Hash64(commit.version, signature_); }
 
   const Store& store_;
-  ThreadPool& pool_;
-  std::vector<Target> targets_;
+  const Chain chain_;
+  PatchEncoder encoder_;
+  bool has_low_rank_ = false;
   uint64_t signature_ = 0;
   uint64_t target_bytes_ = 0;
 };

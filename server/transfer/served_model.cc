@@ -9,13 +9,8 @@
 namespace fedpress {
 namespace {
 
-using Patches = std::span<const std::shared_ptr<const Patch>>;
-
-// None if the whole tensors are no larger, or no patch starts from `held`.
-Patches PatchesToSend(const Edition& edition, uint64_t held, const Manifest& manifest,
-                      const std::vector<Mapping>& whole) {
-  const auto starts_there = [held](const auto& patch) { return patch->stored.base == held; };
-  const Patches missed(std::ranges::find_if(edition.patches, starts_there), edition.patches.end());
+// None if the whole tensors are no larger.
+Patches IfSmaller(Patches missed, const Manifest& manifest, const std::vector<Mapping>& whole) {
   uint64_t patch_bytes = 0;
   uint64_t whole_bytes = 0;
   for (size_t position = 0; position < manifest.size(); ++position) {
@@ -52,14 +47,39 @@ Result<ServedModel::Records> ServedModel::WholeTensors(const Terms& terms) {
   return records_[terms.manifest_id] = std::make_shared<std::vector<Mapping>>(std::move(records));
 }
 
+size_t ServedModel::CountMissed(const Terms& terms, uint64_t held) const {
+  if (terms.first_model.patched == 0) return 0;  // The client takes no patches.
+  const auto& patches = edition_.patches;
+  if (held == terms.first_model.patched && edition_.first_model)
+    return round_ > 0 && patches.size() == round_ ? patches.size() : CatchUps::kFromFirstModel;
+  const auto starts_there = [held](const auto& patch) { return patch->stored.base == held; };
+  return static_cast<size_t>(patches.end() - std::ranges::find_if(patches, starts_there));
+}
+
+bool ServedModel::IsEncodedFor(const Terms& terms, uint64_t held) const {
+  return Find(terms) != nullptr && catch_ups_.IsReady(CountMissed(terms, held));
+}
+
+bool ServedModel::IsCloserToFirstModel(const Terms& terms, uint64_t held) const {
+  return held != edition_.id && CountMissed(terms, terms.first_model.patched) > 0 &&
+         (held == terms.first_model.patched || CountMissed(terms, held) == 0);
+}
+
 Result<DownloadPlan> ServedModel::Pack(const Terms& terms, uint64_t held,
                                        const FrozenWanted& frozen) {
   ASSIGN_OR_RETURN(const Records records, WholeTensors(terms));
   const std::vector<Mapping>& whole = *records;
-  const Patches patches = PatchesToSend(edition_, held, terms.manifest, whole);
+  const size_t missed = CountMissed(terms, held);
+  ASSIGN_OR_RETURN(const std::shared_ptr<const Patch> catch_up, catch_ups_.For(missed));
+  const Patches chain =
+      Patches(edition_.patches).last(missed == CatchUps::kFromFirstModel ? 0 : missed);
+  const Patches patches =
+      IfSmaller(catch_up ? Patches(&catch_up, 1) : chain, terms.manifest, whole);
   DownloadPlan plan{.id = Hash64(patches.size(), Hash64(edition_.id, terms.manifest_id)),
                     .unchanged = held == edition_.id,
-                    .patches = static_cast<uint32_t>(patches.size())};
+                    .patches = static_cast<uint32_t>(patches.size()),
+                    .is_catch_up = catch_up != nullptr && !patches.empty()};
+  if (plan.is_catch_up) plan.id = Hash64(missed, ~plan.id);
   for (uint32_t position = 0; position < terms.manifest.size(); ++position) {
     const ManifestEntry& entry = terms.manifest[position];
     if (entry.role == Role::kFrozen && frozen.positions.contains(position)) {

@@ -38,7 +38,7 @@ void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request, const
   v1::Task& task = *response.mutable_task();
   task.set_token(offer->token);
   task.set_job_id(api.clients.job_id());
-  task.set_version(round.model->edition().id);
+  task.set_version(offer->edition);
   task.set_round(round.number);
   task.set_rounds(api.config.rounds);
   task.set_manifest_id(offer->terms->manifest_id);
@@ -48,6 +48,12 @@ void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request, const
   task.set_download_bytes(offer->download_bytes);
   task.set_time_left_ms(static_cast<uint64_t>(offer->time_left.count()));
   task.set_seed(offer->seed);
+  task.set_short_capabilities(offer->short_capabilities);
+  if (const FirstModelIds& ids = offer->first_model; ids.frozen != 0 || ids.patched != 0) {
+    task.mutable_first_model()->set_frozen_id(ids.frozen);
+    task.mutable_first_model()->set_patched_id(ids.patched);
+    task.mutable_first_model()->set_download_bytes(offer->bytes_from_first_model);
+  }
   for (const auto& [spec, tensors] : offer->terms->upload_specs) {
     v1::UploadSpec& added = *task.add_upload_specs();
     added.set_spec(spec);
@@ -141,7 +147,8 @@ UploadRequest FromProto(const v1::UploadHeader& header) {
           header.update_id(),
           {header.examples(), {header.metrics().begin(), header.metrics().end()}},
           header.clip_vote(),
-          {header.masked_tallies().begin(), header.masked_tallies().end()}};
+          {header.masked_tallies().begin(), header.masked_tallies().end()},
+          header.sent_share()};
 }
 
 v1::DownloadHeader HeaderOf(const Download& download, uint64_t held_manifest_id) {
@@ -153,6 +160,7 @@ v1::DownloadHeader HeaderOf(const Download& download, uint64_t held_manifest_id)
   header.set_stream_id(download.plan.id);
   header.set_unchanged(download.plan.unchanged);
   header.set_patches(download.plan.patches);
+  header.set_is_catch_up(download.plan.is_catch_up);
   header.set_first_frozen_chunk(download.plan.first_frozen_chunk);
   header.set_skipped_chunks(download.skipped_chunks);
   header.set_total_bytes(download.total_bytes);

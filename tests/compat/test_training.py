@@ -227,6 +227,22 @@ def test_a_server_trains_clients(site, release, server, clients, job):
     federation.check()
 
 
+@pytest.mark.parametrize("bits", [0.1, 2])
+def test_released_clients_keep_to_a_budget_in_their_own_codecs(site, release, bits):
+    federation = Federation(site, release, TODAY, Job(f"[compression]\nbudget_bits = {bits}\n"))
+    site.edit_job("[[layer]]", "[[layer]]\nmatch = 'bn.*'\nrole = 'trainable'\n[[layer]]")
+    federation.enroll([site.serve().address] * CLIENTS)
+    federation.train(builds_of(release, "mixed"))
+    values = sum(tensor.size for name, tensor in federation.model.items() if name != "base")
+    last = site.round(ROUNDS)
+    assert [each["bytes"] <= bits * values / 8 for each in last["participants"]] == [True] * CLIENTS
+    assert last["bytes_down"] <= CLIENTS * bits * values / 8
+    # The released clients have followed patches of their own.
+    before, handed = (load_file(federation.folders[0] / f"train-{n}")["rows"] for n in (1, ROUNDS))
+    model = site.model_after(ROUNDS - 1)["rows"]
+    assert rms(handed - model) < rms(before - model)
+
+
 either_root = pytest.mark.parametrize("root", ["today", "released"])
 
 

@@ -39,11 +39,11 @@ def enroll_with_keystore(door, key):
 
 @pytest.mark.parametrize(("name", "check"), CHECKS)
 def test_api(site, open_door, device, name, check):
-    door = open_door(
-        MODEL,
-        job={"rounds": 3, "config": CONFIG},
-        layer=[{"match": "mine", "role": "local"}, {"match": "tied", "same_as": "w"}],
-    )
+    model, rules = MODEL, [{"match": "mine", "role": "local"}, {"match": "tied", "same_as": "w"}]
+    if "Shipped" in check:
+        model = MODEL | {"base": np.arange(5000, dtype=np.float32)}
+        rules.append({"match": "base", "role": "frozen"})
+    door = open_door(model, job={"rounds": 3, "config": CONFIG}, layer=rules)
     door.enroll("a")
     door.enroll("b")
     if "Keystore" in check:

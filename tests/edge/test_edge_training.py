@@ -57,7 +57,9 @@ def test_the_example_finds_its_line(site, device):
 
 
 @each(*QUICK, *CROSS)
-@pytest.mark.parametrize("codecs", [DEFAULT_CODECS, {"upload": "entropy:bits=1", "patch": "fp16"}])
+@pytest.mark.parametrize(
+    "codecs", [DEFAULT_CODECS, {"upload": "entropy:bits=1", "patch": "fp16"}, {"budget_bits": 0.5}]
+)
 def test_an_app_that_dies_in_a_task_ends_in_the_model_of_one_that_does_not(
     site, open_door, device, codecs
 ):

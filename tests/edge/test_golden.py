@@ -15,6 +15,7 @@ SPECS = [
     *["none", "zstd", "fp16", "bf16", "bf16:round=truncate", "threshold", "topk:rate=0.01"],
     *["quant", "quant:zero=exact", "quant:block=auto", "quant:block=64", "quant:bits=4,axis=0"],
     *["quant:bits=3,axis=1", "entropy:bits=0.3", "entropy:bits=4", "diff_sparse_quant:rate=0.4"],
+    *["lowrank:bits=0.1", "lowrank:bits=2"],
 ]
 DTYPES = {"F32": np.float32, "F64": np.float64, "BF16": ml_dtypes.bfloat16, "F16": np.float16}
 VECTORS = {"musl-arm64": "NEON", "musl-armv7": "NEON", "web": "WASM"}
@@ -36,6 +37,7 @@ def tensors():
     values = random.laplace(size=(301, 499))
     for dtype_name, dtype in DTYPES.items():
         yield dtype_name, (values / 50).astype(dtype)
+    yield "F32", (values[:, :9] @ values[:9] + values / 4).astype(np.float32)  # Of low rank.
     awkward = (values * 10.0 ** random.integers(-45, 3, (301, 1))).astype(np.float32)
     awkward[::7, ::3] = [0.0, -0.0] * 83 + [0.0]
     yield "F32", awkward

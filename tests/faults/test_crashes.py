@@ -16,13 +16,15 @@ from proxy import UP, Proxy
 import fedpress
 
 KILLS = int(os.environ.get("FEDPRESS_KILLS", "30"))
-MODEL = {"w": np.linspace(-1, 1, 70_000, dtype=np.float32), "steps": np.array(0)}
+MODEL = {"w": np.linspace(-1, 1, 70_000, dtype=np.float32).reshape(200, -1), "steps": np.array(0)}
 JOB = """rounds = 1000000
 clients_per_round = 3
 [compression]
-upload = "entropy:bits=1"
-patch = "entropy:bits=1"
 """
+CODECS = {
+    "entropy": 'upload = "entropy:bits=1"\npatch = "entropy:bits=1"',
+    "budget": "budget_bits = 0.1",
+}
 
 
 def train(client, index):
@@ -58,13 +60,14 @@ def run_job(site, server, meanwhile):
     return record
 
 
-@pytest.mark.parametrize("power_cuts", [False, True])
+@pytest.mark.parametrize(("power_cuts", "codecs"), [(False, "entropy"), (True, "budget")])
 @both_doors_slow
-def test_kills_change_no_bit_of_the_model(site, power_cuts):
+def test_kills_change_no_bit_of_the_model(site, power_cuts, codecs):
+    job = JOB + CODECS[codecs]
     dice = random.Random(power_cuts)
     disk = FaultyDisk(site)
     keep = "keep_checkpoints = 3"
-    first = site.serve_plainly(MODEL, JOB, keep, env=disk.environment())
+    first = site.serve_plainly(MODEL, job, keep, env=disk.environment())
 
     def kill_again_and_again():
         first.kill()
@@ -87,7 +90,7 @@ def test_kills_change_no_bit_of_the_model(site, power_cuts):
     assert broken["round"] > KILLS / 5
     site.processes[-1].kill()
     (site.folder / "state").rename(site.folder / "broken state")
-    unbroken = run_job(site, site.serve_plainly(MODEL, JOB), lambda: broken["round"])
+    unbroken = run_job(site, site.serve_plainly(MODEL, job), lambda: broken["round"])
     assert broken["model_sha256"] == unbroken["model_sha256"]
     print(f"{KILLS} kills in {broken['round']} rounds")
 

@@ -218,7 +218,7 @@ TEST(Patches, AClientWhosePatchBrokeOffHalfwayClaimsNoVersion) {
   header.set_skipped_chunks(1);
   ASSERT_TRUE(model.Begin(request, header).ok() && take(1).ok() && model.End().ok());
   Model weights = ModelOf({{"w", Tensor(type)}});
-  ASSERT_OK(model.HandOver(weights));
+  ASSERT_OK(model.HandOver(weights, [](const ManifestEntry&) { return nullptr; }));
   EXPECT_THAT(AsDoubles(weights.tensors.at("w")), testing::Each(2));
   EXPECT_EQ(model.VerifiedVersion(), 8);
 }

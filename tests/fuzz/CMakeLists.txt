@@ -1,5 +1,5 @@
 # Without libFuzzer they are built all the same, so that every build shows that they still link.
-foreach(name capabilities codecs frames http safetensors secure specs state_files)
+foreach(name capabilities codecs frames http low_rank safetensors secure specs state_files)
   if(FEDPRESS_SANITIZERS MATCHES fuzzer)
     add_executable(fuzz_${name} ${name}.cc fuzz.cc)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)

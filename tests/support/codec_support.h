@@ -8,6 +8,7 @@
 #include <hwy/targets.h>
 
 #include "compression/chunking.h"
+#include "compression/codecs/low_rank.h"
 #include "core/errors.h"
 #include "tests/support/support.h"
 
@@ -35,6 +36,7 @@ struct RoundTrip {
                      TensorEncoder::Plan(spec, {trip.type, DType::kF32,
                                                 std::as_bytes(std::span(values)), seed, state}));
     trip.decoded.resize(values.size());
+    Prelude prelude;
     for (uint32_t index = 0; index < encoder.chunk_count(); ++index) {
       ASSIGN_OR_RETURN(const ByteView payload, encoder.Encode(index));
       trip.chunks.emplace_back(AsText(payload));
@@ -42,8 +44,10 @@ struct RoundTrip {
       trip.error_bound = encoder.plan().ErrorBound();
       trip.residual_limit = encoder.plan().ResidualLimit();
       const Chunk chunk = encoder.chunk(index);
-      RETURN_IF_ERROR(spec.codec->Validate(chunk, AsBytes(trip.chunks.back())));
-      RETURN_IF_ERROR(spec.codec->Decode(
+      RETURN_IF_ERROR(ValidateChunk(spec, chunk, AsBytes(trip.chunks.back())));
+      ASSIGN_OR_RETURN(const Codec* decoder,
+                       prelude.Next(spec, chunk, AsBytes(trip.chunks.back())));
+      RETURN_IF_ERROR(decoder->Decode(
           chunk, AsBytes(trip.chunks.back()),
           Slice(std::as_writable_bytes(std::span(trip.decoded)), DType::kF32, chunk)));
     }

@@ -143,6 +143,10 @@ fedpress_code fedpress_options_set_state_dir(fedpress_options* options, const ch
   return Guarded({options, path}, [&] { return Give(ToPath(path), &options->state_dir); });
 }
 
+fedpress_code fedpress_options_set_first_model(fedpress_options* options, const char* path) {
+  return Guarded({options, path}, [&] { return Give(ToPath(path), &options->first_model); });
+}
+
 fedpress_code fedpress_options_set_server_name(fedpress_options* options, const char* name) {
   return Do({options, name}, [&] { options->server_name = name; });
 }

@@ -129,6 +129,7 @@ void BindAll(JNIEnv* env, jclass type) {
   Bind<fedpress_options_insecure>(env, type, "optionsInsecure");
   Bind<fedpress_options_offer_codec>(env, type, "optionsOfferCodec");
   Bind<fedpress_options_set_state_dir>(env, type, "optionsSetStateDir");
+  Bind<fedpress_options_set_first_model>(env, type, "optionsSetFirstModel");
   Bind<fedpress_options_set_attribute>(env, type, "optionsSetAttribute");
   Bind<fedpress_options_take_kind>(env, type, "optionsTakeKind");
   Bind<fedpress_options_give_up_after>(env, type, "optionsGiveUpAfter");

@@ -77,6 +77,8 @@ void BindOptions(py::module_& module) {
       .def_readwrite("give_up_after", &ClientOptions::give_up_after)
       .def("keep_state_in",
            [](ClientOptions& options, const std::string& path) { options.state_dir = path; })
+      .def("ship_with",
+           [](ClientOptions& options, const std::string& path) { options.first_model = path; })
       .def("load_codecs",
            [](ClientOptions& options, const std::vector<std::string>& plugins) {
              options.registry = RegistryWith(plugins);

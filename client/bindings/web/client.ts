@@ -60,7 +60,7 @@ export class Client {
     checkTypes(options);
     const instance = await Instance.create();
     const [files, path] = options.stateDir ? await openFolder(options.stateDir) : [undefined, ""];
-    if (files) serveFiles(instance, files);
+    serveFiles(instance, files, options.firstModel);
     serveHttp(instance, options.fetch ?? ((url, init) => fetch(url, init)));
     serveCallbacks(instance, options);
     const scratch = new Scratch(instance.native);

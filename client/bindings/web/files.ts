@@ -49,7 +49,32 @@ const ERRNOS: Record<string, number> = {
   QuotaExceededError: 51,
 };
 
-export function serveFiles(instance: Instance, files: FileSystem): void {
+export type LoadFile = () => Promise<ArrayBuffer | Uint8Array> | ArrayBuffer | Uint8Array;
+
+/** All other paths are absolute, so no file has this one. */
+export const FIRST_MODEL_PATH = "firstModel";
+
+// It is loaded once it is used, and can only be read.
+function loadedFile(load: LoadFile): OpenFile {
+  let loading: Promise<Uint8Array> | undefined;
+  const bytes = () => {
+    loading ??= (async () => new Uint8Array(await load()))();
+    return loading;
+  };
+  return {
+    size: async () => (await bytes()).length,
+    read: async (offset, length) => (await bytes()).subarray(offset, offset + length),
+    close: async () => {},
+  } as OpenFile;
+}
+
+/** Without `files`, the client has no state folder, and opens only the first model. */
+export function serveFiles(
+  instance: Instance,
+  maybeFiles: FileSystem | undefined,
+  firstModel: LoadFile | undefined,
+): void {
+  const files = maybeFiles as FileSystem;
   const { native, host } = instance;
   const open = new Map<number, OpenFile>();
   let nextNumber = 0;
@@ -58,7 +83,10 @@ export function serveFiles(instance: Instance, files: FileSystem): void {
 
   const operations: Record<string, (...numbers: number[]) => Promise<unknown>> = {
     async open(name, mode) {
-      const opened = await files.open(path(name), MODES[mode] as OpenMode);
+      const opened =
+        firstModel && path(name) === FIRST_MODEL_PATH
+          ? loadedFile(firstModel)
+          : await files.open(path(name), MODES[mode] as OpenMode);
       open.set(nextNumber, opened);
       return nextNumber++;
     },

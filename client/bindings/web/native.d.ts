@@ -33,6 +33,7 @@ export interface Native {
   _fedpress_options_insecure(server: Pointer, name: Pointer, options: Pointer): Code;
   _fedpress_options_offer_codec(options: Pointer, name: Pointer): Code;
   _fedpress_options_set_state_dir(options: Pointer, path: Pointer): Code;
+  _fedpress_options_set_first_model(options: Pointer, path: Pointer): Code;
   _fedpress_options_set_attribute(options: Pointer, name: Pointer, value: Pointer): Code;
   _fedpress_options_take_kind(options: Pointer, kind: number, take: Flag): Code;
   _fedpress_options_give_up_after(options: Pointer, ms: bigint): Code;

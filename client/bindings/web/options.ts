@@ -1,4 +1,5 @@
 import { FedpressError, milliseconds, wholeNumber } from "./errors.js";
+import { FIRST_MODEL_PATH, type LoadFile } from "./files.js";
 import type { Fetch } from "./http.js";
 import type { Instance } from "./instance.js";
 import type { Pointer } from "./native.js";
@@ -30,6 +31,12 @@ export type ClientOptions = (
    * a time.
    */
   stateDir?: string;
+  /**
+   * Gives the bytes of a safetensors file that the app has shipped with, when they are needed. Where
+   * it proves to be the job's first model, frozen tensors are not fetched and, under a budget, only
+   * changes are.
+   */
+  firstModel?: LoadFile;
   /** By default, only "train". */
   kinds?: readonly TaskKind[];
   /** The names of the codecs to offer; by default all. */
@@ -59,6 +66,7 @@ const TYPES: Record<string, string> = {
   name: "string",
   insecure: "boolean",
   stateDir: "string",
+  firstModel: "function",
   kinds: "array",
   codecs: "array",
   attributes: "object",
@@ -133,6 +141,8 @@ export function nativeOptions(
   } = options;
 
   check(native._fedpress_options_set_state_dir(made, scratch.text(statePath)));
+  if (options.firstModel)
+    check(native._fedpress_options_set_first_model(made, scratch.text(FIRST_MODEL_PATH)));
   check(
     native._fedpress_options_give_up_after(
       made,

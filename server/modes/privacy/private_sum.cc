@@ -173,8 +173,12 @@ Status FoldPrivately(const JobConfig& config, const Store& store, ThreadPool& po
 
   const CodecSpec masked = MaskedCodec(secure != nullptr ? secure->grid().accord.ring_bits() : 0);
   const Cohort cohort(open.cohort().members(), config.registry, &masked);
-  FoldInput input{*config.aggregation.strategy, cohort, store.job().tensors, store.master(),
-                  store.state()};
+  FoldInput input{*config.aggregation.strategy,
+                  cohort,
+                  store.job().tensors,
+                  store.master(),
+                  store.state(),
+                  Lag::Of(store)};
   input.change = [&](const Piece& piece, std::span<double> change) -> Status {
     RETURN_IF_ERROR(masked_sum ? masked_sum->Read(piece, change) : open.Read(piece, change));
     if (is_central && !masked_sum) AddNoise(seed, piece.position(), noise.stddev, change);

@@ -86,6 +86,8 @@ function drawProgress(data) {
   );
 }
 
+const percent = (share) => `${Math.round(100 * share)}%`;
+
 function makeChart(title, format) {
   const canvas = element("canvas", "");
   canvas.setAttribute("role", "img");
@@ -105,7 +107,7 @@ function makeChart(title, format) {
     },
     scales: {
       x: { type: "linear", min: 0, grid, ticks: { color, precision: 0, maxTicksLimit: 6, maxRotation: 0 } },
-      y: { beginAtZero: format === bytes, grid, ticks: { color, callback: format, maxTicksLimit: 6 } },
+      y: { beginAtZero: format !== short, grid, ticks: { color, callback: format, maxTicksLimit: 6 } },
     },
   };
   return { section, chart: new Chart(canvas, { type: "line", options }) };
@@ -127,6 +129,10 @@ function drawCharts({ history, charted_metrics: names, round: newest }) {
       round[`${kind}_up`] + round[`${kind}_down`] + (round.evaluation?.[`${kind}_down`] ?? 0);
     const lines = { sent: moved("bytes"), "without compression": moved("uncompressed_bytes") };
     plots.push({ key: "traffic", title: "Traffic in each round", format: bytes, lines });
+  }
+  if (history.some((round) => (round.sent_share ?? round.patch_sent_share) !== undefined)) {
+    const lines = { updates: (round) => round.sent_share, patches: (round) => round.patch_sent_share };
+    plots.push({ key: "share", title: "What got through the budget", format: percent, lines });
   }
 
   for (const [key, { section, chart }] of charts) {

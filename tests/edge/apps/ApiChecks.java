@@ -110,6 +110,18 @@ final class ApiChecks {
     }
   }
 
+  static void checkShippedFirstModelsShortenTheDownload() {
+    try (Client plain = new Client(options("a"));
+        Client shipped = new Client(options("b").firstModel(new File("model.safetensors")))) {
+      Task first = plain.nextTask();
+      final ByteBuffer base = first.fetch().get("base");
+      first.giveBack();
+      Task task = shipped.nextTask();
+      assert task.getDownloadBytes() < first.getDownloadBytes() / 10;
+      assert task.fetch().get("base").equals(base);
+    }
+  }
+
   static void checkBadOptionsAreNamed() {
     fails(Code.NOT_FOUND, "absent.toml", () -> new Client(options("absent")));
     fails(Code.INVALID_ARGUMENT, "gzip", () -> new Client(options("a").codecs("gzip")));

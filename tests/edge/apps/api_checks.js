@@ -113,6 +113,18 @@ const checks = {
     await client.close();
   },
 
+  async checkAShippedFirstModelShortensTheDownload() {
+    const firstModel = () => readFileSync("model.safetensors");
+    const [plain, shipped] = [await join("a"), await join("b", { firstModel })];
+    const first = await plain.nextTask();
+    const weights = await first.fetch();
+    await first.giveBack();
+    const task = await shipped.nextTask();
+    assert.ok(task.downloadBytes < first.downloadBytes / 10);
+    assert.deepEqual((await task.fetch()).base, weights.base);
+    await Promise.all([plain.close(), shipped.close()]);
+  },
+
   async checkAKeystoreSignsIn() {
     for (const name of ["ec", "rs"]) {
       const key = { key: readFileSync(`${name}.der`), format: "der", type: "pkcs8" };

@@ -34,6 +34,7 @@ public final class ClientOptions {
   private String name;
 
   private File stateDir;
+  private File firstModel;
   private List<Task.Kind> kinds = Arrays.asList(Task.Kind.TRAIN);
   private String[] codecs = {};
   private final Map<String, String> attributes = new LinkedHashMap<>();
@@ -77,6 +78,15 @@ public final class ClientOptions {
    */
   public ClientOptions stateDir(File folder) {
     stateDir = folder;
+    return this;
+  }
+
+  /**
+   * A safetensors file that the app has shipped with. Where it proves to be the job's first model,
+   * the client fetches no frozen tensor and, under a budget, only what has changed.
+   */
+  public ClientOptions firstModel(File file) {
+    firstModel = file;
     return this;
   }
 
@@ -165,6 +175,9 @@ public final class ClientOptions {
 
   void applyTo(long options) {
     Native.optionsSetStateDir(options, bytes(stateDir == null ? "" : stateDir.getAbsolutePath()));
+    if (firstModel != null) {
+      Native.optionsSetFirstModel(options, bytes(firstModel.getAbsolutePath()));
+    }
     for (Task.Kind kind : Task.Kind.values()) {
       Native.optionsTakeKind(options, kind.ordinal(), kinds.contains(kind));
     }

@@ -96,6 +96,8 @@ final class Native {
 
   static native void optionsSetStateDir(long options, byte[] path);
 
+  static native void optionsSetFirstModel(long options, byte[] path);
+
   static native void optionsSetAttribute(long options, byte[] name, byte[] value);
 
   static native void optionsTakeKind(long options, long kind, boolean take);

@@ -62,6 +62,8 @@ class Client:
         plugins: shared libraries with further codecs.
         expect: the app's tensors. A job that they do not fit is refused before any download.
         state_dir: keeps the residual, the model and unfinished work across the app's restarts.
+        first_model: a safetensors file that the app has shipped with. Where it proves to be the
+            job's first model, frozen tensors are not fetched and, under a budget, only changes are.
         give_up_after: seconds for which to retry a server that is away; by default for ever.
         progress: called after each frame. What it raises ends the call.
         sign: with a URL, signs bytes in place of `key`, which can so stay in a keystore. The
@@ -92,6 +94,7 @@ class Client:
         plugins: Iterable[FilePath] = (),
         expect: Mapping[str, Any] | None = None,
         state_dir: FilePath | None = None,
+        first_model: FilePath | None = None,
         give_up_after: float | None = None,
         progress: Callable[[Progress], object] | None = None,
         sign: Callable[[bytes], bytes] | None = None,
@@ -131,6 +134,8 @@ class Client:
         options.give_up_after = to_duration("give_up_after", give_up_after)
         if state_dir is not None:
             options.keep_state_in(os.fsencode(state_dir))
+        if first_model is not None:
+            options.ship_with(os.fsencode(first_model))
         for tensor, value in _arrays.entries(expect or {}):
             raw = _arrays.to_raw(tensor, value)
             options.expect(tensor, raw.dtype, raw.shape, raw.data.size)

@@ -1,0 +1,73 @@
+#include "server/config/budget.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+
+#include <fmt/core.h>
+
+#include "compression/chunking.h"
+#include "compression/low_rank/budget.h"
+
+namespace fedpress {
+namespace {
+
+constexpr double kFramingBytes = 52;  // Of a chunk record, at most.
+
+// Rounded down, so that it stays within the budget.
+CodecSpec SpecOf(std::string_view start, double number, const CodecRegistry& registry) {
+  return *ParseCodecSpec(fmt::format("{}={}", start, std::floor(number * 1e6) / 1e6), registry);
+}
+
+}  // namespace
+
+void MessageBudget::AddCoded(const TensorSlot& slot) {
+  coded_sizes_.push_back(slot.type.elements());
+  coded_values_ += static_cast<double>(slot.type.elements());
+  all_values_ += static_cast<double>(slot.type.elements());
+  fixed_bytes_ += kFramingBytes * ChunkCount(slot.type);
+}
+
+void MessageBudget::AddLossless(const TensorSlot& slot) {
+  all_values_ += static_cast<double>(slot.type.elements());
+  fixed_bytes_ +=
+      static_cast<double>(slot.MasterType().bytes()) + kFramingBytes * ChunkCount(slot.type);
+}
+
+double MessageBudget::PayloadBytes() const {
+  return std::max({total_bytes() - fixed_bytes_, total_bytes() / 2,
+                   static_cast<double>(low_rank::kLeastBudgetBytes)});
+}
+
+double MessageBudget::Excess() const {
+  return coded_values_ > 0 ? PayloadBytes() - (total_bytes() - fixed_bytes_) : 0;
+}
+
+CodecSpec MessageBudget::Spec(const CodecRegistry& registry) const {
+  const double bits = 8 * PayloadBytes() / std::max(coded_values_, 1.0);
+  return SpecOf("lowrank:bits", std::clamp(bits, 0.002, 8.0), registry);
+}
+
+// `entropy` gives each tensor the same rate, from 0.1 bits, but lets a small one take 256 bytes.
+// `topk` has any rate, at 6 bytes for each value that it sends, and at least one of each tensor.
+CodecSpec MessageBudget::ReleasedSpec(const CodecRegistry& registry) const {
+  const auto entropy_bytes = [this](double bits) {
+    double bytes = 0;
+    for (const uint64_t size : coded_sizes_) {
+      const auto values = static_cast<double>(size);
+      bytes += std::max(bits * values / 8, std::min(256.0, 64 + 4 * values));
+    }
+    return bytes;
+  };
+  double fits = 0.1;
+  if (entropy_bytes(fits) > PayloadBytes()) {
+    const double sent = PayloadBytes() / 6 - static_cast<double>(coded_sizes_.size());
+    return SpecOf("topk:rate", std::clamp(sent / coded_values_, 1e-4, 1.0), registry);
+  }
+  for (double width = 4; width > 1e-4; width /= 2) {
+    if (fits + width <= 8 && entropy_bytes(fits + width) <= PayloadBytes()) fits += width;
+  }
+  return SpecOf("entropy:bits", fits, registry);
+}
+
+}  // namespace fedpress
