@@ -17,11 +17,11 @@ double ShareOfLagToForget(const std::optional<PatchChain>& chain) {
   return std::clamp(kGain * reversal * (1 - chain->sent_share.value_or(1)), 0.0, 1.0);
 }
 
+// Overshoot comes in waves, so the mean rises quickly and falls slowly.
 double NextReversal(const std::optional<PatchChain>& chain, double undone) {
-  constexpr double kWeightOfNewest = 0.3;
   const double before = chain ? chain->reversal.value_or(0) : 0;
   if (!std::isfinite(undone)) return before;
-  return before + kWeightOfNewest * (std::clamp(undone, -1.0, 1.0) - before);
+  return before + (undone > before ? 0.5 : 0.1) * (std::clamp(undone, 0.0, 1.0) - before);
 }
 
 Lag Lag::Of(const Store& store) {

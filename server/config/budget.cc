@@ -49,7 +49,8 @@ CodecSpec MessageBudget::Spec(const CodecRegistry& registry) const {
 }
 
 // `entropy` gives each tensor the same rate, from 0.1 bits, but lets a small one take 256 bytes.
-// `topk` has any rate, at 6 bytes for each value that it sends, and at least one of each tensor.
+// `topk` has any rate, at 6 bytes for each value that it sends, at least one of each tensor, and 4
+// for each chunk.
 CodecSpec MessageBudget::ReleasedSpec(const CodecRegistry& registry) const {
   const auto entropy_bytes = [this](double bits) {
     double bytes = 0;
@@ -61,7 +62,8 @@ CodecSpec MessageBudget::ReleasedSpec(const CodecRegistry& registry) const {
   };
   double fits = 0.1;
   if (entropy_bytes(fits) > PayloadBytes()) {
-    const double sent = PayloadBytes() / 6 - static_cast<double>(coded_sizes_.size());
+    const double sent = PayloadBytes() / 6 - 2 * static_cast<double>(coded_sizes_.size()) -
+                        coded_values_ / kChunkElements;
     return SpecOf("topk:rate", std::clamp(sent / coded_values_, 1e-4, 1.0), registry);
   }
   for (double width = 4; width > 1e-4; width /= 2) {

@@ -65,7 +65,7 @@ def test_the_table_has_every_codec_and_keeps_names_as_text(site, layers):
     plugin = ["--plugin", BUILD / "libsign_codec.so"]
     names = [codec["name"] for codec in json.loads(site.run("codecs", "--json", *plugin))]
     table = site.run("codecs", "update.safetensors", "--layers", *plugin)
-    assert len(names) == 10
+    assert len(names) == 11
     assert all(f"\n{name}" in table for name in names)
     assert '"b\\x1b[2J"' in table
 
@@ -81,7 +81,7 @@ def test_the_setting_that_init_offers_works(site):
     site.run("init", ".", "--model", "model.safetensors")
     job = site.folder / "job.toml"
     lines = job.read_text().splitlines()
-    offered = [line[2:] for line in lines if line.startswith(('# upload = ["entropy', "# patch"))]
-    assert len(offered) == 2
+    offered = [line[2:] for line in lines if line.startswith("# budget_bits")]
+    assert len(offered) == 1
     site.write_job(job="\n".join(["[compression]", *offered]))
     site.serve()

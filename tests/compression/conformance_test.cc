@@ -56,9 +56,9 @@ const std::vector<Case> kCases = {
     {"entropy:bits=0.5", 0x624b64474ecb94d5, 0x74de6d9dd3cd5a1d},
     {"entropy:bits=2", 0xc90c0b6d922d71ed, 0xff7813c9d13d9a93},
     {"entropy:bits=8", 0xa855b2db1fef5f11, 0xe0fcfda4eed7289c},
-    {"lowrank:bits=0.1", 0, 0},
-    {"lowrank:bits=1", 0, 0},
-    {"lowrank:bits=8", 0, 0},
+    {"lowrank:bits=0.1", 0x187f888424138949, 0xad1d4dbb158c00e7},
+    {"lowrank:bits=1", 0xaecd1f0e55f89e78, 0x51585a2c613a692c},
+    {"lowrank:bits=8", 0xea25f090a66adebe, 0x6c4db440586aae7f},
     {"sign", 0xb9216851573cf018, 0xc590c23872c5fe8},
 };
 

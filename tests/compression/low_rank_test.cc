@@ -121,8 +121,9 @@ TEST(LowRank, GivesTheGoldenFactorsOnEveryTarget) {
   const std::vector<float> values = FewDirections(301, 499, 20);
   OnEveryTarget([&] {
     const RoundTrip trip = *RoundTrip::Of("lowrank:bits=0.3", values, {301, 499});
-    EXPECT_EQ(Hash64(trip.chunks.at(0) + trip.chunks.at(1) + trip.chunks.at(2)), 0xAAAA);
-    EXPECT_EQ(Hash64(std::as_bytes(std::span(trip.decoded))), 0xBBBB);
+    EXPECT_EQ(Hash64(trip.chunks.at(0) + trip.chunks.at(1) + trip.chunks.at(2)),
+              0x2c43eba0eb80c9b2);
+    EXPECT_EQ(Hash64(std::as_bytes(std::span(trip.decoded))), 0x38c14278aa14cc72);
   });
 }
 

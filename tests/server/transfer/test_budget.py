@@ -106,7 +106,7 @@ def test_training_does_not_overshoot_however_far_a_round_goes(site, gain):
 def test_nor_do_patches_make_it_where_uploads_are_exact(site):
     exact = "[[layer]]\nmatch = 'w'\nupload = 'none'"
     (halfway, last), _ = distances_on_a_quadratic(site, budget(0.3, "", exact), gain=0.5)
-    assert max(halfway, last) < 0.2
+    assert last < halfway / 2 < 0.1
 
 
 def test_plain_error_feedback_does_overshoot_and_the_server_says_so(site):
@@ -237,6 +237,10 @@ def test_evaluations_get_the_master_itself_and_a_rollback_starts_the_patches_afr
     advance(trainer, [2])
     site.round(3)
     site.run("rollback", "job.toml", "--round", 1)
+    site.edit_job("every = 2", "every = 99")
+    server.kill()
+    server.wait()
+    site.serve()
     advance(trainer, [3])
     moved, _ = look(join(server, "c", first_model=site.folder / "model.safetensors"))
     assert moved < VALUES / 2
@@ -278,8 +282,8 @@ def test_codecs_recommends_a_budget_that_lets_most_of_an_update_through(site):
     save_file({"w": FIRST}, site.folder / "model.safetensors")
     save_file({"w": FIRST + change(0)}, site.folder / "trained")
     assert "No budget that was tried" in site.run("codecs", "model.safetensors")
-    assert "use budget_bits = 0.11 " in site.run(
+    assert "use budget_bits = 0.12 " in site.run(
         "codecs", "trained", "--minus", "model.safetensors"
     )
-    deliver(join(site.serve_plainly(None, budget(0.11))), change(0))
+    deliver(join(site.serve_plainly(None, budget(0.12))), change(0))
     assert site.round(1)["sent_share"] > 2 / 3
