@@ -29,7 +29,8 @@ foreach(layer schema core compression privacy proto client)
 endforeach()
 # All else is built for size, but the time goes into these.
 set_property(SOURCE compression/kernels/kernels.cc compression/kernels/bit_packing.cc
-                    compression/codecs/entropy.cc core/hash.cc core/numeric.cc
+                    compression/kernels/matrix.cc compression/codecs/entropy.cc core/hash.cc
+                    core/numeric.cc
              DIRECTORY compression core PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
 # What only these builds have is compiled apart, so that the linter need not read the rest again.
 file(GLOB own */mbedtls/*.cc core/platform/*.cc client/bindings/make_edge_transport.cc)

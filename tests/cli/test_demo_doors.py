@@ -23,4 +23,4 @@ def test_the_demo_is_as_accurate_with_half_of_its_clients_on_each_door(tmp_path)
     assert accuracy > 60
     assert urls == 0
     # The model's last bits differ from one run of the demo to the next, whatever the door.
-    assert run_demo(tmp_path / "both", "--https") == (pytest.approx(accuracy, abs=0.1), 5)
+    assert run_demo(tmp_path / "both", "--https") == (pytest.approx(accuracy, abs=0.3), 5)

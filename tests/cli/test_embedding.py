@@ -113,6 +113,7 @@ def test_with_a_folder_the_default_codecs_take_a_quarter_of_the_model_plus_16_mi
         ("upload = 'bf16'\npatch = 'bf16'", ""),
         ("upload = 'entropy'\npatch = 'bf16'", ""),
         ("upload = 'entropy'\npatch = 'bf16'", "device"),
+        ("budget_bits = 0.25", "device"),
     ],
 )
 def test_the_sdk_takes_at_most_three_times_the_model_plus_32_mib(site, codecs, state_dir):
