@@ -14,7 +14,7 @@ from local_job import LocalJob, await_all
 PARTIES = 10
 SETTINGS = {
     "none": 'download = "none"\nupload = "none"',
-    "budget": "budget_bits = 0.55",
+    "budget": "budget_bits = 0.5",
 }
 
 

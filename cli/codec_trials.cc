@@ -12,6 +12,7 @@
 #include "core/model_file.h"
 #include "core/numeric.h"
 #include "core/text.h"
+#include "server/config/job_tensors.h"
 
 namespace fedpress::cli {
 namespace {
@@ -64,8 +65,16 @@ Result<std::vector<Subject>> SubjectsIn(const ModelView& model, const ModelView&
                              Quoted(name), tensor.type.ToString(), arguments.model.value());
     }
     subjects.back().base = found->second;
+    // Buffers would travel lossless, and what has not changed at all is taken to be frozen.
+    if (!IsTrainableByDefault(name, model) || !IsTrainableByDefault(name, base) ||
+        AsText(tensor.bytes) == AsText(found->second.bytes))
+      subjects.pop_back();
   }
   if (!subjects.empty()) return subjects;
+  if (arguments.minus) {
+    return InvalidArgument("no trainable tensor of {} elements or more differs between {} and {}",
+                           arguments.min_elements, arguments.model.value(), *arguments.minus);
+  }
   return InvalidArgument(
       "{} has no finite floating tensor of {} elements or more; see --min-elements",
       arguments.model.value(), arguments.min_elements);

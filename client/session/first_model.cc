@@ -21,8 +21,7 @@ Result<std::vector<ByteView>> Proven(const ModelView& file, const Manifest& mani
     if (!wants(entry)) continue;
     const auto found = TensorsOf(entry, file);
     if (found.empty() || found[0]->type != entry.type) {
-      return FailedPrecondition("it has no tensor {} of type {}", Quoted(entry.name),
-                                entry.type.ToString());
+      return NotFound("it has no tensor {} of type {}", Quoted(entry.name), entry.type.ToString());
     }
     ids.Add(entry, Hash64(values[position] = found[0]->bytes));
   }
@@ -51,10 +50,11 @@ Status UseFirstModel(const Path& file, const v1::FirstModel& offer, HeldModel& m
     used = frozen.ok() ? model.AdoptFrozen(*frozen) : frozen.status();
   }
   if (offer.patched_id() == 0) return used;
-  ASSIGN_OR_RETURN(const auto patched,
-                   Proven(shipped, model.manifest(), offer.patched_id(),
-                          [](const ManifestEntry& entry) { return entry.patch != nullptr; }));
-  model.AdoptPatched(offer.patched_id(), patched);
+  const auto patched = Proven(shipped, model.manifest(), offer.patched_id(),
+                              [](const ManifestEntry& entry) { return entry.patch != nullptr; });
+  if (patched.status().code() == StatusCode::kNotFound && offer.frozen_id() != 0) return used;
+  RETURN_IF_ERROR(patched.status());
+  model.AdoptPatched(offer.patched_id(), *patched);
   return used;
 }
 

@@ -51,14 +51,14 @@ Status HeldModel::RestoreValues(StateReader& reader) {
   RETURN_IF_ERROR(reader.status());
   version_ = version;
   patched_hash_ = HashOfPatchedTensors();
-  VerifiedVersion();
   return {};
 }
 
 // The file is the log of the download that brought the model.
 Status HeldModel::RestoreRecords(StateReader& reader) {
   reader.Text();  // The request.
-  reader.Text();  // The header.
+  v1::DownloadHeader header;
+  drift_ = header.ParseFromString(reader.Text()) ? header.drift() : 0;
   for (Buffer field;;) {
     const FieldPlace place = reader.next();
     reader.Bytes(field);
@@ -92,11 +92,13 @@ void HeldModel::DropDamaged(const Status& why) {
   if (folder_.enabled()) folder_.WarnOfDamage(folder_.PathOf(kModelFile), why);
 }
 
+void HeldModel::DropIfDueForFreshStart() {
+  if (patches_in_a_row_ >= kMostPatchesInARow) version_ = 0;
+}
+
 uint64_t HeldModel::VerifiedVersion() {
-  if (version_ != 0 && (patches_in_a_row_ >= kMostPatchesInARow ||
-                        (patched_hash_ && HashOfPatchedTensors() != patched_hash_))) {
-    version_ = 0;
-  }
+  DropIfDueForFreshStart();
+  if (version_ != 0 && patched_hash_ && HashOfPatchedTensors() != patched_hash_) version_ = 0;
   return version_;
 }
 
@@ -173,6 +175,7 @@ void HeldModel::AdoptPatched(uint64_t id, std::span<const ByteView> values) {
   }
   version_ = shipped_id_ = id;
   patches_in_a_row_ = 0;
+  drift_ = 0;
   patched_hash_ = HashOfPatchedTensors();
 }
 

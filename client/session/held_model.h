@@ -30,8 +30,9 @@ class HeldModel {
   void LoadValues();
 
   // The version to claim at check-in. It is 0, which brings a full download, if none is held whole,
-  // if the values that patches would build on have been damaged, or after very many patches.
+  // if the values that patches would build on have been damaged, or if it has drifted too far.
   uint64_t VerifiedVersion();
+  void DropIfDueForFreshStart();  // Only the last of those.
 
   // 0 unless the client has all tensors of a version, frozen ones aside.
   uint64_t version() const { return version_ == shipped_id_ ? 0 : version_; }
@@ -92,10 +93,9 @@ class HeldModel {
   bool RestoreHandOvers(StateReader& reader);
 
  private:
-  // Each patch may round differently here than on the server, by half a last place, and each
-  // catch-up patch leaves a little out. A fresh start now and then keeps both bounded.
+  // Each patch may round differently here than on the server, by half a last place. A fresh start
+  // now and then keeps even that bounded.
   static constexpr uint64_t kMostPatchesInARow = 4096;
-  static constexpr uint64_t kMostCatchUpsInARow = 32;
 
   struct Transfer {
     uint64_t stream_id;
@@ -134,6 +134,7 @@ class HeldModel {
   uint64_t shipped_id_ = 0;
   std::optional<uint64_t> patched_hash_;  // Once the values are loaded.
   uint64_t patches_in_a_row_ = 0;
+  double drift_ = 0;                 // See v1::DownloadHeader.
   std::vector<HeldTensor> tensors_;  // By position.
   std::optional<Transfer> transfer_;
 };

@@ -16,6 +16,7 @@ void HeldModel::Describe(const Model& weights, v1::DownloadRequest& request) {
   request.mutable_frozen_tensors()->Assign(frozen.begin(), frozen.end());
   request.set_held_version(transfer_ ? transfer_->base_version : version_);
   request.set_held_manifest_id(manifest_id_);
+  request.set_held_drift(drift_);
   request.set_resume_stream_id(transfer_ ? transfer_->stream_id : 0);
   request.set_resume_chunks(transfer_ ? transfer_->order.accepted() : 0);
   if (frozen.empty()) return;
@@ -101,7 +102,8 @@ Status HeldModel::StartTransfer(const v1::DownloadRequest& request,
   if (header.unchanged()) return {};
   version_ = 0;
   patches_in_a_row_ = patches == 0 ? 0 : patches_in_a_row_ + patches;
-  if (header.is_catch_up()) patches_in_a_row_ += kMostPatchesInARow / kMostCatchUpsInARow;
+  if (header.is_too_far_off()) patches_in_a_row_ = kMostPatchesInARow;
+  drift_ = header.drift();
   ForgetHandOvers();
   return {};
 }

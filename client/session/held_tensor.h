@@ -50,6 +50,9 @@ class HeldTensor {
   // `head_start` is the chunk's. Valid until this thread's next call.
   Result<ByteView> Handed(DType app_dtype, uint32_t index, ByteView head_start) const;
 
+  // One chunk in master precision, valid until this thread's next call.
+  Result<ByteView> ValuesOf(uint32_t index) const;
+
   Status Verify() const;
 
   // A DType for each hand-over, oldest first.
@@ -70,8 +73,7 @@ class HeldTensor {
   };
 
   void ChooseStorage(const ChunkRecord& first, bool is_in_folder);
-  // These two are valid until this thread's next call.
-  Result<ByteView> ValuesOf(uint32_t index) const;
+  // Valid until this thread's next call.
   Result<ByteView> ValuesWith(ByteView head_start, uint32_t index) const;
 
   const ManifestEntry& entry_;

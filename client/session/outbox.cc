@@ -1,12 +1,15 @@
 #include "client/session/outbox.h"
 
+#include <algorithm>
 #include <functional>
+#include <numeric>
 
 #include "client/session/open_task.h"
 #include "client/session/private_update.h"
 #include "client/session/upload_specs.h"
 #include "core/errors.h"
 #include "core/hash.h"
+#include "core/numeric.h"
 
 namespace fedpress::internal {
 namespace {
@@ -21,13 +24,52 @@ bool WithholdsReport(const v1::Task& task, const ClientOptions& options) {
 // At a low rate a change waits several rounds for its turn. An app that started from the model
 // alone would make the same change again in each of them, and the sum would overshoot, further
 // every time. From its residual on, it adds only what is still missing. Released codecs keep the
-// released rule, since apps may count on getting the very model; and a residual with noise is no
-// place to start.
+// released rule, since apps may count on getting the very model.
 bool StartsFromResidual(const v1::Task& task, const ManifestEntry& entry) {
-  return IsTraining(task) && !AddsNoise(task.privacy()) && IsLowRank(*entry.upload);
+  return IsTraining(task) && IsLowRank(*entry.upload);
+}
+
+double SquaredNorm(DType dtype, ByteView values) {
+  thread_local Buffer memory;
+  const std::span<double> wide = memory.ResetAs<double>(values.size() / SizeOf(dtype));
+  Convert(dtype, values, DType::kF64, memory.bytes());
+  return std::inner_product(wide.begin(), wide.end(), wide.begin(), 0.0);
 }
 
 }  // namespace
+
+// The server can clip a task that has diverged, or roll it back. But most of that task would stay
+// in the residual, and every later one would start from there.
+void Outbox::DropRunawayResiduals(const v1::Task& task) {
+  constexpr double kMostTimesTheModel = 10;
+  double owed = 0;
+  double held = 0;
+  for (uint32_t position = 0; position < model_.manifest().size(); ++position) {
+    const ManifestEntry& entry = model_.manifest()[position];
+    const HeadStart head_start = HeadStartOf(task, entry);
+    const TensorType type = entry.MasterType();
+    for (uint32_t index = 0; head_start && index < ChunkCount(type); ++index) {
+      owed += SquaredNorm(type.dtype(), head_start(index));
+      const Result<ByteView> values = model_.tensor(position).ValuesOf(index);
+      if (values.ok()) held += SquaredNorm(type.dtype(), *values);
+    }
+  }
+  if (held > 0 && owed > kMostTimesTheModel * kMostTimesTheModel * held)
+    DropHeadStarts(task, "it is over ten times as large as the model");
+}
+
+// This loses nothing for good: training makes again whatever the model still lacks.
+void Outbox::DropHeadStarts(const v1::Task& task, std::string_view why) {
+  const Manifest& manifest = model_.manifest();
+  if (std::ranges::none_of(manifest, [&](const ManifestEntry& entry) {
+        return StartsFromResidual(task, entry) && residuals_.Has(entry.name);
+      }))
+    return;
+  if (options_.log)
+    options_.log(LogLevel::kWarning, fmt::format("dropped the residual, since {}", why));
+  residuals_.Replace(manifest, v1::UploadHeader(residuals_.last_update()),
+                     [](uint32_t /*position*/, TensorUpdate& residual) { residual = {}; });
+}
 
 HeadStart Outbox::HeadStartOf(const v1::Task& task, const ManifestEntry& entry) {
   return StartsFromResidual(task, entry) ? residuals_.Open(entry) : nullptr;

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <stop_token>
+#include <string_view>
 
 #include "client/session/round_limit.h"
 #include "client/session/secure_delivery.h"
@@ -34,6 +35,11 @@ class Outbox {
 
   // What the app is to get on top of the model's tensor, in this task.
   HeadStart HeadStartOf(const v1::Task& task, const ManifestEntry& entry);
+
+  // Call the first before the app gets the model. The second is for when training has failed, and
+  // may have for starting from the residual.
+  void DropRunawayResiduals(const v1::Task& task);
+  void DropHeadStarts(const v1::Task& task, std::string_view why);
 
   bool has_update() const { return header_.has_value(); }
   uint64_t update_bytes() const { return header_ ? header_->total_bytes() : 0; }

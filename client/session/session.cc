@@ -96,9 +96,10 @@ void Session::Restore() {
     v1::Task offer;
     if (!offer.ParseFromString(reader.Text())) return DataLoss("it holds no task");
     if (offer.manifest_id() != model_.manifest_id()) return DataLoss("its manifest is gone");
-    if (model_.version() != offer.version()) TakeFirstModel(offer);
+    const bool is_handed = model_.RestoreHandOvers(reader);
+    if (!is_handed && model_.version() != offer.version()) ChooseBase(offer);
     task_ = std::make_shared<OpenTask>(std::move(offer), model_);
-    task_->handed = model_.RestoreHandOvers(reader);
+    task_->handed = is_handed;
     if (task_->handed) task_->version = model_.version();
     return {};
   });
@@ -274,13 +275,15 @@ Status Session::Accept(v1::Task offer, const std::stop_token& stop) {
   checks_.NoteAccepted(offer);
   offer.clear_manifest();
   model_.ForgetHandOvers();
-  TakeFirstModel(offer);
+  ChooseBase(offer);
   task_ = std::make_shared<OpenTask>(std::move(offer), model_);
   SaveTask();
   return {};
 }
 
-void Session::TakeFirstModel(v1::Task& offer) {
+// Settles what the task's download builds on, alike in the run that took it and in a later one.
+void Session::ChooseBase(v1::Task& offer) {
+  model_.DropIfDueForFreshStart();
   if (options_.first_model.empty()) return;
   const v1::FirstModel& first = offer.first_model();
   if (const Status used = UseFirstModel(options_.first_model, first, model_); !used.ok()) {
@@ -369,6 +372,7 @@ Status Session::FetchInto(OpenTask& task, Model& weights, const std::stop_token&
       }));
       if (!outcome.ok() && lacks_something()) return outcome;
     }
+    outbox_.DropRunawayResiduals(task.offer);
     Status handed = model_.HandOver(weights, [&](const ManifestEntry& entry) {
       return outbox_.HeadStartOf(task.offer, entry);
     });
@@ -450,6 +454,8 @@ Result<Receipt> Session::Submit(OpenTask& task, const Model& weights, const Repo
       return task.receipt.value();
     }
     Status put = outbox_.Put(task.offer, capabilities_, weights, sent, stop);
+    if (put.code() == StatusCode::kInvalidArgument)
+      outbox_.DropHeadStarts(task.offer, "training from it has given values that cannot be sent");
     if (put.code() == StatusCode::kDataLoss && model_.DropIfDamaged()) task.handed = false;
     RETURN_IF_ERROR(put);
   }

@@ -91,7 +91,7 @@ class Session {
   Result<v1::CheckInResponse> CheckInOnce(v1::CheckInRequest& request, const std::stop_token& stop);
   Status CheckOffer(const v1::Task& offer);
   Status Accept(v1::Task offer, const std::stop_token& stop);
-  void TakeFirstModel(v1::Task& offer);
+  void ChooseBase(v1::Task& offer);
   Status ResumeTask(const RetryPolicy& retry, const std::stop_token& stop);
   void Release(std::string_view reason, const std::stop_token& stop);
   bool IsTaskForAnotherName(const Status& answer, const std::stop_token& stop);

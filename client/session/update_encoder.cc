@@ -56,7 +56,7 @@ Result<std::map<uint32_t, UpdateEncoder::Payloads>> UpdateEncoder::EncodeBudgets
                 {entry.name, entry.MasterType(), Hash64(entry.name, seed), read});
   }
   ASSIGN_OR_RETURN(low_rank::CodedMessage message, budgets.Encode());
-  if (!message.payloads.empty()) sent_share_ = message.sent_share;
+  if (!message.payloads.empty()) sent_share_ = message.sent_share();
   return std::move(message.payloads);
 }
 

@@ -73,8 +73,9 @@ Status UpdateValues::GatherTensor(uint32_t position, const Model& trained,
   const DType dtype = type.dtype();
   const DType app_dtype = tensor->type().dtype();
   const bool is_trainable = entry.role == Role::kTrainable;
-  const auto residual = is_trainable && how.adds_residuals ? residuals_.Open(entry) : nullptr;
   const bool had_head_start = how.started_from_residual(entry);
+  const auto residual =
+      is_trainable && (how.adds_residuals || had_head_start) ? residuals_.Open(entry) : nullptr;
 
   const auto fill = [&](uint32_t index, MutableBytes values) -> Status {
     const ByteView source = Slice(tensor->bytes(), app_dtype, ChunkAt(type, index));
@@ -86,7 +87,8 @@ Status UpdateValues::GatherTensor(uint32_t position, const Model& trained,
           base_.tensor(position).Handed(app_dtype, index, had_head_start ? owed : ByteView());
       if (!handed.ok()) return DataLoss("the held model is damaged: {}", handed.status().message());
       if (is_trainable) {
-        Difference(dtype, reads_in_place ? source : values, *handed, owed, values);
+        Difference(dtype, reads_in_place ? source : values, *handed,
+                   how.adds_residuals ? owed : ByteView(), values);
       } else {
         SubtractBuffer(dtype, values, *handed);
       }

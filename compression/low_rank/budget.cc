@@ -135,18 +135,15 @@ Result<std::vector<CodedTensor>> EncodeWithinBudget(std::span<const Source> tens
 
 Result<CodedMessage> Budgets::Encode(const ForEach& for_each) const {
   CodedMessage message;
-  double error = 0;
-  double norm = 0;
   for (const auto& [bits, group] : groups_) {
     ASSIGN_OR_RETURN(std::vector<CodedTensor> coded,
                      EncodeWithinBudget(group.tensors, bits, for_each));
     for (size_t i = 0; i < coded.size(); ++i) {
-      error += coded[i].squared_error;
-      norm += coded[i].squared_norm;
+      message.squared_error += coded[i].squared_error;
+      message.squared_norm += coded[i].squared_norm;
       message.payloads[group.positions[i]] = std::move(coded[i].payloads);
     }
   }
-  if (norm > 0) message.sent_share = std::clamp(1 - error / norm, 0.0, 1.0);
   return message;
 }
 

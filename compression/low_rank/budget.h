@@ -3,6 +3,7 @@
 #ifndef FEDPRESS_COMPRESSION_LOW_RANK_BUDGET_H_
 #define FEDPRESS_COMPRESSION_LOW_RANK_BUDGET_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -42,8 +43,13 @@ struct CodedMessage {
   std::map<uint32_t, std::vector<std::string>>
       payloads;  // Of each chunk, by the tensor's position.
 
-  // Of the tensors' squared norm: what their error is not. All of nothing gets through.
-  double sent_share = 1;
+  double squared_norm = 0;
+  double squared_error = 0;
+
+  // Of the squared norm: what the error is not. All of nothing gets through.
+  double sent_share() const {
+    return squared_norm > 0 ? std::max(0.0, 1 - squared_error / squared_norm) : 1;
+  }
 };
 
 // A message's tensors, of which those with the same bits share a budget.

@@ -19,6 +19,7 @@ struct Caller {
   std::string certificate;  // Its fingerprint.
   bool is_relay = false;
   std::map<std::string, std::string> attributes;
+  uint64_t held_manifest_id = 0;
 };
 
 // How a call is answered that returns at once. It is called exactly once, on any thread.

@@ -22,12 +22,19 @@ Milliseconds SpreadAround(Milliseconds pause) {
          Milliseconds(RandomId() % static_cast<uint64_t>(width.count()));
 }
 
+// A client drops its model when it gets another manifest.
+uint64_t HeldVersion(const Caller& caller, const Terms& terms) {
+  const bool is_outdated =
+      caller.held_manifest_id != 0 && caller.held_manifest_id != terms.manifest_id;
+  return is_outdated ? 0 : caller.held_version;
+}
+
 // The version on which the client's download is best built.
 uint64_t BestBase(const Caller& caller, bool has_first_model, const Terms& terms,
                   const ServedModel& model) {
-  return has_first_model && model.IsCloserToFirstModel(terms, caller.held_version)
-             ? terms.first_model.patched
-             : caller.held_version;
+  const uint64_t held = HeldVersion(caller, terms);
+  return has_first_model && model.IsCloserToFirstModel(terms, held) ? terms.first_model.patched
+                                                                    : held;
 }
 
 }  // namespace
@@ -157,7 +164,7 @@ Result<Download> ClientApi::Pack(const Caller& caller, const DownloadRequest& re
   DownloadPlan& plan = download.plan;
   const FrozenWanted frozen{{request.frozen_tensors.begin(), request.frozen_tensors.end()},
                             request.held_frozen_chunks};
-  ASSIGN_OR_RETURN(plan, model.Pack(*download.terms, caller.held_version, frozen));
+  ASSIGN_OR_RETURN(plan, model.Pack(*download.terms, HeldVersion(caller, *download.terms), frozen));
   download.total_bytes = plan.frames.bytes_left();
   if (request.resume_stream_id == plan.id) {
     download.from_start = plan.frames;
@@ -168,6 +175,8 @@ Result<Download> ClientApi::Pack(const Caller& caller, const DownloadRequest& re
     ASSIGN_OR_RETURN(plan, model.Pack(*download.terms, 0, frozen));
     download.total_bytes = plan.frames.bytes_left();
   }
+  download.drift = plan.patches > 0 ? request.held_drift + plan.drift : 0;
+  download.is_too_far_off = download.drift > model.most_drift();
   telemetry_.traffic().Count({.uncompressed_down = plan.uncompressed_bytes});
   return download;
 }

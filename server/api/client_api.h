@@ -50,6 +50,7 @@ struct DownloadRequest {
   uint64_t resume_stream_id = 0;
   uint64_t resume_chunks = 0;
   uint32_t held_frozen_chunks = 0;
+  double held_drift = 0;
 };
 
 struct Download {
@@ -61,6 +62,8 @@ struct Download {
   bool cancelled = false;
   uint64_t skipped_chunks = 0;
   uint64_t total_bytes = 0;
+  double drift = 0;  // The client's, once it has this.
+  bool is_too_far_off = false;
   DownloadPlan plan;
   std::optional<FrameStream> from_start;  // If it resumes: the frames with the skipped chunks.
   Telemetry* telemetry = nullptr;

@@ -109,7 +109,7 @@ void ApplyBudget(const JobConfig& config, const std::vector<TensorSlot>& slots,
     codecs.distinct[index].patch = patch.Spec(registry);
     codecs.distinct[index].fallback_patch = patch.ReleasedSpec(registry);
   }
-  codecs.bytes_over_budget = upload.Excess();
+  codecs.bytes_over_budget = std::max(upload.Excess(), patch.Excess());
 }
 
 // `rules` has each tensor's first, or null.
@@ -157,24 +157,33 @@ std::vector<std::string> DescribeFrozenByDType(
 }
 
 std::vector<std::string> WarningsOnBudget(const JobConfig& config, const JobCodecs& codecs) {
+  std::vector<std::string> warnings;
   const std::string& where = config.where.at("compression.budget_bits");
   if (config.budget_bits && config.privacy.secure)
-    return {where + ": masked uploads cannot be compressed, so it holds only for patches"};
+    warnings.push_back(where +
+                       ": masked uploads cannot be compressed, so it holds only for patches");
   if (codecs.bytes_over_budget >= 1) {
-    return {
-        fmt::format("{}: an upload may be {} over it, since buffers and framing leave too "
-                    "little for the trainable tensors",
-                    where, HumanBytes(static_cast<uint64_t>(codecs.bytes_over_budget)))};
+    warnings.push_back(fmt::format(
+        "{}: a message may be {} over it, since buffers and framing leave too little for the "
+        "trainable tensors",
+        where, HumanBytes(static_cast<uint64_t>(codecs.bytes_over_budget))));
   }
-  const auto may_overshoot = [](const CodecChoices& choices) {
+  if (config.budget_bits && !config.aggregation.strategy->StateArrays().empty()) {
+    warnings.push_back(fmt::format(
+        "{}: {} repeats each change for some rounds, while the budget holds back its correction, "
+        "so training can overshoot and diverge; use fedavg, or little momentum",
+        where, config.aggregation.name));
+  }
+  const auto found = std::ranges::find_if(codecs.distinct, [](const CodecChoices& choices) {
     return choices.upload.front().traits.updates_only && !IsLowRank(choices.upload.front());
-  };
-  const auto found = std::ranges::find_if(codecs.distinct, may_overshoot);
-  if (found == codecs.distinct.end()) return {};
-  return {
-      fmt::format("training can overshoot and diverge with uploads in {}, which leave changes "
-                  "waiting; compression.budget_bits does not, and needs fewer bytes",
-                  found->upload.front().text)};
+  });
+  if (found != codecs.distinct.end()) {
+    warnings.push_back(fmt::format(
+        "training can overshoot and diverge with uploads in {}, which leave changes waiting; "
+        "compression.budget_bits guards against that, and needs fewer bytes",
+        found->upload.front().text));
+  }
+  return warnings;
 }
 
 // Tools that save a model often keep only one of two tied names, so a rule may add the other.
@@ -208,6 +217,12 @@ Status Tie(const std::string& alias, const LayerRule& rule, const ModelView& mod
 }
 
 }  // namespace
+
+bool IsTrainableByDefault(const std::string& name, const ModelView& model) {
+  const Result<LayerRule> notes = NotesOn(name, model, "");
+  const Role by_name = DefaultRole(name, model.tensors.at(name).type.dtype());
+  return notes.ok() && !notes->same_as && notes->role.value_or(by_name) == Role::kTrainable;
+}
 
 JobCodecs JobTensors::CodecsFor(const JobConfig& config, const std::vector<TensorSlot>& slots) {
   std::vector<std::string_view> names;

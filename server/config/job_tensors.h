@@ -25,8 +25,11 @@ struct JobCodecs {
 
   std::vector<CodecChoices> distinct;
   std::vector<uint32_t> index_of;  // By the tensor's position.
-  double bytes_over_budget = 0;    // In an upload.
+  double bytes_over_budget = 0;    // In an upload or a patch.
 };
+
+// Whether a job without layer rules would train this tensor of the model.
+bool IsTrainableByDefault(const std::string& name, const ModelView& model);
 
 struct JobTensors {
   // Fails for a rule that matches nothing, a role that a dtype cannot have, a non-finite value in

@@ -123,7 +123,7 @@ void ListFields(JsonFields& fields, Evaluation& evaluation) {
 
 void ListFields(JsonFields& fields, StoredPatch& patch) {
   fields.AddId("base", patch.base);
-  FEDPRESS_JSON_MEMBERS(patch, bytes, file);
+  FEDPRESS_JSON_MEMBERS(patch, bytes, file, squared_norm);
 }
 
 void ListFields(JsonFields& fields, PatchChain& chain) {

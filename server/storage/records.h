@@ -156,6 +156,7 @@ struct StoredPatch {
   uint64_t base = 0;
   uint64_t bytes = 0;
   StoredFile file;
+  std::optional<double> squared_norm;  // Of its part in `lowrank`.
 };
 
 // See server/transfer/patcher.h. Only the newest commit's files are kept.

@@ -12,7 +12,9 @@ namespace fedpress {
 namespace {
 
 constexpr size_t kFewestMissed = 3;
-constexpr double kLeastSentShare = 0.95;
+constexpr double kMostLeftOut = 0.05;  // Of the squared norm of what has been missed.
+constexpr double kRoundsOfDrift = 8;   // In squared norms of a recent patch.
+constexpr size_t kRecentPatches = 4;
 constexpr double kMostBits = 4;  // Beyond which a whole model is hardly larger.
 
 }  // namespace
@@ -23,6 +25,11 @@ CatchUps::CatchUps(const Edition& edition, const PatchEncoder& encoder, uint32_t
   for (const PatchedTensor& tensor : encoder.tensors) {
     if (IsLowRank(*tensor.spec)) bits_ = std::max(bits_, BudgetBitsOf(*tensor.spec));
   }
+  const Patches recent =
+      Patches(edition.patches).last(std::min(kRecentPatches, edition.patches.size()));
+  for (const auto& patch : recent)
+    most_drift_ += kRoundsOfDrift * patch->stored.squared_norm.value_or(0) /
+                   static_cast<double>(recent.size());
 }
 
 bool CatchUps::CanHelp(size_t missed) const { return bits_ > 0 && missed >= kFewestMissed; }
@@ -47,7 +54,7 @@ Result<std::shared_ptr<const Patch>> CatchUps::For(size_t missed) {
 }
 
 // What n rounds have changed takes about half the square root of n budgets. If too much is left out
-// then, it tries twice as many.
+// then, it tries more; at best, the error falls with the square of the size.
 Result<std::shared_ptr<const Patch>> CatchUps::Make(size_t missed) const {
   const bool is_from_first = missed == kFromFirstModel;
   ASSIGN_OR_RETURN(const std::vector<Mapping> sums,
@@ -63,11 +70,16 @@ Result<std::shared_ptr<const Patch>> CatchUps::Make(size_t missed) const {
   const double rounds = is_from_first ? round_ : static_cast<double>(missed);
   const double most =
       std::max(1.0, std::min(kMostBits / bits_, is_from_first ? HUGE_VAL : 0.7 * rounds));
-  for (double budgets = std::max(1.0, std::sqrt(rounds) / 2); budgets <= most; budgets *= 2) {
+  for (double budgets = std::max(1.0, std::sqrt(rounds) / 2); budgets <= most;) {
     std::map<std::string, CodecState> no_states;
     ASSIGN_OR_RETURN(EncodedPatch encoded, encoder_.Encode(change, budgets, seed_, no_states));
-    if (encoded.sent_share < kLeastSentShare) continue;
-    Patch patch{.records = std::vector<Mapping>(encoder_.tensors.back().position + 1)};
+    const double allowed = std::min(kMostLeftOut * encoded.squared_norm, most_drift_ / 2);
+    if (encoded.squared_error > allowed) {
+      budgets *= std::max(1.6, std::sqrt(encoded.squared_error / allowed));
+      continue;
+    }
+    Patch patch{.records = std::vector<Mapping>(encoder_.tensors.back().position + 1),
+                .drift = encoded.squared_error};
     for (size_t i = 0; i < encoded.records.size(); ++i)
       patch.records[encoder_.tensors[i].position] = std::move(encoded.records[i]);
     return std::make_shared<const Patch>(std::move(patch));

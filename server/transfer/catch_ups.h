@@ -2,9 +2,11 @@
 //
 // Successive patches move a layer along much the same directions, so their sum can be coded in far
 // fewer bytes than they take. It is made from the stored patches alone, so it is the same for every
-// client that holds a version, after a restart and on a relay, and needs no state for a client. The
-// price is drift: what it leaves out, a twentieth at most, stays missing from the client's copy
-// until that starts afresh.
+// client that holds a version, after a restart and on a relay, and needs no state for a client.
+//
+// The price is drift: what it leaves out stays missing from the client's copy, and training makes
+// up for that in the master. It is harmless while it is small beside what a round moves. So clients
+// keep its sum, and start afresh once the rounds have become too small for it.
 
 #ifndef FEDPRESS_SERVER_TRANSFER_CATCH_UPS_H_
 #define FEDPRESS_SERVER_TRANSFER_CATCH_UPS_H_
@@ -37,6 +39,9 @@ class CatchUps {
   // Whether For would return at once.
   bool IsReady(size_t missed) const;
 
+  // The squared norm that a client's drift may have.
+  double most_drift() const { return most_drift_; }
+
  private:
   bool CanHelp(size_t missed) const;
   Result<std::shared_ptr<const Patch>> Make(size_t missed) const;
@@ -47,6 +52,7 @@ class CatchUps {
   const uint32_t round_;
   const uint64_t seed_;
   double bits_ = 0;  // The most that a patch has for a value in `lowrank`.
+  double most_drift_ = 0;
 
   Mutex making_mutex_;   // So that clients who come together wait for one encode.
   mutable Mutex mutex_;  // Never held during an encode.

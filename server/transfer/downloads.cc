@@ -4,6 +4,8 @@
 
 #include <spdlog/logger.h>
 
+#include "core/errors.h"
+
 namespace fedpress {
 
 Downloads::Downloads(const JobConfig& config, const Store& store, ThreadPool& pool,
@@ -21,7 +23,14 @@ Downloads::Downloads(const JobConfig& config, const Store& store, ThreadPool& po
 Result<std::shared_ptr<const Terms>> Downloads::TermsFor(std::string_view capabilities,
                                                          bool is_evaluation) {
   Negotiator& negotiator = is_evaluation && evaluates_exactly_ ? exact_negotiator_ : negotiator_;
-  return negotiator.TermsFor(AsBytes(capabilities));
+  ASSIGN_OR_RETURN(auto terms, negotiator.TermsFor(AsBytes(capabilities)));
+  if (terms->takes_fallback_patches && !has_met_fallback_client_.exchange(true)) {
+    context_.warn(
+        "a client lacks the codec lowrank, and keeps to the budget with an older one, with which "
+        "training can overshoot and diverge; update its app, or raise compression.budget_bits to "
+        "1");
+  }
+  return terms;
 }
 
 // Both negotiators send frozen tensors alike, so either has encoded them for the other.

@@ -1,6 +1,7 @@
 #ifndef FEDPRESS_SERVER_TRANSFER_DOWNLOADS_H_
 #define FEDPRESS_SERVER_TRANSFER_DOWNLOADS_H_
 
+#include <atomic>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -54,6 +55,7 @@ class Downloads {
   Negotiator negotiator_;
   Negotiator exact_negotiator_;
   CodecUsage usage_;
+  std::atomic<bool> has_met_fallback_client_ = false;
 
   struct Chain {
     Patcher patcher;

@@ -56,7 +56,8 @@ Result<EncodedPatch> PatchEncoder::Encode(const Change& change, double budgets, 
                                            Hash64(tensor.name, seed), &states.at(tensor.name)}));
     return RecordsOf(tensor, [&](uint32_t index) { return encoder.Encode(index); }, scratch_folder);
   };
-  EncodedPatch patch{std::vector<Mapping>(tensors.size()), message.sent_share};
+  EncodedPatch patch{std::vector<Mapping>(tensors.size()), message.sent_share(),
+                     message.squared_norm, message.squared_error};
   RETURN_IF_ERROR(pool.ParallelFor(tensors.size(), [&](size_t i) -> Status {
     ASSIGN_OR_RETURN(patch.records[i], Within(encode(static_cast<uint32_t>(i)), "tensor {}",
                                               Quoted(tensors[i].name)));

@@ -24,7 +24,11 @@ struct PatchedTensor {
 
 struct EncodedPatch {
   std::vector<Mapping> records;  // For each of the tensors.
-  double sent_share = 1;         // Of the squared norm of those in `lowrank`.
+
+  // These are of the tensors in `lowrank`.
+  double sent_share = 1;
+  double squared_norm = 0;  // Of the change.
+  double squared_error = 0;
 };
 
 struct PatchEncoder {

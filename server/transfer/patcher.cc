@@ -88,6 +88,7 @@ Result<Edition> Patcher::Advance(const Edition& current, PreparedCommit& next,
 
   ASSIGN_OR_RETURN(DraftFile patch_file, DraftFile::Create(PathFor(next.commit, kPatchExtension)));
   StoredPatch stored{.base = current.id};
+  if (has_low_rank_) stored.squared_norm = patch.sent_share * patch.squared_norm;
   for (const Mapping& run : patch.records) {
     RETURN_IF_ERROR(patch_file.file().WriteAt(stored.bytes, run.bytes));
     stored.bytes += run.bytes.size();

@@ -25,6 +25,7 @@ namespace fedpress {
 struct Patch {
   StoredPatch stored;
   std::vector<Mapping> records;  // By position in the manifest.
+  double drift = 0;              // The squared norm of what a catch-up leaves out.
 };
 
 // The model that clients get of one commit.

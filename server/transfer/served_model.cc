@@ -78,8 +78,8 @@ Result<DownloadPlan> ServedModel::Pack(const Terms& terms, uint64_t held,
   DownloadPlan plan{.id = Hash64(patches.size(), Hash64(edition_.id, terms.manifest_id)),
                     .unchanged = held == edition_.id,
                     .patches = static_cast<uint32_t>(patches.size()),
-                    .is_catch_up = catch_up != nullptr && !patches.empty()};
-  if (plan.is_catch_up) plan.id = Hash64(missed, ~plan.id);
+                    .drift = patches.empty() ? 0 : patches[0]->drift};
+  if (catch_up != nullptr && !patches.empty()) plan.id = Hash64(missed, ~plan.id);
   for (uint32_t position = 0; position < terms.manifest.size(); ++position) {
     const ManifestEntry& entry = terms.manifest[position];
     if (entry.role == Role::kFrozen && frozen.positions.contains(position)) {

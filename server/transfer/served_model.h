@@ -23,7 +23,7 @@ struct DownloadPlan {
   uint64_t uncompressed_bytes = 0;
   bool unchanged = false;  // The client holds this edition.
   uint32_t patches = 0;    // If not zero, patched tensors come as this many patches each.
-  bool is_catch_up = false;
+  double drift = 0;        // What a catch-up patch adds to the client's.
   uint32_t first_frozen_chunk = 0;
 };
 
@@ -54,6 +54,7 @@ class ServedModel {
 
   const Edition& edition() const { return edition_; }
   const SharedModel& master() const { return master_; }
+  double most_drift() const { return catch_ups_.most_drift(); }
 
   // The encoded tensors, by position in the manifest; empty for those that are frozen or local. The
   // first call for these terms encodes the tensors, or waits for another that does.

@@ -44,8 +44,10 @@ class Call {
     if constexpr (requires { request.token(); }) caller.token = request.token();
     if constexpr (requires { request.capabilities(); })
       caller.capabilities = request.capabilities();
-    if constexpr (requires { request.held_version(); })
+    if constexpr (requires { request.held_version(); }) {
       caller.held_version = request.held_version();
+      caller.held_manifest_id = request.held_manifest_id();
+    }
     return caller;
   }
 

@@ -139,7 +139,8 @@ DownloadRequest FromProto(const v1::DownloadRequest& request) {
   return {{request.frozen_tensors().begin(), request.frozen_tensors().end()},
           request.resume_stream_id(),
           request.resume_chunks(),
-          request.held_frozen_chunks()};
+          request.held_frozen_chunks(),
+          request.held_drift()};
 }
 
 UploadRequest FromProto(const v1::UploadHeader& header) {
@@ -160,7 +161,8 @@ v1::DownloadHeader HeaderOf(const Download& download, uint64_t held_manifest_id)
   header.set_stream_id(download.plan.id);
   header.set_unchanged(download.plan.unchanged);
   header.set_patches(download.plan.patches);
-  header.set_is_catch_up(download.plan.is_catch_up);
+  header.set_drift(download.drift);
+  header.set_is_too_far_off(download.is_too_far_off);
   header.set_first_frozen_chunk(download.plan.first_frozen_chunk);
   header.set_skipped_chunks(download.skipped_chunks);
   header.set_total_bytes(download.total_bytes);

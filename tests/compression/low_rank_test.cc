@@ -192,7 +192,7 @@ TEST(Budget, ReportsTheTrueErrorAndIsTheSameOnAnyNumberOfThreads) {
   const RoundTrip trip = *RoundTrip::Of("lowrank:bits=0.1", values, {300, 700}, 0);
   low_rank::Budgets budgets;
   budgets.Add(7, 0.1, SourceOf(values, {300, 700}));
-  EXPECT_NEAR(budgets.Encode()->sent_share, 1 - ErrorOf(values, trip), 1e-4);
+  EXPECT_NEAR(budgets.Encode()->sent_share(), 1 - ErrorOf(values, trip), 1e-4);
 
   budgets.Add(9, 0.1, SourceOf(values, {700, 300}));
   ThreadPool pool(2);

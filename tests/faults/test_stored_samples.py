@@ -7,6 +7,7 @@ import pytest
 from clients import deliver, join
 from harness import ROOT
 from safetensors.numpy import load_file
+from sample_jobs import BUDGET_STEP
 
 import fedpress
 
@@ -53,6 +54,24 @@ def test_a_kept_update_gives_its_residual(site, sample):
     with join(server, state_dir=site.folder / "client") as client:
         assert deliver(client).accepted
     assert site.model_after(2)["w"] == pytest.approx([0, 5, 7, 28], abs=0.01)
+
+
+def test_a_job_under_a_budget_goes_on_with_its_patches_and_residuals(site, sample):
+    if sample.name == "format-1":
+        pytest.skip("it had no budgets")
+    shutil.copytree(sample / "budget", site.folder, dirs_exist_ok=True)
+    assert site.model_after(4)["w"] != pytest.approx(4 * BUDGET_STEP, abs=0.02)
+    server = site.serve()
+    with join(server, "idle", state_dir=site.folder / "idle") as client:
+        task = client.next_task()
+        assert task.download_bytes < 1000
+        assert task.weights["w"] == pytest.approx(4 * BUDGET_STEP, abs=1.5)
+        task.give_back()
+    with join(server, state_dir=site.folder / "client") as client:
+        for _ in range(6):
+            deliver(client)
+    assert site.model_after(10)["w"] == pytest.approx(4 * BUDGET_STEP, abs=0.02)
+    assert "patches failed" not in server.log()
 
 
 def test_credentials_open(sample):

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from clients import deliver, join
 from harness import Site
+from sample_jobs import BUDGET_STEP
 
 import fedpress
 
@@ -68,6 +69,25 @@ server.terminate()
 server.wait()
 quantized.edit_job(server.address, "127.0.0.1:0")
 
+# Under a budget: four rounds that each add BUDGET_STEP, which an idle client has missed.
+budget = Site(site.folder / "budget")
+budget.folder.mkdir()
+server = budget.serve_plainly({"w": 0 * BUDGET_STEP}, "[compression]\nbudget_bits = 1.5")
+with join(server, "idle", state_dir=budget.folder / "idle") as client:
+    task = client.next_task()
+    task.fetch()
+    task.give_back()
+with join(server, state_dir=budget.folder / "client") as client:
+    for _ in range(4):
+        deliver(client, BUDGET_STEP)
+budget.round(4)
+server.terminate()
+server.wait()
+budget.edit_job(server.address, "127.0.0.1:0")
+
+blob = fedpress.encode(BUDGET_STEP, "lowrank:bits=1.5")
+(site.folder / "lowrank.encoded").write_bytes(blob)
+fedpress.save({"w": fedpress.decode(blob)}, site.folder / "lowrank.decoded")
 for codec in [
     "none",
     "quant",

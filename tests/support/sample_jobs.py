@@ -30,3 +30,8 @@ def evaluate(client, score):
     assert task.kind == "evaluate"
     task.fetch()
     assert task.submit(examples=1, metrics={"score": score}).accepted
+
+
+# Two directions and some spikes, so that `lowrank` has both factors and a rest.
+_index = np.arange(40 * 60).reshape(40, 60)
+BUDGET_STEP = (np.sin(_index / 7) + (_index % 97 == 0) + np.sin(_index**2) / 20).astype(np.float32)

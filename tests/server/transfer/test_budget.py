@@ -109,6 +109,12 @@ def test_nor_do_patches_make_it_where_uploads_are_exact(site):
     assert last < halfway / 2 < 0.1
 
 
+def test_nor_does_a_client_that_adds_noise(site):
+    noise = "[privacy]\nnoise = 'client'\nclip_norm = 50\nnoise_multiplier = 0.001"
+    (_, last), _ = distances_on_a_quadratic(site, budget(0.3, "", noise), gain=0.5)
+    assert last < 0.05
+
+
 def test_plain_error_feedback_does_overshoot_and_the_server_says_so(site):
     tables = "[compression]\nupload = 'entropy:bits=0.3'\npatch = 'entropy:bits=0.3'"
     (_, last), log = distances_on_a_quadratic(site, tables, gain=0.5)
@@ -154,15 +160,91 @@ def test_changes_that_do_not_compress_together_come_exactly(site):
     assert np.array_equal(caught_up, look(join(server, "c"))[1])
 
 
-def test_drift_ends_with_a_whole_download_after_32_catch_ups(site):
-    server = site.serve_plainly({"w": FIRST[:50]}, budget(0.5))
-    busy, idle = join(server), join(server, "b")
+@pytest.mark.parametrize("ships", [False, True])
+def test_what_a_catch_up_leaves_out_does_not_stay_in_the_model(site, ships):
+    optimum = 100 * change(0) + FIRST / 5
+    job = budget(1, tables="download = 'none'")
+    server = site.serve_plainly({"w": np.zeros_like(FIRST)}, job)
+    options = {"first_model": site.folder / "model.safetensors"} if ships else {}
+
+    def train(client, rounds):
+        for _ in range(rounds):
+            task = client.next_task(timeout=60)
+            task.submit({"w": (task.weights["w"] + optimum) / 2}, examples=1)
+
+    with join(server, "napper", state_dir=site.folder / "napper", **options) as client:
+        look(client)
+    train(join(server), 5)
+    with join(server, "napper", state_dir=site.folder / "napper", **options) as client:
+        assert 0 < squared(look(client)[1] - look(join(server, "c"))[1])
+    with join(server, "napper", state_dir=site.folder / "napper", **options) as client:
+        train(client, 30)
+    assert squared(site.model_after(35)["w"] - optimum) < 1e-7 * squared(optimum)
+
+
+@pytest.mark.parametrize("keeps_state", [False, True])
+def test_a_task_that_has_diverged_does_not_spoil_the_next(site, caplog, keeps_state):
+    job = budget(0.25, tables="[aggregation]\nmax_norm = 1")
+    server = site.serve_plainly({"w": FIRST}, job)
+    with join(server, state_dir=site.folder / "client" if keeps_state else None) as client:
+        deliver(client, 1e6 * FIRST[::-1])
+        assert squared(look(client)[1] - FIRST) < 100
+        assert "over ten times as large as the model" in caplog.text
+        deliver(client, FIRST[::-1])
+        assert squared(look(client)[1] - FIRST) > VALUES / 2
+        with pytest.raises(fedpress.Error, match="finite"):
+            deliver(client, np.nan)
+        assert squared(look(client)[1] - FIRST) < 100
+
+
+def test_a_fetched_task_outlives_the_app_though_the_model_had_moved_on(site):
+    job = budget(0.25, tables="[aggregation]\nstrategy = 'fedbuff'\nconcurrency = 2")
+    server = site.serve_plainly({"w": FIRST}, job)
+    options = {"first_model": site.folder / "model.safetensors", "state_dir": site.folder / "c"}
+    with join(server, "c", **options) as client:
+        task = client.next_task(timeout=60)
+        advance(join(server), range(2))
+        site.round(2)
+        weights = task.weights
+    with join(server, "c", **options) as client:
+        assert client.next_task(timeout=60).submit(weights, examples=1).accepted
+
+
+def test_after_a_change_of_budget_a_task_says_what_it_moves(site):
+    server = site.serve_plainly({"w": FIRST}, budget(0.25))
     moved = []
-    for _ in range(35):
-        moved.append(look(idle)[0])
-        for _ in range(3):
-            deliver(busy, change(0)[:50])
-    assert [visit for visit, size in enumerate(moved) if size > 15_000] == [0, 33]
+    shipped = site.folder / "model.safetensors"
+    client = join(server, first_model=shipped, progress=lambda step: moved.append(step.bytes_total))
+    advance(client, range(2))
+    site.round(2)
+    server.kill()
+    server.wait()
+    site.edit_job("0.25", "0.3")
+    site.serve()
+    assert look(client)[0] == moved[-1] < VALUES / 8
+
+
+@pytest.mark.parametrize(
+    ("tables", "codecs", "warning"),
+    [
+        ("[aggregation]\nstrategy = 'fedavgm'", None, "fedavgm repeats each change"),
+        ("", ["entropy"], "a client lacks the codec lowrank"),
+        ("[[layer]]\nmatch = 'w'\nupload = 'none'", None, "a message may be"),
+    ],
+)
+def test_the_server_warns_of_what_it_cannot_keep(site, tables, codecs, warning):
+    model = {"w": FIRST, "running_mean": FIRST[: 9 if "layer" in tables else 1]}
+    server = site.serve_plainly(model, budget(1 / 3, tables=tables))
+    look(join(server, codecs=codecs))
+    assert warning in server.log()
+
+
+def test_a_file_of_the_frozen_tensors_alone_is_no_mistake(site, caplog):
+    rule = "[[layer]]\nmatch = 'base'\nrole = 'frozen'"
+    server = site.serve_plainly({"w": FIRST[:5], "base": FIRST}, budget(1, tables=rule))
+    save_file({"base": FIRST}, site.folder / "base")
+    assert look(join(server, first_model=site.folder / "base"))[0] < VALUES / 8
+    assert "cannot build" not in caplog.text
 
 
 @both_doors
@@ -279,11 +361,18 @@ def test_a_wrong_budget_is_named(site, tables, message):
 
 
 def test_codecs_recommends_a_budget_that_lets_most_of_an_update_through(site):
-    save_file({"w": FIRST}, site.folder / "model.safetensors")
-    save_file({"w": FIRST + change(0)}, site.folder / "trained")
+    others = {"base": FIRST, "running_var": FIRST[0, :200].repeat(6)}
+    save_file({"w": FIRST} | others, site.folder / "model.safetensors")
+    others["running_var"] = others["running_var"] + 100
+    save_file({"w": FIRST + change(0)} | others, site.folder / "trained")
+    assert "no trainable tensor" in site.run("codecs", "trained", "--minus", "trained", code=1)
+    [trial] = json.loads(
+        site.run("codecs", "trained", "--minus=model.safetensors", "--codec=lowrank", "--json")
+    )
+    assert list(trial["layers"]) == ["w"]
     assert "No budget that was tried" in site.run("codecs", "model.safetensors")
     assert "use budget_bits = 0.12 " in site.run(
         "codecs", "trained", "--minus", "model.safetensors"
     )
-    deliver(join(site.serve_plainly(None, budget(0.12))), change(0))
+    deliver(join(site.serve_plainly({"w": FIRST}, budget(0.12))), change(0))
     assert site.round(1)["sent_share"] > 2 / 3
