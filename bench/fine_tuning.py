@@ -37,7 +37,7 @@ def read_images(part: str) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def resnet(seed: int) -> Study:
-    """Four clients with Dirichlet(0.5) shards of Fashion-MNIST take 8 steps of 32 images a round."""
+    """Four clients with Dirichlet(0.5) shards of Fashion-MNIST take 8 steps of 32 a round."""
     clients, steps, batch = 4, 8, 32
     torch.manual_seed(seed)
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=10)
@@ -72,9 +72,8 @@ def distilgpt2(seed: int) -> Study:
     """Two clients, with one half of Python's reference manual each, take 4 steps of 256 tokens."""
     clients, steps, batch, length = 2, 4, 2, 128
     name = "distilbert/distilgpt2"
-    model = AutoModelForCausalLM.from_pretrained(
-        name
-    ).eval()  # No dropout, so runs can be compared.
+    model = AutoModelForCausalLM.from_pretrained(name)
+    model.eval()  # No dropout, so runs can be compared.
     lines = dict.fromkeys(" ".join(line.split()) for line in "\n".join(topics.values()).split("\n"))
     tokens = torch.tensor(
         AutoTokenizer.from_pretrained(name)(" ".join(lines), verbose=False).input_ids

@@ -53,6 +53,8 @@ class Door:
             "job": {"model": "model.safetensors", "clients_per_round": 1},
             "compression": {"download": ["none"], "upload": ["none"]},
         }
+        if "budget_bits" in tables.get("compression", {}):
+            del defaults["compression"]["upload"]
         job = tables | {name: keys | tables.get(name, {}) for name, keys in defaults.items()}
         (site.folder / "job.toml").write_text(tomli_w.dumps(job))
         has_tls = job.get("https", {}).get("tls", not job["server"].get("insecure"))
