@@ -152,7 +152,7 @@ struct EncodedTensor::Contents {
     return values.bytes().subspan(part.in_chunk * width, part.count * width);
   }
 
-  const Codec& decoder() const { return prelude.DecoderFor(*entry.download->codec); }
+  const Codec& decoder() const { return prelude.DecoderFor(entry.download->codec.get()); }
 
   std::vector<std::byte> bytes;
   size_t header_bytes;

@@ -12,6 +12,9 @@ namespace fedpress {
 
 inline constexpr size_t kMaxFrameBytes = 1 << 20;
 
+// What a record adds to its payload, at most, padding included.
+inline constexpr size_t kMostFramingBytes = 67;
+
 struct ChunkRecord {
   uint32_t tensor = 0;  // Its position in the manifest.
   uint32_t index = 0;

@@ -23,7 +23,7 @@ inline bool IsTraining(const v1::Task& task) {
 }
 
 // What to send as the client's capabilities, within the task.
-inline const std::string& CapabilitiesFor(const v1::Task& task, const std::string& list) {
+inline std::string CapabilitiesFor(const v1::Task& task, const std::string& list) {
   return task.short_capabilities().empty() ? list : task.short_capabilities();
 }
 

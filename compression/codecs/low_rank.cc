@@ -140,7 +140,7 @@ Result<const Codec*> Prelude::Next(const CodecSpec& spec, const Chunk& chunk, By
   if (chunk.first == 0) {
     ASSIGN_OR_RETURN(*this, Of(spec.info.id, chunk, payload));
   }
-  return &DecoderFor(*spec.codec);
+  return &DecoderFor(spec.codec.get());
 }
 
 Status ValidateChunk(const CodecSpec& spec, const Chunk& chunk, ByteView payload) {

@@ -34,7 +34,7 @@ class Prelude {
   Result<const Codec*> Next(const CodecSpec& spec, const Chunk& chunk, ByteView payload);
 
   // What decodes this tensor's chunks, if they are in `codec`. It is valid while both are.
-  const Codec& DecoderFor(const Codec& codec) const { return decoder_ ? *decoder_ : codec; }
+  const Codec& DecoderFor(const Codec* codec) const { return decoder_ ? *decoder_ : *codec; }
 
   size_t memory_bytes() const { return memory_bytes_; }
 

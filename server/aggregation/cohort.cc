@@ -46,7 +46,7 @@ Status Piece::WithPayload(const Member& member, Use use) const {
   const auto& [codec, info] = cohort_->codecs_.at(record.codec);
   ASSIGN_OR_RETURN(const Prelude prelude, PreludeOf(member, record));
   const Status used =
-      use(prelude.DecoderFor(*codec), CodedChunkAt(*type_, index_, info), record.payload);
+      use(prelude.DecoderFor(codec.get()), CodedChunkAt(*type_, index_, info), record.payload);
   if (used.ok()) return {};
   return DataLoss("the update from {}: tensor {}: {}", member.update->participant().name,
                   Quoted(slot_->name), used.message());

@@ -7,12 +7,15 @@
 #include <fmt/core.h>
 
 #include "compression/chunking.h"
+#include "compression/frame.h"
 #include "compression/low_rank/budget.h"
 
 namespace fedpress {
 namespace {
 
-constexpr double kFramingBytes = 52;  // Of a chunk record, at most.
+double FramingBytes(const TensorSlot& slot) {
+  return static_cast<double>(kMostFramingBytes) * ChunkCount(slot.type);
+}
 
 // Rounded down, so that it stays within the budget.
 CodecSpec SpecOf(std::string_view start, double number, const CodecRegistry& registry) {
@@ -25,13 +28,12 @@ void MessageBudget::AddCoded(const TensorSlot& slot) {
   coded_sizes_.push_back(slot.type.elements());
   coded_values_ += static_cast<double>(slot.type.elements());
   all_values_ += static_cast<double>(slot.type.elements());
-  fixed_bytes_ += kFramingBytes * ChunkCount(slot.type);
+  fixed_bytes_ += FramingBytes(slot);
 }
 
 void MessageBudget::AddLossless(const TensorSlot& slot) {
   all_values_ += static_cast<double>(slot.type.elements());
-  fixed_bytes_ +=
-      static_cast<double>(slot.MasterType().bytes()) + kFramingBytes * ChunkCount(slot.type);
+  fixed_bytes_ += static_cast<double>(slot.MasterType().bytes()) + FramingBytes(slot);
 }
 
 double MessageBudget::PayloadBytes() const {
@@ -66,7 +68,8 @@ CodecSpec MessageBudget::ReleasedSpec(const CodecRegistry& registry) const {
                         coded_values_ / kChunkElements;
     return SpecOf("topk:rate", std::clamp(sent / coded_values_, 1e-4, 1.0), registry);
   }
-  for (double width = 4; width > 1e-4; width /= 2) {
+  for (int exponent = 2; exponent > -14; --exponent) {
+    const double width = std::ldexp(1.0, exponent);
     if (fits + width <= 8 && entropy_bytes(fits + width) <= PayloadBytes()) fits += width;
   }
   return SpecOf("entropy:bits", fits, registry);

@@ -97,6 +97,19 @@ TEST(Messages, AreRefusedIfAVectorIsMisaligned) {
   }
 }
 
+TEST(Frame, AddsNoMoreToAPayloadThanABudgetAllowsFor) {
+  size_t most = 0;
+  for (size_t size = 0; size < 16; ++size) {
+    const std::string payload(size, 'x');
+    for (uint32_t fields = 0; fields < 8; ++fields) {  // One that is zero is left out.
+      const ChunkRecord record{fields & 1, fields & 2, static_cast<CodecId>(fields & 4),
+                               AsBytes(payload)};
+      most = std::max(most, SerializeRecord(record).size() - size);
+    }
+  }
+  EXPECT_EQ(most, kMostFramingBytes);
+}
+
 TEST(Frame, DetectsEveryChangeToWhatItCarries) {
   const std::string payload = "some encoded bytes";
   const std::string frame(AsText(SerializeRecord({3, 4, 2, AsBytes(payload)})));
