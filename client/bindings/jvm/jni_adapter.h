@@ -75,10 +75,13 @@ struct Java<const char*> {
 };
 
 template <>
-struct Java<std::string_view> : Java<const char*> {
-  using Java<const char*>::Java;
+struct Java<std::string_view> {
+  using Type = jbyteArray;
+  static std::string Signature() { return "[B"; }
   static Type Wrap(JNIEnv* env, std::string_view bytes) { return ToJava(env, bytes); }
+  Java(JNIEnv* env, Type given) : value(FromJava(env, given)) {}
   std::string_view get() const { return value; }
+  std::string value;
 };
 
 template <>
