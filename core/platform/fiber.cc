@@ -8,8 +8,9 @@
 #include <emscripten/fiber.h>
 
 // clang-format off
-EM_JS_DEPS(call_host, "$UTF8ToString");
-EM_JS(void, call_host, (const char* method, double a, double b, double c, double d, double e), {
+EM_JS_DEPS(CallHostMethod, "$UTF8ToString");
+EM_JS(void, CallHostMethod,
+      (const char* method, double a, double b, double c, double d, double e), {
   Module["host"][UTF8ToString(method)](a, b, c, d, e);
 });
 // clang-format on
@@ -72,7 +73,7 @@ bool AwaitOnFiber(const std::function<bool()>& is_met, std::chrono::nanoseconds 
 }
 
 void CallHostWith(const char* method, std::array<double, 5> arguments) {
-  call_host(method, arguments[0], arguments[1], arguments[2], arguments[3], arguments[4]);
+  CallHostMethod(method, arguments[0], arguments[1], arguments[2], arguments[3], arguments[4]);
 }
 
 Fiber::Fiber(std::function<void(const std::stop_token&)> work) : state_(std::make_shared<State>()) {
@@ -82,6 +83,7 @@ Fiber::Fiber(std::function<void(const std::stop_token&)> work) : state_(std::mak
   });
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only for want of memory.
 Fiber& Fiber::operator=(Fiber&& other) noexcept {
   StopAndJoin();
   state_ = std::move(other.state_);

@@ -56,7 +56,7 @@ class Fiber {
   explicit Fiber(std::function<void(const std::stop_token&)> work);
   Fiber(Fiber&& other) noexcept = default;
   Fiber& operator=(Fiber&& other) noexcept;
-  ~Fiber() { StopAndJoin(); }
+  ~Fiber() { StopAndJoin(); }  // NOLINT(bugprone-exception-escape): only for want of memory.
 
   bool joinable() const { return state_ != nullptr; }
 
