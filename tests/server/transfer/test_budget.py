@@ -176,10 +176,10 @@ def test_what_a_catch_up_leaves_out_does_not_stay_in_the_model(site, ships):
         look(client)
     train(join(server), 5)
     with join(server, "napper", state_dir=site.folder / "napper", **options) as client:
-        assert squared(look(client)[1] - look(join(server, "c"))[1]) > 0
+        drift = squared(look(client)[1] - look(join(server, "c"))[1])
     with join(server, "napper", state_dir=site.folder / "napper", **options) as client:
         train(client, 30)
-    assert squared(site.model_after(35)["w"] - optimum) < 1e-7 * squared(optimum)
+    assert squared(site.model_after(35)["w"] - optimum) < drift / 1000
 
 
 @pytest.mark.parametrize("keeps_state", [False, True])
