@@ -5,8 +5,8 @@ import re
 import shutil
 
 import pytest
-from devices import EDGE, WITH_ZIG, each, package, unpack
-from harness import ROOT, call
+from devices import EDGE, WITH_ZIG, cmake, each, package, unpack
+from harness import ROOT, call, train_together
 
 pytestmark = pytest.mark.edge
 
@@ -78,3 +78,21 @@ def test_the_java_sources_compile_against_android_6(tmp_path):
     call(
         "javac", "-source", "8", "-target", "8", "-bootclasspath", android, "-d", tmp_path, *sources
     )
+
+
+@pytest.mark.cross
+@pytest.mark.parametrize("door", ["https"])
+def test_an_app_that_builds_it_as_part_of_itself_trains(site, tmp_path):
+    app = shutil.copytree(ROOT / "examples/edge", tmp_path / "app")
+    fetch = f"""
+    include(FetchContent)
+    set(FEDPRESS_EDGE ON)
+    FetchContent_Declare(fedpress SOURCE_DIR "{ROOT}")
+    FetchContent_MakeAvailable(fedpress)"""
+    lists = app / "CMakeLists.txt"
+    text, found = re.subn(r"find_package\(fedpress-edge.*", fetch, lists.read_text())
+    assert found
+    lists.write_text(text)
+    cmake(app, tmp_path / "build", f"-DFEDPRESS_SOURCES_DIR={EDGE / 'sources'}")
+    assert "fedpress" not in call("ldd", tmp_path / "build/edge_client")
+    train_together(site, [[tmp_path / "build/edge_client"]])
