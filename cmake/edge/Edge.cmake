@@ -19,6 +19,7 @@ elseif(WIN32)
   add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN)
 elseif(APPLE)
   add_compile_options(-fvisibility=hidden)
+  set(CMAKE_SHARED_LIBRARY_RUNTIME_C_FLAG -Wl,-rpath,)  # For @rpath. CMake sets it only on a Mac.
 else()
   add_compile_definitions(_FILE_OFFSET_BITS=64)
 endif()

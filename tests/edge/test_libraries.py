@@ -61,7 +61,8 @@ def test_an_app_links_against_the_macos_library(tmp_path):
     source = ROOT / "examples/line_fit/client.c"
     flags = ["-target", "aarch64-macos", f"-I{archive / 'include'}", "-o", tmp_path / "app"]
     call("zig", "cc", *flags, source, library, env=WITH_ZIG)
-    assert "arm64" in llvm("objdump", "-f", tmp_path / "app")
+    needed = llvm("objdump", "--macho", "--dylibs-used", tmp_path / "app")
+    assert "@rpath/libfedpress-edge.0.dylib" in needed
 
 
 def test_a_page_loads_under_600_kb(tmp_path):
