@@ -27,6 +27,7 @@ learning_rate = 0.05
 every = 1
 clients = 1
 timeout = "20s"
+lossless = false
 
 [compression]
 budget_bits = 0.12

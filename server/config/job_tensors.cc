@@ -174,6 +174,12 @@ std::vector<std::string> WarningsOnBudget(const JobConfig& config, const JobCode
         "so training can overshoot and diverge; use fedavg, or little momentum",
         where, config.aggregation.name));
   }
+  const EvaluationConfig& evaluation = config.evaluation;
+  if (config.budget_bits && evaluation.rules && evaluation.lossless && evaluation.every > 0) {
+    warnings.push_back(where +
+                       ": each evaluation sends its clients the exact model, and then a whole "
+                       "download; with evaluation.lossless = false it stays within the budget");
+  }
   const auto found = std::ranges::find_if(codecs.distinct, [](const CodecChoices& choices) {
     return choices.upload.front().traits.updates_only && !IsLowRank(choices.upload.front());
   });

@@ -97,6 +97,24 @@ def test_names_stay_text_and_layers_show_their_true_size_and_error(site, browser
     browser.get("about:blank")
 
 
+def test_under_a_budget_a_chart_shows_what_got_through(site, browser):
+    job = "[compression]\nbudget_bits = 0.5"
+    server = site.serve_plainly({"w": np.zeros((200, 300), np.float32)}, job, flags=WITH_MONITOR)
+    with join(server) as client:
+        for noise in np.random.default_rng(3).normal(size=(3, 200, 300)):
+            deliver(client, noise)
+    history = [site.round(number) for number in (1, 2, 3)]
+
+    browser.get(server.monitor)
+    wait_for(lambda: text_of(browser, "#headline") == "3 of 20 rounds")
+    chart = charts_of(browser)["What got through the budget"]
+    for label, key in {"updates": "sent_share", "patches": "patch_sent_share"}.items():
+        assert chart[label] == [{"x": entry["round"], "y": entry[key]} for entry in history]
+        assert all(0 < point["y"] < 1 for point in chart[label])
+    check_layout(browser, "budget")
+    browser.get("about:blank")
+
+
 def test_a_thousand_rounds(site, browser):
     job = "rounds = 1200\n[evaluation]\nevery = 50\nclients = 1\nbest = 'accuracy'\ngoal = 'max'"
     job += "\n[compression]\npatch = 'entropy:bits=1'"

@@ -229,6 +229,7 @@ def test_after_a_change_of_budget_a_task_says_what_it_moves(site):
     [
         ("[aggregation]\nstrategy = 'fedavgm'", None, "fedavgm repeats each change"),
         ("", ["entropy"], "a client lacks the codec lowrank"),
+        ("[evaluation]\nevery = 5\nclients = 1", None, "with evaluation.lossless = false"),
         ("[[layer]]\nmatch = 'w'\nupload = 'none'", None, "a message may be"),
     ],
 )
