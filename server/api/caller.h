@@ -20,6 +20,7 @@ struct Caller {
   bool is_relay = false;
   std::map<std::string, std::string> attributes;
   uint64_t held_manifest_id = 0;
+  std::map<std::string, std::string> verified;  // The attributes that its certificate has.
 };
 
 // How a call is answered that returns at once. It is called exactly once, on any thread.

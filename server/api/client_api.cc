@@ -63,22 +63,28 @@ void ClientApi::WhenEncoded(const Caller& caller, bool has_first_model, const Op
 }
 
 void ClientApi::CheckIn(const Caller& caller, Milliseconds patience, std::stop_token abandoned,
-                        Reply<CheckInAnswer> reply) {
-  PostFor(
-      caller, [this, caller, patience, abandoned = std::move(abandoned), reply = std::move(reply)] {
-        const Result<Capabilities> able = CheckEligible(caller);
-        if (!able.ok()) return reply(able.status());
-        const auto answer_later = [this, caller, able = *able, reply](Scheduler::Answer answer) {
-          executor_.Post([=, this] {
-            const std::shared_ptr<const OpenRound> round = current_.Get();
-            const auto send = [=, this] { reply(Answer(caller, able, answer, round)); };
-            if (answer.kind != Scheduler::Answer::Kind::kTask) return send();
-            WhenEncoded(caller, able.features.contains(kFirstModelFeature), *round, send);
-          });
-        };
-        scheduler_.AwaitTask({caller.name, std::min(patience, kLongestPoll), abandoned,
-                              answer_later, able->trains, able->evaluates});
+                        Reply<CheckInAnswer> reply, std::function<bool()> claim) {
+  PostFor(caller, [this, caller, patience, abandoned = std::move(abandoned),
+                   reply = std::move(reply), claim = std::move(claim)] {
+    const Result<Capabilities> able = CheckEligible(caller);
+    if (!able.ok()) return reply(able.status());
+    const auto answer_later = [this, caller, able = *able, reply, claim](Scheduler::Answer answer) {
+      const bool has_task = answer.kind == Scheduler::Answer::Kind::kTask;
+      const bool is_taken = has_task && claim && !claim();
+      executor_.Post([=, this] {
+        if (is_taken) {
+          scheduler_.Release(answer.version, caller.name);
+          return reply(CheckInAnswer(NoTaskYet{}));
+        }
+        const std::shared_ptr<const OpenRound> round = current_.Get();
+        const auto send = [=, this] { reply(Answer(caller, able, answer, round)); };
+        if (!has_task) return send();
+        WhenEncoded(caller, able.features.contains(kFirstModelFeature), *round, send);
       });
+    };
+    scheduler_.AwaitTask({caller.name, std::min(patience, kLongestPoll), abandoned, answer_later,
+                          able->trains, able->evaluates});
+  });
 }
 
 Result<Capabilities> ClientApi::CheckEligible(const Caller& caller) {
@@ -89,7 +95,7 @@ Result<Capabilities> ClientApi::CheckEligible(const Caller& caller) {
   }
   RETURN_IF_ERROR(CheckCanKeepPrivacy(config_.privacy, able));
   RETURN_IF_ERROR(CheckAttributes(caller.attributes));
-  RETURN_IF_ERROR(config_.requirements.Check(caller.attributes));
+  RETURN_IF_ERROR(config_.eligibility.CheckStated(caller.attributes, caller.verified));
   RETURN_IF_ERROR(
       downloads_.TermsFor(caller.capabilities, /*is_evaluation=*/!able.trains).status());
   return able;

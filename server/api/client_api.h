@@ -1,6 +1,7 @@
 #ifndef FEDPRESS_SERVER_API_CLIENT_API_H_
 #define FEDPRESS_SERVER_API_CLIENT_API_H_
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -90,9 +91,10 @@ class ClientApi {
 
   uint64_t job_id() const { return tokens_.job_id(); }
 
-  // Long polls, which wait for `patience` at most.
+  // Long polls, which wait for `patience` at most. A client that waits at several jobs can take
+  // only one task, so `claim` is asked the moment that it is drawn, under a lock.
   void CheckIn(const Caller& caller, Milliseconds patience, std::stop_token abandoned,
-               Reply<CheckInAnswer> reply);
+               Reply<CheckInAnswer> reply, std::function<bool()> claim = nullptr);
   void Watch(const Caller& caller, Milliseconds patience, std::stop_token abandoned,
              Reply<TaskState> reply);
   // `request` gets its version and its client from `caller`.

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <ctime>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -26,7 +27,8 @@ struct Credential {
   Rights rights = Rights::kClient;
   std::optional<std::time_t> issued;  // Known only if the job's own authority signed it.
   std::time_t expires = 0;
-  std::string twin_fingerprint;  // See TwinFingerprint().
+  std::string twin_fingerprint;                 // See TwinFingerprint().
+  std::map<std::string, std::string> verified;  // Attributes that it was granted at enrolment.
 };
 
 // Says whose a certificate is, by the job's TLS files as they are now. Thread-safe.

@@ -11,6 +11,7 @@
 #include "core/toml_reader.h"
 #include "server/config/aggregation_config.h"
 #include "server/config/misplaced_keys.h"
+#include "server/config/selection_config.h"
 
 namespace fedpress {
 namespace {
@@ -61,7 +62,7 @@ class JobFileParser {
     config_.tls = TlsConfig::Read(tls, config_.folder);
     ReadLimits(root.Table("limits"));
     ReadJob(root.Table("job"));
-    ReadSelection(root.Table("selection"));
+    ReadSelection(root.Table("selection"), config_);
     ReadEvaluation(root.Table("evaluation"));
     TomlReader& aggregation = root.Table("aggregation");
     config_.where["aggregation.command"] = aggregation.Where("command");
@@ -149,14 +150,6 @@ class JobFileParser {
     rules.grace = table.Duration("grace");
 
     config_.task_config = TaskConfig::Read(table);
-  }
-
-  void ReadSelection(TomlReader& table) {
-    RoundRules& rules = config_.round_rules;
-    rules.extra_places = table.Integer("extra_clients", 0, kMaxCount).value_or(0);
-    rules.min_waiting = table.Integer("min_waiting", 1, kMaxCount).value_or(0);
-    rules.wait = table.Duration("wait");
-    config_.requirements = Requirements::Read(table, "require");
   }
 
   void ReadEvaluation(TomlReader& table) {

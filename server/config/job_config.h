@@ -17,9 +17,9 @@
 #include "server/aggregation/strategy.h"
 #include "server/auth/tls_config.h"
 #include "server/config/cluster_config.h"
+#include "server/config/eligibility.h"
 #include "server/config/https_config.h"
 #include "server/config/privacy_config.h"
-#include "server/config/requirements.h"
 #include "server/config/task_config.h"
 #include "server/scheduling/round.h"
 
@@ -89,7 +89,7 @@ struct JobConfig {
   uint64_t seed = 0;
   TaskConfig task_config;
 
-  Requirements requirements;
+  Eligibility eligibility;
   AggregationConfig aggregation;
   EvaluationConfig evaluation;
   PrivacyConfig privacy;

@@ -82,7 +82,8 @@ Requirements Requirements::Read(TomlReader& table, const std::string& key) {
   return requirements;
 }
 
-Status Requirements::Check(const std::map<std::string, std::string>& attributes) const {
+Status Requirements::Check(const std::map<std::string, std::string>& attributes,
+                           std::string_view has) const {
   for (const auto& [name, conditions] : conditions_) {
     const auto stated = attributes.find(name);
     const auto holds = [&](const std::string& condition) {
@@ -90,8 +91,8 @@ Status Requirements::Check(const std::map<std::string, std::string>& attributes)
                                      : IsSameName(condition, stated->second);
     };
     if (stated != attributes.end() && std::ranges::any_of(conditions, holds)) continue;
-    return FailedPrecondition("the job takes only clients whose {} is {}, and this one states {}",
-                              Quoted(name), DescribeConditions(conditions),
+    return FailedPrecondition("the job takes only clients whose {} is {}, and this one {} {}",
+                              Quoted(name), DescribeConditions(conditions), has,
                               stated == attributes.end() ? "none" : Quoted(stated->second));
   }
   return {};

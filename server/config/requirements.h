@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "fedpress/status.h"
@@ -11,14 +12,15 @@ namespace fedpress {
 
 class TomlReader;
 
-// What a job asks of the attributes that its clients state.
+// What a job asks of the attributes of its clients.
 class Requirements {
  public:
   // Reads the table under `key`. Each value is a condition, or a list of which one must hold.
   static Requirements Read(TomlReader& table, const std::string& key);
 
-  // Fails with kFailedPrecondition, naming the attribute.
-  Status Check(const std::map<std::string, std::string>& attributes) const;
+  // Fails with kFailedPrecondition, naming the attribute. `has` is the message's verb for how the
+  // client comes by its values, such as "states".
+  Status Check(const std::map<std::string, std::string>& attributes, std::string_view has) const;
 
  private:
   std::map<std::string, std::vector<std::string>> conditions_;

@@ -40,7 +40,8 @@ class Call {
     RETURN_IF_ERROR(credential_.status());
     Caller caller{.name = credential_->name,
                   .certificate = credential_->fingerprint,
-                  .is_relay = credential_->rights == Rights::kRelay};
+                  .is_relay = credential_->rights == Rights::kRelay,
+                  .verified = credential_->verified};
     if constexpr (requires { request.token(); }) caller.token = request.token();
     if constexpr (requires { request.capabilities(); })
       caller.capabilities = request.capabilities();
