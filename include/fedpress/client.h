@@ -131,6 +131,14 @@ struct ClientOptions {
   // If not empty, a safetensors file that the app has shipped with. Where it proves to be the job's
   // first model, the client fetches no frozen tensor and, under a budget, only what has changed.
   std::filesystem::path first_model;
+
+  // The name of the job to work for; "*" for any that the client fits; or empty for the job that
+  // the server was started with.
+  std::string job;
+
+  // Gives a fresh OpenID Connect ID token from the app's own sign-in, whenever the client must
+  // enrol. It is called on the thread that called the SDK, and may not throw.
+  std::function<Result<std::string>()> id_token;
 };
 
 // Reads a file that `fedpress enroll` made.

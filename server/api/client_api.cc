@@ -106,6 +106,7 @@ Result<CheckInAnswer> ClientApi::Answer(const Caller& caller, const Capabilities
                                         const std::shared_ptr<const OpenRound>& round) {
   using Kind = Scheduler::Answer::Kind;
   if (answer.kind == Kind::kFinished) return JobFinished{};
+  if (answer.come_back) return NoTaskYet{*answer.come_back, /*is_paced=*/true};
   if (answer.kind != Kind::kTask) {
     // The open round may well take as long as the last one did.
     const Milliseconds last_round(static_cast<int64_t>(round->head.record.seconds * 1000));

@@ -36,7 +36,8 @@ struct Offer {
 };
 
 struct NoTaskYet {
-  Milliseconds come_back_after{0};  // For a client that does not wait in long polls.
+  Milliseconds come_back_after{0};
+  bool is_paced = false;  // Otherwise that is only for a client that does not wait in long polls.
 };
 struct JobFinished {};
 using CheckInAnswer = std::variant<Offer, NoTaskYet, JobFinished>;

@@ -69,6 +69,7 @@ class JobFileParser {
     ReadAggregation(aggregation, config_);
     config_.privacy = PrivacyConfig::Read(root.Table("privacy"), aggregation, config_);
     config_.aggregation.is_private = config_.privacy.IsOn();
+    config_.publish = PublishConfig::Read(root.Table("publish"), config_);
     config_.cluster = ClusterConfig::Read(root.Table("cluster"), tls, config_);
     ReadCompression(root.Table("compression"));
     for (TomlReader* layer : root.Tables("layer")) ReadLayer(*layer);

@@ -20,6 +20,7 @@
 #include "server/config/eligibility.h"
 #include "server/config/https_config.h"
 #include "server/config/privacy_config.h"
+#include "server/config/publish_config.h"
 #include "server/config/task_config.h"
 #include "server/scheduling/round.h"
 
@@ -93,6 +94,7 @@ struct JobConfig {
   AggregationConfig aggregation;
   EvaluationConfig evaluation;
   PrivacyConfig privacy;
+  PublishConfig publish;
   ClusterConfig cluster;
 
   // [compression]

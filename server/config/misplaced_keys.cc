@@ -64,7 +64,7 @@ std::vector<std::string> FindIn(const toml::table& document, const std::string& 
 std::vector<std::string> FindMisplacedKeys(const toml::table& document, const std::string& file,
                                            const std::set<std::string>& settings) {
   std::vector<std::string> warnings;
-  for (const char* name : {"job.config", "selection.require"}) {
+  for (const char* name : {"job.config", "selection.require", "selection.require_verified"}) {
     std::ranges::move(FindIn(document, file, settings, document.at_path(name).as_table(), name),
                       std::back_inserter(warnings));
   }

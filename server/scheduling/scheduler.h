@@ -28,6 +28,7 @@ class Scheduler {
     Kind kind = Kind::kAskAgain;
     uint64_t version = 0;
     Milliseconds time_left{0};
+    std::optional<Milliseconds> come_back;  // With kAskAgain: when the client is next wanted.
   };
 
   // Called exactly once, under the scheduler's lock, so it must only hand the answer on.

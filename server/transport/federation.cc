@@ -29,9 +29,10 @@ void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request, const
   const Offer* offer = std::get_if<Offer>(&answer);
   if (offer == nullptr) {
     // A client that waits in long polls loses nothing by asking again at once.
-    const Milliseconds pause = std::get<NoTaskYet>(answer).come_back_after;
+    const auto [pause, is_paced] = std::get<NoTaskYet>(answer);
+    const bool pauses = is_paced || request.wait_ms() < kShortestLongPollMs;
     response.mutable_come_back()->set_after_ms(
-        request.wait_ms() < kShortestLongPollMs ? static_cast<uint32_t>(pause.count()) : 0);
+        pauses ? static_cast<uint32_t>(std::min<int64_t>(pause.count(), UINT32_MAX)) : 0);
     return;
   }
   const OpenRound& round = *offer->round;
