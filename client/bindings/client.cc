@@ -33,6 +33,7 @@ Task::~Task() {
   if (session_ != nullptr && !internal::IsForked()) session_->Leave(*task_);
 }
 
+const std::string& Task::job() const { return task_->job; }
 TaskKind Task::kind() const { return static_cast<TaskKind>(task_->offer.kind()); }
 uint32_t Task::round() const { return task_->offer.round(); }
 uint32_t Task::rounds() const { return task_->offer.rounds(); }

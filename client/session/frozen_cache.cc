@@ -89,7 +89,16 @@ Status FrozenCache::Read(uint64_t id, const std::function<Status(ByteView)>& vis
   return read;
 }
 
-void FrozenCache::KeepOnly(const std::set<uint64_t>& ids) {
+void FrozenCache::NoteUse(uint64_t job_id, const Manifest& manifest) {
+  std::set<uint64_t>& ids = ids_by_job_[job_id];
+  ids.clear();
+  for (const ManifestEntry& entry : manifest) ids.insert(entry.content_id);
+}
+
+void FrozenCache::DropUnused() {
+  std::set<uint64_t> ids = ids_by_job_[folder_.job_id()];
+  for (const uint64_t job_id : folder_.other_jobs())
+    ids.insert(ids_by_job_[job_id].begin(), ids_by_job_[job_id].end());
   std::erase_if(in_memory_, [&](const auto& entry) { return !ids.contains(entry.first); });
   if (!folder_.enabled()) return;
   partial_.reset();

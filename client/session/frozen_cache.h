@@ -9,11 +9,12 @@
 #include <vector>
 
 #include "client/session/state_folder.h"
+#include "compression/manifest.h"
 
 namespace fedpress::internal {
 
 // Frozen tensors by content id, as the chunk records that brought them. They are in the state
-// folder if there is one, and in memory otherwise.
+// folder if there is one, and in memory otherwise. A client's jobs share them.
 class FrozenCache {
  public:
   // `folder` must outlive this.
@@ -32,7 +33,9 @@ class FrozenCache {
   // Calls `visit` with each record, and last with no bytes. A damaged file is dropped.
   Status Read(uint64_t id, const std::function<Status(ByteView)>& visit);
 
-  void KeepOnly(const std::set<uint64_t>& ids);
+  // The second keeps only the tensors that the first has noted for one of the folder's jobs.
+  void NoteUse(uint64_t job_id, const Manifest& manifest);
+  void DropUnused();
 
  private:
   // A tensor whose last chunk has not come. Its file outlives the app, but is synced only when
@@ -48,6 +51,7 @@ class FrozenCache {
 
   const StateFolder& folder_;
   std::map<uint64_t, std::vector<std::string>> in_memory_;
+  std::map<uint64_t, std::set<uint64_t>> ids_by_job_;
   uint64_t arriving_id_ = 0;
   std::vector<std::string> arriving_;
   std::optional<Partial> partial_;

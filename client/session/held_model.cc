@@ -1,6 +1,6 @@
 #include "client/session/held_model.h"
 
-#include <set>
+#include <tuple>
 
 #include "client/session/app_weights.h"
 #include "compression/chunking.h"
@@ -16,8 +16,8 @@ constexpr const char* kModelFile = "model";
 
 }  // namespace
 
-HeldModel::HeldModel(const StateFolder& folder, const CodecRegistry& registry)
-    : folder_(folder), registry_(registry), frozen_(folder), log_(folder) {
+HeldModel::HeldModel(const StateFolder& folder, FrozenCache& frozen, const CodecRegistry& registry)
+    : folder_(folder), registry_(registry), frozen_(frozen), log_(folder) {
   const bool has_manifest = folder_.Load(kManifestFile, [this](StateReader& reader) {
     const uint64_t id = reader.Number();
     return UseManifest(id, AsBytes(reader.Text()));
@@ -126,10 +126,23 @@ Status HeldModel::AdoptManifest(uint64_t id, ByteView bytes) {
     writer.Number(id);
     writer.Bytes(bytes);
   });
-  std::set<uint64_t> frozen_ids;
-  for (const ManifestEntry& entry : *manifest_) frozen_ids.insert(entry.content_id);
-  frozen_.KeepOnly(frozen_ids);
+  DropUnusedFrozen();
   return {};
+}
+
+// The other jobs of a state folder may be from an earlier run, and share its frozen tensors.
+void HeldModel::DropUnusedFrozen() {
+  for (const uint64_t job_id : folder_.other_jobs()) {
+    if (!folder_.enabled()) break;
+    std::ignore = ReadStateFile(folder_.FolderOf(job_id) / kManifestFile, [&](StateReader& reader) {
+      reader.Number();
+      const Result<Manifest> other = ParseManifest(AsBytes(reader.Text()), registry_);
+      if (other.ok()) frozen_.NoteUse(job_id, *other);
+      return other.status();
+    });
+  }
+  frozen_.NoteUse(folder_.job_id(), *manifest_);
+  frozen_.DropUnused();
 }
 
 // Drops the held values, since the codecs of another manifest would have given other ones.

@@ -23,8 +23,8 @@ namespace fedpress::internal {
 class HeldModel {
  public:
   // Starts with the manifest and the version that `folder` has, which are all that a check-in
-  // needs. Both arguments must outlive this.
-  HeldModel(const StateFolder& folder, const CodecRegistry& registry);
+  // needs. All arguments must outlive this.
+  HeldModel(const StateFolder& folder, FrozenCache& frozen, const CodecRegistry& registry);
 
   // Must come before any use of the values.
   void LoadValues();
@@ -109,6 +109,7 @@ class HeldModel {
   };
 
   Status UseManifest(uint64_t id, ByteView bytes);
+  void DropUnusedFrozen();
   void SaveValues();
   Status RestoreValues(StateReader& reader);
   Status RestoreRecords(StateReader& reader);
@@ -126,7 +127,7 @@ class HeldModel {
 
   const StateFolder& folder_;
   const CodecRegistry& registry_;
-  FrozenCache frozen_;
+  FrozenCache& frozen_;
   DownloadLog log_;
   std::unique_ptr<const Manifest> manifest_ = std::make_unique<Manifest>();
   uint64_t manifest_id_ = 0;

@@ -33,8 +33,9 @@ std::string ReasonText(std::string_view text) {
 
 }  // namespace
 
-OpenTask::OpenTask(v1::Task task, const HeldModel& model)
+OpenTask::OpenTask(v1::Task task, std::string job_name, const HeldModel& model)
     : offer(std::move(task)),
+      job(std::move(job_name)),
       config(FromProto(offer.config())),
       version(offer.version()),
       download_bytes(model.BytesToFetch(version, offer.download_bytes())),

@@ -29,7 +29,7 @@ inline std::string CapabilitiesFor(const v1::Task& task, const std::string& list
 
 struct OpenTask {
   // `model` has the offer's manifest.
-  OpenTask(v1::Task task, const HeldModel& model);
+  OpenTask(v1::Task task, std::string job_name, const HeldModel& model);
 
   bool EndedTheJob() const { return round_closed && offer.is_last(); }
 
@@ -37,6 +37,7 @@ struct OpenTask {
   Status Renew(Transport& transport, bool at_once, const std::stop_token& stop);
 
   v1::Task offer;
+  std::string job;
   Config config;
   std::vector<TensorInfo> tensors;
   uint64_t version = 0;  // The offer's, and then that of the download.

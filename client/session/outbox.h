@@ -58,12 +58,6 @@ class Outbox {
   // Ends the update. Only one that was accepted changes the residuals.
   void Finish(bool accepted);
 
-  // For another job.
-  void Forget() {
-    residuals_.Forget();
-    values_.Forget();
-  }
-
   // The memory of the last residual is kept for the next update's values, unless a download is so
   // large that the transport's read-ahead needs the room.
   void MakeRoomForDownload(uint64_t bytes);

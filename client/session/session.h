@@ -13,9 +13,8 @@
 #include <vector>
 
 #include "client/session/call_canceller.h"
-#include "client/session/held_model.h"
+#include "client/session/held_jobs.h"
 #include "client/session/open_task.h"
-#include "client/session/outbox.h"
 #include "client/session/retry.h"
 #include "client/session/round_limit.h"
 #include "client/session/state_folder.h"
@@ -72,7 +71,7 @@ class Session {
 
   std::optional<PendingUpdate> pending() const;
   void DiscardPending();
-  uint64_t held_version() const { return model_.version(); }
+  uint64_t held_version() const { return model().version(); }
 
   void Log(LogLevel level, std::string_view message) const;
   CallCanceller& canceller() { return canceller_; }
@@ -81,16 +80,22 @@ class Session {
   Session(ClientOptions options, std::string capabilities, StateFolder folder,
           std::unique_ptr<Transport> transport);
 
+  static constexpr std::string_view kAnyJob = "*";
+
+  HeldModel& model() const { return jobs_.model(); }
+  // Its update is delivered before the client asks for another task.
+  Outbox& outbox() const { return jobs_.outbox(); }
+
   void Restore();
-  void LoadState();
-  Status LoadStateOnce();
   Result<Answer> Ask(bool wait, const RetryPolicy& retry, const std::stop_token& stop);
   void SaveTask() const;
   Result<v1::CheckInResponse> Poll(bool wait, const RetryPolicy& retry,
                                    const std::stop_token& stop);
   Result<v1::CheckInResponse> CheckInOnce(v1::CheckInRequest& request, const std::stop_token& stop);
+  Status CheckIsForNamedJob(const v1::CheckInResponse& answer, const std::stop_token& stop);
   Status CheckOffer(const v1::Task& offer);
-  Status Accept(v1::Task offer, const std::stop_token& stop);
+  Status Accept(v1::Task offer, const std::string& job, const std::stop_token& stop);
+  Status Decline(const v1::Task& offer, const std::string& job, const Status& why);
   void ChooseBase(v1::Task& offer);
   Status ResumeTask(const RetryPolicy& retry, const std::stop_token& stop);
   void Release(std::string_view reason, const std::stop_token& stop);
@@ -105,7 +110,7 @@ class Session {
   Status Deliver(const RetryPolicy& retry, bool until_final, const std::stop_token& stop);
   void EndTask(std::optional<Receipt> receipt);
   Status CheckUsable(const OpenTask& task) const;
-  bool AwaitsFinalReceipt() const { return outbox_.has_update() && task_->receipt; }
+  bool AwaitsFinalReceipt() const { return outbox().has_update() && task_->receipt; }
 
   const ClientOptions options_;
   const RetryPolicy retry_;
@@ -115,11 +120,10 @@ class Session {
   CallCanceller canceller_;
 
   StateFolder folder_;
-  HeldModel model_;
   TaskChecks checks_;
   RoundLimit round_limit_;
-  Outbox outbox_;           // Its update is delivered before the client asks for another task.
-  bool is_loaded_ = false;  // Whether the model's values and the residuals are.
+  HeldJobs jobs_;
+  std::vector<uint64_t> declined_jobs_;
   bool folder_knows_credentials_work_ = false;
   bool last_round_is_over_ = false;
   std::shared_ptr<OpenTask> task_;

@@ -85,4 +85,13 @@ Status ReadStateFile(const Path& path, const std::function<Status(StateReader&)>
   return taken;
 }
 
+Status WriteStateFile(const Path& path, const std::function<void(StateWriter&)>& write) {
+  ASSIGN_OR_RETURN(DraftFile created, DraftFile::Create(path, Access::kOwnerOnly));
+  const auto draft = std::make_shared<DraftFile>(std::move(created));
+  StateWriter writer(SharedFile(draft, &draft->file()), StateFormat::kWholeTensors);
+  write(writer);
+  RETURN_IF_ERROR(writer.status());
+  return draft->Publish();
+}
+
 }  // namespace fedpress::internal

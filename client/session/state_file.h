@@ -81,6 +81,9 @@ inline Result<SharedFile> SharedFileOf(Result<File> opened) {
 // Calls `read` on a state file, and passes on whichever of the two failed first.
 Status ReadStateFile(const Path& path, const std::function<Status(StateReader&)>& read);
 
+// Replaces a small state file in one durable step.
+Status WriteStateFile(const Path& path, const std::function<void(StateWriter&)>& write);
+
 }  // namespace fedpress::internal
 
 #endif  // FEDPRESS_CLIENT_SESSION_STATE_FILE_H_

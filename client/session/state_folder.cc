@@ -1,6 +1,8 @@
 #include "client/session/state_folder.h"
 
 #include <charconv>
+#include <map>
+#include <tuple>
 #include <utility>
 
 #include "core/errors.h"
@@ -9,6 +11,10 @@ namespace fedpress::internal {
 namespace {
 
 constexpr std::string_view kJobPrefix = "job-";
+constexpr const char* kJobsFile = "jobs";
+constexpr size_t kMostJobs = 8;
+
+std::string FolderName(uint64_t job_id) { return fmt::format("{}{:016x}", kJobPrefix, job_id); }
 
 }  // namespace
 
@@ -22,24 +28,53 @@ Result<StateFolder> StateFolder::Open(const Path& path, Warn warn) {
   ASSIGN_OR_RETURN(const bool locked, folder.lock_->TryLock());
   if (!locked) return FailedPrecondition("another client is using {}", ToUtf8(path));
 
-  ASSIGN_OR_RETURN(const std::vector<Path> entries, ListDirectory(path));
-  for (const Path& entry : entries) {
-    const std::string name = ToUtf8(entry.filename());
-    if (!name.starts_with(kJobPrefix) || name.size() != kJobPrefix.size() + 16) continue;
-    std::from_chars(name.data() + kJobPrefix.size(), name.data() + name.size(), folder.job_id_, 16);
-  }
-  DiscardDrafts(folder.JobFolder());
+  RETURN_IF_ERROR(folder.FindJobs());
+  DiscardDrafts(folder.FolderOf(folder.job_id_));
   DiscardDrafts(folder.frozen_folder());
   return folder;
 }
 
-Path StateFolder::JobFolder() const {
-  return path_ / fmt::format("{}{:016x}", kJobPrefix, job_id_);
+// The folders say which jobs there are, and the list only their order.
+Status StateFolder::FindJobs() {
+  ASSIGN_OR_RETURN(const std::vector<Path> entries, ListDirectory(path_));
+  std::string list;
+  std::ignore = ReadStateFile(path_ / kJobsFile, [&](StateReader& reader) {
+    list = reader.Text();
+    return Status();
+  });
+  std::multimap<size_t, uint64_t> by_place;
+  for (const Path& entry : entries) {
+    const std::string name = ToUtf8(entry.filename());
+    if (!name.starts_with(kJobPrefix) || name.size() != kJobPrefix.size() + 16) continue;
+    uint64_t id = 0;
+    std::from_chars(name.data() + kJobPrefix.size(), name.data() + name.size(), id, 16);
+    by_place.emplace(list.find(name), id);
+  }
+  for (const auto& [place, id] : by_place)
+    (job_id_ == 0 ? job_id_ : other_jobs_.emplace_back()) = id;
+  return {};
 }
 
-void StateFolder::SwitchJob(uint64_t job_id) {
-  if (enabled()) Discard(JobFolder());
-  job_id_ = job_id;
+Path StateFolder::FolderOf(uint64_t job_id) const { return path_ / FolderName(job_id); }
+
+void StateFolder::SwitchJob(uint64_t job_id, bool keeps_current) {
+  uint64_t dropped = std::exchange(job_id_, job_id);
+  std::erase(other_jobs_, job_id);
+  if (keeps_current && dropped != 0) {
+    other_jobs_.insert(other_jobs_.begin(), std::exchange(dropped, 0));
+    if (other_jobs_.size() >= kMostJobs) {
+      dropped = other_jobs_.back();
+      other_jobs_.pop_back();
+    }
+  }
+  if (!enabled()) return;
+  Discard(FolderOf(dropped));
+  if (other_jobs_.empty()) return;
+  std::string list = FolderName(job_id_) + "\n";
+  for (const uint64_t other : other_jobs_) list += FolderName(other) + "\n";
+  const Status saved =
+      WriteStateFile(path_ / kJobsFile, [&](StateWriter& writer) { writer.Text(list); });
+  if (!saved.ok()) warn_("the open task may not survive a restart: " + saved.message());
 }
 
 void StateFolder::Save(const std::string& name,
@@ -51,7 +86,7 @@ void StateFolder::Save(const std::string& name,
 
 StateDraft StateFolder::BeginSave(const std::string& name, StateFormat format) const {
   if (!enabled() || !unreadable_.ok()) return {name};
-  const Status made = MakeDirectories(JobFolder());
+  const Status made = MakeDirectories(FolderOf(job_id_));
   Result<DraftFile> created =
       made.ok() ? DraftFile::Create(PathOf(name), Access::kOwnerOnly) : made;
   if (!created.ok()) return {name, nullptr, StateWriter(created.status())};

@@ -31,9 +31,11 @@ class StateFolder {
 
   bool enabled() const { return lock_.has_value(); }
 
-  // The job whose state is here, or 0. Switching to another drops all but the frozen tensors.
+  // The job whose files the functions below are about, or 0; and the others whose files are kept,
+  // the most recent first. A switch drops those of the job that falls off that list.
   uint64_t job_id() const { return job_id_; }
-  void SwitchJob(uint64_t job_id);
+  const std::vector<uint64_t>& other_jobs() const { return other_jobs_; }
+  void SwitchJob(uint64_t job_id, bool keeps_current);
 
   // Replaces one of the job's files, durably.
   void Save(const std::string& name, const std::function<void(StateWriter&)>& write) const;
@@ -54,7 +56,8 @@ class StateFolder {
 
   void Drop(const std::string& name) const;
   bool Has(const std::string& name) const { return enabled() && Exists(PathOf(name)); }
-  Path PathOf(const std::string& name) const { return JobFolder() / name; }
+  Path PathOf(const std::string& name) const { return FolderOf(job_id_) / name; }
+  Path FolderOf(uint64_t job_id) const;
 
   // These bracket the loading of state; the folder starts within them. The second fails if a file
   // could not be read for the moment, in which case nothing in the folder has been changed since.
@@ -71,13 +74,14 @@ class StateFolder {
 
  private:
   StateFolder() = default;
-  Path JobFolder() const;
+  Status FindJobs();
   Path MarksFolder() const { return path_ / "marks"; }
 
   Path path_;
   Warn warn_;
   std::optional<File> lock_;
   uint64_t job_id_ = 0;
+  std::vector<uint64_t> other_jobs_;
   bool is_loading_ = true;
   mutable Status unreadable_;
 };

@@ -53,10 +53,9 @@ class UpdateValues {
   bool is_saved() const { return is_saved_; }
   void KeepAsResiduals(const v1::UploadHeader& header);
 
-  // Without a folder, the memory stays for the next update, unless one of the other two takes it.
+  // Without a folder, the memory stays for the next update, unless the second frees it.
   void Drop();
   void FreeSpareMemory();
-  void Forget() { tensors_.clear(); }
 
  private:
   Status GatherTensor(uint32_t position, const Model& trained, const GatherOptions& how);

@@ -88,6 +88,10 @@ fedpress_code fedpress_options_set_proxy(fedpress_options* options, const char* 
 fedpress_code fedpress_options_set_attribute(fedpress_options* options, const char* name,
                                              const char* value);
 
+// The job to work for, or "*" for any that the client fits. By default it is the job that the
+// server was started with.
+fedpress_code fedpress_options_set_job(fedpress_options* options, const char* name);
+
 // By default a client takes FEDPRESS_TRAIN alone.
 fedpress_code fedpress_options_take_kind(fedpress_options* options, fedpress_kind kind, bool take);
 fedpress_code fedpress_options_give_up_after(fedpress_options* options, int64_t timeout_ms);
@@ -124,6 +128,14 @@ typedef size_t (*fedpress_signer)(void* context, const void* message, size_t byt
                                   void* signature);
 fedpress_code fedpress_options_set_signer(fedpress_options* options, fedpress_signer sign,
                                           void* context);
+
+// Gives a fresh OpenID Connect ID token from the app's own sign-in, whenever the client must enrol.
+// It writes the token and returns its size, or 0 if it has none. It is called on the thread that
+// called the SDK.
+#define FEDPRESS_MAX_ID_TOKEN_BYTES 32768
+typedef size_t (*fedpress_id_token_source)(void* context, char* token);
+fedpress_code fedpress_options_set_id_token(fedpress_options* options,
+                                            fedpress_id_token_source id_token, void* context);
 
 // What the options say that an app's own HTTP client should heed, or "": the PEM text of the
 // authorities to trust in place of the system's, the name that the server's certificate must have,
@@ -187,6 +199,7 @@ void fedpress_client_interrupt(fedpress_client* client);
 
 // A task. Functions that return no code need a task that is not NULL.
 
+const char* fedpress_task_job(const fedpress_task* task);  // "" if the client has named no job.
 fedpress_kind fedpress_task_kind(const fedpress_task* task);
 uint32_t fedpress_task_round(const fedpress_task* task);
 uint32_t fedpress_task_rounds(const fedpress_task* task);

@@ -133,7 +133,8 @@ struct ClientOptions {
   std::filesystem::path first_model;
 
   // The name of the job to work for; "*" for any that the client fits; or empty for the job that
-  // the server was started with.
+  // the server was started with. Under "*", a job that the client cannot do is passed over with a
+  // warning. The client keeps the models and residuals of the last eight jobs that it worked for.
   std::string job;
 
   // Gives a fresh OpenID Connect ID token from the app's own sign-in, whenever the client must
@@ -172,6 +173,7 @@ class Task {
   Task& operator=(Task&& other) noexcept;
   ~Task();
 
+  const std::string& job() const;  // Its job's name; empty if the client has named no job.
   TaskKind kind() const;
   uint32_t round() const;  // From 1. For kEvaluate, the round whose result is to be evaluated.
   uint32_t rounds() const;

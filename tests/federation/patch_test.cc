@@ -194,7 +194,8 @@ TEST(Patches, AClientWhosePatchBrokeOffHalfwayClaimsNoVersion) {
   const ManifestEntry entry{{"w", type}, none, none, 0, 0, none};
   const internal::StateFolder no_folder = *internal::StateFolder::Open("", {});
   const CodecRegistry registry;
-  internal::HeldModel model(no_folder, registry);
+  internal::FrozenCache frozen(no_folder);
+  internal::HeldModel model(no_folder, frozen, registry);
   ASSERT_OK(model.AdoptManifest(1, AsBytes(SerializeManifest({entry}))));
   const auto take = [&](uint32_t index) {
     const std::vector<float> ones(ChunkAt(type, index).count, 1);

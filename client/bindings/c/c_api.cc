@@ -151,6 +151,10 @@ fedpress_code fedpress_options_set_server_name(fedpress_options* options, const 
   return Do({options, name}, [&] { options->server_name = name; });
 }
 
+fedpress_code fedpress_options_set_job(fedpress_options* options, const char* name) {
+  return Do({options, name}, [&] { options->job = name; });
+}
+
 fedpress_code fedpress_options_set_attribute(fedpress_options* options, const char* name,
                                              const char* value) {
   return Do({options, name, value}, [&] { options->attributes[name] = value; });
@@ -277,6 +281,7 @@ void fedpress_client_cancel(fedpress_client* client) {
   if (client != nullptr) client->client.Cancel();
 }
 
+const char* fedpress_task_job(const fedpress_task* task) { return task->task.job().c_str(); }
 fedpress_kind fedpress_task_kind(const fedpress_task* task) {
   return static_cast<fedpress_kind>(task->task.kind());
 }

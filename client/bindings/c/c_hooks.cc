@@ -1,4 +1,4 @@
-// The parts of the C API by which an app lends the SDK its HTTP client and its key.
+// The parts of the C API by which an app lends the SDK its HTTP client, its key and its sign-in.
 
 #include <memory>
 #include <string>
@@ -30,6 +30,20 @@ fedpress_code fedpress_options_set_signer(fedpress_options* options, fedpress_si
         return fedpress::Unavailable("it has given no signature");
       signature.resize(size);
       return signature;
+    };
+  });
+}
+
+fedpress_code fedpress_options_set_id_token(fedpress_options* options,
+                                            fedpress_id_token_source id_token, void* context) {
+  return Do({options}, [&] {
+    options->id_token = nullptr;
+    if (id_token == nullptr) return;
+    options->id_token = [=]() -> fedpress::Result<std::string> {
+      std::string token(FEDPRESS_MAX_ID_TOKEN_BYTES, '\0');
+      const size_t size = id_token(context, token.data());
+      if (size > 0 && size <= token.size()) return token.substr(0, size);
+      return fedpress::Unauthenticated("the app has given no ID token");
     };
   });
 }

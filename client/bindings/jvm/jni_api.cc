@@ -66,6 +66,16 @@ size_t OnSign(void* hooks, const void* message, size_t bytes, void* signature) {
   return made.copy(static_cast<char*>(signature), made.size());
 }
 
+size_t OnIdToken(void* hooks, char* token) {
+  std::string given;
+  WithMethod("onIdToken", "(J)[B", [&](JNIEnv* env, jmethodID method) {
+    jobject answer = env->CallStaticObjectMethod(native_class, method, NumberOf(hooks));
+    if (env->ExceptionCheck() == JNI_FALSE && answer != nullptr)
+      given = FromJava(env, static_cast<jbyteArray>(answer));
+  });
+  return given.size() > FEDPRESS_MAX_ID_TOKEN_BYTES ? 0 : given.copy(token, given.size());
+}
+
 void OnAbort(void* call) {
   WithMethod("onAbort", "(J)V", [&](JNIEnv* env, jmethodID method) {
     env->CallStaticVoidMethod(native_class, method, NumberOf(call));
@@ -83,11 +93,12 @@ void OnRequest(void* hooks, fedpress_http_call* call) {
 
 // These few stand in for functions whose parameters the adapter cannot make sense of.
 
-void SetHooks(fedpress_options* options, intptr_t id, bool signs) {
+void SetHooks(fedpress_options* options, intptr_t id, bool signs, bool signs_in) {
   void* hooks = reinterpret_cast<void*>(id);  // NOLINT(performance-no-int-to-ptr)
   fedpress_options_on_log(options, OnLog, hooks);
   fedpress_options_on_progress(options, OnProgress, hooks);
   fedpress_options_set_signer(options, signs ? OnSign : nullptr, hooks);
+  fedpress_options_set_id_token(options, signs_in ? OnIdToken : nullptr, hooks);
   fedpress_options_set_http_client(options, OnRequest, hooks);
 }
 
@@ -130,6 +141,7 @@ void BindAll(JNIEnv* env, jclass type) {
   Bind<fedpress_options_offer_codec>(env, type, "optionsOfferCodec");
   Bind<fedpress_options_set_state_dir>(env, type, "optionsSetStateDir");
   Bind<fedpress_options_set_first_model>(env, type, "optionsSetFirstModel");
+  Bind<fedpress_options_set_job>(env, type, "optionsSetJob");
   Bind<fedpress_options_set_attribute>(env, type, "optionsSetAttribute");
   Bind<fedpress_options_take_kind>(env, type, "optionsTakeKind");
   Bind<fedpress_options_give_up_after>(env, type, "optionsGiveUpAfter");
@@ -163,6 +175,7 @@ void BindAll(JNIEnv* env, jclass type) {
   Bind<fedpress_client_interrupt>(env, type, "clientInterrupt");
   Bind<fedpress_client_free>(env, type, "clientFree");
 
+  Bind<fedpress_task_job>(env, type, "taskJob");
   Bind<fedpress_task_kind>(env, type, "taskKind");
   Bind<fedpress_task_round>(env, type, "taskRound");
   Bind<fedpress_task_rounds>(env, type, "taskRounds");

@@ -61,6 +61,7 @@ void BindOptions(py::module_& module) {
       .def_static("read", [](const std::string& path) { return Take(ReadCredentials(path)); })
       .def_readwrite("server", &ClientOptions::server)
       .def_readwrite("server_name", &ClientOptions::server_name)
+      .def_readwrite("job", &ClientOptions::job)
       .def_readwrite("proxy", &ClientOptions::proxy)
       .def_readwrite("attributes", &ClientOptions::attributes)
       .def_readwrite("require_secure_aggregation", &ClientOptions::require_secure_aggregation)
@@ -111,7 +112,7 @@ PYBIND11_MODULE(_native, module) {  // NOLINT: the macro's own code.
   BindOptions(module);
   py::class_<PythonClient>(module, "Client")
       .def(py::init<ClientOptions, py::function, std::optional<py::function>,
-                    std::optional<py::function>>())
+                    std::optional<py::function>, std::optional<py::function>>())
       .def("ask", &PythonClient::Ask)
       .def("fetch", &PythonClient::Fetch)
       .def("submit", &PythonClient::Submit)

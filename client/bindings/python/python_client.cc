@@ -39,7 +39,7 @@ py::tuple DescribeTask(const Task& task) {
   }
   return py::make_tuple(static_cast<int>(task.kind()), task.round(), task.rounds(),
                         task.download_bytes(), ToDict(task.config()), tensors, task.version(),
-                        task.resumed());
+                        task.resumed(), Text(task.job()));
 }
 
 }  // namespace
@@ -63,23 +63,30 @@ class PythonClient::ExclusiveCall {
   PythonClient& client_;
 };
 
+// Needs the GIL. Gives a null object if the call under way is to raise an exception.
 template <typename... Arguments>
-void PythonClient::CallBack(const py::function& callback, const Arguments&... arguments) {
-  const py::gil_scoped_acquire gil;
-  if (raised_) return;
+py::object PythonClient::CallBack(const py::function& callback, const Arguments&... arguments) {
+  py::object returned;
+  if (raised_) return returned;
   in_callback_ = std::this_thread::get_id();
   try {
-    callback(arguments...);
+    returned = callback(arguments...);
   } catch (const py::error_already_set&) {
     raised_ = std::current_exception();
     if (client_) client_->Interrupt();
   }
   in_callback_.reset();
+  return returned;
 }
 
 PythonClient::PythonClient(ClientOptions options, py::function log,
-                           std::optional<py::function> progress, std::optional<py::function> sign)
-    : log_(std::move(log)), progress_(std::move(progress)), sign_(std::move(sign)) {
+                           std::optional<py::function> progress, std::optional<py::function> sign,
+                           std::optional<py::function> id_token)
+    : log_(std::move(log)),
+      progress_(std::move(progress)),
+      sign_(std::move(sign)),
+      id_token_(std::move(id_token)) {
+  if (id_token_) options.id_token = [this] { return IdToken(); };
   if (sign_) options.sign = [this](std::string_view message) { return Sign(message); };
   options.log = [this](LogLevel level, std::string_view message) {
     const py::gil_scoped_acquire gil;
@@ -87,6 +94,7 @@ PythonClient::PythonClient(ClientOptions options, py::function log,
   };
   if (progress_) {
     options.progress = [this](const Progress& now) {
+      const py::gil_scoped_acquire gil;
       CallBack(*progress_, now.direction == Direction::kUpload, now.bytes_done, now.bytes_total);
     };
   }
@@ -106,6 +114,15 @@ Result<std::string> PythonClient::Sign(std::string_view message) const {
   } catch (const py::error_already_set& error) {
     return Unavailable("{}", error.what());
   }
+}
+
+Result<std::string> PythonClient::IdToken() {
+  const py::gil_scoped_acquire gil;
+  const py::object token = CallBack(id_token_.value());
+  if (!token) return Cancelled("id_token has raised an exception");
+  if (!py::isinstance<py::str>(token))
+    return InvalidArgument("id_token: expected it to return a string");
+  return token.cast<std::string>();
 }
 
 // Python runs signal handlers only on its main thread, and only when that asks. So there the call

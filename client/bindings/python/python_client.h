@@ -18,7 +18,7 @@ namespace fedpress::python {
 class PythonClient {
  public:
   PythonClient(ClientOptions options, py::function log, std::optional<py::function> progress,
-               std::optional<py::function> sign);
+               std::optional<py::function> sign, std::optional<py::function> id_token);
   ~PythonClient();
 
   // The new task's serial number and description, or None; then whether the job is finished, and
@@ -46,14 +46,16 @@ class PythonClient {
 
   void RunWithoutGil(const std::function<void()>& call);
   template <typename... Arguments>
-  void CallBack(const py::function& callback, const Arguments&... arguments);
+  py::object CallBack(const py::function& callback, const Arguments&... arguments);
   Result<std::string> Sign(std::string_view message) const;
+  Result<std::string> IdToken();
   Task& TaskNumbered(uint64_t serial);
   void FinishClosing();
 
   py::function log_;
   std::optional<py::function> progress_;
   std::optional<py::function> sign_;
+  std::optional<py::function> id_token_;
   std::exception_ptr raised_;  // By a callback or a signal handler, during the call under way.
   std::optional<Client> client_;
   std::optional<Task> task_;

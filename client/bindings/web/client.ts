@@ -67,8 +67,9 @@ export class Client {
     try {
       const made = nativeOptions(instance, scratch, options, path);
       const slot = scratch.slot();
+      const [signs, signsIn] = [options.sign ? 1 : 0, options.idToken ? 1 : 0];
       await instance.run((promise) =>
-        instance.native._fedpress_web_client_new(promise, made, options.sign ? 1 : 0, slot),
+        instance.native._fedpress_web_client_new(promise, made, signs, signsIn, slot),
       );
       instance.native._fedpress_options_free(made);
       return new Client(new Calls(instance, scratch.uint32(slot)), files);

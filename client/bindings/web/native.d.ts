@@ -34,6 +34,7 @@ export interface Native {
   _fedpress_options_offer_codec(options: Pointer, name: Pointer): Code;
   _fedpress_options_set_state_dir(options: Pointer, path: Pointer): Code;
   _fedpress_options_set_first_model(options: Pointer, path: Pointer): Code;
+  _fedpress_options_set_job(options: Pointer, name: Pointer): Code;
   _fedpress_options_set_attribute(options: Pointer, name: Pointer, value: Pointer): Code;
   _fedpress_options_take_kind(options: Pointer, kind: number, take: Flag): Code;
   _fedpress_options_give_up_after(options: Pointer, ms: bigint): Code;
@@ -62,6 +63,7 @@ export interface Native {
   _fedpress_client_cancel(client: Pointer): void;
   _fedpress_client_interrupt(client: Pointer): void;
 
+  _fedpress_task_job(task: Pointer): Pointer;
   _fedpress_task_kind(task: Pointer): number;
   _fedpress_task_round(task: Pointer): number;
   _fedpress_task_rounds(task: Pointer): number;
@@ -88,7 +90,13 @@ export interface Native {
   _fedpress_task_provisional(task: Pointer): Flag;
   _fedpress_task_reason(task: Pointer): Pointer;
 
-  _fedpress_web_client_new(promise: number, options: Pointer, signs: Flag, client: Pointer): void;
+  _fedpress_web_client_new(
+    promise: number,
+    options: Pointer,
+    signs: Flag,
+    signsIn: Flag,
+    client: Pointer,
+  ): void;
   _fedpress_web_next_task(promise: number, client: Pointer, timeoutMs: bigint, task: Pointer): void;
   _fedpress_web_check_in(
     promise: number,

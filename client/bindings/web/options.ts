@@ -26,6 +26,11 @@ export type ClientOptions = (
     }
 ) & {
   /**
+   * The job to work for, or "*" for any that the client fits. By default it is the job that the
+   * server was started with.
+   */
+  job?: string;
+  /**
    * Keeps the model, the residual, the open task and a half-sent update from one run to the next:
    * under Node a folder, and in a browser the name of a store of the origin. It is for one client at
    * a time.
@@ -53,6 +58,8 @@ export type ClientOptions = (
   minNoiseMultiplier?: number;
   /** Signs in place of a key in the credentials: ECDSA or RSA PKCS #1 v1.5, over SHA-256. */
   sign?: (message: Uint8Array<ArrayBuffer>) => Promise<ArrayBuffer | Uint8Array>;
+  /** Gives a fresh OpenID Connect ID token from the app's sign-in, whenever the client must enrol. */
+  idToken?: () => Promise<string> | string;
   /** In place of the global one. */
   fetch?: Fetch;
   onLog?: (level: "info" | "warning", message: string) => void;
@@ -65,6 +72,7 @@ const TYPES: Record<string, string> = {
   server: "string",
   name: "string",
   insecure: "boolean",
+  job: "string",
   stateDir: "string",
   firstModel: "function",
   kinds: "array",
@@ -76,6 +84,7 @@ const TYPES: Record<string, string> = {
   minCohort: "number",
   minNoiseMultiplier: "number",
   sign: "function",
+  idToken: "function",
   fetch: "function",
   onLog: "function",
   onProgress: "function",
@@ -141,6 +150,8 @@ export function nativeOptions(
   } = options;
 
   check(native._fedpress_options_set_state_dir(made, scratch.text(statePath)));
+  if (options.job !== undefined)
+    check(native._fedpress_options_set_job(made, scratch.text(options.job)));
   if (options.firstModel)
     check(native._fedpress_options_set_first_model(made, scratch.text(FIRST_MODEL_PATH)));
   check(
@@ -183,7 +194,7 @@ export function nativeOptions(
  */
 export function serveCallbacks(
   instance: Instance,
-  { onLog, onProgress, sign }: ClientOptions,
+  { onLog, onProgress, sign, idToken }: ClientOptions,
 ): void {
   const { native, host } = instance;
   host.log = (isWarning, text) => {
@@ -204,6 +215,16 @@ export function serveCallbacks(
     } catch (error) {
       instance.answer(ticket, 0);
       onLog?.("warning", `the signing callback has thrown: ${error}`);
+    }
+  };
+  host.idToken = async (ticket, target, room) => {
+    try {
+      const token = new TextEncoder().encode((await idToken?.()) ?? "");
+      native.HEAPU8.set(token.subarray(0, room), target);
+      instance.answer(ticket, token.length);
+    } catch (error) {
+      instance.answer(ticket, 0);
+      onLog?.("warning", `the idToken callback has thrown: ${error}`);
     }
   };
 }

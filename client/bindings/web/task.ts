@@ -37,6 +37,8 @@ export interface Receipt {
 
 /** An offer of work in one round. It ends with a receipt, or when the client gets its next task. */
 export class Task {
+  /** Its job's name; null if the client has named no job. */
+  readonly job: string | null;
   readonly kind: TaskKind;
   /** From 1. For an evaluation, the round whose result is to be evaluated. */
   readonly round: number;
@@ -60,6 +62,7 @@ export class Task {
     this.#calls = calls;
     this.#handle = handle;
     this.#version = native._fedpress_task_version(handle);
+    this.job = native.UTF8ToString(native._fedpress_task_job(handle)) || null;
     this.kind = native._fedpress_task_kind(handle) === 0 ? "train" : "evaluate";
     this.round = native._fedpress_task_round(handle);
     this.rounds = native._fedpress_task_rounds(handle);

@@ -22,7 +22,7 @@ void Start(int promise, std::function<fedpress_code()> call) {
 // NOLINTBEGIN(readability-identifier-naming): JavaScript calls these.
 extern "C" {
 
-void fedpress_web_client_new(int promise, fedpress_options* options, bool signs,
+void fedpress_web_client_new(int promise, fedpress_options* options, bool signs, bool signs_in,
                              fedpress_client** client) {
   const auto request = [](void*, fedpress_http_call* call) {
     CallHost("request", call);
@@ -38,10 +38,14 @@ void fedpress_web_client_new(int promise, fedpress_options* options, bool signs,
     return static_cast<size_t>(
         AskHost("sign", message, bytes, signature, FEDPRESS_MAX_SIGNATURE_BYTES));
   };
+  const fedpress_id_token_source id_token = [](void*, char* token) {
+    return static_cast<size_t>(AskHost("idToken", token, FEDPRESS_MAX_ID_TOKEN_BYTES));
+  };
   fedpress_options_set_http_client(options, request, nullptr);
   fedpress_options_on_log(options, log, nullptr);
   fedpress_options_on_progress(options, progress, nullptr);
   fedpress_options_set_signer(options, signs ? sign : nullptr, nullptr);
+  fedpress_options_set_id_token(options, signs_in ? id_token : nullptr, nullptr);
   Start(promise, [=] { return fedpress_client_new(options, client); });
 }
 

@@ -31,16 +31,22 @@ struct Exchange {
   std::vector<uint64_t> update_ids;
   std::vector<float> update;
   std::vector<std::string> release_reasons;
+  std::string job;  // A server that knows no names leaves it empty.
+  std::vector<uint64_t> declined_jobs;
+  bool heeds_declined_jobs = true;
 };
 
 class MemoryTransport final : public Transport {
  public:
   explicit MemoryTransport(Exchange& exchange) : exchange_(exchange) {}
 
-  Result<v1::CheckInResponse> CheckIn(const v1::CheckInRequest& /*request*/,
+  Result<v1::CheckInResponse> CheckIn(const v1::CheckInRequest& request,
                                       const std::stop_token& /*stop*/) override {
     v1::CheckInResponse response;
-    if (!exchange_.update_ids.empty()) {
+    response.set_job(exchange_.job);
+    exchange_.declined_jobs.assign(request.declined_jobs().begin(), request.declined_jobs().end());
+    if (!exchange_.update_ids.empty() ||
+        (exchange_.heeds_declined_jobs && !exchange_.declined_jobs.empty())) {
       response.mutable_finished();
       return response;
     }
@@ -154,6 +160,40 @@ TEST(Session, GivesBackAnOfferThatItRefusesAndSaysWhy) {
   Exchange exchange;
   EXPECT_FAILS(TrainOnce(*OpenSession(exchange, {.require_secure_aggregation = true})), "secure");
   EXPECT_THAT(exchange.release_reasons, ElementsAre(testing::HasSubstr("secure aggregation")));
+}
+
+TEST(Session, RefusesAServerThatPassesOverTheNameOfItsJob) {
+  Exchange exchange;
+  EXPECT_FAILS(TrainOnce(*OpenSession(exchange, {.job = "keyboard"})), "knows no names of jobs");
+  EXPECT_EQ(exchange.release_reasons.size(), 1);
+  EXPECT_TRUE(TrainOnce(*OpenSession(exchange, {.job = "*"}))->accepted);
+}
+
+TEST(Session, TakingAnyJobItDeclinesAnUnfitOneOnce) {
+  const ClientOptions options{.require_secure_aggregation = true, .job = "*"};
+  Exchange exchange{.job = "keyboard"};
+  EXPECT_TRUE(OpenSession(exchange, options)->CheckIn(/*wait=*/true, {})->finished);
+  EXPECT_THAT(exchange.declined_jobs, ElementsAre(1));
+  EXPECT_THAT(exchange.release_reasons, ElementsAre(testing::HasSubstr("secure aggregation")));
+
+  exchange.heeds_declined_jobs = false;
+  EXPECT_FAILS(TrainOnce(*OpenSession(exchange, options)), "secure");
+}
+
+TEST(Session, ResumesATaskOnlyForAClientThatWantsItsJob) {
+  const TempDir dir;
+  Exchange exchange{.job = "keyboard"};
+  const auto next_task = [&](const char* job) {
+    return OpenSession(exchange, {.state_dir = dir.path(), .job = job})->CheckIn(true, {})->task;
+  };
+  EXPECT_FALSE(next_task("keyboard")->resumed);
+  const std::shared_ptr<OpenTask> again = next_task("*");
+  EXPECT_TRUE(again->resumed);
+  EXPECT_EQ(again->job, "keyboard");
+
+  exchange.job = "camera";
+  EXPECT_FALSE(next_task("camera")->resumed);
+  EXPECT_EQ(exchange.release_reasons.size(), 1);
 }
 
 }  // namespace

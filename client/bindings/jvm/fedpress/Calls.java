@@ -56,11 +56,11 @@ final class Calls {
     interrupt();
   }
 
-  void noteCause(Throwable signersFailure) {
-    cause = signersFailure;
+  void noteCause(Throwable hooksFailure) {
+    cause = hooksFailure;
   }
 
-  /** The same failure, with the signer's exception if that has led to it. */
+  /** The same failure, with the exception of the signer or the sign-in that has led to it. */
   FedpressException explain(FedpressException failure) {
     if (cause == null || failure.getCode() != FedpressException.Code.UNAUTHENTICATED) {
       return failure;

@@ -37,7 +37,7 @@ public final class Client implements Closeable, Iterable<Task> {
       HttpClient http = options.http != null ? options.http : new UrlConnectionClient(made);
       hooks = new Hooks(options, http, calls);
       try {
-        Native.optionsSetHooks(made, hooks.id, options.signer != null);
+        Native.optionsSetHooks(made, hooks.id, options.signer != null, options.idToken != null);
         Native.clientNew(made, client);
       } finally {
         if (client[0] == 0) {

@@ -3,6 +3,7 @@ package fedpress;
 import static fedpress.Native.bytes;
 
 import java.io.File;
+import java.io.IOException;
 import java.security.GeneralSecurityException;
 import java.util.Arrays;
 import java.util.LinkedHashMap;
@@ -16,6 +17,12 @@ public final class ClientOptions {
   public interface Signer {
     /** Returns what "SHA256withECDSA" or "SHA256withRSA" gives. */
     byte[] sign(byte[] message) throws GeneralSecurityException;
+  }
+
+  /** The app's own sign-in. It is asked on the thread that called the SDK. */
+  public interface IdTokenSource {
+    /** Returns a fresh OpenID Connect ID token. */
+    String getIdToken() throws IOException;
   }
 
   /** Hears of lost connections and the like, on the thread that called the SDK. */
@@ -33,6 +40,7 @@ public final class ClientOptions {
   private String server;
   private String name;
 
+  private String job;
   private File stateDir;
   private File firstModel;
   private List<Task.Kind> kinds = Arrays.asList(Task.Kind.TRAIN);
@@ -45,6 +53,7 @@ public final class ClientOptions {
 
   HttpClient http;
   Signer signer;
+  IdTokenSource idToken;
   LogListener log;
   ProgressListener progress;
 
@@ -70,6 +79,15 @@ public final class ClientOptions {
     options.server = Objects.requireNonNull(server);
     options.name = Objects.requireNonNull(name);
     return options;
+  }
+
+  /**
+   * The job to work for, or "*" for any that the client fits. By default it is the job that the
+   * server was started with.
+   */
+  public ClientOptions job(String name) {
+    job = name;
+    return this;
   }
 
   /**
@@ -143,6 +161,12 @@ public final class ClientOptions {
     return this;
   }
 
+  /** Is asked whenever the client must enrol. */
+  public ClientOptions idToken(IdTokenSource source) {
+    idToken = source;
+    return this;
+  }
+
   public ClientOptions onLog(LogListener listener) {
     log = listener;
     return this;
@@ -175,6 +199,9 @@ public final class ClientOptions {
 
   void applyTo(long options) {
     Native.optionsSetStateDir(options, bytes(stateDir == null ? "" : stateDir.getAbsolutePath()));
+    if (job != null) {
+      Native.optionsSetJob(options, bytes(job));
+    }
     if (firstModel != null) {
       Native.optionsSetFirstModel(options, bytes(firstModel.getAbsolutePath()));
     }

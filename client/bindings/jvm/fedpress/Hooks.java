@@ -16,6 +16,7 @@ final class Hooks {
   private final Calls calls;
   private final HttpClient http;
   private final ClientOptions.Signer signer;
+  private final ClientOptions.IdTokenSource idToken;
   private final ClientOptions.LogListener log;
   private final ClientOptions.ProgressListener progress;
 
@@ -23,6 +24,7 @@ final class Hooks {
     this.calls = calls;
     this.http = http;
     signer = options.signer;
+    idToken = options.idToken;
     log = options.log;
     progress = options.progress;
     ALL.put(id, this);
@@ -61,6 +63,16 @@ final class Hooks {
   byte[] sign(byte[] message) {
     try {
       return signer.sign(message);
+    } catch (Throwable e) {
+      calls.noteCause(e);
+      return null;
+    }
+  }
+
+  /** Null if the app has none. */
+  byte[] idToken() {
+    try {
+      return Native.bytes(idToken.getIdToken());
     } catch (Throwable e) {
       calls.noteCause(e);
       return null;

@@ -71,6 +71,10 @@ final class Native {
     return Hooks.of(hooks).sign(message);
   }
 
+  static byte[] onIdToken(long hooks) {
+    return Hooks.of(hooks).idToken();
+  }
+
   static void onRequest(long hooks, long call) {
     Hooks.of(hooks).request(new HttpCall(call));
   }
@@ -98,6 +102,8 @@ final class Native {
 
   static native void optionsSetFirstModel(long options, byte[] path);
 
+  static native void optionsSetJob(long options, byte[] name);
+
   static native void optionsSetAttribute(long options, byte[] name, byte[] value);
 
   static native void optionsTakeKind(long options, long kind, boolean take);
@@ -110,7 +116,7 @@ final class Native {
 
   static native void optionsSetMaxRounds(long options, long maxRounds);
 
-  static native void optionsSetHooks(long options, long hooks, boolean signs);
+  static native void optionsSetHooks(long options, long hooks, boolean signs, boolean signsIn);
 
   static native byte[] optionsCa(long options);
 
@@ -158,6 +164,8 @@ final class Native {
   static native void clientInterrupt(long client);
 
   static native void clientFree(long client);
+
+  static native byte[] taskJob(long task);
 
   static native long taskKind(long task);
 

@@ -22,6 +22,7 @@ public final class Task {
   }
 
   private final Calls calls;
+  private final String job;
   private final Kind kind;
   private final int round;
   private final int rounds;
@@ -32,6 +33,7 @@ public final class Task {
 
   Task(Calls calls, long handle) {
     this.calls = calls;
+    job = Native.text(Native.taskJob(handle));
     kind = Kind.values()[(int) Native.taskKind(handle)];
     round = (int) Native.taskRound(handle);
     rounds = (int) Native.taskRounds(handle);
@@ -42,6 +44,11 @@ public final class Task {
       TensorInfo info = new TensorInfo(handle, index);
       tensors.put(info.getName(), info);
     }
+  }
+
+  /** Its job's name; null if the client has named no job. */
+  public String getJob() {
+    return job.isEmpty() ? null : job;
   }
 
   public Kind getKind() {

@@ -55,6 +55,8 @@ class Client:
         min_noise_multiplier: refuses a job that lets this client add less noise.
         max_rounds: the most updates to send, ever; then the client acts as if the job were
             finished. Without `state_dir`, the count starts at zero with each new client.
+        job: the name of the job to work for, or "*" for any that the client fits. By default it is
+            the job that the server was started with.
         proxy: "http://host:port", to tunnel through.
         kinds: the kinds of task to take, of "train" and "evaluate".
         attributes: what the client says of itself, such as its app's version, for selection.
@@ -69,6 +71,8 @@ class Client:
         sign: with a URL, signs bytes in place of `key`, which can so stay in a keystore. The
             signature is ECDSA in DER or RSA PKCS #1 v1.5, both over SHA-256, or Ed25519. Any
             thread may call it.
+        id_token: gives a fresh OpenID Connect ID token from the app's own sign-in, whenever the
+            client must enrol. What it raises ends the call.
     """
 
     def __init__(
@@ -87,6 +91,7 @@ class Client:
         min_cohort: int | None = None,
         min_noise_multiplier: float | None = None,
         max_rounds: int | None = None,
+        job: str | None = None,
         proxy: str | None = None,
         kinds: Iterable[str] = ("train",),
         attributes: Mapping[str, object] | None = None,
@@ -98,6 +103,7 @@ class Client:
         give_up_after: float | None = None,
         progress: Callable[[Progress], object] | None = None,
         sign: Callable[[bytes], bytes] | None = None,
+        id_token: Callable[[], str] | None = None,
     ) -> None:
         if credentials is not None:
             options = _native.Options.read(os.fsencode(credentials))
@@ -106,7 +112,7 @@ class Client:
         else:
             raise Error("expected a file that `fedpress enroll` made, or server=")
         stated = {"server": server, "name": name, "ca": ca, "certificate": certificate, "key": key}
-        stated |= {"server_name": server_name, "proxy": proxy, "peer_ca": peer_ca}
+        stated |= {"server_name": server_name, "proxy": proxy, "peer_ca": peer_ca, "job": job}
         for option, value in stated.items():
             if not isinstance(value, str | None):
                 raise Error(f"{option}: expected a string, got {type(value).__name__}")
@@ -141,9 +147,10 @@ class Client:
             options.expect(tensor, raw.dtype, raw.shape, raw.data.size)
         self._progress = progress
         reporter = None if progress is None else _reporter(weakref.ref(self))
-        if not (sign is None or callable(sign)):
-            raise Error(f"sign: expected a function, got {type(sign).__name__}")
-        self._native = _native.Client(options, _write_log, reporter, sign)
+        for option, function in [("sign", sign), ("id_token", id_token)]:
+            if not (function is None or callable(function)):
+                raise Error(f"{option}: expected a function, got {type(function).__name__}")
+        self._native = _native.Client(options, _write_log, reporter, sign, id_token)
 
     def __enter__(self) -> Self:
         return self

@@ -6,7 +6,7 @@ from fedpress._arrays import RawTensor
 
 _Type: TypeAlias = tuple[str, tuple[int, ...], int]
 _TensorFacts: TypeAlias = tuple[str, _Type, int, str, str, str, str]
-TaskFacts: TypeAlias = tuple[int, int, int, int, dict[str, Any], list[_TensorFacts], int, bool]
+TaskFacts: TypeAlias = tuple[int, int, int, int, dict[str, Any], list[_TensorFacts], int, bool, str]
 
 version: str
 
@@ -22,6 +22,7 @@ def load(path: bytes, /) -> dict[str, Tensor]: ...
 class Options:
     server: str
     server_name: str
+    job: str
     proxy: str
     attributes: dict[str, str]
     require_secure_aggregation: bool
@@ -51,6 +52,7 @@ class Client:
         log: Callable[[bool, str], None],
         progress: Callable[[bool, int, int], None] | None,
         sign: Callable[[bytes], bytes] | None,
+        id_token: Callable[[], str] | None,
         /,
     ) -> None: ...
     def ask(

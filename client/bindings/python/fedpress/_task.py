@@ -50,7 +50,8 @@ class Task:
     """An offer of work in one round. Nothing is fetched until the app asks."""
 
     def __init__(self, owner: Client, serial: int, facts: _native.TaskFacts) -> None:
-        kind, number, rounds, download_bytes, config, tensors, version, resumed = facts
+        kind, number, rounds, download_bytes, config, tensors, version, resumed, job = facts
+        self.job: str | None = job or None  # Its job's name, unless the client has named no job.
         self.kind: str = KINDS[kind]
         self.round: int = number  # From 1.
         self.rounds: int = rounds
