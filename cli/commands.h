@@ -33,14 +33,19 @@ struct InitArguments {
 };
 Status Run(const InitArguments& arguments);
 
-struct EnrollArguments : JobArguments {
-  std::vector<std::string> names;
-  std::optional<std::string> names_file;
+// For a command that writes the file with which a client connects.
+struct CredentialsArguments : JobArguments {
   std::string output;
   std::optional<std::string> server;
   bool https = false;
   std::optional<std::string> server_name;
   std::optional<std::string> server_ca;
+  std::optional<std::string> job;
+};
+
+struct EnrollArguments : CredentialsArguments {
+  std::vector<std::string> names;
+  std::optional<std::string> names_file;
   std::optional<std::string> request;
   bool keystore = false;
   int days = 1825;
@@ -49,14 +54,25 @@ struct EnrollArguments : JobArguments {
 };
 Status Run(const EnrollArguments& arguments);
 
+struct InviteArguments : CredentialsArguments {
+  int64_t uses = 1;
+  double days = 7;
+  std::vector<std::string> attributes;  // "name=value"
+  bool sign_in = false;
+};
+Status Run(const InviteArguments& arguments);
+
 struct RevokeArguments : JobArguments {
   std::vector<std::string> names;
   std::vector<std::string> fingerprints;
+  std::vector<std::string> invitations;  // Ids or files.
+  bool with_devices = false;
 };
 Status Run(const RevokeArguments& arguments);
 
 struct RenewArguments : JobArguments {
   std::vector<std::string> hosts;
+  bool enrolment = false;
 };
 Status Run(const RenewArguments& arguments);
 

@@ -17,6 +17,7 @@ namespace fedpress::cli {
 namespace {
 
 constexpr std::string_view kSystemAuthorities = "system";
+constexpr size_t kMostJobNameBytes = 255;
 
 // Without https.url, the door's own port on each host of server.address.
 Result<std::string> UrlsOfDoor(const JobConfig& config) {
@@ -102,6 +103,10 @@ Result<ClientOptions> CommonOptions(const EnrollArguments& arguments, const JobC
                         .server_name = arguments.server_name.value_or("")};
   ASSIGN_OR_RETURN(options.server, arguments.https ? UrlsOfDoor(config)
                                                    : arguments.server.value_or(config.address));
+  if (arguments.job) {
+    options.job = Trimmed(*arguments.job);
+    RETURN_IF_ERROR(Within(CheckPlainName("job name", options.job, kMostJobNameBytes), "--job"));
+  }
   const bool is_url = IsUrl(options.server);
   if (arguments.admin || !arguments.relay_hosts.empty())
     RETURN_IF_ERROR(CheckIsForGrpc(options, arguments.admin ? "an admin" : "a relay"));

@@ -7,7 +7,8 @@
 
 namespace fedpress::cli {
 
-// What all the files of one `fedpress enroll` share: where clients dial, and whom they trust.
+// What all the files of one `fedpress enroll` or `invite` have: where clients dial, and whom they
+// trust.
 Result<ClientOptions> CommonOptions(const EnrollArguments& arguments, const JobConfig& config);
 
 }  // namespace fedpress::cli

@@ -59,16 +59,7 @@ class CommandLine {
     JobFile(enroll);
     command_->add_option("NAME", enroll.names, "The client's name, or several");
     command_->add_option("--names", enroll.names_file, "A file with one name on each line");
-    Required("-o,--output", enroll.output, "The file to write; for several clients, the folder");
-    CLI::Option* server = command_->add_option(
-        "--server", enroll.server,
-        "HOST:PORT or URL to dial, or several with commas, if not server.address");
-    command_->add_flag("--https", enroll.https, "Dial the HTTPS door, at https.url")
-        ->excludes(server);
-    command_->add_option("--server-ca", enroll.server_ca,
-                         "The PEM file to trust the server by, if not tls.server_ca; or `system`");
-    command_->add_option("--server-name", enroll.server_name,
-                         "The name in the server's certificate, if not the one dialled");
+    CredentialsFile(enroll, "The file to write; for several clients, the folder");
     CLI::Option* request = command_->add_option("--request", enroll.request,
                                                 "Sign the site's own PEM request, and make no key");
     command_
@@ -88,19 +79,46 @@ class CommandLine {
         ->type_name("HOST")
         ->excludes(admin);
 
+    auto& invite = Command<InviteArguments>("invite", "Write a file with which devices enrol");
+    JobFile(invite);
+    CredentialsFile(invite, "The file to write");
+    CLI::Option* uses = command_->add_option("--uses", invite.uses, "How many devices may use it")
+                            ->capture_default_str()
+                            ->check(CLI::Range(int64_t{1}, int64_t{1'000'000'000}));
+    CLI::Option* days = command_->add_option("--days", invite.days, "For how long; 0.5 is 12 hours")
+                            ->capture_default_str();
+    CLI::Option* attribute = command_
+                                 ->add_option("--attribute", invite.attributes,
+                                              "Grant its devices this verified attribute")
+                                 ->allow_extra_args(false)
+                                 ->type_name("NAME=VALUE");
+    command_->add_flag("--sign-in", invite.sign_in, "With no secret: devices bring an ID token")
+        ->excludes(uses, days, attribute);
+
     auto& revoke = Command<RevokeArguments>("revoke", "Lock clients out, without a restart");
     JobFile(revoke);
     command_->add_option("NAME", revoke.names,
                          "Revoke every certificate that this name has so far");
     command_->add_option("--certificate", revoke.fingerprints, "Revoke one, by its SHA-256")
         ->allow_extra_args(false);
+    CLI::Option* invitation = command_
+                                  ->add_option("--invitation", revoke.invitations,
+                                               "Let no more devices use this file, or id")
+                                  ->allow_extra_args(false);
+    command_->add_flag("--with-devices", revoke.with_devices, "Also lock out all that have used it")
+        ->needs(invitation);
 
     auto& renew =
         Command<RenewArguments>("renew", "Replace the server's certificate, without a restart");
     JobFile(renew);
+    CLI::Option* host = command_
+                            ->add_option("--host", renew.hosts,
+                                         "A further name or IP address that clients will dial")
+                            ->allow_extra_args(false);
     command_
-        ->add_option("--host", renew.hosts, "A further name or IP address that clients will dial")
-        ->allow_extra_args(false);
+        ->add_flag("--enrolment", renew.enrolment,
+                   "Make or replace the enrolment authority instead")
+        ->excludes(host);
 
     auto& serve = Command<ServeArguments>("serve", "Run the job, or resume it");
     JobFile(serve);
@@ -211,6 +229,21 @@ class CommandLine {
     command_->add_option("--set", target.settings, "Override a key of the job file: job.rounds=50")
         ->allow_extra_args(false)
         ->type_name("KEY=VALUE");
+  }
+
+  void CredentialsFile(CredentialsArguments& target, const std::string& description) {
+    Required("-o,--output", target.output, description);
+    CLI::Option* server = command_->add_option(
+        "--server", target.server,
+        "HOST:PORT or URL to dial, or several with commas, if not server.address");
+    command_->add_flag("--https", target.https, "Dial the HTTPS door, at https.url")
+        ->excludes(server);
+    command_->add_option("--server-ca", target.server_ca,
+                         "The PEM file to trust the server by, if not tls.server_ca; or `system`");
+    command_->add_option("--server-name", target.server_name,
+                         "The name in the server's certificate, if not the one dialled");
+    command_->add_option("--job", target.job,
+                         "The job to work for, by name; `*` for any that fits");
   }
 
   void AdminFiles(AdminArguments& target) {

@@ -21,7 +21,8 @@ Status Run(const RelayArguments& arguments) {
     ASSIGN_OR_RETURN(std::unique_ptr<Job> joined, relay->Join(serving.ResourcesForJob()));
     ASSIGN_OR_RETURN(
         const std::unique_ptr<Server> server,
-        Server::Start(joined->api().config, serving.monitor(), [&] { return std::move(joined); }));
+        Server::Start(joined->api().config, serving.monitor(), [&] { return std::move(joined); },
+                      {.root = relay->registrar()}));
     return serving.Serve(*server, [&] {
       return relay->is_outdated() ? Unavailable("the root has new settings") : Status();
     });

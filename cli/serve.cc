@@ -44,10 +44,11 @@ Status Run(const ServeArguments& arguments) {
       ASSIGN_OR_RETURN(lease, candidate->Campaign());
       serving.log()->info("this server is now the leader");
     }
-    ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
-                     Server::Start(config, serving.monitor(), [&] {
-                       return OpenJob(config, serving.ResourcesForJob(), lease.get());
-                     }));
+    ASSIGN_OR_RETURN(
+        const std::unique_ptr<Server> server,
+        Server::Start(config, serving.monitor(),
+                      [&] { return OpenJob(config, serving.ResourcesForJob(), lease.get()); },
+                      {.lease = lease.get()}));
     return serving.Serve(*server, [&] {
       return lease == nullptr || lease->SeemsHeld() ? Status()
                                                     : Unavailable("this server has lost its lease");

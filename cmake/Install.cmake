@@ -8,7 +8,8 @@ set(archives fedpress_compression fedpress_core)
 if(FEDPRESS_WITH_GRPC)
   list(APPEND libraries client)
   # In the order in which a linker needs them.
-  set(client_archives fedpress_client fedpress_client_credentials fedpress_client_session
+  set(client_archives fedpress_client fedpress_client_credentials fedpress_client_enrolment
+                      fedpress_client_session
                       fedpress_client_http fedpress_client_curl fedpress_client_grpc
                       fedpress_client_transport fedpress_privacy fedpress_proto fedpress_messages
                       fedpress_settings)
@@ -60,6 +61,7 @@ set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The fedpress maintainers")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Federated-learning server and edge SDK")
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "The fedpress program, and the SDK for C and C++.")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ca-certificates)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)

@@ -7,6 +7,7 @@ from pathlib import Path
 ROOT = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).resolve().parents[1]
 CLIENT = [
     "client/transport",
+    "client/enrolment",
     "client/session",
     "client/transport/http",
     "client/transport/curl",

@@ -8,16 +8,19 @@
 
 namespace fedpress {
 
-std::string PlainPem(std::string_view pem) {
+std::string PemBlock(std::string_view label, std::string_view der) {
   constexpr size_t kLineLength = 64;
+  const std::string text = Base64(der);
+  std::string lines;
+  for (size_t at = 0; at < text.size(); at += kLineLength)
+    lines += text.substr(at, kLineLength) + "\n";
+  return fmt::format("-----BEGIN {0}-----\n{1}-----END {0}-----\n", label, lines);
+}
+
+std::string PlainPem(std::string_view pem) {
   std::string plain;
-  for (const std::string& der : CertificateChain::FromPem(pem).Der()) {
-    const std::string text = Base64(der);
-    plain += "-----BEGIN CERTIFICATE-----\n";
-    for (size_t at = 0; at < text.size(); at += kLineLength)
-      plain += text.substr(at, kLineLength) + "\n";
-    plain += "-----END CERTIFICATE-----\n";
-  }
+  for (const std::string& der : CertificateChain::FromPem(pem).Der())
+    plain += PemBlock("CERTIFICATE", der);
   return plain;
 }
 

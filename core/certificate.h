@@ -4,6 +4,7 @@
 #ifndef FEDPRESS_CORE_CERTIFICATE_H_
 #define FEDPRESS_CORE_CERTIFICATE_H_
 
+#include <ctime>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -38,6 +39,7 @@ class CertificateChain {
 
   std::string Subject() const;  // For messages, quotes included.
   bool HasUnit(const char* unit) const;
+  std::time_t Expires() const;  // The edge library does not have this.
 
   // ECDSA in DER or RSA PKCS #1 v1.5, both over SHA-256, or EdDSA.
   bool HasSigned(std::string_view message, std::string_view signature) const;
@@ -52,6 +54,15 @@ class CertificateChain {
 
 // The certificates in `pem`, without whatever else it holds, such as a key.
 std::string PlainPem(std::string_view pem);
+
+// One block of PEM text, with a label such as "CERTIFICATE".
+std::string PemBlock(std::string_view label, std::string_view der);
+
+// A new P-256 key, as PEM text.
+std::string MakeKey();
+
+// The public half of a PEM key, as a SubjectPublicKeyInfo in DER. Nothing if it cannot be read.
+std::optional<std::string> PublicKeyOf(const std::string& key);
 
 // Makes what HasSigned checks. `key` is PEM text.
 using Signer = std::function<Result<std::string>(std::string_view message)>;

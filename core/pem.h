@@ -5,6 +5,7 @@
 
 #include <ctime>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -52,11 +53,16 @@ std::vector<std::string> ValuesOf(const X509_NAME* name, const std::string& attr
 // The SHA-256 of the DER form, in lower-case hex.
 std::string Fingerprint(const X509& certificate);
 
-// Whether `chain`, leaf first, is a TLS client's under one of these authorities.
+// The certificates that lead from the first of `chain` to one of these authorities, both included.
+// None unless it is a TLS client's under them, at that time or else now.
+std::vector<Certificate> VerifiedPath(const CertificateStore& authority,
+                                      const std::vector<Certificate>& chain,
+                                      std::optional<std::time_t> at = {});
 bool IsSignedBy(const CertificateStore& authority, const std::vector<Certificate>& chain);
 
 // ECDSA in DER or RSA PKCS #1 v1.5, both over SHA-256, or EdDSA.
 bool IsSignatureOf(const X509& certificate, std::string_view message, std::string_view signature);
+bool IsSignatureOf(EVP_PKEY& key, std::string_view message, std::string_view signature);
 
 bool HasUnit(const X509& certificate, const char* unit);
 

@@ -24,9 +24,10 @@ RUN dpkg-deb --extract /packages/*.deb . \
 
 FROM ${BASE} AS installed
 COPY --from=build /unpacked/needs /tmp/
+# The system's authorities are for reaching an OpenID Connect provider.
 # Any user may write to the volumes, so that `--user` can name the owner of the job's keys.
 RUN apt-get update \
-    && apt-get satisfy -y --no-install-recommends "$(cat /tmp/needs)" \
+    && apt-get satisfy -y --no-install-recommends "$(cat /tmp/needs), ca-certificates" \
     && apt-get clean \
     && rm -r /tmp/needs /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin fedpress \

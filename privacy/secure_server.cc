@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <random>
 #include <utility>
@@ -12,8 +13,8 @@
 
 namespace fedpress {
 
-Status SecureServer::CheckKeys(ByteView keys, const Occasion& occasion,
-                               const std::string& fingerprint) {
+Result<std::time_t> SecureServer::CheckKeys(ByteView keys, const Occasion& occasion,
+                                            const std::string& fingerprint) {
   ASSIGN_OR_RETURN(const SignedKeys opened, SignedKeys::Open(keys, occasion));
   if (fingerprint != (opened.chain.empty() ? "" : Sha256(opened.chain.Der().front())))
     return InvalidArgument(
@@ -21,7 +22,11 @@ Status SecureServer::CheckKeys(ByteView keys, const Occasion& occasion,
   const ExchangeKey trial(RandomSecret());
   for (const PublicKeys::OfSum& sum : opened.keys.sums)
     RETURN_IF_ERROR(trial.Agree(sum.pair).status());
-  return trial.Agree(opened.keys.shares).status();
+  RETURN_IF_ERROR(trial.Agree(opened.keys.shares).status());
+  if (opened.chain.empty()) return std::numeric_limits<std::time_t>::max();
+  if (const std::time_t expires = opened.chain.Expires(); expires > std::time(nullptr))
+    return expires;
+  return Unauthenticated("the certificate of the round keys has expired");
 }
 
 SecureServer::SecureServer(std::vector<Member> members, const Settings& settings)

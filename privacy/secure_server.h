@@ -2,6 +2,7 @@
 #define FEDPRESS_PRIVACY_SECURE_SERVER_H_
 
 #include <cstdint>
+#include <ctime>
 #include <map>
 #include <optional>
 #include <set>
@@ -25,6 +26,7 @@ class SecureServer {
     std::string name;
     std::string keys;  // They have passed CheckKeys.
     uint64_t examples = 1;
+    std::time_t expires = 0;  // As CheckKeys has said.
   };
 
   struct Settings {
@@ -39,8 +41,9 @@ class SecureServer {
   };
 
   // Refuses what would make other clients leave. `fingerprint` is that of the caller's certificate,
-  // or empty without TLS.
-  static Status CheckKeys(ByteView keys, const Occasion& occasion, const std::string& fingerprint);
+  // or empty without TLS. Returns the time from which they would, as that certificate expires.
+  static Result<std::time_t> CheckKeys(ByteView keys, const Occasion& occasion,
+                                       const std::string& fingerprint);
 
   // Seats at least two members, in random order. The step is then SHARES.
   SecureServer(std::vector<Member> members, const Settings& settings);

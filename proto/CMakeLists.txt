@@ -7,26 +7,30 @@ else()
   find_program(FEDPRESS_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
 endif()
 
-# A library with the code that protoc makes of PROTO.proto: its MESSAGES, its gRPC STUBS, or both.
+# A library with the code that protoc makes of each PROTO.proto: its MESSAGES, its gRPC STUBS, or both.
 function(proto_library target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "MESSAGES;STUBS" "PROTO" "SOURCES;LINKS")
-  set(stem ${FEDPRESS_GENERATED_DIR}/proto/${arg_PROTO})
-  set(generated "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "MESSAGES;STUBS" "" "PROTO;SOURCES;LINKS")
+  list(TRANSFORM arg_PROTO REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.proto" OUTPUT_VARIABLE files)
+  set(endings "")
   set(flags "")
   if(arg_MESSAGES)
-    list(APPEND generated ${stem}.pb.cc ${stem}.pb.h)
+    list(APPEND endings pb.cc pb.h)
     list(APPEND flags --cpp_out=${runtime}${FEDPRESS_GENERATED_DIR})
   endif()
   if(arg_STUBS)
-    list(APPEND generated ${stem}.grpc.pb.cc ${stem}.grpc.pb.h)
+    list(APPEND endings grpc.pb.cc grpc.pb.h)
     list(APPEND flags --grpc_out=${FEDPRESS_GENERATED_DIR}
                       --plugin=protoc-gen-grpc=${FEDPRESS_GRPC_PLUGIN})
   endif()
+  set(generated "")
+  foreach(name IN LISTS arg_PROTO)
+    list(TRANSFORM endings PREPEND ${FEDPRESS_GENERATED_DIR}/proto/${name}. OUTPUT_VARIABLE more)
+    list(APPEND generated ${more})
+  endforeach()
   add_custom_command(
     OUTPUT ${generated}
-    COMMAND ${FEDPRESS_PROTOC} -I ${PROJECT_SOURCE_DIR} ${flags}
-            ${CMAKE_CURRENT_SOURCE_DIR}/${arg_PROTO}.proto
-    DEPENDS ${arg_PROTO}.proto ${FEDPRESS_PROTOC})
+    COMMAND ${FEDPRESS_PROTOC} -I ${PROJECT_SOURCE_DIR} ${flags} ${files}
+    DEPENDS ${files} ${FEDPRESS_PROTOC})
   fedpress_library(${target}
     SOURCES ${generated} ${arg_SOURCES}
     LINKS fedpress_core ${arg_LINKS} protobuf::libprotobuf)
@@ -36,11 +40,11 @@ function(proto_library target)
 endfunction()
 
 # The messages are apart from the stubs, so that the client's session links no gRPC.
-proto_library(fedpress_messages PROTO federation MESSAGES SOURCES connect.cc protocol.cc)
+proto_library(fedpress_messages PROTO enrolment federation MESSAGES SOURCES connect.cc protocol.cc)
 if(FEDPRESS_EDGE)
   return()
 endif()
-proto_library(fedpress_proto PROTO federation STUBS SOURCES wire.cc
+proto_library(fedpress_proto PROTO enrolment federation STUBS SOURCES wire.cc
               LINKS fedpress_messages gRPC::grpc++)
 if(FEDPRESS_BUILD_SERVER)
   proto_library(fedpress_etcd_proto PROTO etcd MESSAGES STUBS LINKS gRPC::grpc++)

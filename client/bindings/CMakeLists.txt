@@ -6,7 +6,8 @@ fedpress_library(fedpress_client_credentials
 # The whole SDK. Every function that a public library exports must be in these two archives.
 fedpress_library(fedpress_client
   SOURCES c/c_api.cc c/c_hooks.cc client.cc
-  LINKS fedpress_client_credentials fedpress_client_session fedpress_client_http)
+  LINKS fedpress_client_credentials fedpress_client_enrolment fedpress_client_session
+        fedpress_client_http)
 if(FEDPRESS_EDGE)
   target_sources(fedpress_client PRIVATE make_edge_transport.cc)
 else()

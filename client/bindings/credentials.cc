@@ -27,9 +27,14 @@ std::string ReadPem(TomlReader& table, const std::string& key, const SiblingRead
   return "";
 }
 
+// Stands in for the app's callback, which a file cannot hold.
+Result<std::string> AskForIdToken() {
+  return InvalidArgument("these credentials are for the app's sign-in, so set the option id_token");
+}
+
 Result<ClientOptions> OptionsIn(const toml::table& document, const std::string& origin,
                                 const SiblingReader& read) {
-  if (document.contains("job")) {
+  if (document["job"].is_table()) {
     return InvalidArgument("{} is a job file; `fedpress enroll` makes a client's credentials",
                            origin);
   }
@@ -52,28 +57,45 @@ Result<ClientOptions> OptionsIn(const toml::table& document, const std::string& 
       .min_cohort = static_cast<uint32_t>(table.Integer("min_cohort", 0, UINT32_MAX).value_or(0)),
       .min_noise_multiplier = table.Number("min_noise_multiplier", "[0, inf)").value_or(0),
       .peer_ca = ReadPem(table, "peer_ca", read),
-      .max_rounds = table.Integer("max_rounds", 0, UINT32_MAX)};
+      .max_rounds = table.Integer("max_rounds", 0, UINT32_MAX),
+      .job = std::string(Trimmed(table.Text("job").value_or(""))),
+      .invitation = std::string(Trimmed(table.Text("invitation").value_or("")))};
+  if (table.Boolean("sign_in").value_or(false)) options.id_token = AskForIdToken;
+  if (!options.certificate.empty() && (!options.invitation.empty() || options.id_token))
+    table.Fail("certificate", "a client either has a certificate or enrols, not both");
   RETURN_IF_ERROR(table.Finish());
   RETURN_IF_ERROR(Within(CheckConnectionOptions(options, /*may_lack_key=*/true), "{}", origin));
   return options;
 }
 
-}  // namespace
-
-std::string FormatCredentials(const ClientOptions& options, const std::string& key_file) {
-  std::string text = fmt::format(
-      "# fedpress credentials. Whoever has the key can act as the client, so keep it private.\n"
-      "format = {}\nserver = {}\nname = {}\n",
-      kCredentialsFormat, TomlString(options.server), TomlString(options.name));
-  if (!options.server_name.empty())
-    text += fmt::format("server_name = {}\n", TomlString(options.server_name));
-  if (options.insecure) text += "insecure = true\n";
-  if (!key_file.empty()) text += fmt::format("key_file = {}\n", TomlString(key_file));
+std::string Fields(const ClientOptions& options, const std::string& key_file) {
+  const auto line = [](std::string_view key, const std::string& text) {
+    return text.empty() ? "" : fmt::format("{} = {}\n", key, TomlString(text));
+  };
   const auto block = [](std::string_view key, std::string_view pem) {
     return pem.empty() ? "" : fmt::format("\n{} = '''\n{}'''\n", key, pem);
   };
-  return text + block("ca", options.ca) + block("certificate", options.certificate) +
-         block("peer_ca", options.peer_ca) + block("key", options.key);
+  return fmt::format("format = {}\n", kCredentialsFormat) + line("server", options.server) +
+         line("name", options.name) + line("server_name", options.server_name) +
+         line("job", options.job) + (options.insecure ? "insecure = true\n" : "") +
+         (options.id_token ? "sign_in = true\n" : "") + line("key_file", key_file) +
+         line("invitation", options.invitation) + block("ca", options.ca) +
+         block("certificate", options.certificate) + block("peer_ca", options.peer_ca) +
+         block("key", options.key);
+}
+
+}  // namespace
+
+std::string FormatCredentials(const ClientOptions& options, const std::string& key_file) {
+  return "# fedpress credentials. Whoever has the key can act as the client, so keep it "
+         "private.\n" +
+         Fields(options, key_file);
+}
+
+std::string FormatInvitation(ClientOptions options, const std::string& terms) {
+  if (options.invitation.empty()) options.id_token = AskForIdToken;
+  return fmt::format("# fedpress credentials with which devices enrol.\n# {}\n{}", terms,
+                     Fields(options, ""));
 }
 
 Result<ClientOptions> abi2::ReadCredentials(const std::filesystem::path& path) {

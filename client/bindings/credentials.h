@@ -16,6 +16,10 @@ Result<ClientOptions> ParseCredentials(std::string_view text);
 // With `key_file`, the file refers to that for its key.
 std::string FormatCredentials(const ClientOptions& options, const std::string& key_file = "");
 
+// For devices that enrol: by the invitation in `options` or, if there is none, by the app's
+// sign-in. `terms` is one line for the file's reader.
+std::string FormatInvitation(ClientOptions options, const std::string& terms);
+
 }  // namespace fedpress
 
 #endif  // FEDPRESS_CLIENT_BINDINGS_CREDENTIALS_H_

@@ -1,6 +1,9 @@
 // libfedpress-client has gRPC, and libcurl for apps that bring no HTTP client.
 
+#include <utility>
+
 #include "client/bindings/make_transport.h"
+#include "client/enrolment/enrolling_transport.h"
 #include "client/transport/curl/curl_client.h"
 #include "client/transport/grpc/grpc_transport.h"
 #include "client/transport/http/http_transport.h"
@@ -9,14 +12,21 @@
 #include "core/http.h"
 
 namespace fedpress::internal {
+namespace {
 
-Result<std::unique_ptr<Transport>> MakeTransport(ClientOptions options) {
+Result<std::unique_ptr<WireTransport>> MakeWire(ClientOptions options) {
   if (IsUrl(options.server)) {
     if (!options.http) options.http = MakeCurlClient(options);
-    return std::unique_ptr<Transport>(std::make_unique<HttpTransport>(options));
+    return std::make_unique<HttpTransport>(options);
   }
   RETURN_IF_ERROR(CheckSpareDescriptors(kDescriptorsForGrpc));
-  return std::unique_ptr<Transport>(std::make_unique<GrpcTransport>(options));
+  return std::make_unique<GrpcTransport>(options);
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Transport>> MakeTransport(ClientOptions options) {
+  return WithEnrolment(std::move(options), MakeWire);
 }
 
 }  // namespace fedpress::internal

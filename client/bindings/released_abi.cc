@@ -83,11 +83,14 @@ Result<Client> CreateWithFirstOptions(FirstOptions options) {
 
 Result<FirstOptions> ReadCredentials(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(abi2::ClientOptions options, abi2::ReadCredentials(path));
-  if (options.max_rounds) {
+  for (const auto& [key, is_set] : {std::pair{"max_rounds", options.max_rounds.has_value()},
+                                    {"job", !options.job.empty()},
+                                    {"invitation", !options.invitation.empty()},
+                                    {"sign_in", options.id_token != nullptr}}) {
+    if (!is_set) continue;
     return FailedPrecondition(
-        "{} sets max_rounds, which this app cannot keep until it is compiled with newer fedpress "
-        "headers",
-        path.string());
+        "{} sets {}, which this app cannot keep until it is compiled with newer fedpress headers",
+        path.string(), key);
   }
   return Converted<FirstOptions>(std::move(options));
 }

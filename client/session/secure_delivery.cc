@@ -34,10 +34,18 @@ Result<v1::Receipt> SecureDelivery::Continue(Transport& transport, const Uploade
         first_chunk, [this](size_t chunk) { return Record(chunk, /*only_for_size=*/false); }, sink);
   };
   while (true) {
-    if (!protocol_) RETURN_IF_ERROR(BeginAttempt());
+    if (!protocol_) RETURN_IF_ERROR(BeginAttempt(transport, stop));
     if (upload_) RETURN_IF_ERROR(upload(*upload_, frames).status());
     upload_.reset();
-    ASSIGN_OR_RETURN(const v1::SecureResponse response, transport.Secure(request_, stop));
+    const Result<v1::SecureResponse> sent = transport.Secure(request_, stop);
+    // Round keys must come with the certificate in use, and that may just have been renewed.
+    if (sent.status().code() == StatusCode::kInvalidArgument &&
+        protocol_->step() == SecureStep::KEYS && transport.enrolled_identity() != identity_) {
+      protocol_.reset();
+      continue;
+    }
+    RETURN_IF_ERROR(sent.status());
+    const v1::SecureResponse& response = *sent;
     if (response.has_receipt()) return response.receipt();
     if (response.has_again()) {
       if (protocol_->has_other_terms())
@@ -63,14 +71,16 @@ v1::Receipt SecureDelivery::GiveUp(const std::string& reason) const {
   return receipt;
 }
 
-Status SecureDelivery::BeginAttempt() {
+Status SecureDelivery::BeginAttempt(Transport& transport, const std::stop_token& stop) {
   SecureClient::Settings settings{.occasion = {task_.job_id(), task_.privacy().version()},
                                   .min_cohort = options_.min_cohort,
                                   .fewest_in_sum = task_.privacy().fewest_in_sum(),
                                   .terms = terms_};
   if (!options_.insecure) {
-    settings.certificates = options_.certificate;
-    settings.sign = SignerOf(options_);
+    if (Enrols(options_)) RETURN_IF_ERROR(transport.Ping(stop));  // Which renews, if that is due.
+    identity_ = transport.enrolled_identity();
+    settings.certificates = identity_ ? identity_->certificate : options_.certificate;
+    settings.sign = identity_ ? SignerOf(options_, *identity_) : SignerOf(options_);
     settings.peer_authorities = options_.peer_ca.empty() ? options_.ca : options_.peer_ca;
   }
   request_.Clear();

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -45,7 +46,7 @@ class SecureDelivery {
   };
 
   v1::Receipt GiveUp(const std::string& reason) const;
-  Status BeginAttempt();
+  Status BeginAttempt(Transport& transport, const std::stop_token& stop);
   Status Answer(const v1::SecureResponse::Prompt& prompt);
   Status PrepareUpload(const std::string& token);
   void Warn(const std::string& warning) const;
@@ -60,6 +61,7 @@ class SecureDelivery {
   const std::string terms_;
   std::vector<ChunkLocation> chunks_;
 
+  std::shared_ptr<const EnrolledIdentity> identity_;  // Of this attempt, if the client enrols.
   std::optional<SecureClient> protocol_;
   v1::SecureRequest request_;
   std::optional<RoundedUpdate> rounded_;

@@ -25,7 +25,36 @@ Status CheckServer(const ClientOptions& options) {
   return InvalidArgument("expected https://, since http:// is only for insecure = true");
 }
 
+Status CheckKeyForEnrolment(const ClientOptions& options) {
+  if (!options.name.empty())
+    return InvalidArgument("name: a client that enrols is given its name by the server");
+  if (options.key.empty() || PublicKeyOf(options.key)) return {};
+  return InvalidArgument("key is not a PEM key without a passphrase: {}",
+                         WhyNotPem(options.key, "PRIVATE KEY"));
+}
+
+Signer SignerFor(const ClientOptions& options, const std::string& certificate,
+                 const std::string& key) {
+  if (!options.sign) return SignerWith(key);
+  return [&](std::string_view message) -> Result<std::string> {
+    Result<std::string> signature = options.sign(message);
+    if (!signature.ok())
+      return Unauthenticated("the signing callback has failed: {}", signature.status().message());
+    if (certificate.empty() ||
+        CertificateChain::FromPem(certificate).HasSigned(message, *signature))
+      return signature;
+    return Unauthenticated(
+        "the signing callback's signature does not fit the certificate; expected ECDSA in DER or "
+        "RSA PKCS #1 v1.5, both over SHA-256, or Ed25519");
+  };
+}
+
 }  // namespace
+
+bool Enrols(const ClientOptions& options) {
+  return !options.insecure && options.certificate.empty() &&
+         (!options.invitation.empty() || options.id_token);
+}
 
 Result<Proxy> Proxy::Parse(std::string_view url) {
   constexpr std::string_view kScheme = "http://";
@@ -42,6 +71,8 @@ Result<Proxy> Proxy::Parse(std::string_view url) {
 
 Status CheckConnectionOptions(const ClientOptions& options, bool may_lack_key) {
   RETURN_IF_ERROR(Within(CheckServer(options), "server"));
+  if (options.insecure && !options.invitation.empty())
+    return InvalidArgument("an invitation is for a server with TLS, and insecure is set");
   if (options.insecure || !options.name.empty()) {
     RETURN_IF_ERROR(Within(CheckClientName(options.name), "name"));
   }
@@ -54,7 +85,7 @@ Status CheckConnectionOptions(const ClientOptions& options, bool may_lack_key) {
                            options.min_noise_multiplier);
   const bool is_url = IsUrl(options.server);
   if (!options.insecure && options.ca.empty() && options.certificate.empty() &&
-      options.key.empty()) {
+      options.key.empty() && !Enrols(options)) {
     return InvalidArgument(
         "expected ca, certificate and key, which `fedpress enroll` makes, or insecure = true");
   }
@@ -64,6 +95,7 @@ Status CheckConnectionOptions(const ClientOptions& options, bool may_lack_key) {
   if (!options.peer_ca.empty()) RETURN_IF_ERROR(CheckCertificate({options.peer_ca, "peer_ca"}));
   if (!options.key.empty() && options.sign)
     return InvalidArgument("give a key or a signing callback, not both");
+  if (Enrols(options)) return CheckKeyForEnrolment(options);
   if (!is_url || !options.key.empty())
     return CheckKeyPair({options.certificate, "certificate"}, {options.key, "key"});
   if (!options.sign && !may_lack_key)
@@ -72,22 +104,18 @@ Status CheckConnectionOptions(const ClientOptions& options, bool may_lack_key) {
 }
 
 Status CheckIsForGrpc(const ClientOptions& options, std::string_view who) {
+  if (Enrols(options))
+    return InvalidArgument("this is an invitation for devices, and not for {}", who);
   if (!IsUrl(options.server)) return {};
   return InvalidArgument("server: {} dials the gRPC port, as host:port, and not a URL", who);
 }
 
 Signer SignerOf(const ClientOptions& options) {
-  if (!options.sign) return SignerWith(options.key);
-  return [&options](std::string_view message) -> Result<std::string> {
-    Result<std::string> signature = options.sign(message);
-    if (!signature.ok())
-      return Unauthenticated("the signing callback has failed: {}", signature.status().message());
-    if (CertificateChain::FromPem(options.certificate).HasSigned(message, *signature))
-      return signature;
-    return Unauthenticated(
-        "the signing callback's signature does not fit the certificate; expected ECDSA in DER or "
-        "RSA PKCS #1 v1.5, both over SHA-256, or Ed25519");
-  };
+  return SignerFor(options, options.certificate, options.key);
+}
+
+Signer SignerOf(const ClientOptions& options, const internal::EnrolledIdentity& identity) {
+  return SignerFor(options, identity.certificate, identity.key);
 }
 
 }  // namespace fedpress

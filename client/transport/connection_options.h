@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "client/transport/transport.h"
 #include "core/address.h"
 #include "core/certificate.h"
 #include "fedpress/client.h"
@@ -21,6 +22,9 @@ struct Proxy {
   std::string authorization;  // The value of the Proxy-Authorization header; empty without a login.
 };
 
+// Whether the client is to get its certificate from the server.
+bool Enrols(const ClientOptions& options);
+
 // Fails, naming the option, for what could never connect. A credentials file `may_lack_key`, since
 // the app can still add a signing callback.
 Status CheckConnectionOptions(const ClientOptions& options, bool may_lack_key = false);
@@ -31,6 +35,9 @@ Status CheckIsForGrpc(const ClientOptions& options, std::string_view who);
 // By the key or the callback of `options`, which must outlive it. A callback that fails, as a
 // locked keystore does, gives kUnauthenticated; so the client keeps its update.
 Signer SignerOf(const ClientOptions& options);
+
+// The same for a client that has enrolled. `identity` must outlive it too.
+Signer SignerOf(const ClientOptions& options, const internal::EnrolledIdentity& identity);
 
 }  // namespace fedpress
 

@@ -6,10 +6,12 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "client/transport/transport.h"
 #include "core/mutex.h"
 #include "core/text.h"
 #include "fedpress/client.h"
@@ -51,6 +53,10 @@ class Endpoints {
     if (endpoint != nullptr) return endpoint;
     ClientOptions own = options_;
     own.server = Trimmed(addresses_[current_]);
+    if (identity_) {
+      own.certificate = identity_->certificate;
+      own.key = identity_->key;
+    }
     return endpoint = std::make_shared<Endpoint>(current_, std::move(own), size() > 1);
   }
 
@@ -64,6 +70,13 @@ class Endpoints {
   void Reconnect(const Endpoint& endpoint) {
     const MutexLock lock(mutex_);
     if (endpoints_[endpoint.position].get() == &endpoint) endpoints_[endpoint.position].reset();
+  }
+
+  // The same for all addresses, and the new connections are with this identity.
+  void UseIdentity(const EnrolledIdentity& identity) {
+    const MutexLock lock(mutex_);
+    identity_ = identity;
+    std::ranges::fill(endpoints_, nullptr);
   }
 
   void NoteAnswer(Endpoint& endpoint) {
@@ -114,6 +127,7 @@ class Endpoints {
   Mutex mutex_;
   // One for each address, and null until it is used.
   std::vector<std::shared_ptr<Endpoint>> endpoints_ FEDPRESS_GUARDED_BY(mutex_);
+  std::optional<EnrolledIdentity> identity_ FEDPRESS_GUARDED_BY(mutex_);
   size_t current_ FEDPRESS_GUARDED_BY(mutex_) = 0;
   // How much silence ends a connection. It doubles each time, so that an app whose timeouts are
   // shorter than a handshake still gets connected in the end.

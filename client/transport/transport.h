@@ -10,12 +10,20 @@
 #include <functional>
 #include <memory>
 #include <stop_token>
+#include <string>
 
 #include "core/bytes.h"
 #include "fedpress/status.h"
+#include "proto/enrolment.pb.h"
 #include "proto/federation.pb.h"
 
 namespace fedpress::internal {
+
+// PEM text, in place of that in the options. The key is empty if the app signs.
+struct EnrolledIdentity {
+  std::string certificate;
+  std::string key;
+};
 
 // The transport's part in repeating one call: it finds out why the server is unavailable, and
 // restores the connection. It belongs to the thread that makes the call.
@@ -87,6 +95,20 @@ class Transport {
   // the credentials, and so is only unavailable.
   virtual bool credentials_work() const = 0;
   virtual void NoteCredentialsWork() = 0;
+
+  // What calls are now made with, if the client has enrolled.
+  virtual std::shared_ptr<const EnrolledIdentity> enrolled_identity() { return nullptr; }
+};
+
+// A transport that talks to the server itself, and so can carry an enrolment.
+class WireTransport : public Transport {
+ public:
+  // The call of proto/enrolment.proto.
+  virtual Result<v1::EnrolResponse> Enrol(const v1::EnrolRequest& request,
+                                          const std::stop_token& stop) = 0;
+
+  // Later calls are made with this, on new connections.
+  virtual void UseIdentity(const EnrolledIdentity& identity) = 0;
 };
 
 }  // namespace fedpress::internal

@@ -72,8 +72,8 @@ edge_dependency(zstd::libzstd_shared INCLUDE ${zstd_dir}/lib
           ZSTDLIB_VISIBLE= ZSTDERRORLIB_VISIBLE=)
 
 set(parts aes aesce aesni asn1parse asn1write base64 bignum bignum_core block_cipher constant_time
-          ecdh ecdsa ecp ecp_curves gcm hkdf md oid pem pk pk_ecc pk_wrap pkparse platform platform_util
-          rsa rsa_alt_helpers sha256 sha512 x509 x509_crt)
+          ecdh ecdsa ecp ecp_curves gcm hkdf md oid pem pk pk_ecc pk_wrap pkparse pkwrite platform
+          platform_util rsa rsa_alt_helpers sha256 sha512 x509 x509_crt)
 list(TRANSFORM parts REPLACE ".+" "${mbedtls_dir}/library/\\0.c")
 edge_dependency(mbedtls::mbedtls INCLUDE ${mbedtls_dir}/include SOURCES ${parts}
                 DEFINES MBEDTLS_CONFIG_FILE="${PROJECT_SOURCE_DIR}/core/mbedtls/config.h")

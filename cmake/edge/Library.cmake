@@ -52,9 +52,9 @@ elseif(WIN32 OR APPLE)
   message(FATAL_ERROR "For this system the edge library is a shared one; set FEDPRESS_SHARED")
 else()
   # One object in which all else is local, so that an app can have its own protobuf or Mbed TLS.
-  set(archives client client_credentials client_session client_http client_transport privacy
-               messages settings compression core edge_fmt edge_hwy edge_mbedtls edge_protobuf
-               edge_zstd)
+  set(archives client client_credentials client_enrolment client_session client_http
+               client_transport privacy messages settings compression core edge_fmt edge_hwy
+               edge_mbedtls edge_protobuf edge_zstd)
   list(TRANSFORM archives REPLACE ".+" "$<TARGET_FILE:fedpress_\\0>")
   list(TRANSFORM functions PREPEND --undefined= OUTPUT_VARIABLE roots)
   set(object ${FEDPRESS_GENERATED_DIR}/fedpress-edge.o)

@@ -1,5 +1,7 @@
 #include "core/certificate.h"
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include <mbedtls/oid.h>
@@ -58,6 +60,17 @@ Result<std::string> Sign(const std::string& pem, std::string_view message) {
     return FailedPrecondition("the client's key cannot sign");
   signature.resize(size);
   return signature;
+}
+
+// Mbed TLS writes DER backwards, from the end of the buffer.
+std::string DerOf(const Key& key, int (*write)(const mbedtls_pk_context*, uint8_t*, size_t)) {
+  std::array<uint8_t, 2048> buffer{};
+  const int size = write(&key, buffer.data(), buffer.size());
+  return {buffer.end() - std::max(size, 0), buffer.end()};
+}
+
+bool IsSelfIssuedAuthority(const mbedtls_x509_crt& link) {
+  return link.version == 3 && TextOf(link.subject_raw) == TextOf(link.issuer_raw);
 }
 
 }  // namespace
@@ -122,11 +135,35 @@ bool CertificateChain::IsClientOf(const CertificateChain& authorities) const {
       *faults |= MBEDTLS_X509_BADCERT_OTHER;
     return 0;
   };
-  uint32_t faults = 0;
-  return !authorities.empty() &&
-         mbedtls_x509_crt_check_key_usage(parsed_.get(), MBEDTLS_X509_KU_DIGITAL_SIGNATURE) == 0 &&
-         mbedtls_x509_crt_verify(parsed_.get(), authorities.parsed_.get(), nullptr, nullptr,
-                                 &faults, check_purpose, nullptr) == 0;
+  const auto is_under = [&](mbedtls_x509_crt* first, mbedtls_x509_crt* trusted) {
+    uint32_t faults = 0;
+    return mbedtls_x509_crt_verify(first, trusted, nullptr, nullptr, &faults, check_purpose,
+                                   nullptr) == 0;
+  };
+  if (authorities.empty() ||
+      mbedtls_x509_crt_check_key_usage(parsed_.get(), MBEDTLS_X509_KU_DIGITAL_SIGNATURE) != 0)
+    return false;
+  // An enrolment authority is self-issued, and so does not count towards its root's path length
+  // (RFC 5280, 4.2.1.9). Mbed TLS counts it all the same, unless it checks each link alone.
+  if (mbedtls_x509_crt* issuer = parsed_->next;
+      issuer != nullptr && issuer->next == nullptr && IsSelfIssuedAuthority(*issuer) &&
+      is_under(issuer, authorities.parsed_.get()) && is_under(parsed_.get(), issuer))
+    return true;
+  return is_under(parsed_.get(), authorities.parsed_.get());
+}
+
+std::string MakeKey() {
+  Key key;
+  mbed::Expect(mbedtls_pk_setup(&key, mbedtls_pk_info_from_type(MBEDTLS_PK_ECKEY)));
+  mbed::Expect(
+      mbedtls_ecp_gen_key(MBEDTLS_ECP_DP_SECP256R1, mbedtls_pk_ec(key), mbed::Random, nullptr));
+  return PemBlock("EC PRIVATE KEY", DerOf(key, mbedtls_pk_write_key_der));
+}
+
+std::optional<std::string> PublicKeyOf(const std::string& key) {
+  Key parsed;
+  if (Parse(key, parsed) != 0) return std::nullopt;
+  return DerOf(parsed, mbedtls_pk_write_pubkey_der);
 }
 
 Signer SignerWith(std::string key) {

@@ -28,6 +28,7 @@
 #define MBEDTLS_HAVE_ASM
 #define MBEDTLS_MD_C
 #define MBEDTLS_PK_C
+#define MBEDTLS_PK_WRITE_C
 #define MBEDTLS_PKCS1_V15
 #define MBEDTLS_PKCS1_V21
 #define MBEDTLS_RSA_C

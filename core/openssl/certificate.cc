@@ -6,8 +6,10 @@
 
 #include <openssl/err.h>
 #include <openssl/evp.h>
+#include <openssl/pem.h>
 
 #include "core/bytes.h"
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/pem.h"
 
@@ -83,6 +85,10 @@ bool CertificateChain::HasUnit(const char* unit) const {
   return fedpress::HasUnit(*parsed_->list[0], unit);
 }
 
+std::time_t CertificateChain::Expires() const {
+  return SecondsOf(X509_get0_notAfter(parsed_->list[0].get()));
+}
+
 bool CertificateChain::HasSigned(std::string_view message, std::string_view signature) const {
   return IsSignatureOf(*parsed_->list[0], message, signature);
 }
@@ -99,12 +105,37 @@ Signer SignerWith(std::string key) {
   return [key = std::move(key)](std::string_view message) { return Sign(ParseKey(key), message); };
 }
 
+std::string MakeKey() {
+  const Key key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
+  const Bio pem(BIO_new(BIO_s_secmem()));
+  ExpectOfCrypto(
+      key && pem &&
+      PEM_write_bio_PrivateKey(pem.get(), key.get(), nullptr, nullptr, 0, nullptr, nullptr) == 1);
+  char* data = nullptr;
+  const auto size = static_cast<size_t>(BIO_get_mem_data(pem.get(), &data));
+  return {data, size};
+}
+
+std::optional<std::string> PublicKeyOf(const std::string& key) {
+  const Key parsed = ParseKey(key);
+  if (!parsed) return std::nullopt;
+  uint8_t* der = nullptr;
+  const int size = i2d_PUBKEY(parsed.get(), &der);
+  std::string bytes(der, der + std::max(size, 0));
+  OPENSSL_free(der);
+  return bytes;
+}
+
 bool IsSignatureOf(const X509& certificate, std::string_view message, std::string_view signature) {
   EVP_PKEY* key = X509_get0_pubkey(&certificate);
+  if (key == nullptr) ERR_clear_error();
+  return key != nullptr && IsSignatureOf(*key, message, signature);
+}
+
+bool IsSignatureOf(EVP_PKEY& key, std::string_view message, std::string_view signature) {
   const SigningContext context(EVP_MD_CTX_new());
   const bool is_right =
-      key != nullptr &&
-      EVP_DigestVerifyInit(context.get(), nullptr, DigestFor(key), nullptr, key) == 1 &&
+      EVP_DigestVerifyInit(context.get(), nullptr, DigestFor(&key), nullptr, &key) == 1 &&
       EVP_DigestVerify(context.get(), OctetsOf(signature), signature.size(), OctetsOf(message),
                        message.size()) == 1;
   if (!is_right) ERR_clear_error();

@@ -167,18 +167,30 @@ std::string Fingerprint(const X509& certificate) {
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
-bool IsSignedBy(const CertificateStore& authority, const std::vector<Certificate>& chain) {
+std::vector<Certificate> VerifiedPath(const CertificateStore& authority,
+                                      const std::vector<Certificate>& chain,
+                                      std::optional<std::time_t> at) {
   STACK_OF(X509)* intermediates = sk_X509_new_null();
   for (const Certificate& certificate : chain) sk_X509_push(intermediates, certificate.get());
   const std::unique_ptr<X509_STORE_CTX, OpenSslDeleter<X509_STORE_CTX_free>> context(
       X509_STORE_CTX_new());
-  const bool verified =
+  const bool is_ready =
       X509_STORE_CTX_init(context.get(), authority.get(), chain[0].get(), intermediates) == 1 &&
-      X509_STORE_CTX_set_purpose(context.get(), X509_PURPOSE_SSL_CLIENT) == 1 &&
-      X509_verify_cert(context.get()) == 1;
+      X509_STORE_CTX_set_purpose(context.get(), X509_PURPOSE_SSL_CLIENT) == 1;
+  if (is_ready && at) X509_STORE_CTX_set_time(context.get(), 0, *at);
+  std::vector<Certificate> path;
+  if (is_ready && X509_verify_cert(context.get()) == 1) {
+    STACK_OF(X509)* verified = X509_STORE_CTX_get1_chain(context.get());
+    while (sk_X509_num(verified) > 0) path.emplace_back(sk_X509_shift(verified));
+    sk_X509_free(verified);
+  }
   sk_X509_free(intermediates);
   ERR_clear_error();
-  return verified;
+  return path;
+}
+
+bool IsSignedBy(const CertificateStore& authority, const std::vector<Certificate>& chain) {
+  return !VerifiedPath(authority, chain).empty();
 }
 
 }  // namespace fedpress

@@ -140,9 +140,13 @@ struct ClientOptions {
   // Gives a fresh OpenID Connect ID token from the app's own sign-in, whenever the client must
   // enrol. It is called on the thread that called the SDK, and may not throw.
   std::function<Result<std::string>()> id_token;
+
+  // From a file that `fedpress invite` made. A client that has this or `id_token`, and no
+  // certificate, enrols: it makes a key unless it has one, and keeps both in `state_dir`.
+  std::string invitation;
 };
 
-// Reads a file that `fedpress enroll` made.
+// Reads a file that `fedpress enroll` or `fedpress invite` made.
 Result<ClientOptions> ReadCredentials(const std::filesystem::path& path);
 
 }  // namespace abi2

@@ -10,7 +10,6 @@ namespace fedpress {
 namespace {
 
 constexpr std::time_t kChallengeSeconds = 120;  // A keystore may have to ask its user.
-constexpr std::time_t kSweepSeconds = 60;
 constexpr size_t kSubjectCharacters = 32;
 
 }  // namespace
@@ -27,11 +26,10 @@ std::string BearerTokens::Issue(const std::string& fingerprint, std::string chai
                                 std::time_t now) {
   const Vouchers::Voucher token{fingerprint.substr(0, kSubjectCharacters), now + lifetime_.count()};
   const MutexLock lock(mutex_);
-  if (now >= next_sweep_) {
-    std::erase_if(holders_, [now](const auto& entry) { return entry.second.expires < now; });
-    next_sweep_ = now + kSweepSeconds;
-  }
-  holders_[token.subject] = {std::move(chain), token.expires};
+  holders_.Trim([now](const Holder& holder) { return holder.expires < now; });
+  chain.shrink_to_fit();
+  const size_t bytes = chain.size();
+  holders_.Put(token.subject, {std::move(chain), token.expires}, bytes);
   return vouchers_.Issue("token", token);
 }
 
@@ -39,8 +37,8 @@ std::optional<std::string> BearerTokens::Redeem(std::string_view token, std::tim
   const std::optional<Vouchers::Voucher> voucher = vouchers_.Redeem("token", token, now);
   if (!voucher) return std::nullopt;
   const MutexLock lock(mutex_);
-  const auto found = holders_.find(voucher->subject);
-  return found != holders_.end() ? std::optional(found->second.chain) : std::nullopt;
+  const Holder* holder = holders_.Find(voucher->subject);
+  return holder != nullptr ? std::optional(holder->chain) : std::nullopt;
 }
 
 }  // namespace fedpress

@@ -10,14 +10,15 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 
 #include "core/mutex.h"
 #include "server/auth/vouchers.h"
+#include "server/system/lru_cache.h"
 
 namespace fedpress {
 
-// Tokens do not outlive this. Thread-safe.
+// Tokens do not outlive this. Past some 40,000 holders, those that have been quiet for longest have
+// to sign in again. Thread-safe.
 class BearerTokens {
  public:
   // `vouchers` must outlive this.
@@ -42,10 +43,11 @@ class BearerTokens {
   const Vouchers& vouchers_;
   const std::chrono::seconds lifetime_;
 
+  static constexpr size_t kMostBytes = 64 << 20;
+
   mutable Mutex mutex_;
   // One entry for each certificate, however often it signs in.
-  std::unordered_map<std::string, Holder> holders_ FEDPRESS_GUARDED_BY(mutex_);
-  std::time_t next_sweep_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  mutable LruCache<Holder> holders_ FEDPRESS_GUARDED_BY(mutex_){kMostBytes};
 };
 
 }  // namespace fedpress

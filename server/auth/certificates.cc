@@ -5,7 +5,6 @@
 
 #include <fmt/format.h>
 #include <openssl/ec.h>
-#include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
@@ -16,63 +15,15 @@
 #include "core/hash.h"
 #include "core/report.h"
 #include "core/text.h"
+#include "server/auth/certificate_profile.h"
 
 namespace fedpress {
 namespace {
 
 constexpr std::string_view kAuthorityPrefix = "fedpress CA ";
 
-constexpr int kAuthorityDays = 3650;
-constexpr int kCertificateDays = 1825;
-constexpr int kBackdatedDays = 1;  // Devices' clocks are often wrong.
-
-using Extension = std::unique_ptr<X509_EXTENSION, OpenSslDeleter<X509_EXTENSION_free>>;
-
-struct Profile {
-  std::string common_name;
-  int days;
-  std::vector<std::pair<int, std::string>> extensions;
-  const char* unit = nullptr;
-};
-
-Status OpenSslFailure(std::string_view action) {
-  const char* reason = ERR_reason_error_string(ERR_peek_last_error());
-  ERR_clear_error();
-  return Internal("OpenSSL could not {}: {}", action,
-                  reason != nullptr ? reason : "no reason given");
-}
-
-std::string Contents(const Bio& memory) {
-  char* data = nullptr;
-  const auto size = static_cast<size_t>(BIO_get_mem_data(memory.get(), &data));
-  return {data, size};
-}
-
-bool Describe(X509* subject, X509* issuer, EVP_PKEY* key, const Profile& profile) {
-  const auto name = [subject](int attribute, const char* value) {
-    return X509_NAME_add_entry_by_NID(X509_get_subject_name(subject), attribute, MBSTRING_UTF8,
-                                      reinterpret_cast<const unsigned char*>(value), -1, -1,
-                                      0) == 1;
-  };
-  bool ok =
-      X509_set_version(subject, X509_VERSION_3) == 1 &&
-      ASN1_INTEGER_set_uint64(X509_get_serialNumber(subject), RandomId()) == 1 &&
-      X509_time_adj_ex(X509_getm_notBefore(subject), -kBackdatedDays, 0, nullptr) != nullptr &&
-      X509_time_adj_ex(X509_getm_notAfter(subject), profile.days, 0, nullptr) != nullptr &&
-      (profile.unit == nullptr || name(NID_organizationalUnitName, profile.unit)) &&
-      name(NID_commonName, profile.common_name.c_str()) &&
-      X509_set_issuer_name(subject, X509_get_subject_name(issuer)) == 1 &&
-      X509_set_pubkey(subject, key) == 1;
-  if (ok && ASN1_TIME_compare(X509_get0_notAfter(issuer), X509_get0_notAfter(subject)) < 0)
-    ok = X509_set1_notAfter(subject, X509_get0_notAfter(issuer)) == 1;
-  X509V3_CTX context{};
-  X509V3_set_ctx(&context, issuer, subject, nullptr, nullptr, 0);
-  for (const auto& [id, value] : profile.extensions) {
-    const Extension extension(X509V3_EXT_conf_nid(nullptr, &context, id, value.c_str()));
-    ok = ok && extension != nullptr && X509_add_ext(subject, extension.get(), -1) == 1;
-  }
-  return ok;
-}
+constexpr std::chrono::days kAuthorityLifetime(3650);
+constexpr std::chrono::days kServerLifetime(1825);
 
 Result<Key> KeyOfRequest(const std::string& pem) {
   const Bio reader(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
@@ -90,29 +41,25 @@ Result<Key> KeyOfRequest(const std::string& pem) {
 }
 
 // The certificate signs itself if `authority` is null. A new key is made if `key` is null.
-Result<Identity> Issue(const Profile& profile, const Identity* authority, Key key = nullptr) {
-  const bool is_new_key = key == nullptr;
-  if (is_new_key) key.reset(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
+Result<Identity> Issue(const CertificateProfile& profile, const Identity* authority,
+                       Key key = nullptr) {
+  Identity issued;
+  if (key == nullptr) key = ParseKey(issued.key = MakeKey());
   const Certificate certificate(X509_new());
-  const Certificate issuer =
-      authority != nullptr ? ParseCertificate(authority->certificate) : nullptr;
-  const Key issuer_key = authority != nullptr ? ParseKey(authority->key) : nullptr;
-  if (issuer && SecondsOf(X509_get0_notAfter(issuer.get())) < std::time(nullptr))
-    return CheckPeriod(*issuer, "the authority's");
-  const Bio certificate_pem(BIO_new(BIO_s_mem()));
-  const Bio key_pem(BIO_new(BIO_s_secmem()));
-  const bool ok =
-      key && certificate && (authority == nullptr || (issuer && issuer_key)) &&
-      Describe(certificate.get(), (issuer ? issuer : certificate).get(), key.get(), profile) &&
-      X509_sign(certificate.get(), (issuer_key ? issuer_key : key).get(), EVP_sha256()) > 0 &&
-      PEM_write_bio_X509(certificate_pem.get(), certificate.get()) == 1 &&
-      (!is_new_key || PEM_write_bio_PrivateKey(key_pem.get(), key.get(), nullptr, nullptr, 0,
-                                               nullptr, nullptr) == 1);
-  if (!ok) return OpenSslFailure("make a certificate");
-  return Identity{Contents(certificate_pem), Contents(key_pem)};
+  ExpectOfCrypto(certificate && key && X509_set_pubkey(certificate.get(), key.get()) == 1);
+  if (authority == nullptr) {
+    RETURN_IF_ERROR(SignCertificate(*certificate, profile, *certificate, *key));
+  } else {
+    const Certificate issuer = ParseCertificate(authority->certificate);
+    const Key issuer_key = ParseKey(authority->key);
+    if (!issuer || !issuer_key) return InvalidArgument("the authority cannot be read");
+    RETURN_IF_ERROR(SignCertificate(*certificate, profile, *issuer, *issuer_key));
+  }
+  issued.certificate = ToPem(*certificate);
+  return issued;
 }
 
-Status AddHosts(const std::vector<std::string>& hosts, Profile& profile) {
+Status AddHosts(const std::vector<std::string>& hosts, CertificateProfile& profile) {
   std::vector<std::string> names;
   for (const std::string& host : hosts) {
     RETURN_IF_ERROR(CheckHost(host));
@@ -124,16 +71,6 @@ Status AddHosts(const std::vector<std::string>& hosts, Profile& profile) {
   }
   profile.extensions.emplace_back(NID_subject_alt_name, Joined(names));
   return {};
-}
-
-Profile LeafProfile(std::string common_name, std::string purpose) {
-  return {std::move(common_name),
-          kCertificateDays,
-          {{NID_basic_constraints, "critical,CA:FALSE"},
-           {NID_key_usage, "critical,digitalSignature"},
-           {NID_ext_key_usage, std::move(purpose)},
-           {NID_subject_key_identifier, "hash"},
-           {NID_authority_key_identifier, "keyid"}}};
 }
 
 }  // namespace
@@ -155,27 +92,38 @@ Result<Identity> Identity::Read(const Path& certificate, const Path& key) {
 
 Result<Identity> MakeAuthority() {
   return Issue({fmt::format("{}{:016x}", kAuthorityPrefix, RandomId()),
-                kAuthorityDays,
+                kAuthorityLifetime,
                 {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
                  {NID_key_usage, "critical,keyCertSign,cRLSign"},
                  {NID_subject_key_identifier, "hash"}}},
                nullptr);
 }
 
+Result<Identity> MakeEnrolmentAuthority(const Identity& authority) {
+  return Issue({"",
+                kAuthorityLifetime,
+                {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
+                 {NID_key_usage, "critical,keyCertSign,digitalSignature"},
+                 {NID_ext_key_usage, "clientAuth"},
+                 {NID_subject_key_identifier, "hash"},
+                 {NID_authority_key_identifier, "keyid:always"}}},
+               &authority);
+}
+
 Status CheckRequest(const std::string& pem) { return KeyOfRequest(pem).status(); }
 
 Result<Identity> IssueServerIdentity(const Identity& authority,
                                      const std::vector<std::string>& hosts) {
-  Profile profile = LeafProfile("fedpress server", "serverAuth");
+  auto profile = CertificateProfile::ForLeaf("fedpress server", "serverAuth", kServerLifetime);
   RETURN_IF_ERROR(AddHosts(hosts, profile));
   return Issue(profile, &authority);
 }
 
 Result<Identity> IssueClientIdentity(const Identity& authority, const Enrolment& enrolment) {
   RETURN_IF_ERROR(CheckClientName(enrolment.name));
-  Profile profile = LeafProfile(
-      enrolment.name, enrolment.relay_hosts.empty() ? "clientAuth" : "clientAuth,serverAuth");
-  profile.days = enrolment.days;
+  auto profile = CertificateProfile::ForLeaf(
+      enrolment.name, enrolment.relay_hosts.empty() ? "clientAuth" : "clientAuth,serverAuth",
+      std::chrono::days(enrolment.days));
   if (enrolment.admin) profile.unit = kAdminUnit;
   if (!enrolment.relay_hosts.empty()) {
     profile.unit = kRelayUnit;
@@ -190,8 +138,13 @@ bool IsJobAuthority(const X509& certificate) {
   return names.size() == 1 && names[0].starts_with(kAuthorityPrefix);
 }
 
+bool IsEnrolmentAuthority(X509& certificate) {
+  const uint32_t flags = X509_get_extension_flags(&certificate);
+  return (flags & (EXFLAG_CA | EXFLAG_SI | EXFLAG_SS)) == (EXFLAG_CA | EXFLAG_SI);
+}
+
 std::time_t IssueTime(const X509& certificate) {
-  return SecondsOf(X509_get0_notBefore(&certificate)) + std::time_t{kBackdatedDays} * 24 * 60 * 60;
+  return SecondsOf(X509_get0_notBefore(&certificate)) + kBackdating.count();
 }
 
 std::string TwinFingerprint(const X509& certificate) {

@@ -25,6 +25,12 @@ Result<std::string> ReadCertificates(const Path& path);
 
 Result<Identity> MakeAuthority();
 
+// The intermediate authority with which a server signs for devices. It has the name of `authority`
+// and a key of its own. Such a self-issued certificate does not count towards the path length (RFC
+// 5280, 4.2.1.9), so every copy of the root that clients and relays hold, with its limit of zero,
+// vouches for those devices.
+Result<Identity> MakeEnrolmentAuthority(const Identity& authority);
+
 // Fails, with the cause, unless it is a PEM request that can be signed.
 Status CheckRequest(const std::string& pem);
 
@@ -46,6 +52,7 @@ Result<Identity> IssueClientIdentity(const Identity& authority, const Enrolment&
 
 // These read back what the functions above wrote into a certificate.
 bool IsJobAuthority(const X509& certificate);
+bool IsEnrolmentAuthority(X509& certificate);
 std::time_t IssueTime(const X509& certificate);
 
 // Anyone can turn an ECDSA signature (r, s) into (r, n - s), which is just as valid. This is the

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <system_error>
 
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/report.h"
 #include "core/text.h"
@@ -23,6 +24,12 @@ Result<std::string> ParseFingerprint(std::string_view text) {
     return hex;
   return InvalidArgument("expected a certificate's SHA-256 fingerprint of 64 hex digits, got {}",
                          Quoted(text));
+}
+
+Result<std::string> ParseInvitationId(std::string_view text) {
+  std::string hex = Lowercase(Trimmed(text));
+  if (hex.size() == 16 && FromHex(hex)) return hex;
+  return InvalidArgument("expected an invitation's id of 16 hex digits, got {}", Quoted(text));
 }
 
 // It stays after the first `fedpress revoke`, and so shows that there has been a list.
@@ -97,8 +104,16 @@ RevocationReading Revocations::Parse(const std::string& text, const Path& path) 
     const std::optional<std::string> typed = entry->Text("name");
     const std::optional<std::string> certificate = entry->Text("certificate");
     const std::time_t until = ReadIssuedUntil(*entry);
-    if (typed.has_value() == certificate.has_value())
-      entry->Fail("name", "expected either name or certificate");
+    const std::optional<std::string> invitation = entry->Text("invitation");
+    const bool with_devices = invitation && entry->Boolean("with_devices").value_or(false);
+    entry->RefuseUnread("with_devices", "it needs invitation");
+    if (int{typed.has_value()} + int{certificate.has_value()} + int{invitation.has_value()} != 1)
+      entry->Fail("name", "expected either name or certificate, or else invitation");
+    if (const auto id = invitation ? entry->Check("invitation", ParseInvitationId(*invitation))
+                                   : std::nullopt) {
+      list.fingerprints_.insert(FingerprintOfInvitation(*id));
+      if (with_devices) list.fingerprints_.insert(FingerprintOfDevices(*id));
+    }
     if (const auto name = typed ? MeantName(*entry, *typed) : std::nullopt)
       list.AddName(*name, until);
     if (!certificate) continue;
@@ -108,17 +123,21 @@ RevocationReading Revocations::Parse(const std::string& text, const Path& path) 
   return {.list = std::move(list), .status = root.Finish(), .warnings = root.Warnings()};
 }
 
-Status Revocations::Add(const Path& path, const std::vector<std::string>& names,
-                        const std::vector<std::string>& fingerprints, std::time_t now) {
+Status Revocations::Add(const Path& path, const Additions& additions, std::time_t now) {
   const std::string comment = fmt::format("  # {}\n", UtcText(now));
   std::string entries;
-  for (const std::string& name : names) {
+  for (const std::string& name : additions.names) {
     if (!CheckClientName(Composed(name)).ok()) RETURN_IF_ERROR(CheckClientName(name));
     entries += NameEntry(name, now) + comment;
   }
-  for (const std::string& text : fingerprints) {
+  for (const std::string& text : additions.fingerprints) {
     ASSIGN_OR_RETURN(const std::string fingerprint, ParseFingerprint(text));
     entries += CertificateEntry(fingerprint) + comment;
+  }
+  for (const std::string& text : additions.invitations) {
+    ASSIGN_OR_RETURN(const std::string id, ParseInvitationId(text));
+    entries += fmt::format("\n[[revoked]]\ninvitation = \"{}\"{}{}", id,
+                           additions.with_devices ? "\nwith_devices = true" : "", comment);
   }
   RETURN_IF_ERROR(MakeDirectories(path.parent_path()));
   ASSIGN_OR_RETURN(const File lock, File::OpenOrCreate(LockFileFor(path)));
@@ -135,6 +154,14 @@ Status Revocations::Add(const Path& path, const std::vector<std::string>& names,
         path.string());
   }
   return WriteFile(path, text);
+}
+
+std::string Revocations::FingerprintOfInvitation(const std::string& id) {
+  return Sha256("invitation " + id);
+}
+
+std::string Revocations::FingerprintOfDevices(const std::string& invitation) {
+  return Sha256("devices of invitation " + invitation);
 }
 
 bool Revocations::CoversName(const std::string& name, std::optional<std::time_t> issued) const {

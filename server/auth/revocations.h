@@ -19,10 +19,20 @@ class Revocations {
  public:
   static RevocationReading Read(const Path& path);
 
-  // Revokes certificates by fingerprint, and whatever the names have been issued up to `now`.
+  struct Additions {
+    std::vector<std::string> names;  // Whatever they have been issued so far.
+    std::vector<std::string> fingerprints;
+    std::vector<std::string> invitations;  // By id.
+    bool with_devices = false;             // Also those that have enrolled by these.
+  };
+
   // Changes nothing unless a server could read the result.
-  static Status Add(const Path& path, const std::vector<std::string>& names,
-                    const std::vector<std::string>& fingerprints, std::time_t now);
+  static Status Add(const Path& path, const Additions& additions, std::time_t now);
+
+  // An invitation and its devices are held as fingerprints that no certificate has. So ToToml()
+  // gives nothing that a relay of the first release could not read.
+  static std::string FingerprintOfInvitation(const std::string& id);
+  static std::string FingerprintOfDevices(const std::string& invitation);
 
   // `issued` is known only for the job's own authority. An outside one renews certificates without
   // asking, so there a revoked name stays revoked.

@@ -29,6 +29,13 @@ struct OutsideClient {
   std::string where;
 };
 
+// The files of the intermediate authority. Enrolment is on while its certificate exists.
+struct EnrolmentFiles {
+  Path certificate;
+  Path key;
+  std::string where;
+};
+
 struct TlsConfig {
   // Paths come back joined to `folder`.
   static TlsConfig Read(TomlReader& table, const Path& folder);
@@ -45,6 +52,7 @@ struct TlsConfig {
   std::vector<std::string> admins;
   std::vector<std::string> relays;
   std::vector<OutsideClient> clients;
+  std::optional<EnrolmentFiles> enrolment;   // From [enrolment]. A relay has none.
   std::map<std::string, std::string> where;  // File, line and key, by key.
 };
 

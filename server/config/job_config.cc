@@ -60,6 +60,7 @@ class JobFileParser {
     CheckPortsDiffer(server);
     TomlReader& tls = root.Table("tls");
     config_.tls = TlsConfig::Read(tls, config_.folder);
+    config_.enrolment = EnrolmentConfig::Read(root.Table("enrolment"), config_.folder, config_.tls);
     ReadLimits(root.Table("limits"));
     ReadJob(root.Table("job"));
     ReadSelection(root.Table("selection"), config_);
@@ -297,6 +298,7 @@ Result<JobConfig> ParseJob(toml::table document, const std::string& name, const 
                     std::back_inserter(config.warnings));
   document.erase("server");
   document.erase("https");
+  document.erase("enrolment");
   config.document = (std::ostringstream() << document).str();
   return config;
 }

@@ -18,6 +18,7 @@
 #include "server/auth/tls_config.h"
 #include "server/config/cluster_config.h"
 #include "server/config/eligibility.h"
+#include "server/config/enrolment_config.h"
 #include "server/config/https_config.h"
 #include "server/config/privacy_config.h"
 #include "server/config/publish_config.h"
@@ -66,8 +67,8 @@ struct EvaluationConfig {
 
 struct JobConfig {
   Path folder;  // The job file's.
-  std::string
-      document;  // For relays: the file as TOML, with its overrides, less [server] and [https].
+  // For relays: the file as TOML, with its overrides, less [server], [https] and [enrolment].
+  std::string document;
   bool is_relay = false;
   // [server]
   Address listen;
@@ -81,6 +82,7 @@ struct JobConfig {
 
   HttpsConfig https;
   TlsConfig tls;
+  EnrolmentConfig enrolment;
   Limits limits;
 
   // [job]

@@ -11,12 +11,13 @@ namespace fedpress {
 namespace {
 
 // Settings whose names apps use for their own training too.
-constexpr std::array<std::string_view, 35> kAppWords = {
+constexpr std::array<std::string_view, 37> kAppWords = {
     "address",   "best",          "beta1",        "beta2",    "bits",     "client",   "clients",
     "clip_norm", "command",       "config",       "delta",    "epsilon",  "every",    "goal",
     "key",       "learning_rate", "max_examples", "max_norm", "model",    "momentum", "mu",
     "name",      "noise",         "patience",     "range",    "schedule", "seed",     "tau",
-    "threads",   "timeout",       "trim",         "origins",  "proxies",  "tls",      "url"};
+    "threads",   "timeout",       "trim",         "origins",  "proxies",  "tls",      "url",
+    "authority", "provider"};
 
 bool IsLikelyTheApps(const std::string& key, const toml::table& neighbours) {
   // Either alone is an optimizer's, but together they ask for differential privacy.

@@ -17,7 +17,8 @@ namespace {
 bool IsRelaysOwn(const Override& change) {
   const std::string_view key = Trimmed(change.key);
   return key.starts_with("server.") || key.starts_with("https.") || key.starts_with("limits.") ||
-         key == "tls.certificate" || key == "tls.key" || key == "compression.plugins";
+         key == "tls.certificate" || key == "tls.key" || key == "compression.plugins" ||
+         key == "enrolment.max_per_second" || key == "enrolment.max_per_address";
 }
 
 }  // namespace
@@ -30,7 +31,7 @@ Result<std::unique_ptr<Relay>> Relay::Create(const Path& credentials,
       other != overrides.end()) {
     return InvalidArgument(
         "{}: a relay takes {} from its root; its own are server.*, https.*, limits.*, "
-        "tls.certificate, tls.key and compression.plugins",
+        "enrolment.max_per_*, tls.certificate, tls.key and compression.plugins",
         other->origin, Quoted(other->key));
   }
   overrides.insert(overrides.begin(),
@@ -60,6 +61,7 @@ Result<JobConfig> Relay::ConfigFrom(const schema::SyncResponseT& first) const {
   config.is_relay = true;
 
   TlsConfig& tls = config.tls;
+  tls.enrolment.reset();
   const auto write = [this](const std::string& name, const std::string& text, Path& path) {
     return WriteFile(path = mirror_.folder() / name, text, Access::kOwnerOnly);
   };

@@ -2,6 +2,7 @@
 #define FEDPRESS_SERVER_PROCESS_RELAY_H_
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -9,6 +10,7 @@
 
 #include "server/host/job.h"
 #include "server/relay/relay_loop.h"
+#include "server/transport/enrolment_gate.h"
 #include "server/transport/grpc/root_link.h"
 
 namespace fedpress {
@@ -25,6 +27,9 @@ class Relay {
 
   // One try to fetch the job. After a success, that job must be gone before the next.
   Result<std::unique_ptr<Job>> Join(JobResources resources);
+
+  // Passes enrolments on to the root.
+  EnrolmentGate::Registrar registrar() { return std::bind_front(&RootLink::Enrol, &root_); }
 
   // Whether the root's settings have changed since the last Join().
   bool is_outdated() const { return is_outdated_; }

@@ -31,6 +31,7 @@ Status Server::Bind() {
 
 Status Server::LoadCertificates() {
   if (config_.insecure) return {};
+  RETURN_IF_ERROR(Enroller::Check(config_.enrolment));
   authenticator_ = std::make_unique<Authenticator>(config_.tls);
   RETURN_IF_ERROR(authenticator_->ReloadRevocations().status());
   ASSIGN_OR_RETURN(const std::optional<Authenticator::Material> material, authenticator_->Reload());
@@ -57,12 +58,24 @@ void Server::ShareTrust() const {
   job_->SetTrust(authenticator_->Authorities(), authenticator_->RevocationsAsToml());
 }
 
-Status Server::OpenDoors() {
-  admission_ = std::make_unique<Admission>(job_->api(), *listener_, authenticator_.get());
-  if (config_.https.listen) {
-    ASSIGN_OR_RETURN(https_, HttpsDoor::Open(*admission_, https_tls_.get()));
+void Server::OpenEnrolment(const Enrolling& enrolling) {
+  EnrolmentGate::Registrar registrar = authenticator_ ? enrolling.root : nullptr;
+  if (authenticator_ && !registrar) {
+    enroller_ = std::make_unique<Enroller>(config_.enrolment, *authenticator_,
+                                           config_.state_dir / "host" / "invitations",
+                                           enrolling.lease, job_->api().telemetry.log());
+    registrar = EnrolmentGate::DecideBy(*enroller_);
   }
-  ASSIGN_OR_RETURN(grpc_, GrpcDoor::Open(*admission_, grpc_tls_.get()));
+  enrolment_ = std::make_unique<EnrolmentGate>(*admission_, registrar, config_.enrolment);
+}
+
+Status Server::OpenDoors(const Enrolling& enrolling) {
+  admission_ = std::make_unique<Admission>(job_->api(), *listener_, authenticator_.get());
+  OpenEnrolment(enrolling);
+  if (config_.https.listen) {
+    ASSIGN_OR_RETURN(https_, HttpsDoor::Open(*admission_, *enrolment_, https_tls_.get()));
+  }
+  ASSIGN_OR_RETURN(grpc_, GrpcDoor::Open(*admission_, *enrolment_, grpc_tls_.get()));
   listener_->Start([this](const Link& link, int listening, int connection) {
     link.door == Door::kGrpc ? grpc_->Accept(listening, connection)
                              : https_->Accept(link, connection);
@@ -121,21 +134,22 @@ Status Server::Check(const JobConfig& config, bool reads_state, spdlog::logger& 
 }
 
 Result<std::unique_ptr<Server>> Server::Start(
-    JobConfig config, Monitor* monitor, const std::function<Result<std::unique_ptr<Job>>()>& open) {
+    JobConfig config, Monitor* monitor, const std::function<Result<std::unique_ptr<Job>>()>& open,
+    const Enrolling& enrolling) {
   std::unique_ptr<Server> server(new Server(std::move(config)));
   // These come first, so that a mistake here leaves no state folder behind.
   RETURN_IF_ERROR(server->Bind());
   RETURN_IF_ERROR(server->LoadCertificates());
   ASSIGN_OR_RETURN(server->job_, open());
-  RETURN_IF_ERROR(server->Serve(monitor));
+  RETURN_IF_ERROR(server->Serve(monitor, enrolling));
   return server;
 }
 
-Status Server::Serve(Monitor* monitor) {
+Status Server::Serve(Monitor* monitor, const Enrolling& enrolling) {
   spdlog::logger& log = job_->api().telemetry.log();
   LogTlsWarnings(log);
   ShareTrust();
-  RETURN_IF_ERROR(OpenDoors());
+  RETURN_IF_ERROR(OpenDoors(enrolling));
   maintainer_ = std::jthread([this](const std::stop_token& stop) {
     while (Pause(kMaintenancePeriod, stop)) Maintain();
   });
@@ -168,9 +182,11 @@ Server::~Server() {
     monitor_->ShowNothing(serving.ok() ? "stopping" : "stopping: " + serving.message());
   listener_->Stop();
   job_->Dismiss();
+  enrolment_->Close();
   const Time deadline = std::chrono::steady_clock::now() + (serving.ok() ? kDrainTime : 0s);
   if (https_) https_->BeginClosing(deadline);
   grpc_->Close(deadline);
+  enrolment_->Drain();
   if (https_) https_->AwaitClosed();
   if (monitor_ != nullptr) monitor_is_done_.wait();
 }

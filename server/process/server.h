@@ -16,12 +16,18 @@ namespace fedpress {
 // acknowledged.
 class Server {
  public:
+  // Where enrolments are decided: here, under the lease if there is one, or else at a relay's root.
+  struct Enrolling {
+    Lease* lease = nullptr;
+    EnrolmentGate::Registrar root;
+  };
+
   // Serves the job that `open` gives, once the port and the certificates of `config` are in
   // hand, and returns when it listens. Every mistake in the job's set-up is found here. `monitor`
   // may be null, and must outlive the server.
   static Result<std::unique_ptr<Server>> Start(
-      JobConfig config, Monitor* monitor,
-      const std::function<Result<std::unique_ptr<Job>>()>& open);
+      JobConfig config, Monitor* monitor, const std::function<Result<std::unique_ptr<Job>>()>& open,
+      const Enrolling& enrolling);
 
   // Finds those mistakes too, but takes no port and changes no file.
   static Status Check(const JobConfig& config, bool reads_state, spdlog::logger& log);
@@ -44,10 +50,11 @@ class Server {
 
   Status Bind();
   Status LoadCertificates();
-  Status Serve(Monitor* monitor);
+  void OpenEnrolment(const Enrolling& enrolling);
+  Status Serve(Monitor* monitor, const Enrolling& enrolling);
   void LogTlsWarnings(spdlog::logger& log) const;
   void ShareTrust() const;
-  Status OpenDoors();
+  Status OpenDoors(const Enrolling& enrolling);
   void LogDoors(spdlog::logger& log) const;
   Status ReplaceTls(const Authenticator::Material& material);
   void Maintain();
@@ -60,6 +67,8 @@ class Server {
   std::unique_ptr<LiveTlsContext> https_tls_;
   std::unique_ptr<Job> job_;
   std::unique_ptr<Admission> admission_;
+  std::unique_ptr<Enroller> enroller_;  // Null on a relay, and without TLS.
+  std::unique_ptr<EnrolmentGate> enrolment_;
   std::unique_ptr<GrpcDoor> grpc_;
   std::unique_ptr<HttpsDoor> https_;  // Null if the job file leaves it closed.
   Monitor* monitor_ = nullptr;

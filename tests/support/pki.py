@@ -12,7 +12,7 @@ PEM = serialization.Encoding.PEM
 class Party:
     """A key with its certificate: self-signed, or from `issuer`."""
 
-    def __init__(self, subject, issuer=None, *, ca=False, days=(-1, 1), host=None):
+    def __init__(self, subject, issuer=None, *, ca=False, days=(-1, 1), host=None, key_ids=False):
         self.private_key = ec.generate_private_key(ec.SECP256R1())
         name = x509.Name.from_rfc4514_string(subject)
         now = datetime.now(UTC)
@@ -26,6 +26,10 @@ class Party:
             .not_valid_after(now + timedelta(days[1]))
             .add_extension(x509.BasicConstraints(ca or not issuer, None), critical=True)
         )
+        if key_ids:  # They tell authorities of one name apart.
+            own = x509.SubjectKeyIdentifier.from_public_key(self.private_key.public_key())
+            signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer.x509.public_key())
+            builder = builder.add_extension(own, False).add_extension(signer, False)
         if host:
             builder = builder.add_extension(
                 x509.SubjectAlternativeName([x509.DNSName(host)]), False

@@ -5,6 +5,7 @@
 #include "client/transport/grpc/grpc_recovery.h"
 #include "client/transport/grpc/verdict.h"
 #include "core/errors.h"
+#include "proto/enrolment.grpc.pb.h"
 #include "proto/wire.h"
 
 namespace fedpress::internal {
@@ -34,6 +35,7 @@ class Call {
   }
 
   grpc::ClientContext* context() { return &context_; }
+  const std::shared_ptr<grpc::Channel>& channel() { return endpoint_->channel; }
   v1::Federation::Stub& stub() { return *endpoint_->stub; }
 
   template <typename Stream, typename Message>
@@ -107,6 +109,15 @@ Result<v1::SecureResponse> GrpcTransport::Secure(const v1::SecureRequest& reques
   Call call(endpoints_, name_, stop);
   v1::SecureResponse response;
   RETURN_IF_ERROR(call.Outcome(call.stub().Secure(call.context(), request, &response)));
+  return response;
+}
+
+Result<v1::EnrolResponse> GrpcTransport::Enrol(const v1::EnrolRequest& request,
+                                               const std::stop_token& stop) {
+  Call call(endpoints_, name_, stop);
+  v1::EnrolResponse response;
+  RETURN_IF_ERROR(
+      call.Outcome(v1::Enrolment::Stub(call.channel()).Enrol(call.context(), request, &response)));
   return response;
 }
 

@@ -10,7 +10,7 @@ namespace fedpress::internal {
 
 // The protocol over gRPC. After a call finds its server unavailable, the next goes to the next
 // address.
-class GrpcTransport final : public Transport {
+class GrpcTransport final : public WireTransport {
  public:
   // `options` have passed CheckConnectionOptions. The first call makes the connection.
   explicit GrpcTransport(const ClientOptions& options) : name_(options.name), endpoints_(options) {}
@@ -29,6 +29,8 @@ class GrpcTransport final : public Transport {
   Result<v1::Receipt> Upload(const v1::UploadHeader& header, const FrameSource& frames,
                              const std::stop_token& stop) override;
   void Release(const v1::ReleaseRequest& request, const std::stop_token& stop) override;
+  Result<v1::EnrolResponse> Enrol(const v1::EnrolRequest& request,
+                                  const std::stop_token& stop) override;
   Status Ping(const std::stop_token& stop) override;
   std::function<bool()> ProbeForSilence(std::chrono::steady_clock::time_point began,
                                         const std::stop_token& stop) override;
@@ -37,6 +39,7 @@ class GrpcTransport final : public Transport {
   std::unique_ptr<Recovery> NewRecovery() override;
   bool credentials_work() const override { return endpoints_.credentials_work(); }
   void NoteCredentialsWork() override { endpoints_.NoteCredentialsWork(); }
+  void UseIdentity(const EnrolledIdentity& identity) override { endpoints_.UseIdentity(identity); }
 
  private:
   const std::string name_;

@@ -49,6 +49,11 @@ class Probe {
     if (!server_certificate_) return {};
     if (verify_error_ != X509_V_OK) return {BlameServer()};
     if (has_given_up_) return {};
+    if (own_chain_.empty()) {
+      return {Unauthenticated(
+          "the server at {} enrols no devices: it hangs up on a client without a certificate",
+          options_.server)};
+    }
     Status fault = BlameClient();
     const bool is_found = !fault.ok();
     return {std::move(fault), is_found};

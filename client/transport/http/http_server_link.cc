@@ -57,6 +57,12 @@ Status HttpServerLink::Call(std::string_view method, const google::protobuf::Mes
   return Read(SendAsClient(std::move(http)), response);
 }
 
+Status HttpServerLink::CallAsAnyone(std::string_view method,
+                                    const google::protobuf::MessageLite& request,
+                                    google::protobuf::MessageLite& response) {
+  return Read(Send(ConnectRequest(method, request, kTimeout), kMostMessageBytes), response);
+}
+
 HttpReply HttpServerLink::SendAsClient(HttpRequest request) {
   const ClientOptions& options = endpoint_->options;
   if (!options.name.empty())
@@ -94,8 +100,7 @@ Status HttpServerLink::SignIn(const std::string& challenge) {
   ASSIGN_OR_RETURN(*request.mutable_signature(),
                    SignerOf(options)(SignInStatement(request.host(), challenge)));
   v1::SignInResponse response;
-  RETURN_IF_ERROR(
-      Read(Send(ConnectRequest("Https/SignIn", request, kTimeout), kMostMessageBytes), response));
+  RETURN_IF_ERROR(CallAsAnyone("Https/SignIn", request, response));
   if (!IsOneWord(response.token())) return Unavailable("the server's token is malformed");
   const MutexLock lock(endpoint_->mutex);
   endpoint_->token = response.token();

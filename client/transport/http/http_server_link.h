@@ -54,6 +54,10 @@ class HttpServerLink {
               google::protobuf::MessageLite& response,
               std::chrono::milliseconds timeout = kTimeout);
 
+  // The same for a call that needs no sign-in.
+  Status CallAsAnyone(std::string_view method, const google::protobuf::MessageLite& request,
+                      google::protobuf::MessageLite& response);
+
   // A request whose `url` is only a path. The first is as this client, which signs in if it has to.
   // The second is anyone's, so that caches may answer it; its last arguments are RoundTrip's.
   HttpReply SendAsClient(HttpRequest request);

@@ -105,6 +105,13 @@ Result<v1::SecureResponse> HttpTransport::Secure(const v1::SecureRequest& reques
   return Poll<v1::SecureResponse>(Connect(stop), "Federation/Secure", request);
 }
 
+Result<v1::EnrolResponse> HttpTransport::Enrol(const v1::EnrolRequest& request,
+                                               const std::stop_token& stop) {
+  v1::EnrolResponse response;
+  RETURN_IF_ERROR(Connect(stop).CallAsAnyone("Enrolment/Enrol", request, response));
+  return response;
+}
+
 Status HttpTransport::Ping(const std::stop_token& stop) {
   return Watch(PingRequest(), stop).status();
 }

@@ -11,7 +11,7 @@ namespace fedpress::internal {
 
 // The protocol over an HTTP client, to the server's HTTPS door. Only one thread at a time may
 // download or upload.
-class HttpTransport final : public Transport {
+class HttpTransport final : public WireTransport {
  public:
   // `options` have passed CheckConnectionOptions, and have an HTTP client.
   explicit HttpTransport(const ClientOptions& options) : endpoints_(options) {}
@@ -28,6 +28,8 @@ class HttpTransport final : public Transport {
   Result<v1::Receipt> Upload(const v1::UploadHeader& header, const FrameSource& frames,
                              const std::stop_token& stop) override;
   void Release(const v1::ReleaseRequest& request, const std::stop_token& stop) override;
+  Result<v1::EnrolResponse> Enrol(const v1::EnrolRequest& request,
+                                  const std::stop_token& stop) override;
   Status Ping(const std::stop_token& stop) override;
   std::function<bool()> ProbeForSilence(std::chrono::steady_clock::time_point began,
                                         const std::stop_token& stop) override;
@@ -37,6 +39,7 @@ class HttpTransport final : public Transport {
   std::unique_ptr<Recovery> NewRecovery() override;
   bool credentials_work() const override { return endpoints_.credentials_work(); }
   void NoteCredentialsWork() override { endpoints_.NoteCredentialsWork(); }
+  void UseIdentity(const EnrolledIdentity& identity) override { endpoints_.UseIdentity(identity); }
 
  private:
   HttpServerLink Connect(const std::stop_token& stop);

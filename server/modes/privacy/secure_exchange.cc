@@ -109,15 +109,17 @@ Result<SecureExchange::Response> SecureExchange::Join(const Request& request,
   const Participant& from = request.from;
   if (placement.disposition == Disposition::kTooLate) return Verdict::kTooLate;
   RETURN_IF_ERROR(CheckReport(from.report));
-  RETURN_IF_ERROR(SecureServer::CheckKeys(AsBytes(request.answer),
-                                          {store_.job().id, request.version}, from.certificate));
+  ASSIGN_OR_RETURN(const std::time_t expires,
+                   SecureServer::CheckKeys(AsBytes(request.answer),
+                                           {store_.job().id, request.version}, from.certificate));
   const auto now = scheduler_.BeginStoring(request.version, from.name, from.update_id);
   if (!now || now->disposition == Disposition::kTooLate) return Verdict::kTooLate;
   if (now->disposition == Disposition::kUndecided) return Unavailable("the round is not open yet");
 
   const MutexLock lock(mutex_);
   if (!attempt_)
-    gathered_[from.name] = {from.name, request.answer, static_cast<uint64_t>(from.report.examples)};
+    gathered_[from.name] = {from.name, request.answer, static_cast<uint64_t>(from.report.examples),
+                            expires};
   if (now->disposition == Disposition::kWanted)
     scheduler_.EndStoring(from.name, from.update_id, /*stored=*/true);
   return attempt_ ? Converse(request) : Wait{long_polls_.generation()};
@@ -151,6 +153,12 @@ void SecureExchange::Reset(std::optional<SecureServer> attempt) {
 Result<SecureSum> SecureExchange::Conduct(const KeepWaiting& keep_waiting) {
   MutexLock lock(mutex_);
   if (!attempt_) {
+    // A round that fills slowly can outlast a short-lived certificate, and all the neighbours of
+    // its holder would then leave.
+    for (const auto& [name, member] : gathered_) {
+      if (member.expires <= std::time(nullptr))
+        return Unauthenticated("the certificate with which {} has joined has expired since", name);
+    }
     std::vector<SecureServer::Member> members;
     for (auto& [name, member] : std::exchange(gathered_, {})) members.push_back(std::move(member));
     attempt_.emplace(std::move(members), SettingsOfAttempt(config_, store_));

@@ -20,6 +20,7 @@ std::string MetadataOf(const grpc::CallbackServerContext& context, const char* k
 std::string ChainOf(const grpc::CallbackServerContext& context) {
   const auto peer = context.auth_context();
   std::string chain;
+  if (peer == nullptr) return chain;
   for (const char* property :
        {GRPC_X509_PEM_CERT_PROPERTY_NAME, GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME}) {
     for (const grpc::string_ref& pem : peer->FindPropertyValues(property))
@@ -37,27 +38,30 @@ Address PeerOf(const grpc::CallbackServerContext& context) {
           static_cast<uint16_t>(std::strtoul(uri.c_str() + colon + 1, nullptr, 10))};
 }
 
-Claim ClaimOf(const grpc::CallbackServerContext& context, bool has_tls) {
+}  // namespace
+
+Claim ClaimOf(const grpc::CallbackServerContext& context) {
   const Address peer = PeerOf(context);
   return {.link = {Door::kGrpc, peer},
           .source = peer.ToString(),
           .name = MetadataOf(context, kNameMetadataKey),
           .admin_secret = MetadataOf(context, kAdminMetadataKey),
-          .chain = has_tls ? ChainOf(context) : ""};
+          .chain = ChainOf(context)};
 }
 
-}  // namespace
+grpc::Status OwnVerdict(grpc::CallbackServerContext& context, const Status& status) {
+  grpc::Status outcome = ToGrpc(status);
+  context.AddTrailingMetadata(kStatusMetadataKey, std::to_string(outcome.error_code()));
+  return outcome;
+}
 
 GrpcCall::GrpcCall(Admission& admission, grpc::CallbackServerContext& context,
                    std::string_view what, std::initializer_list<Rights> rights)
-    : Call(admission, ClaimOf(context, admission.authenticator() != nullptr), what, rights),
-      context_(&context) {}
+    : Call(admission, ClaimOf(context), what, rights), context_(&context) {}
 
 grpc::Status GrpcCall::End(const Status& status) const {
   NoteOutcome(status);
-  grpc::Status outcome = ToGrpc(status);
-  context_->AddTrailingMetadata(kStatusMetadataKey, std::to_string(outcome.error_code()));
-  return outcome;
+  return OwnVerdict(*context_, status);
 }
 
 }  // namespace fedpress

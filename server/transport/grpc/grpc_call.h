@@ -12,6 +12,11 @@
 
 namespace fedpress {
 
+Claim ClaimOf(const grpc::CallbackServerContext& context);
+
+// The status for the client, marked as the server's own.
+grpc::Status OwnVerdict(grpc::CallbackServerContext& context, const Status& status);
+
 class GrpcCall : public Call {
  public:
   GrpcCall(Admission& admission, grpc::CallbackServerContext& context, std::string_view what,

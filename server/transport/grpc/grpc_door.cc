@@ -42,19 +42,25 @@ void Configure(grpc::ServerBuilder& builder, const Limits& limits) {
 
 }  // namespace
 
-Result<std::unique_ptr<GrpcDoor>> GrpcDoor::Open(Admission& admission, const LiveCredentials* tls) {
+Result<std::unique_ptr<GrpcDoor>> GrpcDoor::Open(Admission& admission, EnrolmentGate& enrolment,
+                                                 const LiveCredentials* tls) {
   static std::once_flag plugins;
   std::call_once(plugins, [] {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   });
-  std::unique_ptr<GrpcDoor> door(new GrpcDoor(admission));
+  std::unique_ptr<GrpcDoor> door(new GrpcDoor(admission, enrolment, tls));
   grpc::ServerBuilder builder;
   Configure(builder, admission.api().config.limits);
   for (const auto& service : door->services_) builder.RegisterService(service.get());
-  door->acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
-      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-      tls != nullptr ? tls->credentials() : grpc::InsecureServerCredentials());
+  builder.RegisterService(&door->enrolment_);
+  const auto acceptor_with = [&](const std::shared_ptr<grpc::ServerCredentials>& credentials) {
+    return builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials);
+  };
+  door->acceptor_ =
+      acceptor_with(tls != nullptr ? tls->requiring() : grpc::InsecureServerCredentials());
+  if (tls != nullptr) door->enrolling_acceptor_ = acceptor_with(tls->asking());
   door->server_ = builder.BuildAndStart();
   if (door->server_ == nullptr) return Internal("gRPC did not start");
   return door;
@@ -62,7 +68,8 @@ Result<std::unique_ptr<GrpcDoor>> GrpcDoor::Open(Admission& admission, const Liv
 
 void GrpcDoor::Accept(int listening, int connection) {
   Acceptor::NewConnectionParameters parameters{listening, connection};
-  acceptor_->HandleNewConnection(&parameters);
+  const bool is_enrolling = tls_ != nullptr && tls_->is_enrolling();
+  (is_enrolling ? enrolling_acceptor_ : acceptor_)->HandleNewConnection(&parameters);
 }
 
 // Shutdown would wait until its deadline for any idle client that does not answer gRPC's GOAWAY. So

@@ -6,6 +6,7 @@
 
 #include <grpcpp/server_builder.h>
 
+#include "server/transport/grpc/enrolment_service.h"
 #include "server/transport/grpc/live_credentials.h"
 #include "server/transport/grpc/service.h"
 
@@ -14,8 +15,9 @@ namespace fedpress {
 // The gRPC server, for clients, relays and admins.
 class GrpcDoor {
  public:
-  // `tls` is null for a job without. Both must outlive this.
-  static Result<std::unique_ptr<GrpcDoor>> Open(Admission& admission, const LiveCredentials* tls);
+  // `tls` is null for a job without. All must outlive this.
+  static Result<std::unique_ptr<GrpcDoor>> Open(Admission& admission, EnrolmentGate& enrolment,
+                                                const LiveCredentials* tls);
 
   // Takes over the connection's descriptor.
   void Accept(int listening, int connection);
@@ -26,12 +28,18 @@ class GrpcDoor {
  private:
   using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
 
-  explicit GrpcDoor(Admission& admission)
-      : admission_(admission), services_(MakeServices(admission)) {}
+  GrpcDoor(Admission& admission, EnrolmentGate& enrolment, const LiveCredentials* tls)
+      : admission_(admission),
+        tls_(tls),
+        services_(MakeServices(admission)),
+        enrolment_(enrolment) {}
 
   Admission& admission_;
+  const LiveCredentials* const tls_;
   std::array<std::unique_ptr<grpc::Service>, 3> services_;
+  EnrolmentService enrolment_;
   std::unique_ptr<Acceptor> acceptor_;
+  std::unique_ptr<Acceptor> enrolling_acceptor_;  // Null without TLS.
   std::unique_ptr<grpc::Server> server_;
 };
 

@@ -33,22 +33,28 @@ Result<std::unique_ptr<LiveCredentials>> LiveCredentials::Create(
   std::unique_ptr<LiveCredentials> live(new LiveCredentials());
   RETURN_IF_ERROR(live->Replace(material));
   const auto path = [&](size_t i) { return fmt::format("/proc/self/fd/{}", live->copies_.at(i)); };
-  grpc::experimental::TlsServerCredentialsOptions options(
-      std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
-          path(0), path(1), path(2), /*refresh_interval_sec=*/1));
-  options.watch_root_certs();
-  options.watch_identity_key_cert_pairs();
-  options.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  live->credentials_ = grpc::experimental::TlsServerCredentials(options);
+  const auto files = std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
+      path(0), path(1), path(2), /*refresh_interval_sec=*/1);
+  const auto credentials_that = [&](grpc_ssl_client_certificate_request_type request) {
+    grpc::experimental::TlsServerCredentialsOptions options(files);
+    options.watch_root_certs();
+    options.watch_identity_key_cert_pairs();
+    options.set_cert_request_type(request);
+    return grpc::experimental::TlsServerCredentials(options);
+  };
+  live->requiring_ = credentials_that(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  live->asking_ = credentials_that(GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_BUT_DONT_VERIFY);
   return live;
 }
 
 LiveCredentials::~LiveCredentials() {
-  credentials_.reset();
+  requiring_.reset();
+  asking_.reset();
   for (const int descriptor : copies_) ::close(descriptor);
 }
 
 Status LiveCredentials::Replace(const Authenticator::Material& material) {
+  is_enrolling_ = material.is_enrolling;
   RETURN_IF_ERROR(Overwrite(copies_[0], material.server.key));
   RETURN_IF_ERROR(Overwrite(copies_[1], material.server.certificate));
   return Overwrite(copies_[2], material.authorities);

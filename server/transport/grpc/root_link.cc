@@ -8,6 +8,7 @@
 #include "client/session/retry.h"
 #include "client/transport/grpc/verdict.h"
 #include "core/errors.h"
+#include "proto/enrolment.grpc.pb.h"
 #include "proto/wire.h"
 
 namespace fedpress {
@@ -38,6 +39,18 @@ Result<std::string> RootLink::Call(RelayCall kind, const std::string& body,
   }
   RETURN_IF_ERROR(outcome);
   return std::move(*response.mutable_body());
+}
+
+Result<v1::EnrolResponse> RootLink::Enrol(v1::EnrolRequest request, const std::string& source,
+                                          const std::stop_token& stop) {
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
+  const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
+  request.set_forwarded_for(source);
+  v1::EnrolResponse response;
+  v1::Enrolment::Stub root(transport_.endpoints().current()->channel);
+  RETURN_IF_ERROR(internal::FromGrpc(root.Enrol(&context, request, &response), context));
+  return response;
 }
 
 Status RootLink::Send(const PartialSum& sum, const std::stop_token& stop) {

@@ -16,6 +16,10 @@ class RootLink final : public Root {
 
   Status Send(const PartialSum& sum, const std::stop_token& stop) override;
 
+  // Passes on the request of the device at `source`.
+  Result<v1::EnrolResponse> Enrol(v1::EnrolRequest request, const std::string& source,
+                                  const std::stop_token& stop);
+
   internal::GrpcTransport& transport() { return transport_; }
 
  private:

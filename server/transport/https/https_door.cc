@@ -24,13 +24,21 @@ std::function<void(Exchange&)> Connect(auto handle) {
   };
 }
 
+void AnswerEnrol(EnrolmentGate& gate, Exchange& exchange) {
+  const Claim claim{.link = exchange.head().link, .source = exchange.head().source};
+  exchange.AnswerUnary<v1::EnrolRequest, v1::EnrolResponse>(
+      [&](const auto& request, auto& response, const Unary& unary) {
+        gate.Handle(claim, request, response, unary.done);
+      });
+}
+
 }  // namespace
 
-Result<std::unique_ptr<HttpsDoor>> HttpsDoor::Open(Admission& admission,
+Result<std::unique_ptr<HttpsDoor>> HttpsDoor::Open(Admission& admission, EnrolmentGate& enrolment,
                                                    const LiveTlsContext* tls) {
   ASSIGN_OR_RETURN(std::string key, RandomKey());
   RETURN_IF_ERROR(CheckSpareDescriptors(HttpServer::DescriptorsFor(admission.api().config)));
-  return std::unique_ptr<HttpsDoor>(new HttpsDoor(admission, tls, std::move(key)));
+  return std::unique_ptr<HttpsDoor>(new HttpsDoor(admission, enrolment, tls, std::move(key)));
 }
 
 std::vector<Route> HttpsDoor::MakeRoutes() {
@@ -60,6 +68,8 @@ std::vector<Route> HttpsDoor::MakeRoutes() {
       {"POST", "/fedpress.v1.Federation/Secure", "a step of a secure round", kWorking,
        Connect<v1::SecureRequest, v1::SecureResponse>(shared)},
       {"POST", "/fedpress.v1.Https/SignIn", "a sign-in", kAnyone, sign_in},
+      {"POST", "/fedpress.v1.Enrolment/Enrol", "an enrolment", kAnyone,
+       std::bind_front(AnswerEnrol, std::ref(enrolment_))},
       {"POST", "/fedpress.v1.Https/ListPieces", "a download", kWorking,
        Connect<v1::DownloadRequest, v1::PieceList>(
            std::bind_front(&PieceRoutes::List, &piece_routes_))},

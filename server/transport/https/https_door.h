@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "server/transport/enrolment_gate.h"
 #include "server/transport/https/http_server.h"
 #include "server/transport/https/piece_routes.h"
 
@@ -14,8 +15,9 @@ namespace fedpress {
 // routes. Relays and admins use gRPC.
 class HttpsDoor final : HttpHandler {
  public:
-  // `tls` is null for plain HTTP. Both must outlive this.
-  static Result<std::unique_ptr<HttpsDoor>> Open(Admission& admission, const LiveTlsContext* tls);
+  // `tls` is null for plain HTTP. All must outlive this.
+  static Result<std::unique_ptr<HttpsDoor>> Open(Admission& admission, EnrolmentGate& enrolment,
+                                                 const LiveTlsContext* tls);
 
   // Takes over the connection's descriptor.
   void Accept(const Link& link, int connection) { server_.Accept(link, connection); }
@@ -28,8 +30,10 @@ class HttpsDoor final : HttpHandler {
   void AwaitClosed();
 
  private:
-  HttpsDoor(Admission& admission, const LiveTlsContext* tls, std::string key)
+  HttpsDoor(Admission& admission, EnrolmentGate& enrolment, const LiveTlsContext* tls,
+            std::string key)
       : admission_(admission),
+        enrolment_(enrolment),
         vouchers_(std::move(key)),
         server_(admission.api().config, tls, *this) {}
 
@@ -40,6 +44,7 @@ class HttpsDoor final : HttpHandler {
   HttpResponse Refuse(const std::string& source, int status, const std::string& why) override;
 
   Admission& admission_;
+  EnrolmentGate& enrolment_;
   const Vouchers vouchers_;  // Their key is this run's alone.
   SignIn sign_in_{admission_, vouchers_};
   PieceRoutes piece_routes_{admission_, vouchers_};

@@ -66,14 +66,14 @@ TEST(Revocations, AddingNeverLeavesAFileThatAServerCannotRead) {
   const TempDir dir;
   const std::string text = "revoked = [{name = 'a'}]";
   const Path path = dir.Write("list", text);
-  EXPECT_FAILS(Revocations::Add(path, {"b"}, {}, 2'000'000'000), "[[revoked]]");
+  EXPECT_FAILS(Revocations::Add(path, {.names = {"b"}}, 2'000'000'000), "[[revoked]]");
   EXPECT_EQ(*ReadFile(path, 1000), text);
 }
 
 TEST(Revocations, AListThatIsOutOfReachIsNotAnEmptyOne) {
   const TempDir dir;
   EXPECT_THAT(Revocations::Read(dir / "list").warnings, testing::IsEmpty());
-  ASSERT_OK(Revocations::Add(dir / "list", {"a"}, {}, 2'000'000'000));
+  ASSERT_OK(Revocations::Add(dir / "list", {.names = {"a"}}, 2'000'000'000));
   Discard(dir / "list");
   EXPECT_THAT(Revocations::Read(dir / "list").warnings,
               testing::ElementsAre(testing::HasSubstr("is missing")));

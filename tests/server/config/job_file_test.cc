@@ -184,6 +184,7 @@ TEST(JobFile, TheReferenceHasEveryKeyOfTheParserAndNoOther) {
       evaluation = {clients = 1, every = 1, best = 'loss', goal = 'min'}
       privacy = {secure_aggregation = true, clip_norm = 1, epsilon = 1, release_metrics = true}
       tls.client = [{name = '{cn}', ca = 'root'}]
+      enrolment.provider = [{issuer = 'https://id.example', audience = 'app'}]
       layer = [{match = 'w'}])"));
   std::set<std::string> keys;
   for (const std::string& key : config.keys) {
