@@ -22,6 +22,10 @@ struct JobArguments {
   Result<JobConfig> ReadJob() const;
   Result<std::vector<Override>> Overrides() const;
 
+  // Notes in the server's audit log what this user has done here, once there is a state folder. A
+  // failure to do so is a warning.
+  void Audit(std::string action, std::string detail, std::string job = "") const;
+
   std::string job_file;
   std::vector<std::string> settings;  // "key=value"
 };
@@ -78,13 +82,33 @@ Status Run(const RenewArguments& arguments);
 
 // `job_file` may be an admin's credentials instead.
 struct AdminArguments : JobArguments {
+  // The job file's own job, or the one of this name that was submitted to its server.
+  Result<JobConfig> ReadChosenJob() const;
+
   std::optional<std::string> credentials;
+  std::string job;  // Empty for the one that the server was started with.
 };
 
-struct PauseArguments : AdminArguments {
-  bool paused = true;
+struct SubmitArguments : JobArguments {
+  std::string credentials;  // An admin's, or the server's job file.
+  bool model_on_server = false;
+  bool update = false;
 };
-Status Run(const PauseArguments& arguments);
+Status Run(const SubmitArguments& arguments);
+
+struct JobsArguments : AdminArguments {
+  bool json = false;
+};
+Status Run(const JobsArguments& arguments);
+
+struct ControlArguments : AdminArguments {
+  enum class Action : uint8_t { kPause, kResume, kStop, kRemove };
+  Action action = Action::kPause;
+};
+Status Run(const ControlArguments& arguments);
+
+struct ReloadArguments : AdminArguments {};
+Status Run(const ReloadArguments& arguments);
 
 struct RollbackArguments : AdminArguments {
   uint32_t round = 0;
@@ -108,7 +132,7 @@ Status Run(const ServeArguments& arguments);
 struct RelayArguments : ServeArguments {};
 Status Run(const RelayArguments& arguments);
 
-struct StatusArguments : JobArguments {
+struct StatusArguments : AdminArguments {
   std::optional<uint32_t> round;
   bool json = false;
   bool csv = false;
@@ -116,7 +140,7 @@ struct StatusArguments : JobArguments {
 };
 Status Run(const StatusArguments& arguments);
 
-struct ExportArguments : JobArguments {
+struct ExportArguments : AdminArguments {
   std::optional<uint32_t> round;
   bool best = false;
   std::optional<uint32_t> before_rollback;
@@ -124,6 +148,11 @@ struct ExportArguments : JobArguments {
   std::string output;
 };
 Status Run(const ExportArguments& arguments);
+
+struct BackupArguments : JobArguments {
+  std::string output;
+};
+Status Run(const BackupArguments& arguments);
 
 struct CodecsArguments {
   std::optional<std::string> model;

@@ -118,6 +118,7 @@ Status Run(const EnrollArguments& arguments) {
     options.key = std::move(identity.key);
     RETURN_IF_ERROR(written.Write(file, FormatCredentials(options, key_file), Access::kOwnerOnly));
   }
+  arguments.Audit("enroll", is_fleet ? Counted(files.size(), "client") : options.name);
   if (is_fleet) {
     fmt::print("Wrote {} to {}, with which clients connect to {}.\n", Counted(files.size(), "file"),
                arguments.output, options.server);

@@ -108,8 +108,7 @@ Result<ClientOptions> CommonOptions(const EnrollArguments& arguments, const JobC
     RETURN_IF_ERROR(Within(CheckPlainName("job name", options.job, kMostJobNameBytes), "--job"));
   }
   const bool is_url = IsUrl(options.server);
-  if (arguments.admin || !arguments.relay_hosts.empty())
-    RETURN_IF_ERROR(CheckIsForGrpc(options, arguments.admin ? "an admin" : "a relay"));
+  if (!arguments.relay_hosts.empty()) RETURN_IF_ERROR(CheckIsForGrpc(options, "a relay"));
   if (arguments.keystore && !is_url)
     return InvalidArgument("--keystore needs a URL to dial, since gRPC needs the key itself");
   ASSIGN_OR_RETURN(const std::vector<Address> servers,

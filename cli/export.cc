@@ -4,9 +4,12 @@
 #include <filesystem>
 #include <system_error>
 
-#include "cli/commands.h"
+#include "cli/admin_connection.h"
+#include "cli/output.h"
+#include "core/crypto.h"
 #include "core/errors.h"
-#include "server/config/job_config.h"
+#include "server/host/model_export.h"
+#include "server/host/submissions.h"
 #include "server/storage/snapshot.h"
 
 namespace fedpress::cli {
@@ -19,8 +22,10 @@ Status CheckMayReplace(const Path& output, const JobConfig& config) {
   const auto is_output = [&](const Path& path) { return equivalent(path, output, ignored); };
   const Result<MappedModel> model = MapModel(config.model);
   const Path folder = canonical(output, ignored).parent_path();
-  const bool is_state = equivalent(folder.parent_path(), config.state_dir, ignored) &&
-                        folder.filename().string().starts_with("epoch-");
+  const bool is_state = Exists(folder / Submission::kRecordFile) ||
+                        ((Exists(folder.parent_path() / kLockFile) ||
+                          equivalent(folder.parent_path(), config.state_dir, ignored)) &&
+                         folder.filename().string().starts_with("epoch-"));
   if (is_state || std::ranges::any_of(config.model, is_output) ||
       (model.ok() && std::ranges::any_of(model->files, is_output))) {
     return InvalidArgument("the job needs {} as it is; export to another file", output.string());
@@ -29,34 +34,48 @@ Status CheckMayReplace(const Path& output, const JobConfig& config) {
   return InvalidArgument("{} exists and is not a model; export to another file", output.string());
 }
 
+Result<uint32_t> ExportHere(const ExportArguments& arguments) {
+  ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadChosenJob());
+  if (!arguments.job.empty()) {
+    ASSIGN_OR_RETURN(const JobConfig main, arguments.ReadJob());
+    RETURN_IF_ERROR(CheckMayReplace(arguments.output, main));
+  }
+  RETURN_IF_ERROR(CheckMayReplace(arguments.output, config));
+  const ExportQuery query{arguments.round, arguments.best, arguments.before_rollback,
+                          arguments.trainable};
+  ASSIGN_OR_RETURN(const Exported exported, ExportModel(config, query, arguments.output));
+  if (!exported.warning.empty()) Warn(exported.warning);
+  return exported.round;
+}
+
+Result<uint32_t> ExportFromServer(const ExportArguments& arguments) {
+  RETURN_IF_ERROR(CheckMayReplace(arguments.output, JobConfig()));
+  ASSIGN_OR_RETURN(DraftFile draft, DraftFile::Create(arguments.output));
+  v1::HostRequest request;
+  v1::HostRequest::Export& asked = *request.mutable_export_model();
+  if (arguments.round) asked.set_round(*arguments.round);
+  if (arguments.before_rollback) asked.set_before_rollback(*arguments.before_rollback);
+  asked.set_best(arguments.best);
+  asked.set_trainable(arguments.trainable);
+  ASSIGN_OR_RETURN(AdminConnection server, AdminConnection::Open(arguments));
+  ASSIGN_OR_RETURN(const v1::HostResponse response, server.Call(request));
+  uint64_t offset = 0;
+  RETURN_IF_ERROR(server.Fetch(response.parcel(), [&](std::string_view part) {
+    return draft.file().WriteAt(std::exchange(offset, offset + part.size()), AsBytes(part));
+  }));
+  ASSIGN_OR_RETURN(const std::string sha256, Sha256(draft.file()));
+  if (sha256 != response.parcel().sha256())
+    return DataLoss("the model has changed on its way here");
+  RETURN_IF_ERROR(draft.Publish());
+  return response.round();
+}
+
 }  // namespace
 
 Status Run(const ExportArguments& arguments) {
-  ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
-  RETURN_IF_ERROR(CheckMayReplace(arguments.output, config));
-  ASSIGN_OR_RETURN(Snapshot snapshot, Snapshot::Salvage(config.state_dir));
-  // Whichever model is exported, the job has spent this much.
-  std::optional<PrivacySpent> account = snapshot.head.privacy;
-  if (account && snapshot.lost_rounds > 0)
-    account = config.privacy.Charged(*account, account->rounds_charged + snapshot.lost_rounds);
-  if (arguments.before_rollback) {
-    ASSIGN_OR_RETURN(snapshot, snapshot.BeforeRollback(*arguments.before_rollback));
-  }
-  snapshot.head.privacy = account;
-  if (!snapshot.damage.ok()) {
-    if (!arguments.round && !arguments.best) {
-      return DataLoss("{}. The newest round that is intact is exported with --round {}",
-                      snapshot.damage.message(), snapshot.round_to_resume);
-    }
-    fmt::print(stderr, "fedpress: warning: {}\n", snapshot.damage.message());
-  }
-  const std::optional<BestModel>& best = snapshot.head.best;
-  if (arguments.best && !best)
-    return NotFound(
-        "there is no best model yet; it needs evaluation.best, and an evaluation with that metric");
-  const uint32_t round =
-      arguments.best ? best->round : arguments.round.value_or(snapshot.head.record.round);
-  RETURN_IF_ERROR(snapshot.Export(round, arguments.output, arguments.trainable));
+  ASSIGN_OR_RETURN(const bool is_remote, IsCredentialsFile(arguments.job_file));
+  ASSIGN_OR_RETURN(const uint32_t round,
+                   is_remote ? ExportFromServer(arguments) : ExportHere(arguments));
   fmt::print("Wrote the model after round {} to {}.\n", round, arguments.output);
   return {};
 }

@@ -21,6 +21,8 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
+constexpr const char* kJobOrCredentials =
+    "The job file; or, from elsewhere, an admin's credentials";
 
 // The next file to be opened would take a closed stream's number, and get what is printed there.
 // The stand-in is for reading, so that printing still fails.
@@ -140,17 +142,36 @@ class CommandLine {
         ->capture_default_str();
     command_->add_flag("--ready", health.ready, "And only if it takes clients");
 
-    AdminFiles(Command<PauseArguments>("pause", "Stop handing out tasks"));
-    auto& resume = Command<PauseArguments>("resume", "Hand out tasks again");
-    resume.paused = false;
-    AdminFiles(resume);
+    auto& submit = Command<SubmitArguments>("submit", "Add a job to a running server");
+    JobFile(submit, "The job file to send, with its model");
+    Required("--credentials", submit.credentials,
+             "An admin's credentials; or, on the server's machine, its own job file");
+    CLI::Option* update = command_->add_flag("--update", submit.update,
+                                             "Replace the job file of the job that has this name");
+    command_
+        ->add_flag("--model-on-server", submit.model_on_server,
+                   "job.model is a path on the server, so send no model")
+        ->excludes(update);
+
+    auto& jobs = Command<JobsArguments>("jobs", "List a running server's jobs");
+    AdminFiles(jobs);
+    command_->add_flag("--json", jobs.json, "Print JSON");
+
+    using enum ControlArguments::Action;
+    Control("pause", "Stop handing out tasks", kPause);
+    Control("resume", "Go on with a job that is paused or stopped, or has failed", kResume);
+    Control("stop", "End a job early, and keep its models", kStop);
+    Control("remove", "Delete a submitted job that has ended", kRemove)->required();
+    AdminFiles(Command<ReloadArguments>("reload", "Have a running server read its job file again"));
 
     auto& rollback = Command<RollbackArguments>("rollback", "Go on from an earlier round's model");
     AdminFiles(rollback);
+    JobName(rollback);
     Required("--round", rollback.round, "The round that becomes the newest");
 
     auto& status = Command<StatusArguments>("status", "Show the job's state and history");
-    JobFile(status);
+    JobFile(status, kJobOrCredentials);
+    JobName(status);
     CLI::Option* one =
         command_->add_option("--round", status.round, "Show who took part in this round");
     CLI::Option* json = command_->add_flag("--json", status.json, "Print JSON, with every round");
@@ -160,7 +181,8 @@ class CommandLine {
         ->excludes(one, json, csv);
 
     auto& model = Command<ExportArguments>("export", "Write the model as a safetensors file");
-    JobFile(model);
+    JobFile(model, kJobOrCredentials);
+    JobName(model);
     CLI::Option* round = command_->add_option("--round", model.round,
                                               "The model after this round, if not the newest");
     command_->add_flag("--best", model.best, "The best model by evaluation.best")->excludes(round);
@@ -168,6 +190,10 @@ class CommandLine {
                          "From what this rollback, counted from 1, has replaced");
     command_->add_flag("--trainable", model.trainable, "Leave out frozen and local tensors");
     Required("-o,--output", model.output, "The file to write");
+
+    auto& backup = Command<BackupArguments>("backup", "Copy a server's jobs, even while it runs");
+    JobFile(backup);
+    Required("-o,--output", backup.output, "A new folder, from which `serve` can go on");
 
     auto& codecs = Command<CodecsArguments>("codecs", "List the codecs, or try them on a model");
     CLI::Option* file =
@@ -247,9 +273,29 @@ class CommandLine {
   }
 
   void AdminFiles(AdminArguments& target) {
-    JobFile(target, "The job file; or, from elsewhere, an admin's credentials");
+    JobFile(target, kJobOrCredentials);
     command_->add_option("--credentials", target.credentials,
                          "If not tls/admin.toml beside the job file");
+  }
+
+  CLI::Option* JobName(AdminArguments& target) {
+    // An unset variable of a script's must not come to mean the main job.
+    const auto has_text = [](const std::string& name) {
+      return name.empty() ? "the name is empty" : "";
+    };
+    return command_
+        ->add_option("--job", target.job, "A submitted job, in place of the server's own")
+        ->type_name("NAME")
+        ->check(has_text);
+  }
+
+  // Returns the option that names the job.
+  CLI::Option* Control(const std::string& name, const std::string& description,
+                       ControlArguments::Action action) {
+    auto& control = Command<ControlArguments>(name, description);
+    control.action = action;
+    AdminFiles(control);
+    return JobName(control);
   }
 
   CLI::App app_{"fedpress: a federated-learning server that compresses every layer", "fedpress"};

@@ -2,7 +2,9 @@
 
 #include "server/process/relay.h"
 
+#include <future>
 #include <memory>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -18,13 +20,14 @@ Status Run(const RelayArguments& arguments) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Relay> relay,
                    Relay::Create(arguments.job_file, std::move(overrides)));
   return serving.Run(relay->own_config(), [&]() -> Status {
-    ASSIGN_OR_RETURN(std::unique_ptr<Job> joined, relay->Join(serving.ResourcesForJob()));
-    ASSIGN_OR_RETURN(
-        const std::unique_ptr<Server> server,
-        Server::Start(joined->api().config, serving.monitor(), [&] { return std::move(joined); },
-                      {.root = relay->registrar()}));
+    ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, relay->Join(serving.resources()));
+    std::promise<Status> end;
+    std::future<Status> ended = end.get_future();
+    const std::jthread follower(
+        [&](const std::stop_token& stop) { end.set_value(relay->Follow(server->host(), stop)); });
     return serving.Serve(*server, [&] {
-      return relay->is_outdated() ? Unavailable("the root has new settings") : Status();
+      return ended.wait_for(std::chrono::seconds(0)) == std::future_status::ready ? ended.get()
+                                                                                  : Status();
     });
   });
 }

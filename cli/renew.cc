@@ -31,7 +31,11 @@ Status Run(const RenewArguments& arguments) {
   ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
   const TlsConfig& tls = config.tls;
   if (config.insecure || !tls.ca) return FailedPrecondition("the job has no authority of its own");
-  if (arguments.enrolment) return RenewEnrolmentAuthority(config);
+  if (arguments.enrolment) {
+    RETURN_IF_ERROR(RenewEnrolmentAuthority(config));
+    arguments.Audit("renew", "the enrolment authority");
+    return {};
+  }
   ASSIGN_OR_RETURN(const Identity authority, Identity::Read(*tls.ca, tls.ca_key));
   ASSIGN_OR_RETURN(const std::string pem, ReadCertificates(tls.certificate));
   const Certificate old = ParseCertificate(pem);
@@ -49,6 +53,7 @@ Status Run(const RenewArguments& arguments) {
   RETURN_IF_ERROR(renewed.status());
   if (const auto early = DescribeEarlyEnd(*renewed, authority)) Warn(*early);
   RETURN_IF_ERROR(WriteServersIdentity(*renewed, tls.certificate, tls.key, config));
+  arguments.Audit("renew", "the server's certificate, for " + Joined(hosts));
   fmt::print("Wrote {} for {}. A running server uses it within two seconds.\n",
              tls.certificate.string(), Joined(hosts));
   return {};

@@ -13,6 +13,7 @@
 #include "server/auth/revocations.h"
 #include "server/config/job_config.h"
 #include "server/enrolment/invitation.h"
+#include "server/host/submissions.h"
 #include "server/storage/snapshot.h"
 
 namespace fedpress::cli {
@@ -23,7 +24,9 @@ void WarnOfStrangers(const std::vector<std::string>& names, const JobConfig& con
   if (names.empty()) return;
   std::set<std::string> seen(config.tls.relays.begin(), config.tls.relays.end());
   seen.insert(config.tls.admins.begin(), config.tls.admins.end());
-  if (const Result<Snapshot> snapshot = Snapshot::ReadStarted(config.state_dir); snapshot.ok()) {
+  for (const Path& folder : StateFolders(config)) {
+    const Result<Snapshot> snapshot = Snapshot::ReadStarted(folder);
+    if (!snapshot.ok()) continue;
     std::ignore = snapshot->WalkHistory([&](const StoredFile& /*file*/, const Commit& commit) {
       for (const Participant& client : commit.record.participants) seen.insert(client.name);
       for (const Absence& client : commit.record.absences) seen.insert(client.name);
@@ -65,6 +68,9 @@ Status Run(const RevokeArguments& arguments) {
   }
   RETURN_IF_ERROR(Revocations::Add(config.tls.revoked, additions, std::time(nullptr)));
   MatchOwner(config.tls.revoked, config.state_dir);
+  for (const auto& revoked : {arguments.names, arguments.fingerprints, additions.invitations}) {
+    if (!revoked.empty()) arguments.Audit("revoke", Joined(revoked));
+  }
   WarnOfStrangers(arguments.names, config);
   // By then a running server has read the file, and a new certificate counts as issued later.
   std::this_thread::sleep_for(std::chrono::milliseconds(1100));

@@ -9,22 +9,20 @@
 namespace fedpress::cli {
 
 Status Run(const RollbackArguments& arguments) {
-  v1::RollBackRequest request;
-  request.set_round(arguments.round);
-  v1::RollBackResponse response;
-  const Status called =
-      CallAsAdmin(arguments, [&](v1::Admin::Stub& stub, grpc::ClientContext& context) {
-        return stub.RollBack(&context, request, &response);
-      });
-  Rollback done{.number = response.number(), .from_round = response.from_round()};
-  if (called.code() == StatusCode::kNotFound) {
-    ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
+  v1::HostRequest request;
+  request.mutable_roll_back()->set_round(arguments.round);
+  const Result<v1::HostResponse> called = CallAsAdmin(arguments, request);
+  Rollback done;
+  if (called.status().code() == StatusCode::kNotFound) {
+    ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadChosenJob());
     const auto charge = [&](const PrivacySpent& spent, uint32_t rounds) {
       return config.privacy.Charged(spent, spent.rounds_charged + rounds);
     };
     ASSIGN_OR_RETURN(done, Store::RollBackAtRest(config.state_dir, arguments.round, charge));
+    arguments.Audit("rollback", fmt::format("to round {}", arguments.round), config.name);
   } else {
-    RETURN_IF_ERROR(called);
+    RETURN_IF_ERROR(called.status());
+    done = {.number = called->rollback_number(), .from_round = called->round()};
   }
   if (done.number == 0) {
     fmt::print("The state folder points to round {} again, which is the newest.\n",

@@ -4,9 +4,11 @@
 
 #include "cli/commands.h"
 #include "cli/log.h"
+#include "cli/output.h"
 #include "cli/serving.h"
 #include "core/errors.h"
 #include "server/host/start_up.h"
+#include "server/host/submissions.h"
 #include "server/process/etcd/etcd_lease.h"
 #include "server/process/etcd/etcd_tls.h"
 
@@ -18,13 +20,42 @@ Status Check(const JobConfig& config, bool reads_state, spdlog::logger& log) {
   return Server::Check(config, reads_state, log);
 }
 
+// None of these would keep the server from starting.
+Status CheckSubmittedJobs(const HostConfig& host) {
+  ASSIGN_OR_RETURN(const std::vector<Path> folders, ListDirectory(JobsFolder(host)));
+  for (const Path& folder : folders) {
+    const Result<Submission> job = Submission::Read(folder);
+    const Result<JobConfig> config = job.ok() ? job->ReadConfig(host) : job.status();
+    const Status sound = config.ok() ? CheckJobQuietly(*config).status() : config.status();
+    if (!sound.ok())
+      Warn(fmt::format("job {} would fail: {}", job.ok() ? job->name : folder.string(),
+                       sound.message()));
+  }
+  return {};
+}
+
+// An earlier leader may have reloaded the file since this server read it.
+void CatchUp(const ServeArguments& arguments, JobConfig& config, spdlog::logger& log) {
+  Result<JobConfig> now = arguments.ReadJob();
+  if (now.ok() && now->tables == config.tables && now->job_tables == config.job_tables) return;
+  Status usable = now.ok() ? CheckMayReload(config, *now) : now.status();
+  spdlog::logger quiet("");
+  if (usable.ok()) usable = Check(*now, /*reads_state=*/true, quiet);
+  if (usable.ok()) {
+    config = *std::move(now);
+  } else {
+    log.error("the job file's earlier settings stay in force: {}", usable.message());
+  }
+}
+
 }  // namespace
 
 Status Run(const ServeArguments& arguments) {
   Serving serving(arguments);
-  ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadJob());
+  ASSIGN_OR_RETURN(JobConfig config, arguments.ReadJob());
   if (arguments.check) {
     RETURN_IF_ERROR(Check(config, /*reads_state=*/true, *MakeLog(config.logs_json)));
+    RETURN_IF_ERROR(CheckSubmittedJobs(config));
     fmt::print("{} is ready to serve.\n", arguments.job_file);
     return {};
   }
@@ -43,12 +74,12 @@ Status Run(const ServeArguments& arguments) {
       }
       ASSIGN_OR_RETURN(lease, candidate->Campaign());
       serving.log()->info("this server is now the leader");
+      CatchUp(arguments, config, *serving.log());
     }
-    ASSIGN_OR_RETURN(
-        const std::unique_ptr<Server> server,
-        Server::Start(config, serving.monitor(),
-                      [&] { return OpenJob(config, serving.ResourcesForJob(), lease.get()); },
-                      {.lease = lease.get()}));
+    ServerResources resources = serving.resources();
+    resources.lease = lease.get();
+    resources.reread = [&] { return arguments.ReadJob(); };
+    ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(config, resources));
     return serving.Serve(*server, [&] {
       return lease == nullptr || lease->SeemsHeld() ? Status()
                                                     : Unavailable("this server has lost its lease");

@@ -95,17 +95,18 @@ Status Serving::RunTerms(const JobConfig& config, const std::function<Status()>&
   return {};
 }
 
-Status Serving::Serve(const Server& server, const std::function<Status()>& check_term) {
+Status Serving::Serve(Server& server, const std::function<Status()>& check_term) {
   stop_.AllowDraining();
   has_served_ = true;
   for (Clock::time_point last_busy = Clock::now(); !stop_.requested();
        std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
-    RETURN_IF_ERROR(server.damage());
+    RETURN_IF_ERROR(server.CloseDamagedJobs());
+    if (stop_.TakeReload()) server.ReloadOnSignal();
     ReapOrphans();
     RETURN_IF_ERROR(check_term());
-    if (!exits_when_done_ || !server.finished()) {
+    if (!exits_when_done_ || !server.host().IsFinished()) {
       last_busy = Clock::now();
-    } else if (server.EveryoneKnowsOfFinish() || Clock::now() - last_busy > kFarewell) {
+    } else if (server.host().EveryoneKnowsOfFinish() || Clock::now() - last_busy > kFarewell) {
       return {};
     }
   }

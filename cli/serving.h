@@ -6,7 +6,6 @@
 
 #include "cli/commands.h"
 #include "cli/stop_signals.h"
-#include "server/host/job.h"
 #include "server/host/thread_pools.h"
 #include "server/monitor/monitor.h"
 #include "server/process/server.h"
@@ -25,11 +24,10 @@ class Serving {
   Status Run(const JobConfig& config, const std::function<Status()>& term);
 
   // For a term. Returns when the process is to end, or with the failure of `check_term`.
-  Status Serve(const Server& server, const std::function<Status()>& check_term);
+  Status Serve(Server& server, const std::function<Status()>& check_term);
 
   const std::shared_ptr<spdlog::logger>& log() const { return log_; }
-  JobResources ResourcesForJob() { return {log_, pools_->NewExecutor()}; }
-  Monitor* monitor() const { return monitor_.get(); }
+  ServerResources resources() const { return {log_, *pools_, monitor_.get()}; }
 
  private:
   Status RunTerms(const JobConfig& config, const std::function<Status()>& term);

@@ -12,12 +12,13 @@ StopSignals::StopSignals(bool also_on_eof) {
   static constexpr timespec kLongestDrain{.tv_sec = 8};
   sigset_t signals;
   sigemptyset(&signals);
+  sigaddset(&signals, SIGHUP);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::thread([signals, state = state_] {
     int signal = 0;
-    ::sigwait(&signals, &signal);
+    while (::sigwait(&signals, &signal) == 0 && signal == SIGHUP) state->wants_reload = true;
     state->requested = true;
     if (state->may_drain) ::nanosleep(&kLongestDrain, nullptr);
     std::_Exit(0);

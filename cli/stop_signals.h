@@ -7,7 +7,7 @@
 namespace fedpress::cli {
 
 // Turns SIGINT and SIGTERM into a request to stop, and ends the process with 0 if that takes too
-// long. The state folder is whole at every moment, so this loses nothing.
+// long. The state folder is whole at every moment, so this loses nothing. SIGHUP asks for a reload.
 class StopSignals {
  public:
   // Must come before the first other thread, since threads inherit the signal mask.
@@ -17,10 +17,14 @@ class StopSignals {
   void AllowDraining() { state_->may_drain = true; }
   bool requested() const { return state_->requested; }
 
+  // Whether SIGHUP has come since the last call.
+  bool TakeReload() { return state_->wants_reload.exchange(false); }
+
  private:
   struct State {
     std::atomic<bool> may_drain = false;
     std::atomic<bool> requested = false;
+    std::atomic<bool> wants_reload = false;
   };
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };

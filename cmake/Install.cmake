@@ -28,6 +28,7 @@ install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
 if(TARGET fedpress)
   install(TARGETS fedpress)
   install(FILES cmake/fedpress@.service DESTINATION lib/systemd/system)
+  install(FILES docker/alerts.yaml DESTINATION ${CMAKE_INSTALL_DATADIR}/fedpress)
 endif()
 
 # Every later release serves a program written for an earlier one.

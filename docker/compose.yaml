@@ -65,7 +65,9 @@ services:
   prometheus:
     profiles: [prometheus]
     image: ${PROMETHEUS_IMAGE:-prom/prometheus}
-    volumes: ["./prometheus.yaml:/etc/prometheus/prometheus.yml:ro"]
+    volumes:
+      - ./prometheus.yaml:/etc/prometheus/prometheus.yml:ro
+      - ./alerts.yaml:/etc/prometheus/alerts.yaml:ro
     ports: ["127.0.0.1:${PROMETHEUS_PORT-9090}:9090"]
 
 volumes:

@@ -1,3 +1,5 @@
+rule_files: [alerts.yaml]
+
 scrape_configs:
   - job_name: fedpress
     scrape_interval: 2s

@@ -47,5 +47,7 @@ endif()
 proto_library(fedpress_proto PROTO enrolment federation STUBS SOURCES wire.cc
               LINKS fedpress_messages gRPC::grpc++)
 if(FEDPRESS_BUILD_SERVER)
+  proto_library(fedpress_host_messages PROTO host MESSAGES)
+  proto_library(fedpress_host_proto PROTO host STUBS LINKS fedpress_host_messages gRPC::grpc++)
   proto_library(fedpress_etcd_proto PROTO etcd MESSAGES STUBS LINKS gRPC::grpc++)
 endif()

@@ -29,6 +29,7 @@ server_layer(job)
 server_layer(relay)
 server_layer(api)
 server_layer(host)
+server_layer(backup)
 
 if(FEDPRESS_WITH_GRPC)
   # The dashboard's files go into the program.
@@ -43,6 +44,7 @@ if(FEDPRESS_WITH_GRPC)
   configure_file(monitor/web_files.h.in ${FEDPRESS_GENERATED_DIR}/monitor/web_files.h @ONLY)
 
   server_layer(monitor)
+  server_layer(admin fedpress_host_messages)
   server_layer(transport fedpress_messages)
   server_layer(transport/https Boost::headers OpenSSL::SSL)
   # Boost 1.74 does not know that Clang has coroutines.
@@ -54,7 +56,8 @@ if(FEDPRESS_WITH_GRPC)
   set_source_files_properties(transport/https/http_connection.cc transport/https/http_server.cc
                               PROPERTIES UNITY_GROUP boost)
   # A relay is a client to its root.
-  server_layer(transport/grpc fedpress_client_session fedpress_client_grpc gRPC::grpc++_reflection)
+  server_layer(transport/grpc fedpress_client_session fedpress_client_grpc fedpress_host_proto
+               gRPC::grpc++_reflection)
   server_layer(process fedpress_client_credentials fedpress_etcd_proto)
   if(gRPC_VERSION VERSION_GREATER_EQUAL 1.65)
     target_link_libraries(fedpress_server_grpc

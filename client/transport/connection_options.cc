@@ -66,7 +66,7 @@ Result<Proxy> Proxy::Parse(std::string_view url) {
   const Result<Address> address = Address::Parse(url.substr(at + 1));
   if (!address.ok()) return bad;
   const std::string login = PercentDecoded(at == std::string_view::npos ? "" : url.substr(0, at));
-  return Proxy{*address, login.empty() ? "" : "Basic " + Base64(login)};
+  return Proxy{*address, login, login.empty() ? "" : "Basic " + Base64(login)};
 }
 
 Status CheckConnectionOptions(const ClientOptions& options, bool may_lack_key) {

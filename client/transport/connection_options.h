@@ -19,6 +19,7 @@ struct Proxy {
   static Result<Proxy> Parse(std::string_view url);
 
   Address address;
+  std::string login;          // "user:password", or empty.
   std::string authorization;  // The value of the Proxy-Authorization header; empty without a login.
 };
 

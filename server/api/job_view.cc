@@ -7,7 +7,7 @@
 
 namespace fedpress {
 
-std::string JobView::ExposeMetrics() const {
+MetricFamilies JobView::CollectMetrics() const {
   Readings readings{driver_.status(), clients(), 0, relays_.count()};
   const uint64_t version = round()->version;
   for (const uint64_t spool : {version, SideVersion(version)}) {
@@ -17,7 +17,7 @@ std::string JobView::ExposeMetrics() const {
       if (const uint64_t bytes = file_size(file, gone); !gone) readings.spool_bytes += bytes;
     }
   }
-  return telemetry_.instruments().Expose(readings);
+  return telemetry_.instruments().Collect(readings);
 }
 
 Result<CodecUsage::Entry> JobView::MainUsage() const {

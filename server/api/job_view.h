@@ -37,13 +37,13 @@ class JobView {
   Status CheckServing() const { return driver_.CheckServing(); }
   // Not OK once a stored model has changed under the job, which then commits nothing more.
   Status damage() const { return store_.damage(); }
+  LiveStatus status() const { return driver_.status(); }
   bool finished() const { return driver_.status().finished; }
   bool EveryoneKnowsOfFinish() const {
     return scheduler_.EveryoneKnowsOfFinish() && relays_.AllKnowOfFinish();
   }
 
-  // In Prometheus's text format.
-  std::string ExposeMetrics() const;
+  MetricFamilies CollectMetrics() const;
 
   // The terms that most tasks have had or, before the first, those of a client with every codec.
   Result<CodecUsage::Entry> MainUsage() const;

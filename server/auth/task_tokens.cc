@@ -18,6 +18,10 @@ struct Statement {
 
 std::string AdminSecret(const std::string& key) { return Hmac(key, "admin"); }
 
+uint64_t TaskTokens::JobOf(std::string_view token) {
+  return token.size() >= sizeof(Statement) ? Load<Statement>(AsBytes(token)).job_id : 0;
+}
+
 std::string TaskTokens::Issue(const std::string& client, uint64_t version) const {
   const Statement statement{job_id_, version};
   const std::string text(AsText(BytesOf(statement)));

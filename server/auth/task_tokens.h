@@ -19,6 +19,9 @@ class TaskTokens {
  public:
   TaskTokens(uint64_t job_id, std::string key) : job_id_(job_id), key_(std::move(key)) {}
 
+  // The id of the job that a token says it is for, unchecked; 0 if it is too short to say.
+  static uint64_t JobOf(std::string_view token);
+
   uint64_t job_id() const { return job_id_; }
 
   // For a task on the given model version.

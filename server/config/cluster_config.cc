@@ -6,9 +6,7 @@
 #include "server/config/job_config.h"
 
 namespace fedpress {
-namespace {
 
-// Why relays cannot each add up a part of a round of this job; nothing if they can.
 std::optional<std::string> WhyNotSplit(const JobConfig& job) {
   const AggregationConfig& aggregation = job.aggregation;
   if (aggregation.strategy->traits().needs_every_update)
@@ -24,8 +22,6 @@ std::optional<std::string> WhyNotSplit(const JobConfig& job) {
     return "selection.min_waiting counts the clients of one server; use selection.wait";
   return std::nullopt;
 }
-
-}  // namespace
 
 ClusterConfig ClusterConfig::Read(TomlReader& table, TomlReader& tls, const JobConfig& job) {
   ClusterConfig config;

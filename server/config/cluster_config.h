@@ -30,6 +30,9 @@ struct ClusterConfig {
   Milliseconds relay_timeout = std::chrono::seconds(10);
 };
 
+// Why relays cannot each add up a part of a round of this job; nothing if they can.
+std::optional<std::string> WhyNotSplit(const JobConfig& job);
+
 }  // namespace fedpress
 
 #endif  // FEDPRESS_SERVER_CONFIG_CLUSTER_CONFIG_H_

@@ -62,6 +62,7 @@ class JobFileParser {
     config_.tls = TlsConfig::Read(tls, config_.folder);
     config_.enrolment = EnrolmentConfig::Read(root.Table("enrolment"), config_.folder, config_.tls);
     ReadLimits(root.Table("limits"));
+    config_.submissions = SubmissionsConfig::Read(root.Table("submissions"), config_.folder);
     ReadJob(root.Table("job"));
     ReadSelection(root.Table("selection"), config_);
     ReadEvaluation(root.Table("evaluation"));
@@ -128,6 +129,9 @@ class JobFileParser {
   }
 
   void ReadJob(TomlReader& table) {
+    config_.name = table.Text("name").value_or(DefaultJobName(config_.folder));
+    if (const Status fits = CheckJobName(config_.name); !fits.ok())
+      table.Fail("name", fits.message());
     const auto model = table.TextList("model");
     if (!model) table.Fail("model", R"(required, as in model = "model.safetensors")");
     for (const std::string& path : model.value_or(std::vector<std::string>{})) {
@@ -188,8 +192,8 @@ class JobFileParser {
   void ReadCompression(TomlReader& table) {
     for (const std::string& plugin :
          table.TextList("plugins").value_or(std::vector<std::string>{})) {
-      const Status loaded =
-          config_.registry.Load(table.PathFrom("plugins", plugin, config_.folder));
+      config_.plugins.push_back(table.PathFrom("plugins", plugin, config_.folder));
+      const Status loaded = config_.registry.Load(config_.plugins.back());
       if (!loaded.ok()) table.Fail("plugins", loaded.message());
     }
     const auto or_none = [&](const char* spec) {
@@ -279,7 +283,55 @@ class JobFileParser {
   JobConfig config_;
 };
 
+std::string TextOf(const toml::table& table) { return (std::ostringstream() << table).str(); }
+
+// A relay refuses keys that it does not know, and starts over when any changes. So it gets no more
+// than it needs.
+std::string DocumentForRelays(toml::table job, toml::table host) {
+  job["job"].as_table()->erase("name");
+  job.erase("publish");
+  if (toml::table* tls = host["tls"].as_table()) tls->erase("admins");
+  for (const char* name : {"tls", "limits", "cluster"}) {
+    if (toml::table* table = host[name].as_table()) job.insert(name, std::move(*table));
+  }
+  return TextOf(job);
+}
+
 }  // namespace
+
+std::map<std::string, Command> JobConfig::Commands() const {
+  std::map<std::string, Command> commands;
+  if (const auto rule = aggregation.strategy->traits().command)
+    commands["aggregation.command"] = *rule;
+  if (evaluation.command) commands["evaluation.command"] = *evaluation.command;
+  return commands;
+}
+
+std::set<Path> JobConfig::Files() const {
+  std::set<Path> files(plugins.begin(), plugins.end());
+  files.insert(submissions.plugins.begin(), submissions.plugins.end());
+  for (const OutsideClient& client : tls.clients) files.insert(client.ca);
+  if (tls.enrolment) files.insert({tls.enrolment->certificate, tls.enrolment->key});
+  for (const ProviderConfig& provider : enrolment.providers) {
+    if (provider.ca) files.insert(*provider.ca);
+  }
+  for (const std::optional<Path>& file : std::initializer_list<std::optional<Path>>{
+           tls.ca, tls.ca_key, tls.certificate, tls.key, tls.server_ca, tls.revoked,
+           cluster.etcd_ca, cluster.etcd_certificate, cluster.etcd_key}) {
+    if (file && !file->empty()) files.insert(*file);
+  }
+  return files;
+}
+
+Status CheckJobName(const std::string& name) {
+  if (name == kAnyJob) return InvalidArgument("no job can be named *, which stands for any job");
+  return CheckPlainName("job name", name, 100);
+}
+
+std::string DefaultJobName(const Path& folder) {
+  const std::string name = Absolute(folder / ".").lexically_normal().parent_path().filename();
+  return CheckJobName(name).ok() ? name : "main";
+}
 
 Result<JobConfig> ReadJobFile(const Path& path, const std::vector<Override>& overrides) {
   ASSIGN_OR_RETURN(toml::table document, ParseTomlFile(path));
@@ -296,10 +348,10 @@ Result<JobConfig> ParseJob(toml::table document, const std::string& name, const 
   config.warnings = root.Warnings();
   std::ranges::move(FindMisplacedKeys(document, name, config.keys),
                     std::back_inserter(config.warnings));
-  document.erase("server");
-  document.erase("https");
-  document.erase("enrolment");
-  config.document = (std::ostringstream() << document).str();
+  toml::table host = TakeHostTables(document);
+  config.tables = TextOf(host);
+  config.job_tables = TextOf(document);
+  config.document = DocumentForRelays(std::move(document), std::move(host));
   return config;
 }
 

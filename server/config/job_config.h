@@ -10,16 +10,12 @@
 #include <vector>
 
 #include "compression/codec_spec.h"
-#include "core/address.h"
 #include "core/file.h"
 #include "core/toml_overrides.h"
 #include "fedpress/tensor.h"
 #include "server/aggregation/strategy.h"
-#include "server/auth/tls_config.h"
-#include "server/config/cluster_config.h"
 #include "server/config/eligibility.h"
-#include "server/config/enrolment_config.h"
-#include "server/config/https_config.h"
+#include "server/config/host_config.h"
 #include "server/config/privacy_config.h"
 #include "server/config/publish_config.h"
 #include "server/config/task_config.h"
@@ -46,13 +42,6 @@ struct LayerRule {
   std::string where;  // For messages: "job.toml:30: layer.match".
 };
 
-struct Limits {
-  size_t connections = 20'000;
-  size_t requests_per_second = 1000;    // From one client.
-  uint64_t transfer_bytes = 128 << 20;  // The memory for transfers under way.
-  Milliseconds stall_timeout = std::chrono::minutes(1);
-};
-
 struct EvaluationConfig {
   bool IsOn() const { return rules || command; }
 
@@ -65,27 +54,18 @@ struct EvaluationConfig {
   std::optional<uint32_t> patience;
 };
 
-struct JobConfig {
-  Path folder;  // The job file's.
-  // For relays: the file as TOML, with its overrides, less [server], [https] and [enrolment].
-  std::string document;
-  bool is_relay = false;
-  // [server]
-  Address listen;
-  std::string address;  // What clients dial: one, or several with commas.
-  std::optional<Address> monitor;
-  Path state_dir;
-  bool insecure = false;
-  bool logs_json = false;
-  size_t threads = 1;
-  size_t keep_checkpoints = 20;  // 0 keeps all.
+struct JobConfig : HostConfig {
+  // The programs that the job runs, by their keys.
+  std::map<std::string, Command> Commands() const;
 
-  HttpsConfig https;
-  TlsConfig tls;
-  EnrolmentConfig enrolment;
-  Limits limits;
+  // The files that the settings name, apart from the model. Not all need exist.
+  std::set<Path> Files() const;
+
+  std::string job_tables;  // The file without the server's tables, as TOML, with its overrides.
+  std::string document;    // For relays: the same, with what they need of those tables.
 
   // [job]
+  std::string name;
   std::vector<Path> model;
   uint32_t rounds = 0;
   RoundRules round_rules;
@@ -97,9 +77,9 @@ struct JobConfig {
   EvaluationConfig evaluation;
   PrivacyConfig privacy;
   PublishConfig publish;
-  ClusterConfig cluster;
 
   // [compression]
+  std::vector<Path> plugins;
   CodecRegistry registry;
   CodecList download;
   CodecList upload;
@@ -109,11 +89,17 @@ struct JobConfig {
 
   std::vector<LayerRule> layers;
 
-  // File, line and key, by key, for the settings that can fail only when they are used.
-  std::map<std::string, std::string> where;
   std::set<std::string> keys;         // All that the parser knows, in the tables that the file has.
   std::vector<std::string> warnings;  // Of what is allowed, but probably not meant.
 };
+
+// What a client gives in place of a job's name, to take any job that it fits.
+inline constexpr std::string_view kAnyJob = "*";
+
+Status CheckJobName(const std::string& name);
+
+// The name of a job whose file is in `folder` and states none.
+std::string DefaultJobName(const Path& folder);
 
 // A failure gives the line and the key. Paths come back joined to the file's folder.
 Result<JobConfig> ReadJobFile(const Path& path, const std::vector<Override>& overrides = {});

@@ -1,5 +1,6 @@
 #include "server/host/job.h"
 
+#include <exception>
 #include <functional>
 
 #include "core/errors.h"
@@ -79,7 +80,16 @@ void Job::Start(std::string address) {
 
 void Job::StartLoops() {
   if (!address_) return;
-  for (RoundDriver::Loop& loop : driver_.Loops(*address_)) threads_.emplace_back(std::move(loop));
+  for (RoundDriver::Loop& loop : driver_.Loops(*address_)) {
+    // As when memory runs out. That is the end of this job, and need not be of the others.
+    threads_.emplace_back([this, loop = std::move(loop)](const std::stop_token& stop) {
+      try {
+        loop(stop);
+      } catch (const std::exception& error) {
+        store_->NoteDamage(Internal("the job's thread has failed: {}", error.what()));
+      }
+    });
+  }
 }
 
 Result<Rollback> Job::RollBack(uint32_t round) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <spdlog/logger.h>
+#include <spdlog/sinks/ringbuffer_sink.h>
 
 #include "core/errors.h"
 #include "core/text.h"
@@ -13,11 +14,8 @@ namespace fedpress {
 namespace {
 
 Status CheckCommands(const JobConfig& config) {
-  for (const auto& [key, command] :
-       {std::pair{"aggregation.command", config.aggregation.strategy->traits().command},
-        {"evaluation.command", config.evaluation.command}}) {
-    if (command) RETURN_IF_ERROR(Within(command->Check(), "{}", config.where.at(key)));
-  }
+  for (const auto& [key, command] : config.Commands())
+    RETURN_IF_ERROR(Within(command.Check(), "{}", config.where.at(key)));
   return {};
 }
 
@@ -66,6 +64,17 @@ Status CheckJob(const JobConfig& config, bool reads_state, spdlog::logger& log) 
       [](const StoredFile& /*file*/, const Commit& /*commit*/) { return true; },
       [&](const Status& damage) { log.warn(DescribeGap(damage)); }));
   return CheckSameStrategy(config, snapshot->head);
+}
+
+Result<std::vector<std::string>> CheckJobQuietly(const JobConfig& config) {
+  constexpr size_t kMostWarnings = 100;
+  const auto kept = std::make_shared<spdlog::sinks::ringbuffer_sink_st>(kMostWarnings);
+  spdlog::logger log("", kept);
+  log.set_level(spdlog::level::warn);
+  RETURN_IF_ERROR(CheckJob(config, /*reads_state=*/true, log));
+  std::vector<std::string> warnings;
+  for (const auto& line : kept->last_raw()) warnings.push_back(fmt::to_string(line.payload));
+  return warnings;
 }
 
 Result<std::unique_ptr<Job>> OpenJob(JobConfig config, JobResources resources, Lease* lease) {

@@ -4,6 +4,8 @@
 #define FEDPRESS_SERVER_HOST_START_UP_H_
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "server/host/job.h"
 
@@ -15,6 +17,9 @@ Result<std::unique_ptr<Job>> OpenJob(JobConfig config, JobResources resources,
 
 // Finds the same mistakes, but changes nothing, so a server may be running on the folder.
 Status CheckJob(const JobConfig& config, bool reads_state, spdlog::logger& log);
+
+// The same with the state folder, and without a log: it returns the warnings.
+Result<std::vector<std::string>> CheckJobQuietly(const JobConfig& config);
 
 }  // namespace fedpress
 

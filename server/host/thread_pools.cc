@@ -7,15 +7,15 @@
 #include "core/mutex.h"
 
 namespace fedpress {
+namespace {
 
-// Counts one job's work, so that the job can go while the threads stay.
-class ThreadPools::JobExecutor final : public Executor {
+class JobExecutor final : public Executor {
  public:
-  explicit JobExecutor(ThreadPools& pools) : pools_(pools) {}
+  JobExecutor(ThreadPool& compute, size_t workers) : compute_(compute), workers_(workers) {}
 
-  void Post(Work work) override { PostTo(pools_.workers_, std::move(work)); }
-  void PostEncode(Work work) override { PostTo(pools_.encoder_, std::move(work)); }
-  ThreadPool& compute() override { return pools_.compute_; }
+  void Post(Work work) override { PostTo(workers_, std::move(work)); }
+  void PostEncode(Work work) override { PostTo(encoder_, std::move(work)); }
+  ThreadPool& compute() override { return compute_; }
 
   void Drain() override {
     MutexLock lock(mutex_);
@@ -24,9 +24,9 @@ class ThreadPools::JobExecutor final : public Executor {
 
  private:
   void PostTo(ThreadPool& pool, Work work) {
-    MutexLock lock(mutex_);
+    // Under the lock, since the job and its pools may go as soon as the work is done.
+    const MutexLock lock(mutex_);
     ++pending_;
-    lock.Unlock();
     pool.Post([this, shared = std::make_shared<Work>(std::move(work))] {
       std::exchange(*shared, nullptr)();  // What it holds must go before the job may.
       const MutexLock done(mutex_);
@@ -34,19 +34,19 @@ class ThreadPools::JobExecutor final : public Executor {
     });
   }
 
-  ThreadPools& pools_;
+  ThreadPool& compute_;
   Mutex mutex_;
   std::condition_variable idle_;
   size_t pending_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  ThreadPool encoder_{1};
+  ThreadPool workers_;
 };
 
-// A thread that asks for help with arithmetic works too. Workers spend much of their time waiting
-// for a sync, so there are more of them than cores.
-ThreadPools::ThreadPools(size_t threads)
-    : compute_(threads - 1), workers_(std::max<size_t>(4, 2 * threads)) {}
+}  // namespace
 
+// Workers spend much of their time waiting for a sync, so there are more of them than cores.
 std::unique_ptr<Executor> ThreadPools::NewExecutor() {
-  return std::make_unique<JobExecutor>(*this);
+  return std::make_unique<JobExecutor>(compute_, std::clamp<size_t>(2 * threads_, 4, 64));
 }
 
 }  // namespace fedpress

@@ -9,21 +9,20 @@
 
 namespace fedpress {
 
-// The threads that all of a process's jobs share.
+// A process's threads. Its jobs share those for arithmetic, where a caller works too and so never
+// waits its turn. Each has its own for requests, so that a slow disk or a long encode holds up no
+// other job.
 class ThreadPools {
  public:
   // `threads` is server.threads.
-  explicit ThreadPools(size_t threads);
+  explicit ThreadPools(size_t threads) : threads_(threads), compute_(threads - 1) {}
 
-  // For one job. It must go before the pools do.
+  // For one job, or for the calls that belong to none. It must go before the pools do.
   std::unique_ptr<Executor> NewExecutor();
 
  private:
-  class JobExecutor;
-
+  const size_t threads_;
   ThreadPool compute_;
-  ThreadPool encoder_{1};
-  ThreadPool workers_;
 };
 
 }  // namespace fedpress

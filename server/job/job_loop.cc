@@ -116,7 +116,7 @@ void JobLoop::Finish() {
         "privacy.epsilon",
         head.record.round, head.privacy->epsilon, head.privacy->next_epsilon);
   }
-  log_.info("the job is finished");
+  log_.info(opener_.round()->is_stopped ? "an admin has stopped the job" : "the job is finished");
   Announce({}, /*finished=*/true);
   // Relays still call, and their long polls have to time out.
   while (relays_.is_in_use() && !stop_.stop_requested()) {

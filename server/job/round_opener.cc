@@ -12,7 +12,8 @@ namespace fedpress {
 
 Result<OpenRound::Kind> RoundOpener::Plan() const {
   const Commit& head = store_.head();
-  if (IsFinished(config_, head)) return OpenRound::Kind::kFinished;
+  ASSIGN_OR_RETURN(const bool is_stopped, store_.IsStopped());
+  if (is_stopped || IsFinished(config_, head)) return OpenRound::Kind::kFinished;
   // Evaluation may have been turned on in the middle of a round, which must not be disturbed.
   ASSIGN_OR_RETURN(const std::vector<Path> updates, store_.SpooledFiles(head.version));
   if (!NeedsEvaluation(config_, head) || (!updates.empty() && NeedsTraining(config_, head)))
@@ -37,6 +38,8 @@ std::shared_ptr<const OpenRound> RoundOpener::Describe(OpenRound::Kind kind) con
                            .chain = downloads_.has_patches() ? head.chain : std::nullopt,
                            .privacy = head.privacy}};
   round.rules.is_relayed = config_.is_relay;
+  round.is_stopped =
+      kind == OpenRound::Kind::kFinished && !config_.is_relay && !IsFinished(config_, head);
   // A round that opens again keeps what it has encoded.
   const std::shared_ptr<const OpenRound> last = current_.Get();
   round.model = last != nullptr && last->version == round.version

@@ -20,9 +20,10 @@ struct OpenRound {
   bool is_evaluation() const { return kind == Kind::kEvaluation; }
 
   Kind kind = Kind::kTraining;
-  uint64_t version = 0;  // What its tasks' tokens name.
-  uint32_t number = 0;   // For an evaluation on clients, the round that made the model.
-  uint64_t seed = 0;     // From the job's seed and the round, so that reruns agree.
+  bool is_stopped = false;  // With kFinished: by an admin, and not by its file.
+  uint64_t version = 0;     // What its tasks' tokens name.
+  uint32_t number = 0;      // For an evaluation on clients, the round that made the model.
+  uint64_t seed = 0;        // From the job's seed and the round, so that reruns agree.
   RoundRules rules;
   PrivacyTerms privacy;  // Of the job's train tasks.
 

@@ -10,6 +10,7 @@
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/text.h"
+#include "server/auth/names.h"
 #include "server/monitor/metric_tally.h"
 #include "server/telemetry/round_log.h"
 
@@ -18,22 +19,48 @@ namespace {
 
 constexpr size_t kMostRoundsCharted = 1500;
 constexpr size_t kMostMetricsCharted = 8;
-constexpr size_t kMostClientsListed = 200;
+constexpr size_t kClientsOnPage = 200;
 
-nlohmann::ordered_json JsonOf(std::vector<Scheduler::Presence> clients) {
+using OrderedJson = nlohmann::ordered_json;
+
+OrderedJson ListClients(std::vector<Scheduler::Presence> clients, const DashboardQuery& query) {
   const auto& names = Scheduler::Presence::kStateNames;
-  std::ranges::stable_sort(clients, {}, &Scheduler::Presence::state);
-  nlohmann::ordered_json json = {{"total", clients.size()},
-                                 {"list", nlohmann::ordered_json::array()}};
+  OrderedJson json = {{"total", clients.size()}, {"list", OrderedJson::array()}};
   for (size_t state = 0; state < names.size(); ++state) {
     json["counts"][names.at(state)] = std::ranges::count(
         clients, static_cast<Scheduler::Presence::State>(state), &Scheduler::Presence::state);
   }
-  clients.resize(std::min(clients.size(), kMostClientsListed));
-  for (const auto& [name, state, silent_for] : clients) {
+  if (const std::string sought = RoughName(query.search); !sought.empty()) {
+    std::erase_if(clients, [&](const Scheduler::Presence& client) {
+      return RoughName(client.client).find(sought) == std::string::npos;
+    });
+  }
+  std::ranges::stable_sort(clients, {}, &Scheduler::Presence::state);
+  const size_t pages = std::max<size_t>(1, (clients.size() + kClientsOnPage - 1) / kClientsOnPage);
+  const size_t page = std::min(query.page, pages - 1);
+  json.update({{"matches", clients.size()}, {"page", page}, {"pages", pages}});
+  const auto rest = std::span(clients).subspan(page * kClientsOnPage);
+  for (const auto& [name, state, silent_for] : rest.first(std::min(rest.size(), kClientsOnPage))) {
     json["list"].push_back({{"name", name},
                             {"state", names.at(static_cast<size_t>(state))},
                             {"silent_ms", silent_for.count()}});
+  }
+  return json;
+}
+
+// The job's own, and those that came before a call had reached any job.
+OrderedJson ListRefusals(std::deque<Refusal> refusals, const JobHandle& job) {
+  if (job != nullptr) std::ranges::move(job->view().refusals(), std::back_inserter(refusals));
+  std::ranges::stable_sort(refusals, std::greater(), &Refusal::at);
+  refusals.resize(std::min(refusals.size(), Telemetry::kRefusalsKept));
+  OrderedJson json = OrderedJson::array();
+  for (const Refusal& refusal : refusals) {
+    json.push_back({{"at", UtcText(refusal.at)},
+                    {"reason", NameOf(refusal.reason)},
+                    {"what", refusal.what},
+                    {"who", refusal.who},
+                    {"why", refusal.why},
+                    {"times", refusal.times}});
   }
   return json;
 }
@@ -87,47 +114,59 @@ RoundSummary WithOnly(const std::vector<std::string>& names, RoundSummary round)
 
 }  // namespace
 
-Result<std::string> Dashboard::Data() {
-  const MutexLock lock(mutex_);
-  RETURN_IF_ERROR(status_.Refresh(job_.config()));
-  nlohmann::ordered_json json = JsonWithoutHistory(status_);
-  const std::vector<const RoundSummary*> rounds = ChartedRounds(status_.history);
+Result<OrderedJson> Dashboard::Describe(const JobView& job, Memo& memo) {
+  JobStatus& status = memo.status;
+  RETURN_IF_ERROR(status.Refresh(job.config()));
+  OrderedJson json = JsonWithoutHistory(status);
+  const std::vector<const RoundSummary*> rounds = ChartedRounds(status.history);
   const std::vector<std::string> metrics =
-      ChartedMetrics(rounds, job_.config().evaluation.best_metric);
+      ChartedMetrics(rounds, job.config().evaluation.best_metric);
   json["charted_metrics"] = metrics;
-  json["history"] = nlohmann::ordered_json::array();
+  json["history"] = OrderedJson::array();
   for (const RoundSummary* round : rounds)
     json["history"].push_back(JsonOf(WithOnly(metrics, *round)));
-  if (status_.early_stop) json["early_stop"] = *status_.early_stop;
-  json["model"] = job_.config().model.at(0).filename().string();
-  json["strategy"] = job_.config().aggregation.name;
-  if (status_.live && !status_.finished) json["wait"] = DescribeWait(*status_.live);
-  const Traffic traffic = status_.TotalTraffic();
+  if (status.early_stop) json["early_stop"] = *status.early_stop;
+  json["model"] = job.config().model.at(0).filename().string();
+  json["strategy"] = job.config().aggregation.name;
+  if (status.live && !status.finished && !status.is_stopped)
+    json["wait"] = DescribeWait(*status.live);
+  const Traffic traffic = status.TotalTraffic();
   json["traffic"] = {{"bytes", traffic.total()},
                      {"uncompressed_bytes", traffic.uncompressed_total()}};
-  json["clients"] = JsonOf(job_.clients());
 
-  json["refusals"] = nlohmann::ordered_json::array();
-  for (const Refusal& refusal : job_.refusals()) {
-    json["refusals"].push_back({{"at", UtcText(refusal.at)},
-                                {"reason", NameOf(refusal.reason)},
-                                {"what", refusal.what},
-                                {"who", refusal.who},
-                                {"why", refusal.why},
-                                {"times", refusal.times}});
-  }
-
-  ASSIGN_OR_RETURN(const CodecUsage::Entry usage, job_.MainUsage());
-  const std::shared_ptr<const OpenRound> round = job_.round();
+  ASSIGN_OR_RETURN(const CodecUsage::Entry usage, job.MainUsage());
+  const std::shared_ptr<const OpenRound> round = job.round();
   if (const std::pair key(Hash64(round->version, usage.terms->manifest_id), usage.upload_bytes);
-      key != layers_key_) {
-    ASSIGN_OR_RETURN(layers_, ReportLayers(usage, round->model->For(*usage.terms),
-                                           job_.fixed_tensors(), job_.config().privacy.secure));
-    layers_key_ = key;
+      key != memo.layers_key) {
+    ASSIGN_OR_RETURN(memo.layers, ReportLayers(usage, round->model->For(*usage.terms),
+                                               job.fixed_tensors(), job.config().privacy.secure));
+    memo.layers_key = key;
   }
   json["tensors"] = usage.terms->manifest.size();
-  if (!layers_.empty()) json["layers"] = layers_;
-  return json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
+  if (!memo.layers.empty()) json["layers"] = memo.layers;
+  return json;
+}
+
+Result<std::string> Dashboard::Data(const DashboardQuery& query, const HostReadings& readings) {
+  const MutexLock lock(mutex_);
+  std::erase_if(memos_, [](const auto& memo) { return memo.first.expired(); });
+  const std::optional<JobTable::Entry> shown = host_.jobs().Find(query.job);
+  if (!shown) return FailedPrecondition("the server has no job named {}", Quoted(query.job));
+  OrderedJson json = {{"state", shown->State()}, {"failure", shown->failure}};
+  if (shown->job != nullptr) {
+    ASSIGN_OR_RETURN(json, Describe(shown->job->view(), memos_[shown->job]));
+    json["clients"] = ListClients(shown->job->view().clients(), query);
+  }
+  json["name"] = shown->name;
+  json["refusals"] = ListRefusals(host_.telemetry().refusals(), shown->job);
+  for (const JobTable::Entry& entry : host_.jobs().List())
+    json["jobs"].push_back({{"name", entry.name}, {"state", entry.State()}});
+  json["certificates"] = OrderedJson::array();
+  for (const auto& [role, subject, fingerprint, expires] : readings.certificates)
+    json["certificates"].push_back(
+        {{"role", role}, {"subject", subject}, {"expires", UtcText(expires)}});
+  json["reload_failure"] = readings.reload_failure;
+  return json.dump(-1, ' ', false, OrderedJson::error_handler_t::replace);
 }
 
 }  // namespace fedpress

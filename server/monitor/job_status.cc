@@ -28,6 +28,9 @@ Status JobStatus::Refresh(const JobConfig& config) {
   rounds = std::max(rounds, head.record.round);
   finished = is_served && (live->finished || rounds != config.rounds) ? live->finished
                                                                       : IsFinished(config, head);
+  ASSIGN_OR_RETURN(const bool has_marker, IsPresent(config.state_dir / kStoppedFile));
+  is_stopped = has_marker && !IsFinished(config, head);
+  finished = finished && !is_stopped;
   early_stop.reset();
   if (HasStoppedEarly(config, head)) early_stop = DescribeEarlyStop(config.evaluation, head);
   has_spent_budget = HasSpentBudget(config, head);
@@ -61,7 +64,7 @@ Status JobStatus::Refresh(const JobConfig& config) {
 
 std::string_view JobStatus::State() const {
   if (finished) return "finished";
-  if (live) return live->paused ? "paused" : "running";
+  if (live && !is_stopped) return live->paused ? "paused" : "running";
   return started ? "stopped" : "new";
 }
 
@@ -129,6 +132,7 @@ nlohmann::ordered_json JsonWithoutHistory(const JobStatus& status) {
   if (const auto& best = status.best)
     json["best"] = {{"round", best->round}, {"metric", best->metric}, {"value", best->value}};
   if (status.early_stop) json["stopped_early"] = true;
+  if (status.is_stopped) json["stopped_by_admin"] = true;
   if (const auto& privacy = status.privacy) {
     json["epsilon"] = privacy->epsilon;
     json["privacy"] = {{"delta", privacy->delta},

@@ -29,6 +29,7 @@ class JobStatus {
   uint32_t rounds = 0;
   bool started = false;
   bool finished = false;
+  bool is_stopped = false;                // By an admin, before it was finished.
   std::optional<std::string> early_stop;  // Why patience has run out.
   bool has_spent_budget = false;
   std::optional<PrivacySpent> privacy;

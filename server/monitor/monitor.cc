@@ -7,8 +7,9 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "monitor/web_files.h"
+#include "server/monitor/dashboard.h"
+#include "server/monitor/host_metrics.h"
 #include "server/monitor/http_port.h"
-#include "server/telemetry/instruments.h"
 
 namespace fedpress {
 namespace {
@@ -103,10 +104,15 @@ void Monitor::Route() {
     if (is_on_loopback_ && NamesAnotherSite(request))
       return Refuse(response, 403, "this dashboard answers only to localhost or an IP address");
     const std::shared_ptr<const Sources> shown = sources();
+    const DashboardQuery query{request.get_param_value("job"), request.get_param_value("search"),
+                               ParseWhole<size_t>(request.get_param_value("page")).value_or(0)};
     const Result<std::string> data = shown->dashboard
-                                         ? shown->dashboard()
+                                         ? shown->dashboard(query)
                                          : Unavailable("only the job's leader has its dashboard");
-    if (!data.ok()) return Refuse(response, 503, data.status().message());
+    if (!data.ok()) {
+      const bool is_unknown = data.status().code() == StatusCode::kFailedPrecondition;
+      return Refuse(response, is_unknown ? 404 : 503, data.status().message());
+    }
     // With a charset, so that the library does not spend seconds on compressing it.
     response.set_content(*data, "application/json; charset=utf-8");
   });

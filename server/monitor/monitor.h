@@ -12,6 +12,7 @@
 namespace fedpress {
 
 class HttpPort;
+struct DashboardQuery;
 
 // The HTTP port: probes, metrics and the dashboard, all read-only. Thread-safe.
 class Monitor {
@@ -19,8 +20,8 @@ class Monitor {
   struct Sources {
     std::function<Status()> readiness;  // It must never wait, as for a disk.
     std::function<std::string()> metrics;
-    std::function<Result<std::string>()> dashboard;  // If there is one.
-    bool is_root = false;                            // Then it leads the job while it is ready.
+    std::function<Result<std::string>(const DashboardQuery&)> dashboard;  // If there is one.
+    bool is_root = false;  // Then it leads the job while it is ready.
   };
 
   // It is alive from now on, and not yet ready.

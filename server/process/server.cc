@@ -4,8 +4,10 @@
 
 #include "core/errors.h"
 #include "core/pause.h"
+#include "core/text.h"
 #include "server/host/start_up.h"
 #include "server/monitor/dashboard.h"
+#include "server/monitor/host_metrics.h"
 
 namespace fedpress {
 namespace {
@@ -17,65 +19,47 @@ constexpr auto kMaintenancePeriod = 200ms;
 
 }  // namespace
 
-Status Server::Bind() {
-  const RoundRules& rules = config_.round_rules;
+Status Server::Bind(const RoundRules& rules) {
+  const HostConfig& config = host_.config();
   const size_t uploaders =
       2 * (rules.clients_per_round + rules.extra_places + rules.concurrency);  // With stragglers.
-  const std::optional<Address>& https = config_.https.listen;
-  listener_ = std::make_unique<Listener>(config_.limits.connections, uploaders, https.has_value());
-  RETURN_IF_ERROR(Within(listener_->Bind(Door::kGrpc, config_.listen), "{}",
-                         config_.where.at("server.listen")));
+  const std::optional<Address>& https = config.https.listen;
+  listener_ = std::make_unique<Listener>(config.limits.connections, uploaders, https.has_value());
+  RETURN_IF_ERROR(
+      Within(listener_->Bind(Door::kGrpc, config.listen), "{}", config.where.at("server.listen")));
   if (!https) return {};
-  return Within(listener_->Bind(Door::kHttps, *https), "{}", config_.where.at("server.https"));
+  return Within(listener_->Bind(Door::kHttps, *https), "{}", config.where.at("server.https"));
 }
 
 Status Server::LoadCertificates() {
-  if (config_.insecure) return {};
-  RETURN_IF_ERROR(Enroller::Check(config_.enrolment));
-  authenticator_ = std::make_unique<Authenticator>(config_.tls);
-  RETURN_IF_ERROR(authenticator_->ReloadRevocations().status());
-  ASSIGN_OR_RETURN(const std::optional<Authenticator::Material> material, authenticator_->Reload());
-  ASSIGN_OR_RETURN(grpc_tls_, LiveCredentials::Create(material.value()));
-  if (!config_.https.listen || !config_.https.has_tls) return {};
-  https_tls_ = std::make_unique<LiveTlsContext>();
-  return https_tls_->Replace(material.value());
+  if (host_.config().insecure) return {};
+  RETURN_IF_ERROR(Enroller::Check(host_.config().enrolment));
+  ASSIGN_OR_RETURN(tls_, ServerTls::Load(host_));
+  return {};
 }
 
-Status Server::ReplaceTls(const Authenticator::Material& material) {
-  if (https_tls_) RETURN_IF_ERROR(https_tls_->Replace(material));
-  return grpc_tls_->Replace(material);
-}
-
-void Server::LogTlsWarnings(spdlog::logger& log) const {
-  if (!authenticator_) return;
-  for (const std::string& warning : authenticator_->TakeWarnings()) log.warn(warning);
-}
-
-// Gives the job the authorities and revocations that its relays must enforce too.
-void Server::ShareTrust() const {
-  if (config_.tls.relays.empty()) return;
-  if (!authenticator_) return job_->SetTrust({}, "");
-  job_->SetTrust(authenticator_->Authorities(), authenticator_->RevocationsAsToml());
-}
-
-void Server::OpenEnrolment(const Enrolling& enrolling) {
-  EnrolmentGate::Registrar registrar = authenticator_ ? enrolling.root : nullptr;
-  if (authenticator_ && !registrar) {
-    enroller_ = std::make_unique<Enroller>(config_.enrolment, *authenticator_,
-                                           config_.state_dir / "host" / "invitations",
-                                           enrolling.lease, job_->api().telemetry.log());
+void Server::OpenEnrolment() {
+  const HostConfig& config = host_.config();
+  EnrolmentGate::Registrar registrar = tls_ ? resources_.root : nullptr;
+  if (tls_ && !registrar) {
+    enroller_ =
+        std::make_unique<Enroller>(config.enrolment, tls_->authenticator(),
+                                   InvitationsFolder(config), resources_.lease, host_.log());
     registrar = EnrolmentGate::DecideBy(*enroller_);
   }
-  enrolment_ = std::make_unique<EnrolmentGate>(*admission_, registrar, config_.enrolment);
+  enrolment_ = std::make_unique<EnrolmentGate>(*admission_, registrar);
 }
 
-Status Server::OpenDoors(const Enrolling& enrolling) {
-  admission_ = std::make_unique<Admission>(job_->api(), *listener_, authenticator_.get());
-  OpenEnrolment(enrolling);
-  if (config_.https.listen) {
-    ASSIGN_OR_RETURN(https_, HttpsDoor::Open(*admission_, *enrolment_, https_tls_.get()));
+Status Server::OpenDoors() {
+  admission_ = std::make_unique<Admission>(host_, desk_.get(), *listener_,
+                                           tls_ ? &tls_->authenticator() : nullptr);
+  OpenEnrolment();
+  if (host_.config().https.listen) {
+    ASSIGN_OR_RETURN(https_,
+                     HttpsDoor::Open(*admission_, *enrolment_, tls_ ? tls_->for_https() : nullptr));
   }
-  ASSIGN_OR_RETURN(grpc_, GrpcDoor::Open(*admission_, *enrolment_, grpc_tls_.get()));
+  ASSIGN_OR_RETURN(grpc_,
+                   GrpcDoor::Open(*admission_, *enrolment_, tls_ ? tls_->for_grpc() : nullptr));
   listener_->Start([this](const Link& link, int listening, int connection) {
     link.door == Door::kGrpc ? grpc_->Accept(listening, connection)
                              : https_->Accept(link, connection);
@@ -84,7 +68,8 @@ Status Server::OpenDoors(const Enrolling& enrolling) {
 }
 
 // The line for gRPC comes last, since scripts wait for it.
-void Server::LogDoors(spdlog::logger& log) const {
+void Server::LogDoors() {
+  spdlog::logger& log = host_.log();
   const auto addresses_of = [this](Door door, const char* scheme) {
     std::vector<std::string> addresses;
     for (const Address& address : listener_->addresses(door))
@@ -92,103 +77,152 @@ void Server::LogDoors(spdlog::logger& log) const {
     return fmt::format("{}", fmt::join(addresses, " and "));
   };
   if (https_) {
+    const bool has_tls = host_.config().https.has_tls;
     log.info("the HTTPS door is at {}{}",
-             addresses_of(Door::kHttps, https_tls_ ? "https://" : "http://"),
-             authenticator_ && !https_tls_ ? " for a proxy that ends TLS" : "");
+             addresses_of(Door::kHttps, has_tls ? "https://" : "http://"),
+             tls_ && !has_tls ? " for a proxy that ends TLS" : "");
   }
   log.info("listening on {} {}", addresses_of(Door::kGrpc, ""),
-           authenticator_ ? "with mutual TLS"
-                          : "without TLS: anyone who can connect may take part, under any name");
+           tls_ ? "with mutual TLS"
+                : "without TLS: anyone who can connect may take part, under any name");
 }
 
-// Cuts stalled transfers, and takes up the TLS files and revocations that have changed.
+// Cuts stalled transfers, and drops what nobody uses any more.
 void Server::Maintain() {
-  spdlog::logger& log = job_->api().telemetry.log();
   for (const Address& peer : admission_->transfers().CutStalled()) {
-    log.warn("cut the connection from {}, whose transfer had stalled or been revoked",
-             peer.ToString());
+    host_.log().warn("cut the connection from {}, whose transfer had stalled or been revoked",
+                     peer.ToString());
   }
-  if (https_) https_->Maintain();
-  if (!authenticator_) return;
-  const uint64_t changes = authenticator_->changes();
-  const auto revocations = authenticator_->ReloadRevocations();
-  if (revocations.ok() && *revocations)
-    log.warn("{} now has {} revocations", config_.tls.revoked.string(), **revocations);
-  const auto material = authenticator_->Reload();
-  LogTlsWarnings(log);
-  if (authenticator_->changes() != changes) ShareTrust();
-  const Status taken = material.ok() && *material ? ReplaceTls(**material) : material.status();
-  if (taken.ok() && *material) log.info("read the TLS files again");
-  const std::string trouble =
-      fmt::format("{}{}{}", revocations.status().message(),
-                  revocations.ok() || taken.ok() ? "" : "; ", taken.message());
-  if (std::exchange(last_trouble_, trouble) != trouble && !trouble.empty())
-    log.error("the earlier TLS files stay in force: {}", trouble);
+  for (const JobTable::Entry& entry : host_.jobs().List()) {
+    if (entry.job != nullptr) entry.job->pieces.Sweep(std::chrono::steady_clock::now());
+  }
+  if (desk_) desk_->Sweep();
+  if (tls_) tls_->Follow();
+}
+
+Status Server::SwitchTo(const HostConfig& next) {
+  if (ChangedKeys(host_.config(), next).empty()) return {};
+  if (tls_) {
+    RETURN_IF_ERROR(Enroller::Check(next.enrolment));
+    RETURN_IF_ERROR(tls_->Reconfigure(next.tls));
+    enroller_->Reconfigure(next.enrolment);
+  }
+  host_.Reconfigure(next);
+  return {};
+}
+
+Result<Reloaded> Server::TryToReload() {
+  ASSIGN_OR_RETURN(const JobConfig next, resources_.reread());
+  RETURN_IF_ERROR(CheckMayReload(host_.config(), next));
+  Reloaded done{.changed_keys = ChangedKeys(host_.config(), next), .warnings = next.warnings};
+  ASSIGN_OR_RETURN(done.reopened_jobs, supervisor_->Reload(next, [&] { return SwitchTo(next); }));
+  return done;
+}
+
+Result<Reloaded> Server::Reload() {
+  const MutexLock turn(reload_mutex_);
+  Result<Reloaded> done = TryToReload();
+  if (done.ok()) {
+    host_.log().info("reloaded: {}", done->Describe());
+  } else {
+    host_.log().error("the reload has failed: {}", done.status().message());
+  }
+  const MutexLock lock(readings_mutex_);
+  reload_failure_ = done.status().message();
+  return done;
+}
+
+void Server::ReloadOnSignal() {
+  if (desk_ == nullptr) return;
+  v1::HostRequest request;
+  request.mutable_reload();
+  desk_->Handle({.who = "SIGHUP"}, request, [](const Result<v1::HostResponse>& /*logged*/) {});
 }
 
 Status Server::Check(const JobConfig& config, bool reads_state, spdlog::logger& log) {
-  Server server(config);
-  RETURN_IF_ERROR(server.LoadCertificates());
-  server.LogTlsWarnings(log);
+  ThreadPools pools(1);
+  RETURN_IF_ERROR(Server(config, {log.clone(""), pools}).LoadCertificates());
   return CheckJob(config, reads_state, log);
 }
 
-Result<std::unique_ptr<Server>> Server::Start(
-    JobConfig config, Monitor* monitor, const std::function<Result<std::unique_ptr<Job>>()>& open,
-    const Enrolling& enrolling) {
-  std::unique_ptr<Server> server(new Server(std::move(config)));
-  // These come first, so that a mistake here leaves no state folder behind.
-  RETURN_IF_ERROR(server->Bind());
+// The port and the certificates come first, so that a mistake there leaves no state folder behind.
+Result<std::unique_ptr<Server>> Server::Start(const JobConfig& config, ServerResources resources) {
+  std::unique_ptr<Server> server(new Server(config, std::move(resources)));
+  RETURN_IF_ERROR(server->Bind(config.round_rules));
   RETURN_IF_ERROR(server->LoadCertificates());
-  ASSIGN_OR_RETURN(server->job_, open());
-  RETURN_IF_ERROR(server->Serve(monitor, enrolling));
+  server->supervisor_ =
+      std::make_unique<Supervisor>(server->host_, config, server->resources_.lease);
+  RETURN_IF_ERROR(server->supervisor_->OpenAll());
+  server->desk_ = std::make_unique<AdminDesk>(server->host_, *server->supervisor_,
+                                              std::bind_front(&Server::Reload, server.get()));
+  RETURN_IF_ERROR(server->Serve());
   return server;
 }
 
-Status Server::Serve(Monitor* monitor, const Enrolling& enrolling) {
-  spdlog::logger& log = job_->api().telemetry.log();
-  LogTlsWarnings(log);
-  ShareTrust();
-  RETURN_IF_ERROR(OpenDoors(enrolling));
+Result<std::unique_ptr<Server>> Server::StartRelay(const JobConfig& config,
+                                                   ServerResources resources,
+                                                   const std::function<Status(Host&)>& open) {
+  std::unique_ptr<Server> server(new Server(config, std::move(resources)));
+  RETURN_IF_ERROR(server->Bind(config.round_rules));
+  RETURN_IF_ERROR(server->LoadCertificates());
+  RETURN_IF_ERROR(open(server->host_));
+  RETURN_IF_ERROR(server->Serve());
+  return server;
+}
+
+HostReadings Server::Readings() {
+  HostReadings readings;
+  if (tls_) readings.certificates = tls_->authenticator().trust()->Certificates();
+  const MutexLock lock(readings_mutex_);
+  readings.reload_failure = reload_failure_;
+  return readings;
+}
+
+void Server::ShowOnMonitor(Monitor& monitor) {
+  Monitor::Sources sources{[this] { return host_.CheckServing(); },
+                           [this] { return ExposeMetrics(host_, Readings()); }};
+  if (supervisor_) {
+    sources.is_root = true;
+    sources.readiness = [this] { return supervisor_->CheckLeads(); };
+    sources.dashboard =
+        [this, dashboard = std::make_shared<Dashboard>(host_)](const DashboardQuery& query) {
+          return dashboard->Data(query, Readings());
+        };
+  }
+  monitor_is_done_ = monitor.Show(std::move(sources));
+}
+
+Status Server::Serve() {
+  host_.jobs().Start(address().ToString());
+  RETURN_IF_ERROR(OpenDoors());
   maintainer_ = std::jthread([this](const std::stop_token& stop) {
     while (Pause(kMaintenancePeriod, stop)) Maintain();
   });
-  job_->Start(address().ToString());
-
-  if (const size_t most = listener_->max_connections(); most < config_.limits.connections)
-    log.info("the limit on open files allows {} connections", most);
-  if (monitor != nullptr) {
-    const JobView& job = job_->view();
-    Monitor::Sources sources{[&job] { return job.CheckServing(); },
-                             [&job] { return job.ExposeMetrics(); }};
-    if (!config_.is_relay) {
-      sources.is_root = true;
-      sources.dashboard = [dashboard = std::make_shared<Dashboard>(job)] {
-        return dashboard->Data();
-      };
-    }
-    monitor_ = monitor;
-    monitor_is_done_ = monitor->Show(std::move(sources));
-  }
-  LogDoors(log);
+  if (const size_t most = listener_->max_connections(); most < host_.config().limits.connections)
+    host_.log().info("the limit on open files allows {} connections", most);
+  if (resources_.monitor != nullptr) ShowOnMonitor(*resources_.monitor);
+  LogDoors();
   return {};
 }
 
 // Clients are sent away before anything is waited for, since a thread may be stuck in the disk.
 Server::~Server() {
   if (grpc_ == nullptr) return;
-  const Status serving = job_->view().CheckServing();
-  if (monitor_ != nullptr)
-    monitor_->ShowNothing(serving.ok() ? "stopping" : "stopping: " + serving.message());
+  const Status serving = supervisor_ ? supervisor_->CheckLeads() : host_.CheckServing();
+  if (resources_.monitor != nullptr)
+    resources_.monitor->ShowNothing(serving.ok() ? "stopping" : "stopping: " + serving.message());
   listener_->Stop();
-  job_->Dismiss();
+  host_.jobs().Dismiss();
   enrolment_->Close();
   const Time deadline = std::chrono::steady_clock::now() + (serving.ok() ? kDrainTime : 0s);
   if (https_) https_->BeginClosing(deadline);
   grpc_->Close(deadline);
   enrolment_->Drain();
   if (https_) https_->AwaitClosed();
-  if (monitor_ != nullptr) monitor_is_done_.wait();
+  if (monitor_is_done_.valid()) monitor_is_done_.wait();
+  // A worker that has answered may still be letting go of its call.
+  if (desk_) desk_->Drain();
+  host_.Drain();
 }
 
 }  // namespace fedpress

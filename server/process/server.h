@@ -5,29 +5,38 @@
 #include <future>
 #include <memory>
 
-#include "server/host/job.h"
+#include "server/admin/admin_desk.h"
+#include "server/host/supervisor.h"
+#include "server/monitor/host_readings.h"
 #include "server/monitor/monitor.h"
+#include "server/process/server_tls.h"
 #include "server/transport/grpc/grpc_door.h"
 #include "server/transport/https/https_door.h"
 
 namespace fedpress {
 
-// One job, served over gRPC and perhaps HTTPS. Destroying it stops it, and loses nothing that was
+// What a process lends to its server. All must outlive that.
+struct ServerResources {
+  std::shared_ptr<spdlog::logger> log;
+  ThreadPools& pools;
+  Monitor* monitor = nullptr;
+  Lease* lease = nullptr;                     // Under failover.
+  std::function<Result<JobConfig>()> reread;  // The job file as it is now, for a reload.
+  EnrolmentGate::Registrar root;              // On a relay: where enrolments go.
+};
+
+// Jobs, served over gRPC and perhaps HTTPS. Destroying it stops it, and loses nothing that was
 // acknowledged.
 class Server {
  public:
-  // Where enrolments are decided: here, under the lease if there is one, or else at a relay's root.
-  struct Enrolling {
-    Lease* lease = nullptr;
-    EnrolmentGate::Registrar root;
-  };
+  // Serves the job and those that have been submitted to its state folder, and returns when it
+  // listens. Every mistake in the job's set-up is found here.
+  static Result<std::unique_ptr<Server>> Start(const JobConfig& config, ServerResources resources);
 
-  // Serves the job that `open` gives, once the port and the certificates of `config` are in
-  // hand, and returns when it listens. Every mistake in the job's set-up is found here. `monitor`
-  // may be null, and must outlive the server.
-  static Result<std::unique_ptr<Server>> Start(
-      JobConfig config, Monitor* monitor, const std::function<Result<std::unique_ptr<Job>>()>& open,
-      const Enrolling& enrolling);
+  // The same for jobs that the caller keeps. `open` runs the first, which `config` is for.
+  static Result<std::unique_ptr<Server>> StartRelay(const JobConfig& config,
+                                                    ServerResources resources,
+                                                    const std::function<Status(Host&)>& open);
 
   // Finds those mistakes too, but takes no port and changes no file.
   static Status Check(const JobConfig& config, bool reads_state, spdlog::logger& log);
@@ -37,43 +46,51 @@ class Server {
   const Address& address(Door door = Door::kGrpc) const {
     return listener_->addresses(door).front();
   }
+  Host& host() { return host_; }
 
-  // Whether the last round is committed, and whether all recent clients have been told.
-  bool finished() const { return job_->view().finished(); }
-  bool EveryoneKnowsOfFinish() const { return job_->view().EveryoneKnowsOfFinish(); }
+  // To be called often. Closes the jobs whose stored models have changed under them, and fails if
+  // the server's only job is one.
+  Status CloseDamagedJobs() { return supervisor_ ? supervisor_->CloseDamaged() : Status(); }
 
-  // Not OK once a stored model has changed under the server, which then commits nothing more.
-  Status damage() const { return job_->view().damage(); }
+  // Asks for a reload as an admin would, and does not wait for it.
+  void ReloadOnSignal();
 
  private:
-  explicit Server(JobConfig config) : config_(std::move(config)) {}
+  Server(HostConfig config, ServerResources resources)
+      : resources_(std::move(resources)),
+        host_(std::move(config), resources_.log, resources_.pools) {}
 
-  Status Bind();
+  Status Bind(const RoundRules& rules);
   Status LoadCertificates();
-  void OpenEnrolment(const Enrolling& enrolling);
-  Status Serve(Monitor* monitor, const Enrolling& enrolling);
-  void LogTlsWarnings(spdlog::logger& log) const;
-  void ShareTrust() const;
-  Status OpenDoors(const Enrolling& enrolling);
-  void LogDoors(spdlog::logger& log) const;
-  Status ReplaceTls(const Authenticator::Material& material);
+  Status Serve();
+  void OpenEnrolment();
+  Status OpenDoors();
+  void ShowOnMonitor(Monitor& monitor);
+  void LogDoors();
   void Maintain();
+  Result<Reloaded> Reload();
+  Result<Reloaded> TryToReload() FEDPRESS_REQUIRES(reload_mutex_);
+  Status SwitchTo(const HostConfig& next);
+  HostReadings Readings();
 
   // Each uses those above it, and so must be destroyed before them.
-  const JobConfig config_;
+  const ServerResources resources_;
   std::unique_ptr<Listener> listener_;
-  std::unique_ptr<Authenticator> authenticator_;  // Null without TLS, as are the next two.
-  std::unique_ptr<LiveCredentials> grpc_tls_;
-  std::unique_ptr<LiveTlsContext> https_tls_;
-  std::unique_ptr<Job> job_;
+  Host host_;
+  std::unique_ptr<ServerTls> tls_;      // Null without TLS.
+  std::unique_ptr<Enroller> enroller_;  // Null then too, and on a relay.
+
+  Mutex reload_mutex_;
+  Mutex readings_mutex_;
+  std::string reload_failure_ FEDPRESS_GUARDED_BY(readings_mutex_);
+
+  std::unique_ptr<Supervisor> supervisor_;  // Null on a relay, as is the next.
+  std::unique_ptr<AdminDesk> desk_;
   std::unique_ptr<Admission> admission_;
-  std::unique_ptr<Enroller> enroller_;  // Null on a relay, and without TLS.
   std::unique_ptr<EnrolmentGate> enrolment_;
   std::unique_ptr<GrpcDoor> grpc_;
-  std::unique_ptr<HttpsDoor> https_;  // Null if the job file leaves it closed.
-  Monitor* monitor_ = nullptr;
-  std::future<void> monitor_is_done_;  // Ready once no request of the monitor's uses the job.
-  std::string last_trouble_;           // With the TLS files, so that it is logged only once.
+  std::unique_ptr<HttpsDoor> https_;   // Null if the job file leaves it closed.
+  std::future<void> monitor_is_done_;  // Ready once no request of the monitor's uses the host.
   std::jthread maintainer_;
 };
 

@@ -1,6 +1,7 @@
 #ifndef FEDPRESS_SERVER_STORAGE_LEASE_H_
 #define FEDPRESS_SERVER_STORAGE_LEASE_H_
 
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -19,6 +20,12 @@ class Lease {
   virtual Status Confirm() = 0;
   virtual Result<std::optional<std::string>> ReadPointer() = 0;
   virtual Status SwapPointer(const std::string& pointer) = 0;
+
+  // The same right, with a pointer of its own for a further job. It must not outlive this.
+  virtual std::unique_ptr<Lease> ForJob(const std::string& key) = 0;
+
+  // Once the job is gone.
+  virtual Status DropPointer() = 0;
 
   // Where the pointer is, for an operator who has to remove it.
   virtual std::string pointer_key() const = 0;

@@ -388,6 +388,13 @@ Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) c
   return writer.draft().Publish();
 }
 
+Status SetMarker(const Path& file, bool is_set) {
+  if (is_set) return WriteFile(file, "");
+  Discard(file);
+  if (Exists(file)) return IoError("cannot remove {}", file.string());
+  return SyncDirectory(file.parent_path());
+}
+
 Result<std::optional<LiveStatus>> ReadLiveStatus(const Path& folder) {
   if (!Exists(folder / kLockFile)) return std::nullopt;
   ASSIGN_OR_RETURN(const File lock, File::Open(folder / kLockFile));

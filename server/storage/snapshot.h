@@ -15,6 +15,8 @@ namespace fedpress {
 inline constexpr const char* kPointerFile = "CURRENT";
 inline constexpr const char* kLockFile = "LOCK";
 inline constexpr const char* kPausedFile = "PAUSED";
+inline constexpr const char* kStoppedFile = "STOPPED";
+inline constexpr const char* kFewestInSumFile = "FEWEST_IN_SUM";
 inline constexpr const char* kLiveStatusFile = "live.json";
 inline constexpr size_t kMaxRecordBytes = 1'000'000'000;
 
@@ -76,6 +78,9 @@ struct Snapshot {
   uint32_t round_to_resume = 0;  // With damage: the newest intact round not rolled back.
   uint32_t lost_rounds = 0;      // With damage: the number of rounds committed after that.
 };
+
+// Creates or removes an empty file, such as kPausedFile, durably.
+Status SetMarker(const Path& file, bool is_set);
 
 // Nothing, unless a server is running on the folder.
 Result<std::optional<LiveStatus>> ReadLiveStatus(const Path& folder);

@@ -32,9 +32,13 @@ Status Store::SettlePointer() {
 Status Store::CheckUnchanged(const Checksums& model) const {
   const Status whole = model.Check();
   if (whole.ok()) return {};
-  const MutexLock lock(damage_mutex_);
-  damage_ = whole;
+  NoteDamage(whole);
   return Unavailable("the server is stopping: {}", whole.message());
+}
+
+void Store::NoteDamage(const Status& damage) const {
+  const MutexLock lock(damage_mutex_);
+  damage_ = damage;
 }
 
 Status Store::damage() const {
@@ -274,11 +278,7 @@ Status Store::MakeCurrent(PreparedCommit& prepared) {
 
 Status Store::SetPaused(bool paused) const {
   RETURN_IF_ERROR(Confirm());
-  if (paused) return WriteFile(folder_ / kPausedFile, "");
-  Discard(folder_ / kPausedFile);
-  if (Exists(folder_ / kPausedFile))
-    return IoError("cannot remove {}", (folder_ / kPausedFile).string());
-  return SyncDirectory(folder_);
+  return SetMarker(folder_ / kPausedFile, paused);
 }
 
 void Store::Announce(const LiveStatus& status) const {

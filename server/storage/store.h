@@ -73,9 +73,10 @@ class Store {
   const std::vector<std::string>& warnings() const { return warnings_; }
 
   // Fails if a stored model's file has changed. Call it after reading the model and before using
-  // the result. A failure is kept in damage(), and the job must then stop. Both are thread-safe.
+  // the result. A failure is kept in damage(), and the job must then stop. All are thread-safe.
   Status CheckUnchanged(const Checksums& model) const;
   Status damage() const;
+  void NoteDamage(const Status& damage) const;
 
   // Thread-safe.
   const JobRecord& job() const { return snapshot_.job; }
@@ -94,6 +95,7 @@ class Store {
   // Thread-safe.
   Result<bool> IsPaused() const { return IsPresent(folder_ / kPausedFile); }
   Status SetPaused(bool paused) const;
+  Result<bool> IsStopped() const { return IsPresent(folder_ / kStoppedFile); }
 
   // See Lease. Without a lease, both always succeed. Thread-safe.
   Status Confirm() const { return lease_ != nullptr ? lease_->Confirm() : Status(); }

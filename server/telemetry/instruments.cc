@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <limits>
 #include <map>
 #include <span>
@@ -11,7 +12,6 @@
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
-#include <prometheus/text_serializer.h>
 
 #include "compression/frame.h"
 #include "privacy/ring.h"
@@ -98,9 +98,9 @@ struct Instruments::Series {
       FamilyIn<Counter>(registry, "secure_attempts_failed_total",
                         "Attempts at secure aggregation that had to start again.")
           .Add({});
-  std::vector<Counter*> refusals = SeriesOf(
-      FamilyIn<Counter>(registry, "refusals_total", "Calls and updates that were turned down."),
-      "reason", kReasonNames);
+  prometheus::Family<Counter>& refusal_family =
+      FamilyIn<Counter>(registry, "refusals_total", "Calls and updates that were turned down.");
+  std::vector<Counter*> refusals = SeriesOf(refusal_family, "reason", kReasonNames);
   std::vector<Histogram*> phases = SeriesOf(
       FamilyIn<Histogram>(registry, "phase_duration_seconds",
                           "How long each part of a round took."),
@@ -152,7 +152,7 @@ void Instruments::CountRefusal(RefusalReason reason) {
   series_->refusals.at(static_cast<size_t>(reason))->Increment();
 }
 
-std::string Instruments::Expose(const Readings& readings) {
+MetricFamilies Instruments::Collect(const Readings& readings) {
   prometheus::Registry moment;
   const auto gauge = [&](const std::string& name, const std::string& help, auto value) {
     FamilyIn<prometheus::Gauge>(moment, name, help).Add({}).Set(static_cast<double>(value));
@@ -174,16 +174,11 @@ std::string Instruments::Expose(const Readings& readings) {
   for (const Scheduler::Presence& client : readings.clients)
     clients.at(static_cast<size_t>(client.state))->Increment();
 
-  const prometheus::TextSerializer text;
-  return text.Serialize(moment.Collect()) + text.Serialize(series_->registry.Collect());
+  MetricFamilies families = moment.Collect();
+  std::ranges::move(series_->registry.Collect(), std::back_inserter(families));
+  return families;
 }
 
-std::string ExposeLeadership(bool leads) {
-  prometheus::Registry moment;
-  FamilyIn<prometheus::Gauge>(moment, "leader", "1 while this server runs the job.")
-      .Add({})
-      .Set(leads ? 1 : 0);
-  return prometheus::TextSerializer().Serialize(moment.Collect());
-}
+MetricFamilies Instruments::CollectRefusals() { return series_->refusal_family.Collect(); }
 
 }  // namespace fedpress

@@ -8,12 +8,16 @@
 #include <string_view>
 #include <vector>
 
+#include <prometheus/metric_family.h>
+
 #include "core/bytes.h"
 #include "fedpress/codec_registry.h"
 #include "server/scheduling/scheduler.h"
 #include "server/storage/records.h"
 
 namespace fedpress {
+
+using MetricFamilies = std::vector<prometheus::MetricFamily>;
 
 enum class Flow : uint8_t { kDown, kUp };
 enum class Phase : uint8_t { kWaiting, kTraining, kAggregating, kCommitting, kEvaluating };
@@ -43,7 +47,7 @@ struct Readings {
   size_t relays = 0;
 };
 
-// The Prometheus metrics. Every series exists from the start, and no label comes from a client.
+// A job's Prometheus metrics. Every series exists from the start, and no label comes from a client.
 // Thread-safe.
 class Instruments {
  public:
@@ -58,16 +62,13 @@ class Instruments {
   void CountFailedAttempt();
   void CountRefusal(RefusalReason reason);
 
-  // In Prometheus's text format.
-  std::string Expose(const Readings& readings);
+  MetricFamilies Collect(const Readings& readings);
+  MetricFamilies CollectRefusals();
 
  private:
   struct Series;
   std::unique_ptr<Series> series_;
 };
-
-// The one metric that a process has even while it has no job, in Prometheus's text format.
-std::string ExposeLeadership(bool leads);
 
 }  // namespace fedpress
 

@@ -17,14 +17,12 @@ constexpr size_t kLogLinesPerSecond = 20;
 
 }  // namespace
 
-Admission::Admission(const Api& api, Listener& listener, Authenticator* authenticator)
-    : api_(api),
+Admission::Admission(Host& host, AdminDesk* desk, Listener& listener, Authenticator* authenticator)
+    : host_(host),
+      desk_(desk),
       listener_(listener),
       authenticator_(authenticator),
-      requests_(api.config.limits.requests_per_second),
-      strangers_(api.config.limits.requests_per_second),
-      log_lines_(kLogLinesPerSecond),
-      transfers_(listener, api.config.limits.transfer_bytes, api.config.limits.stall_timeout) {}
+      transfers_(listener, config().limits.transfer_bytes, config().limits.stall_timeout) {}
 
 Result<Credential> Admission::Admit(const Claim& claim, std::initializer_list<Rights> rights) {
   ASSIGN_OR_RETURN(Credential credential, Identify(claim));
@@ -36,14 +34,14 @@ Result<Credential> Admission::Admit(const Claim& claim, std::initializer_list<Ri
                             credential.rights == Rights::kAdmin ? "an admin's" : "a relay's");
   }
   if (credential.rights != Rights::kClient) return credential;
+  const size_t rate = config().limits.requests_per_second;
   Status within_limits;
   if (claim.needs_free_connection && listener_.IsOverLimit(claim.link)) {
     within_limits =
         Unavailable("the server has its limit of {} connections", listener_.max_connections());
   } else if (claim.counts_as_request &&
-             !requests_.Allow(credential.name, std::chrono::steady_clock::now())) {
-    within_limits = Unavailable("a client may make {} requests a second",
-                                api_.config.limits.requests_per_second);
+             !requests_.Allow(credential.name, std::chrono::steady_clock::now(), rate)) {
+    within_limits = Unavailable("a client may make {} requests a second", rate);
   }
   if (within_limits.ok()) return credential;
   NoteRefusal("a call", credential.name, within_limits);
@@ -51,9 +49,9 @@ Result<Credential> Admission::Admit(const Claim& claim, std::initializer_list<Ri
 }
 
 Status Admission::AdmitStranger(const std::string& source) {
-  if (strangers_.Allow(source, std::chrono::steady_clock::now())) return {};
-  Status refusal = Unavailable("an address may sign in {} times a second",
-                               api_.config.limits.requests_per_second);
+  const size_t rate = config().limits.requests_per_second;
+  if (strangers_.Allow(source, std::chrono::steady_clock::now(), rate)) return {};
+  Status refusal = Unavailable("an address may sign in {} times a second", rate);
   NoteRefusal("a sign-in", source, refusal);
   return refusal;
 }
@@ -63,8 +61,9 @@ Result<Credential> Admission::Identify(const Claim& claim) const {
   if (authenticator_ == nullptr) {
     RETURN_IF_ERROR(CheckClientName(claimed));
     Credential credential{.name = claimed};
-    if (HasName(api_.config.tls.relays, claimed)) credential.rights = Rights::kRelay;
-    if (EqualInConstantTime(claim.admin_secret, api_.admin_secret))
+    if (HasName(config().tls.relays, claimed)) credential.rights = Rights::kRelay;
+    if (!claim.admin_secret.empty() &&
+        EqualInConstantTime(claim.admin_secret, host_.admin_secret()))
       credential.rights = Rights::kAdmin;
     return credential;
   }
@@ -78,11 +77,12 @@ Status Admission::CheckStillAdmitted(const Credential& credential) const {
   return authenticator_ != nullptr ? authenticator_->CheckStillValid(credential) : Status();
 }
 
-void Admission::NoteRefusal(std::string_view what, std::string_view who, const Status& why) {
-  api_.telemetry.NoteRefusal({ReasonOf(why), std::string(what), std::string(who), why.message()});
-  if (log_lines_.Allow("", std::chrono::steady_clock::now())) {
-    api_.telemetry.log().warn("refused {} from {}: {}", what, who, why.message());
-  }
+void Admission::NoteRefusal(std::string_view what, std::string_view who, const Status& why,
+                            const HostedJob* job) {
+  Telemetry& telemetry = job != nullptr ? job->api().telemetry : host_.telemetry();
+  telemetry.NoteRefusal({ReasonOf(why), std::string(what), std::string(who), why.message()});
+  if (log_lines_.Allow("", std::chrono::steady_clock::now(), kLogLinesPerSecond))
+    telemetry.log().warn("refused {} from {}: {}", what, who, why.message());
 }
 
 }  // namespace fedpress

@@ -5,8 +5,9 @@
 #include <string_view>
 
 #include "compression/frame.h"
-#include "server/api/api.h"
+#include "server/admin/admin_desk.h"
 #include "server/auth/authenticator.h"
+#include "server/host/host.h"
 #include "server/transport/listener.h"
 #include "server/transport/rate_limiter.h"
 #include "server/transport/transfer_queue.h"
@@ -29,11 +30,11 @@ struct Claim {
   bool counts_as_request = true;
 };
 
-// What every call passes before it reaches the job, by either door. Thread-safe.
+// What every call passes before it reaches a job, by either door. Thread-safe.
 class Admission {
  public:
-  // `authenticator` is null without TLS. All must outlive this.
-  Admission(const Api& api, Listener& listener, Authenticator* authenticator);
+  // `desk` is null on a relay, and `authenticator` without TLS. All must outlive this.
+  Admission(Host& host, AdminDesk* desk, Listener& listener, Authenticator* authenticator);
 
   // Who is calling, if it has one of these rights and is within the limits.
   Result<Credential> Admit(const Claim& claim, std::initializer_list<Rights> rights);
@@ -44,10 +45,14 @@ class Admission {
   // For a call that goes on for a while.
   Status CheckStillAdmitted(const Credential& credential) const;
 
-  // Logs it, unless refusals come so fast that they would drown the log.
-  void NoteRefusal(std::string_view what, std::string_view who, const Status& why);
+  // Logs it, unless refusals come so fast that they would drown the log. It is counted for the
+  // job if the call has reached one, and otherwise for the host.
+  void NoteRefusal(std::string_view what, std::string_view who, const Status& why,
+                   const HostedJob* job = nullptr);
 
-  const Api& api() const { return api_; }
+  Host& host() { return host_; }
+  const HostConfig& config() const { return host_.config(); }
+  AdminDesk* desk() { return desk_; }
   Listener& listener() { return listener_; }
   Authenticator* authenticator() { return authenticator_; }
   TransferQueue& transfers() { return transfers_; }
@@ -55,7 +60,8 @@ class Admission {
  private:
   Result<Credential> Identify(const Claim& claim) const;
 
-  const Api& api_;
+  Host& host_;
+  AdminDesk* const desk_;
   Listener& listener_;
   Authenticator* const authenticator_;
   RateLimiter requests_;

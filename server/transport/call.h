@@ -1,4 +1,5 @@
-// What the handlers of both doors share: who is calling, and how a call is refused.
+// What the handlers of both doors share: who is calling, about which job, and how a call is
+// refused.
 
 #ifndef FEDPRESS_SERVER_TRANSPORT_CALL_H_
 #define FEDPRESS_SERVER_TRANSPORT_CALL_H_
@@ -20,23 +21,44 @@ class Call {
        std::initializer_list<Rights> rights = {Rights::kClient})
       : admission_(&admission),
         link_(claim.link),
+        source_(claim.source),
         what_(what),
         credential_(admission.Admit(claim, rights)),
         who_(credential_.ok() ? credential_->name : claim.source) {}
 
-  const Api& api() const { return admission_->api(); }
+  Admission& admission() const { return *admission_; }
   TransferQueue& transfers() const { return admission_->transfers(); }
   const Link& link() const { return link_; }
   const std::string& who() const { return who_; }  // Its name, if it was let in.
 
-  // Fails if the caller was not let in, or has been revoked since.
-  Status admitted() const {
-    return credential_.ok() ? admission_->CheckStillAdmitted(*credential_) : credential_.status();
+  AuditEntry AsAdmin() const { return {who_, credential_->fingerprint, source_}; }
+
+  // Fails if the caller was not let in or has been revoked since, or if its job is closing.
+  Status admitted() const;
+  bool has_lost_job() const { return job_ != nullptr && job_->is_closing; }
+
+  // Each ties the call to a job for the rest of its life, if the caller may join that job.
+  Status JoinNamed(const std::string& name);
+  Status JoinByToken(std::string_view token);
+
+  const JobHandle& job() const { return job_; }  // Null until then.
+  const Api& api() const { return job_->api(); }
+  uint64_t job_id() const { return job_ != nullptr ? api().clients.job_id() : 0; }
+
+  // Joins the job that `request` is about, and gives the caller as Describe does.
+  template <typename Request>
+  Result<Caller> CallerOf(const Request& request) {
+    if constexpr (requires { request.token(); }) {
+      RETURN_IF_ERROR(JoinByToken(request.token()));
+    } else {
+      RETURN_IF_ERROR(JoinNamed(request.job()));
+    }
+    return Describe(request);
   }
 
   // The caller, with its token and whatever else of a Caller's fields `request` has.
   template <typename Request>
-  Result<Caller> CallerOf(const Request& request) const {
+  Result<Caller> Describe(const Request& request) const {
     RETURN_IF_ERROR(credential_.status());
     Caller caller{.name = credential_->name,
                   .certificate = credential_->fingerprint,
@@ -55,40 +77,22 @@ class Call {
   // Logs the call's outcome, if that is a refusal. Call it once.
   void NoteOutcome(const Status& status) const {
     if (!status.ok() && status.code() != StatusCode::kUnavailable)
-      admission_->NoteRefusal(what_, who_, status);
+      admission_->NoteRefusal(what_, who_, status, job_.get());
   }
 
   // The answer to an update. One that was turned down is also noted among the refusals.
-  v1::Receipt ReceiptFor(Verdict verdict) const {
-    v1::Receipt receipt;
-    const auto turn_down = [&](v1::Receipt::Outcome outcome, RefusalReason reason,
-                               const char* why) {
-      receipt.set_outcome(outcome);
-      receipt.set_reason(why);
-      api().telemetry.NoteRefusal({reason, "an update", credential_->name, why});
-    };
-    if (verdict == Verdict::kAccepted) {
-      receipt.set_outcome(v1::Receipt::ACCEPTED);
-    } else if (verdict == Verdict::kProvisional) {
-      receipt.set_outcome(v1::Receipt::PROVISIONAL);
-    } else if (verdict == Verdict::kDuplicate) {
-      turn_down(v1::Receipt::DUPLICATE, RefusalReason::kDuplicate,
-                "the round already has an update from this client");
-    } else if (verdict == Verdict::kOutdated) {
-      turn_down(v1::Receipt::OUTDATED, RefusalReason::kOutdated,
-                "the job's codecs have changed since the task was fetched");
-    } else {
-      turn_down(v1::Receipt::TOO_LATE, RefusalReason::kTooLate, kTooLateReason);
-    }
-    return receipt;
-  }
+  v1::Receipt ReceiptFor(Verdict verdict) const;
 
  private:
+  Status CheckMember() const;
+
   Admission* admission_;
   Link link_;
+  std::string source_;
   std::string_view what_;
   Result<Credential> credential_;
   std::string who_;
+  JobHandle job_;
 };
 
 }  // namespace fedpress

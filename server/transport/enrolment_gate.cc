@@ -59,16 +59,8 @@ EnrolmentGate::Registrar EnrolmentGate::DecideBy(Enroller& enroller) {
   };
 }
 
-EnrolmentGate::EnrolmentGate(Admission& admission, Registrar registrar,
-                             const EnrolmentConfig& config)
-    : admission_(admission),
-      registrar_(std::move(registrar)),
-      limits_(std::make_unique<Limits>(config)) {}
-
-void EnrolmentGate::Reconfigure(const EnrolmentConfig& config) {
-  const MutexLock lock(mutex_);
-  limits_ = std::make_unique<Limits>(config);
-}
+EnrolmentGate::EnrolmentGate(Admission& admission, Registrar registrar)
+    : admission_(admission), registrar_(std::move(registrar)) {}
 
 void EnrolmentGate::Handle(const Claim& claim, const v1::EnrolRequest& request,
                            v1::EnrolResponse& response,
@@ -104,10 +96,11 @@ Status EnrolmentGate::Queue(const std::string& source, std::function<void()> wor
   const Time now = std::chrono::steady_clock::now();
   const MutexLock lock(mutex_);
   if (closing_.stop_requested()) return Unavailable("the server is stopping");
-  if (!limits_->of_each.Allow(source, now))
-    return Unavailable("an address may enrol {} times a second", limits_->per_address);
-  if (!limits_->of_all.Allow("", now))
-    return Unavailable("the server enrols {} devices a second", limits_->per_second);
+  const EnrolmentConfig& limits = admission_.config().enrolment;
+  if (!of_each_address_.Allow(source, now, limits.max_per_address))
+    return Unavailable("an address may enrol {} times a second", limits.max_per_address);
+  if (!of_all_.Allow("", now, limits.max_per_second))
+    return Unavailable("the server enrols {} devices a second", limits.max_per_second);
   if (queued_ == kMostQueued) return Unavailable("{} devices are waiting to enrol", kMostQueued);
   if (threads_ == nullptr) threads_ = std::make_unique<ThreadPool>(kEnrolmentThreads);
   ++queued_;

@@ -26,10 +26,8 @@ class EnrolmentGate {
   static Registrar DecideBy(Enroller& enroller);
 
   // `admission` must outlive this. A server without TLS has no registrar.
-  EnrolmentGate(Admission& admission, Registrar registrar, const EnrolmentConfig& config);
+  EnrolmentGate(Admission& admission, Registrar registrar);
   ~EnrolmentGate() { Drain(); }
-
-  void Reconfigure(const EnrolmentConfig& config);
 
   // Fills in the response. It and the request must last until `done` is called, on any thread.
   void Handle(const Claim& claim, const v1::EnrolRequest& request, v1::EnrolResponse& response,
@@ -40,25 +38,16 @@ class EnrolmentGate {
   void Drain();
 
  private:
-  struct Limits {
-    explicit Limits(const EnrolmentConfig& config)
-        : per_second(config.max_per_second), per_address(config.max_per_address) {}
-
-    const size_t per_second;
-    const size_t per_address;
-    RateLimiter of_all{per_second};
-    RateLimiter of_each{per_address};
-  };
-
   Result<std::string> SourceOf(const Claim& claim, const v1::EnrolRequest& request);
   Status Queue(const std::string& source, std::function<void()> work);
 
   Admission& admission_;
   const Registrar registrar_;
   std::stop_source closing_;
+  RateLimiter of_all_;
+  RateLimiter of_each_address_;
 
   Mutex mutex_;
-  std::unique_ptr<Limits> limits_ FEDPRESS_GUARDED_BY(mutex_);
   size_t queued_ FEDPRESS_GUARDED_BY(mutex_) = 0;
   std::unique_ptr<ThreadPool> threads_ FEDPRESS_GUARDED_BY(mutex_);  // Null until they are needed.
 };

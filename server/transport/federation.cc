@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <variant>
 
+#include "server/host/any_job.h"
+
 namespace fedpress {
 namespace {
 
@@ -19,9 +21,11 @@ void Write(const SecureExchange::Response& answer, const Call& call, v1::SecureR
   }
 }
 
-void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request, const Api& api,
+// `job` may be null unless the answer is a task.
+void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request, const HostedJob* job,
            v1::CheckInResponse& response) {
   constexpr uint32_t kShortestLongPollMs = 1000;
+  response.set_job(request.job());
   if (std::holds_alternative<JobFinished>(answer)) {
     response.mutable_finished();
     return;
@@ -35,6 +39,8 @@ void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request, const
         pauses ? static_cast<uint32_t>(std::min<int64_t>(pause.count(), UINT32_MAX)) : 0);
     return;
   }
+  const Api& api = job->api();
+  if (!request.job().empty()) response.set_job(api.config.name);
   const OpenRound& round = *offer->round;
   v1::Task& task = *response.mutable_task();
   task.set_token(offer->token);
@@ -61,7 +67,7 @@ void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request, const
     added.mutable_tensors()->Assign(tensors.begin(), tensors.end());
   }
   task.set_kind(round.is_evaluation() ? 1 : 0);
-  task.set_is_last(offer->is_last);
+  task.set_is_last(offer->is_last && request.job() != kAnyJob);
   *task.mutable_config() = ToProto(api.config.task_config.At(round.number));
   if (round.is_evaluation()) task.mutable_job_privacy();
   if (!api.config.privacy.IsOn()) return;
@@ -78,25 +84,33 @@ void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request, const
 
 }  // namespace
 
-void Handle(const Call& call, const v1::CheckInRequest& request, v1::CheckInResponse& response,
+void Handle(Call& call, const v1::CheckInRequest& request, v1::CheckInResponse& response,
             const Unary& unary) {
   if (request.protocol_version() != kProtocolVersion) {
     return unary.done(
         FailedPrecondition("the client speaks protocol version {}, and this server only version {}",
                            request.protocol_version(), kProtocolVersion));
   }
-  Result<Caller> caller = call.CallerOf(request);
+  const bool takes_any = request.job() == kAnyJob;
+  Result<Caller> caller = takes_any ? call.Describe(request) : call.CallerOf(request);
   if (!caller.ok()) return unary.done(caller.status());
   caller->attributes.insert(request.attributes().begin(), request.attributes().end());
-  call.api().clients.CheckIn(*caller, std::min(Milliseconds(request.wait_ms()), unary.patience),
-                             unary.abandoned,
-                             [&, done = unary.done](const Result<CheckInAnswer>& answer) {
-                               if (answer.ok()) Write(*answer, request, call.api(), response);
-                               done(answer.status());
-                             });
+  const Milliseconds patience = std::min(Milliseconds(request.wait_ms()), unary.patience);
+  const auto reply = [&, done = unary.done](const JobHandle& job,
+                                            const Result<CheckInAnswer>& answer) {
+    if (answer.ok()) Write(*answer, request, job.get(), response);
+    done(answer.status());
+  };
+  if (takes_any) {
+    return CheckInAtAnyJob(call.admission().host().jobs(), *caller,
+                           {request.declined_jobs().begin(), request.declined_jobs().end()},
+                           patience, unary.abandoned, reply);
+  }
+  call.api().clients.CheckIn(*caller, patience, unary.abandoned,
+                             std::bind_front(reply, call.job()));
 }
 
-void Handle(const Call& call, const v1::WatchRequest& request, v1::WatchResponse& response,
+void Handle(Call& call, const v1::WatchRequest& request, v1::WatchResponse& response,
             const Unary& unary) {
   const Result<Caller> caller = call.CallerOf(request);
   if (!caller.ok()) return unary.done(caller.status());
@@ -111,13 +125,13 @@ void Handle(const Call& call, const v1::WatchRequest& request, v1::WatchResponse
       });
 }
 
-void Handle(const Call& call, const v1::ReleaseRequest& request, v1::ReleaseResponse& /*response*/,
+void Handle(Call& call, const v1::ReleaseRequest& request, v1::ReleaseResponse& /*response*/,
             const Unary& unary) {
   const Result<Caller> caller = call.CallerOf(request);
   unary.done(caller.ok() ? call.api().clients.Release(*caller, request.reason()) : caller.status());
 }
 
-void Handle(const Call& call, const v1::SecureRequest& request, v1::SecureResponse& response,
+void Handle(Call& call, const v1::SecureRequest& request, v1::SecureResponse& response,
             const Unary& unary) {
   const Result<Caller> caller = call.CallerOf(request);
   if (!caller.ok()) return unary.done(caller.status());
@@ -134,6 +148,17 @@ void Handle(const Call& call, const v1::SecureRequest& request, v1::SecureRespon
         if (answer.ok()) Write(*answer, call, response);
         done(answer.status());
       });
+}
+
+void Handle(Call& call, const v1::HostRequest& request, v1::HostResponse& response,
+            const Unary& unary) {
+  AdminDesk* desk = call.admission().desk();
+  if (const Status admitted = call.admitted(); !admitted.ok()) return unary.done(admitted);
+  if (desk == nullptr) return unary.done(FailedPrecondition("this is a relay; ask its root"));
+  desk->Handle(call.AsAdmin(), request, [&, done = unary.done](Result<v1::HostResponse> answer) {
+    if (answer.ok()) response = *std::move(answer);
+    done(answer.status());
+  });
 }
 
 DownloadRequest FromProto(const v1::DownloadRequest& request) {

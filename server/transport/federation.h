@@ -18,13 +18,15 @@ struct Unary {
 };
 
 // These fill in the response. It, the call and the request must last until the call is done.
-void Handle(const Call& call, const v1::CheckInRequest& request, v1::CheckInResponse& response,
+void Handle(Call& call, const v1::CheckInRequest& request, v1::CheckInResponse& response,
             const Unary& unary);
-void Handle(const Call& call, const v1::WatchRequest& request, v1::WatchResponse& response,
+void Handle(Call& call, const v1::WatchRequest& request, v1::WatchResponse& response,
             const Unary& unary);
-void Handle(const Call& call, const v1::ReleaseRequest& request, v1::ReleaseResponse& response,
+void Handle(Call& call, const v1::ReleaseRequest& request, v1::ReleaseResponse& response,
             const Unary& unary);
-void Handle(const Call& call, const v1::SecureRequest& request, v1::SecureResponse& response,
+void Handle(Call& call, const v1::SecureRequest& request, v1::SecureResponse& response,
+            const Unary& unary);
+void Handle(Call& call, const v1::HostRequest& request, v1::HostResponse& response,
             const Unary& unary);
 
 DownloadRequest FromProto(const v1::DownloadRequest& request);

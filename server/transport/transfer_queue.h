@@ -2,6 +2,7 @@
 #define FEDPRESS_SERVER_TRANSPORT_TRANSFER_QUEUE_H_
 
 #include <list>
+#include <map>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -26,10 +27,14 @@ class Transfer {
   virtual bool IsWaitingForServer() const { return false; }
 
   virtual bool IsRevoked() const = 0;
+
+  // Its job is closing, and cannot until the transfer has ended.
+  virtual bool HasLostJob() const = 0;
 };
 
-// Keeps the transfers under way within a budget of memory; the others wait, in order. It cuts the
-// connection of one that stalls, however long a slow one takes. Thread-safe.
+// Keeps the transfers under way within a budget of memory; the others wait. Room goes to the job
+// that has least of it, and within a job in order. It cuts the connection of a transfer that
+// stalls, however long a slow one takes. Thread-safe.
 class TransferQueue {
  public:
   // No client may take the whole budget. It gets two, since its first may be on a dead connection.
@@ -38,8 +43,8 @@ class TransferQueue {
   TransferQueue(Listener& listener, uint64_t budget, Time::duration stall_timeout)
       : listener_(listener), budget_(budget), stall_timeout_(stall_timeout) {}
 
-  // Calls OnAdmitted now or later. One transfer may always run, whatever its `memory`.
-  void Enter(Transfer& transfer, std::string client, Link link, uint64_t memory);
+  // Calls OnAdmitted now or later. One transfer of each job may always run, whatever its `memory`.
+  void Enter(Transfer& transfer, uint64_t job, std::string client, Link link, uint64_t memory);
 
   // True if it was waiting; OnAdmitted will then never be called.
   bool LeaveIfWaiting(Transfer& transfer);
@@ -49,12 +54,13 @@ class TransferQueue {
 
   bool IsIdle();
 
-  // To be called a few times in each stall_timeout. Returns the peers that it has cut.
+  // To be called a few times in each stall_timeout. Returns the peers that it has cut for stalling.
   std::vector<Address> CutStalled();
 
  private:
   struct Entry {
     Transfer* transfer;
+    uint64_t job;
     std::string client;
     Link link;
     uint64_t memory;
@@ -62,14 +68,22 @@ class TransferQueue {
     Time moved_at;
   };
 
+  // One job's part of the queue.
+  struct Lane {
+    std::list<Entry> waiting;
+    size_t running = 0;
+    uint64_t used = 0;
+  };
+
   void AdmitNext();
+  Transfer* AdmitOne() FEDPRESS_REQUIRES(mutex_);
 
   Listener& listener_;
   const uint64_t budget_;
   const Time::duration stall_timeout_;
 
   Mutex mutex_;
-  std::list<Entry> waiting_ FEDPRESS_GUARDED_BY(mutex_);
+  std::map<uint64_t, Lane> lanes_ FEDPRESS_GUARDED_BY(mutex_);  // By job.
   std::unordered_map<Transfer*, Entry> running_ FEDPRESS_GUARDED_BY(mutex_);
   std::unordered_map<std::string, int> running_by_client_ FEDPRESS_GUARDED_BY(mutex_);
   uint64_t used_ FEDPRESS_GUARDED_BY(mutex_) = 0;

@@ -173,7 +173,7 @@ TEST(AppHooks, ACAppLendsItsHttpClientAndItsKeystore) {
   const JobConfig config = *ReadJobFile(
       job.dir / "job.toml",
       {{"server.insecure", "false"}, {"server.https", "127.0.0.1:0"}, {"https.tls", "false"}});
-  const auto server = *Server::Start(config, /*monitor=*/nullptr, [&] { return job.Open(config); });
+  const auto server = *Server::Start(config, {job.log, *job.pools});
   const std::string url = "https://" + server->address(Door::kHttps).ToString();
 
   Keystore keystore{SignerWith(device.key)};

@@ -17,7 +17,7 @@ void Federation::Start() {
   server_.reset();
   const JobConfig config = *ReadConfig();
   pools = std::make_shared<ThreadPools>(config.threads);
-  server_ = *Server::Start(config, /*monitor=*/nullptr, [&] { return Open(config); }, {});
+  server_ = *Server::Start(config, {log, *pools});
   const std::string grpc = server_->address().ToString();
   const std::string https = server_->address(Door::kHttps).ToString();
   server_settings = "listen = '" + grpc + "'\nhttps = '" + https + "'";

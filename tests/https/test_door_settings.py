@@ -67,7 +67,7 @@ def test_mistakes_in_enrolling_are_named_and_write_nothing(site, make_door):
         (["--https", "--set", "https.tls=false"], 1, "set https.url"),
         (["--https", "--set", "server.https=127.0.0.1:0"], 1, "port 0"),
         (["--https", "--server", "https://localhost"], 2, "--server"),
-        (["--https", "--admin"], 1, "an admin dials the gRPC port"),
+        (["--https", "--relay=localhost", "--set=tls.relays=a", "--set=tls.admins=[]"], 1, "gRPC"),
         (["--https", "--keystore"], 2, "--request"),
         (["--https", "--server-ca", "missing.pem"], 1, "missing.pem"),
         (["--https", "--server-ca", "a.csr"], 1, "a.csr"),

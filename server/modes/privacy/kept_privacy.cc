@@ -14,8 +14,6 @@
 namespace fedpress {
 namespace {
 
-constexpr const char* kFewestFile = "FEWEST_IN_SUM";
-
 struct StoredFewest {
   uint64_t job_id;
   uint64_t fewest;
@@ -24,7 +22,7 @@ struct StoredFewest {
 
 // Nothing, unless it is stored for this very job.
 Result<std::optional<uint64_t>> ReadFewest(const Path& folder, const JobRecord& job) {
-  const Path path = folder / kFewestFile;
+  const Path path = folder / kFewestInSumFile;
   if (!Exists(path)) return std::nullopt;
   ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path, 4096));
   if (bytes.size() == sizeof(StoredFewest)) {
@@ -87,7 +85,7 @@ Status KeepFewestInSum(const JobConfig& config, const Snapshot& snapshot, spdlog
         *smallest_cohort, fewest);
   }
   const StoredFewest stored{snapshot.job.id, fewest, Hash64(uint64_t{fewest}, snapshot.job.id)};
-  return WriteFile(config.state_dir / kFewestFile, AsText(BytesOf(stored)));
+  return WriteFile(config.state_dir / kFewestInSumFile, AsText(BytesOf(stored)));
 }
 
 }  // namespace fedpress

@@ -3,6 +3,12 @@
 "use strict";
 
 const REFRESH_MS = 2000;
+const DAY_MS = 86_400_000;
+
+// What the reader has asked to see. The job is in the URL, so that it can be linked to.
+const query = { job: new URLSearchParams(location.search).get("job") ?? "", search: "", page: 0 };
+let latestRequest = 0;
+let timer;
 
 const charts = new Map();
 const byId = (id) => document.getElementById(id);
@@ -43,16 +49,54 @@ function drawTable(id, columns, rows) {
   if (!fresh.isEqualNode(byId(id).firstChild)) byId(id).replaceChildren(fresh);
 }
 
+function drawServer({ name, state, jobs, reload_failure: refused }) {
+  byId("state").textContent = state;
+  byId("state").className = `badge ${state}`;
+  const links = jobs.map((job) => {
+    const link = element("a", "", element("bdi", "", job.name), " ", element("span", job.state, job.state));
+    link.href = `?${new URLSearchParams({ job: job.name })}`;
+    if (job.name === name) link.setAttribute("aria-current", "page");
+    return link;
+  });
+  // Replacing an unchanged link would take the focus from it.
+  const nav = byId("jobs");
+  if (links.length !== nav.children.length || links.some((link, i) => !link.isEqualNode(nav.children[i]))) {
+    nav.replaceChildren(...links);
+  }
+  nav.hidden = jobs.length < 2;
+  byId("reload-failure").textContent = `The latest reload was refused: ${refused}.`;
+  byId("reload-failure").hidden = !refused;
+}
+
+function drawAbsentJob({ name, state, failure }) {
+  document.title = `${state} · ${name} · fedpress`;
+  byId("headline").textContent = failure ? `${name} has failed` : `${name} is ${state}`;
+  byId("wait").textContent = failure ? `${capitalized(failure)}.` : "";
+}
+
+function drawCertificates(certificates) {
+  byId("certificates-section").hidden = certificates.length === 0;
+  const days = ({ expires }) => Math.floor((new Date(expires) - Date.now()) / DAY_MS);
+  const urgency = (certificate) => (days(certificate) < 0 ? "expired" : days(certificate) < 30 ? "soon" : "");
+  const left = (count) => (count < 0 ? "expired" : `${whole(count)} day${count === 1 ? "" : "s"}`);
+  const columns = [
+    ["Role", (certificate) => certificate.role],
+    ["Subject", (certificate) => certificate.subject, "text"],
+    ["Expires", (certificate) => certificate.expires],
+    ["Left", (certificate) => left(days(certificate)), urgency],
+  ];
+  drawTable("certificates", columns, certificates);
+}
+
 function drawProgress(data) {
-  document.title = `${data.round}/${data.rounds} · fedpress`;
+  document.title = `${data.round}/${data.rounds} · ${data.name} · fedpress`;
   byId("job").textContent = `${data.model} · ${data.strategy}`;
-  byId("state").textContent = data.state;
-  byId("state").className = `badge ${data.state}`;
   byId("headline").textContent = `${whole(data.round)} of ${whole(data.rounds)} rounds`;
   byId("progress").value = data.state === "finished" ? 1 : data.round / data.rounds;
   let end = "finished";
   if (data.early_stop) end = `it stopped early, as ${data.early_stop}`;
   if (data.privacy?.budget_spent) end = "it stopped, as another round could pass the privacy budget";
+  if (data.stopped_by_admin) end = "an admin has stopped it";
   byId("wait").textContent = `${capitalized(data.wait ?? end)}.`;
 
   const figures = [];
@@ -158,9 +202,14 @@ function drawCharts({ history, charted_metrics: names, round: newest }) {
   });
 }
 
-function drawClients({ total, counts, list }) {
+function drawClients({ total, counts, list, matches, page, pages }) {
   const parts = Object.entries(counts).filter(([, count]) => count);
-  const cut = list.length < total ? ` The first ${list.length} are listed.` : "";
+  const cut = query.search.trim() ? ` ${whole(matches)} match${matches === 1 ? "es" : ""}.` : "";
+  query.page = page;
+  byId("pager").hidden = pages < 2;
+  byId("page").textContent = `${whole(page + 1)} of ${whole(pages)}`;
+  byId("earlier").disabled = page === 0;
+  byId("later").disabled = page === pages - 1;
   byId("clients-note").textContent = total
     ? `${parts.map(([state, count]) => `${whole(count)} ${state}`).join(", ")}.${cut}`
     : "No client is connected.";
@@ -205,27 +254,48 @@ function drawLayers({ layers, tensors }) {
   drawTable("layers", columns, layers);
 }
 
+function draw(data) {
+  drawServer(data);
+  drawRefusals(data.refusals);
+  drawCertificates(data.certificates);
+  document.body.classList.toggle("without-job", !data.history);
+  if (!data.history) return drawAbsentJob(data);
+  drawProgress(data);
+  drawCharts(data);
+  drawClients(data.clients);
+  drawLayers(data);
+}
+
 async function refresh() {
+  clearTimeout(timer);
+  const request = ++latestRequest;
   let trouble = "";
   try {
-    const response = await fetch("dashboard/data", { signal: AbortSignal.timeout(30000) });
-    if (response.ok) {
-      const data = await response.json();
-      drawProgress(data);
-      drawCharts(data);
-      drawClients(data.clients);
-      drawRefusals(data.refusals);
-      drawLayers(data);
-    } else {
-      trouble = `${capitalized((await response.text()).trim())}.`;
-    }
+    const url = `dashboard/data?${new URLSearchParams(query)}`;
+    const response = await fetch(url, { signal: AbortSignal.timeout(30000) });
+    const body = await response.text();
+    if (request !== latestRequest) return;
+    if (response.ok) draw(JSON.parse(body));
+    else trouble = `${capitalized(body.trim())}.`;
   } catch (error) {
+    if (request !== latestRequest) return;
     trouble = `The server does not answer (${error.message}). This is the last that it said.`;
   }
   byId("trouble").textContent = trouble;
   byId("trouble").hidden = !trouble;
   document.body.classList.toggle("stale", Boolean(trouble));
-  setTimeout(refresh, REFRESH_MS);
+  timer = setTimeout(refresh, REFRESH_MS);
 }
 
+// It waits for a pause in the typing.
+function show(change) {
+  Object.assign(query, change);
+  latestRequest++;
+  clearTimeout(timer);
+  timer = setTimeout(refresh, 150);
+}
+
+byId("search").addEventListener("input", ({ target }) => show({ search: target.value, page: 0 }));
+byId("earlier").addEventListener("click", () => show({ page: Math.max(0, query.page - 1) }));
+byId("later").addEventListener("click", () => show({ page: query.page + 1 }));
 refresh();

@@ -60,6 +60,53 @@ Result<Outcome::Entry> Get(EtcdClient& etcd, const std::string& key, Transaction
 
 }  // namespace
 
+// One job's commit pointer, which only the leader can use.
+struct EtcdPointer {
+  Result<std::optional<std::string>> Read() const {
+    ASSIGN_OR_RETURN(const Outcome::Entry pointer, Get(etcd, key, as_leader));
+    return pointer.modified() != 0 ? std::optional(pointer.value()) : std::nullopt;
+  }
+
+  // The second condition keeps a swap that was given up from arriving after a later one.
+  Status Swap(const std::string& pointer) const {
+    ASSIGN_OR_RETURN(const Outcome::Entry before, Get(etcd, key, as_leader));
+    Transaction swap = as_leader;
+    Require(Transaction::Condition::MODIFIED, key, before.modified(), swap);
+    Put(key, pointer, 0, swap);
+    ASSIGN_OR_RETURN(const Outcome outcome, etcd.Run(swap));
+    return outcome.conditions_held() ? Status() : Unavailable("etcd has refused the commit");
+  }
+
+  Status Drop() const {
+    Transaction drop = as_leader;
+    drop.add_actions()->mutable_erase()->set_key(key);
+    return etcd.Run(drop).status();
+  }
+
+  EtcdClient& etcd;
+  Transaction as_leader;
+  std::string key;
+};
+
+// A term's lease, with a submitted job's pointer.
+class JobLease final : public Lease {
+ public:
+  JobLease(Lease& term, EtcdPointer pointer) : term_(term), pointer_(std::move(pointer)) {}
+
+  Status Confirm() override { return term_.Confirm(); }
+  bool SeemsHeld() const override { return term_.SeemsHeld(); }
+  std::unique_ptr<Lease> ForJob(const std::string& key) override { return term_.ForJob(key); }
+
+  std::string pointer_key() const override { return pointer_.key; }
+  Result<std::optional<std::string>> ReadPointer() override { return pointer_.Read(); }
+  Status SwapPointer(const std::string& pointer) override { return pointer_.Swap(pointer); }
+  Status DropPointer() override { return pointer_.Drop(); }
+
+ private:
+  Lease& term_;
+  const EtcdPointer pointer_;
+};
+
 class Candidate::Term final : public Lease {
  public:
   // `began` is from before the lease was granted.
@@ -77,21 +124,14 @@ class Candidate::Term final : public Lease {
 
   Status Confirm() override { return Get(etcd_, owner_.leader_key_, AsLeader()).status(); }
 
-  std::string pointer_key() const override { return owner_.pointer_key_; }
+  std::string pointer_key() const override { return pointer_.key; }
+  Result<std::optional<std::string>> ReadPointer() override { return pointer_.Read(); }
+  Status SwapPointer(const std::string& pointer) override { return pointer_.Swap(pointer); }
+  Status DropPointer() override { return pointer_.Drop(); }
 
-  Result<std::optional<std::string>> ReadPointer() override {
-    ASSIGN_OR_RETURN(const Outcome::Entry pointer, Get(etcd_, owner_.pointer_key_, AsLeader()));
-    return pointer.modified() != 0 ? std::optional(pointer.value()) : std::nullopt;
-  }
-
-  // The second condition keeps a swap that was given up from arriving after a later one.
-  Status SwapPointer(const std::string& pointer) override {
-    ASSIGN_OR_RETURN(const Outcome::Entry before, Get(etcd_, owner_.pointer_key_, AsLeader()));
-    Transaction swap = AsLeader();
-    Require(Transaction::Condition::MODIFIED, owner_.pointer_key_, before.modified(), swap);
-    Put(owner_.pointer_key_, pointer, 0, swap);
-    ASSIGN_OR_RETURN(const Outcome outcome, etcd_.Run(swap));
-    return outcome.conditions_held() ? Status() : Unavailable("etcd has refused the commit");
+  std::unique_ptr<Lease> ForJob(const std::string& key) override {
+    return std::make_unique<JobLease>(
+        *this, EtcdPointer{etcd_, AsLeader(), owner_.jobs_prefix_ + key + "/pointer"});
   }
 
   bool SeemsHeld() const override {
@@ -136,6 +176,7 @@ class Candidate::Term final : public Lease {
   Candidate& owner_;
   EtcdClient& etcd_;
   const int64_t id_;
+  const EtcdPointer pointer_{etcd_, AsLeader(), owner_.pointer_key_};
   mutable std::atomic<Time> held_until_;
   std::jthread renewer_;
 };
@@ -145,6 +186,7 @@ Candidate::Candidate(const ClusterConfig& config, const Path& state_dir, EtcdTls
     : lease_time_(config.lease),
       leader_key_("/" + config.name + "/leader"),
       pointer_key_("/" + config.name + "/pointer"),
+      jobs_prefix_("/" + config.name + "/jobs/"),
       log_(std::move(log)),
       etcd_(config, std::move(tls), log_),
       storage_(state_dir, lease_time_ / kRenewalsPerLease, kLeasesOfStoragePatience * lease_time_) {

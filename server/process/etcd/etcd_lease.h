@@ -28,7 +28,8 @@ class Candidate {
 
   const Milliseconds lease_time_;
   const std::string leader_key_;
-  const std::string pointer_key_;
+  const std::string pointer_key_;  // The main job's.
+  const std::string jobs_prefix_;
   const std::shared_ptr<spdlog::logger> log_;
   EtcdClient etcd_;
   const StorageWatch storage_;

@@ -43,6 +43,7 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
  private:
   void OnAdmitted() override { StartWrite(&message_); }
   bool IsRevoked() const override { return !call_.admitted().ok(); }
+  bool HasLostJob() const override { return call_.has_lost_job(); }
 
   void OnMoving() override { call_.api().clients.KeepPlace(caller_); }
 
@@ -69,7 +70,7 @@ class DownloadReactor final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
     message_ = grpc::ByteBuffer(&bytes, 1);
     // The transfer needs memory for the header, and for the copy that TLS makes of one frame.
     call_.transfers().Enter(
-        *this, caller_.name, call_.link(),
+        *this, call_.job_id(), caller_.name, call_.link(),
         bytes.size() + std::min<uint64_t>(download_.plan.frames.bytes_left(), kMaxFrameBytes));
   }
 

@@ -36,7 +36,7 @@ class LongPoll final : public grpc::ServerUnaryReactor {
  public:
   explicit LongPoll(GrpcCall call) : call_(std::move(call)) {}
 
-  const GrpcCall& call() const { return call_; }
+  GrpcCall& call() { return call_; }
   std::stop_token abandoned() const { return abandoned_.get_token(); }
   void End(const Status& status) { Finish(call_.End(status.ok() ? call_.admitted() : status)); }
 

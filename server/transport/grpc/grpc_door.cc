@@ -51,7 +51,7 @@ Result<std::unique_ptr<GrpcDoor>> GrpcDoor::Open(Admission& admission, Enrolment
   });
   std::unique_ptr<GrpcDoor> door(new GrpcDoor(admission, enrolment, tls));
   grpc::ServerBuilder builder;
-  Configure(builder, admission.api().config.limits);
+  Configure(builder, admission.config().limits);
   for (const auto& service : door->services_) builder.RegisterService(service.get());
   builder.RegisterService(&door->enrolment_);
   const auto acceptor_with = [&](const std::shared_ptr<grpc::ServerCredentials>& credentials) {

@@ -1,8 +1,8 @@
 #ifndef FEDPRESS_SERVER_TRANSPORT_GRPC_GRPC_DOOR_H_
 #define FEDPRESS_SERVER_TRANSPORT_GRPC_GRPC_DOOR_H_
 
-#include <array>
 #include <memory>
+#include <vector>
 
 #include <grpcpp/server_builder.h>
 
@@ -36,7 +36,7 @@ class GrpcDoor {
 
   Admission& admission_;
   const LiveCredentials* const tls_;
-  std::array<std::unique_ptr<grpc::Service>, 3> services_;
+  std::vector<std::unique_ptr<grpc::Service>> services_;
   EnrolmentService enrolment_;
   std::unique_ptr<Acceptor> acceptor_;
   std::unique_ptr<Acceptor> enrolling_acceptor_;  // Null without TLS.

@@ -37,8 +37,8 @@ std::shared_ptr<spdlog::logger>& GrpcLog() {
 }
 
 void LogGrpcMessage(spdlog::level::level_enum level, std::string_view message) {
-  static auto* const lines = new RateLimiter(10);  // Any stranger can fail a handshake.
-  if (level == spdlog::level::critical || lines->Allow("", std::chrono::steady_clock::now()))
+  static auto* const lines = new RateLimiter;  // Any stranger can fail a handshake.
+  if (level == spdlog::level::critical || lines->Allow("", std::chrono::steady_clock::now(), 10))
     GrpcLog()->log(level, "gRPC: {}", Quoted(message));
 }
 

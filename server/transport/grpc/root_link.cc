@@ -9,14 +9,16 @@
 #include "client/transport/grpc/verdict.h"
 #include "core/errors.h"
 #include "proto/enrolment.grpc.pb.h"
+#include "proto/host.grpc.pb.h"
 #include "proto/wire.h"
 
 namespace fedpress {
 
-Result<std::string> RootLink::Call(RelayCall kind, const std::string& body,
-                                   const std::stop_token& stop) {
-  constexpr std::array kSecondsByKind = {3, 8, 600, 5};
-  const std::chrono::seconds patience(kSecondsByKind.at(static_cast<size_t>(kind)));
+// Only the calls that come often seek the root at its other addresses.
+Status RootLink::Attempt(std::chrono::seconds patience, bool seeks_root,
+                         const std::stop_token& stop,
+                         const std::function<grpc::Status(const std::shared_ptr<grpc::Channel>&,
+                                                          grpc::ClientContext&)>& call) {
   internal::GrpcEndpoints& endpoints = transport_.endpoints();
   const std::shared_ptr<internal::GrpcEndpoints::Endpoint> root = endpoints.current();
   const auto began = std::chrono::steady_clock::now();
@@ -24,20 +26,31 @@ Result<std::string> RootLink::Call(RelayCall kind, const std::string& body,
   context.set_deadline(std::chrono::system_clock::now() + patience);
   if (!name_.empty()) context.AddMetadata(kNameMetadataKey, name_);
   const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
-  v1::RelayRequest request;
-  request.set_kind(static_cast<v1::RelayRequest::Kind>(kind));
-  request.set_body(body);
-  v1::RelayResponse response;
-  const grpc::Status ended = v1::Relay::Stub(root->channel).Call(&context, request, &response);
-  const Status outcome = internal::FromGrpc(ended, context);
-  if (outcome.code() != StatusCode::kUnavailable) endpoints.NoteAnswer(*root);
-  // Sync comes often, and alone decides where the root is.
-  if (outcome.code() == StatusCode::kUnavailable && kind == RelayCall::kSync) {
+  const grpc::Status ended = call(root->channel, context);
+  Status outcome = internal::FromGrpc(ended, context);
+  if (outcome.code() != StatusCode::kUnavailable) {
+    endpoints.NoteAnswer(*root);
+  } else if (seeks_root) {
     if (ended.error_code() == grpc::DEADLINE_EXCEEDED && root->heard_at.load() < began)
       endpoints.NoteSilence(*root, patience);
     endpoints.MoveOnFrom(*root);
   }
-  RETURN_IF_ERROR(outcome);
+  return outcome;
+}
+
+Result<std::string> RootLink::Call(RelayCall kind, const std::string& body,
+                                   const std::stop_token& stop) {
+  constexpr std::array kSecondsByKind = {3, 8, 600, 5};
+  const std::chrono::seconds patience(kSecondsByKind.at(static_cast<size_t>(kind)));
+  v1::RelayRequest request;
+  request.set_kind(static_cast<v1::RelayRequest::Kind>(kind));
+  request.set_body(body);
+  request.set_job(job_);
+  v1::RelayResponse response;
+  RETURN_IF_ERROR(Attempt(patience, /*seeks_root=*/kind == RelayCall::kSync, stop,
+                          [&](const auto& channel, grpc::ClientContext& context) {
+                            return v1::Relay::Stub(channel).Call(&context, request, &response);
+                          }));
   return std::move(*response.mutable_body());
 }
 
@@ -51,6 +64,19 @@ Result<v1::EnrolResponse> RootLink::Enrol(v1::EnrolRequest request, const std::s
   v1::Enrolment::Stub root(transport_.endpoints().current()->channel);
   RETURN_IF_ERROR(internal::FromGrpc(root.Enrol(&context, request, &response), context));
   return response;
+}
+
+Result<std::optional<std::vector<v1::JobSummary>>> RootLink::ListJobs(const std::stop_token& stop) {
+  v1::HostRequest request;
+  request.mutable_list_jobs()->set_as_relay(true);
+  v1::HostResponse response;
+  const auto list = [&](const auto& channel, grpc::ClientContext& context) {
+    const grpc::Status ended = v1::Host::Stub(channel).Call(&context, request, &response);
+    return ended.error_code() == grpc::UNIMPLEMENTED ? grpc::Status::OK : ended;
+  };
+  RETURN_IF_ERROR(Attempt(std::chrono::seconds(3), /*seeks_root=*/true, stop, list));
+  if (response.jobs().empty()) return std::nullopt;
+  return std::vector(response.jobs().begin(), response.jobs().end());
 }
 
 Status RootLink::Send(const PartialSum& sum, const std::stop_token& stop) {

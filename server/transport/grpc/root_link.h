@@ -1,10 +1,14 @@
 #ifndef FEDPRESS_SERVER_TRANSPORT_GRPC_ROOT_LINK_H_
 #define FEDPRESS_SERVER_TRANSPORT_GRPC_ROOT_LINK_H_
 
+#include <functional>
+#include <optional>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "client/transport/grpc/grpc_transport.h"
+#include "proto/host.pb.h"
 #include "server/relay/root.h"
 
 namespace fedpress {
@@ -12,7 +16,12 @@ namespace fedpress {
 // The root over gRPC, at whichever of its addresses answers.
 class RootLink final : public Root {
  public:
-  explicit RootLink(const ClientOptions& options) : name_(options.name), transport_(options) {}
+  // `job` is empty for the root's main job.
+  RootLink(const ClientOptions& options, std::string job)
+      : name_(options.name), job_(std::move(job)), transport_(options) {}
+
+  // One attempt. Nothing if the root is of a version that has only one job.
+  Result<std::optional<std::vector<v1::JobSummary>>> ListJobs(const std::stop_token& stop);
 
   Status Send(const PartialSum& sum, const std::stop_token& stop) override;
 
@@ -26,7 +35,12 @@ class RootLink final : public Root {
   Result<std::string> Call(RelayCall kind, const std::string& body,
                            const std::stop_token& stop) override;
 
+  Status Attempt(std::chrono::seconds patience, bool seeks_root, const std::stop_token& stop,
+                 const std::function<grpc::Status(const std::shared_ptr<grpc::Channel>&,
+                                                  grpc::ClientContext&)>& call);
+
   const std::string name_;
+  const std::string job_;
   internal::GrpcTransport transport_;
 };
 

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "proto/federation.grpc.pb.h"
+#include "proto/host.grpc.pb.h"
 #include "server/transport/federation.h"
 #include "server/transport/grpc/download_reactor.h"
 #include "server/transport/grpc/upload_reactor.h"
@@ -68,6 +69,22 @@ class FederationService final : public ServiceBase {
   Admission& admission_;
 };
 
+class HostService final : public v1::Host::CallbackService {
+ public:
+  explicit HostService(Admission& admission) : admission_(admission) {}
+
+  grpc::ServerUnaryReactor* Call(grpc::CallbackServerContext* context,
+                                 const v1::HostRequest* request,
+                                 v1::HostResponse* response) override {
+    const Rights rights = request->list_jobs().as_relay() ? Rights::kRelay : Rights::kAdmin;
+    return StartPoll({admission_, *context, "an admin call", {rights}}, *request, *response);
+  }
+
+ private:
+  Admission& admission_;
+};
+
+// The admin calls from before a server had several jobs, each as a call to Host.
 class AdminService final : public v1::Admin::CallbackService {
  public:
   explicit AdminService(Admission& admission) : admission_(admission) {}
@@ -75,31 +92,33 @@ class AdminService final : public v1::Admin::CallbackService {
   grpc::ServerUnaryReactor* SetPaused(grpc::CallbackServerContext* context,
                                       const v1::SetPausedRequest* request,
                                       v1::SetPausedResponse* /*response*/) override {
-    return OnWorker(*context,
-                    [request](AdminApi& admins) { return admins.SetPaused(request->paused()); });
+    v1::HostRequest asked;
+    request->paused() ? asked.mutable_pause() : asked.mutable_resume();
+    return Forward(*context, asked, [](const v1::HostResponse& /*answer*/) {});
   }
 
   grpc::ServerUnaryReactor* RollBack(grpc::CallbackServerContext* context,
                                      const v1::RollBackRequest* request,
                                      v1::RollBackResponse* response) override {
-    return OnWorker(*context, [=](AdminApi& admins) -> Status {
-      ASSIGN_OR_RETURN(const Rollback done, admins.RollBack(request->round()));
-      response->set_from_round(done.from_round);
-      response->set_number(done.number);
-      return {};
+    v1::HostRequest asked;
+    asked.mutable_roll_back()->set_round(request->round());
+    return Forward(*context, asked, [response](const v1::HostResponse& answer) {
+      response->set_from_round(answer.round());
+      response->set_number(answer.rollback_number());
     });
   }
 
  private:
-  grpc::ServerUnaryReactor* OnWorker(grpc::CallbackServerContext& context,
-                                     std::function<Status(AdminApi&)> act) {
-    grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-    admission_.api().executor.Post([this, &context, reactor, act = std::move(act)] {
-      const GrpcCall call(admission_, context, "an admin call", {Rights::kAdmin});
-      const Status admitted = call.admitted();
-      reactor->Finish(call.End(admitted.ok() ? act(call.api().admins) : admitted));
-    });
-    return reactor;
+  LongPoll* Forward(grpc::CallbackServerContext& context, const v1::HostRequest& request,
+                    std::function<void(const v1::HostResponse&)> write) {
+    auto* poll = new LongPoll({admission_, context, "an admin call", {Rights::kAdmin}});
+    const auto answer = std::make_shared<v1::HostResponse>();
+    Handle(poll->call(), request, *answer,
+           {.done = [poll, answer, write = std::move(write)](const Status& status) {
+             write(*answer);
+             poll->End(status);
+           }});
+    return poll;
   }
 
   Admission& admission_;
@@ -113,17 +132,17 @@ class RelayService final : public v1::Relay::CallbackService {
                                  const v1::RelayRequest* request,
                                  v1::RelayResponse* response) override {
     auto* poll = new LongPoll({admission_, *context, "a relay's call", {Rights::kRelay}});
-    if (const Status admitted = poll->call().admitted(); !admitted.ok()) {
-      poll->End(admitted);
+    if (const Status joined = poll->call().JoinNamed(request->job()); !joined.ok()) {
+      poll->End(joined);
     } else if (!v1::RelayRequest::Kind_IsValid(request->kind())) {
       poll->End(FailedPrecondition("this server does not know that call"));
     } else {
-      admission_.api().relays.Call(static_cast<RelayCall>(request->kind()), poll->call().who(),
-                                   AsBytes(request->body()), poll->abandoned(),
-                                   [=](Result<std::string> body) {
-                                     if (body.ok()) response->set_body(std::move(*body));
-                                     poll->End(body.status());
-                                   });
+      poll->call().api().relays.Call(static_cast<RelayCall>(request->kind()), poll->call().who(),
+                                     AsBytes(request->body()), poll->abandoned(),
+                                     [=](Result<std::string> body) {
+                                       if (body.ok()) response->set_body(std::move(*body));
+                                       poll->End(body.status());
+                                     });
     }
     return poll;
   }
@@ -134,9 +153,13 @@ class RelayService final : public v1::Relay::CallbackService {
 
 }  // namespace
 
-std::array<std::unique_ptr<grpc::Service>, 3> MakeServices(Admission& admission) {
-  return {std::make_unique<FederationService>(admission), std::make_unique<AdminService>(admission),
-          std::make_unique<RelayService>(admission)};
+std::vector<std::unique_ptr<grpc::Service>> MakeServices(Admission& admission) {
+  std::vector<std::unique_ptr<grpc::Service>> services;
+  services.push_back(std::make_unique<FederationService>(admission));
+  services.push_back(std::make_unique<HostService>(admission));
+  services.push_back(std::make_unique<AdminService>(admission));
+  services.push_back(std::make_unique<RelayService>(admission));
+  return services;
 }
 
 }  // namespace fedpress

@@ -4,8 +4,8 @@
 #ifndef FEDPRESS_SERVER_TRANSPORT_GRPC_SERVICE_H_
 #define FEDPRESS_SERVER_TRANSPORT_GRPC_SERVICE_H_
 
-#include <array>
 #include <memory>
+#include <vector>
 
 #include <grpcpp/impl/service_type.h>
 
@@ -14,7 +14,7 @@
 namespace fedpress {
 
 // The services for clients, admins and relays. `admission` must outlive them.
-std::array<std::unique_ptr<grpc::Service>, 3> MakeServices(Admission& admission);
+std::vector<std::unique_ptr<grpc::Service>> MakeServices(Admission& admission);
 
 }  // namespace fedpress
 

@@ -23,6 +23,10 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
   }
 
   void OnReadDone(bool ok) override {
+    if (call_.job() == nullptr) {
+      const Status joined = ok ? call_.JoinByToken(request_.header().token()) : WhyItEnded();
+      if (!joined.ok()) return Conclude(joined);
+    }
     is_handling_ = true;
     auto handle = [this, ok] {
       const bool had_begun = upload_.has_value();
@@ -30,7 +34,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
       if (!step.ok() || step->has_value()) return Conclude(step);
       is_handling_ = false;
       if (!had_begun) {
-        return call_.transfers().Enter(*this, caller_.name, call_.link(),
+        return call_.transfers().Enter(*this, call_.job_id(), caller_.name, call_.link(),
                                        std::min(total_bytes_, window_bytes_ + kMaxFrameBytes));
       }
       MutexLock lock(mutex_);
@@ -85,6 +89,7 @@ class UploadReactor final : public grpc::ServerBidiReactor<v1::UploadRequest, v1
   }
 
   bool IsRevoked() const override { return !call_.admitted().ok(); }
+  bool HasLostJob() const override { return call_.has_lost_job(); }
 
   void OnMoving() override {
     call_.api().clients.KeepPlace(caller_);

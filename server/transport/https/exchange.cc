@@ -52,7 +52,9 @@ std::optional<HttpResponse> Exchange::Admit() {
                     .chain = *chain,
                     .needs_free_connection = route_.access == Route::Access::kWaiting,
                     .counts_as_request = route_.access != Route::Access::kSending};
-  const Status admitted = call_.emplace(admission_, claim, route_.what).admitted();
+  const Rights rights = route_.access == Route::Access::kAdmin ? Rights::kAdmin : Rights::kClient;
+  Status admitted = call_.emplace(Call(admission_, claim, route_.what, {rights})).admitted();
+  if (admitted.ok() && route_.token) admitted = call_->JoinByToken(route_.token(*this));
   if (admitted.ok()) {
     SpareConnection();
     return std::nullopt;
@@ -67,11 +69,16 @@ void Exchange::AwaitRoom(uint64_t bytes, const std::stop_token& abandoned, GoOn 
   if (std::optional<HttpResponse> refusal = Admit()) return go_on(Finished(*std::move(refusal)));
   go_on_ = std::move(go_on);
   is_queued_ = true;
-  admission_.transfers().Enter(*this, call().who(), head_.link, bytes);
+  admission_.transfers().Enter(*this, call().job_id(), call().who(), head_.link, bytes);
   on_abandoned_.emplace(abandoned, [this] {
     if (admission_.transfers().LeaveIfWaiting(*this))
       go_on_(Finished(VerdictOf(Unavailable("the server is stopping"))));
   });
+}
+
+void Exchange::OnMoving() {
+  if (route_.token)
+    call().api().clients.KeepPlace({.name = call().who(), .token = route_.token(*this)});
 }
 
 void Exchange::LeaveQueue() {
@@ -149,7 +156,7 @@ void Exchange::Send(HttpResponse response) {
 }
 
 HttpResponse Exchange::Finished(HttpResponse response) const {
-  AddCorsHeaders(admission_.api().config.https, head_, response);
+  AddCorsHeaders(admission_.config().https, head_, response);
   response.closes = admission_.listener().IsOverLimit(head_.link);
   return response;
 }

@@ -25,6 +25,7 @@ struct Route {
     kWaiting,  // A client that wants a task.
     kWorking,  // A client that has one.
     kSending,  // The same, with part of its update.
+    kAdmin,
   };
 
   std::string_view method;
@@ -32,7 +33,8 @@ struct Route {
   std::string_view what;  // For the log.
   Access access = Access::kAnyone;
   std::function<void(Exchange&)> answer;
-  std::function<void(const Exchange&)> on_moving;  // While a large body arrives.
+  // With kSending: the task's token, which is known before the body.
+  std::function<std::string(const Exchange&)> token;
 };
 
 // One request to the door: it finds out who is calling, hands the request to its route, and puts
@@ -56,7 +58,7 @@ class Exchange final : public HttpExchange,
   std::string_view rest_of_path() const {
     return std::string_view(head_.path).substr(route_.path.size());
   }
-  const Call& call() const { return call_.value(); }  // Unless the route is for anyone.
+  Call& call() { return call_.value(); }  // Unless the route is for anyone.
   ByteView body() const { return body_.bytes(); }
 
   // Answers a Connect call. `handle` is as those of federation.h, without the Call.
@@ -89,11 +91,10 @@ class Exchange final : public HttpExchange,
   void LeaveQueue();
 
   void OnAdmitted() override { std::exchange(go_on_, nullptr)(std::nullopt); }
-  void OnMoving() override {
-    if (route_.on_moving) route_.on_moving(*this);
-  }
+  void OnMoving() override;
   bool IsWaitingForServer() const override { return has_body_; }
-  bool IsRevoked() const override { return !call().admitted().ok(); }
+  bool IsRevoked() const override { return !call_.value().admitted().ok(); }
+  bool HasLostJob() const override { return call_.value().has_lost_job(); }
 
   const RequestHead head_;
   const Route& route_;

@@ -9,7 +9,7 @@
 #include <boost/beast/http/buffer_body.hpp>
 #include <boost/beast/http/parser.hpp>
 
-#include "server/config/job_config.h"
+#include "server/config/host_config.h"
 #include "server/transport/https/async_socket.h"
 #include "server/transport/https/http_message.h"
 
@@ -19,7 +19,7 @@ namespace fedpress {
 class HttpConnection {
  public:
   // All that is passed by reference must outlive this.
-  HttpConnection(std::shared_ptr<AsyncSocket> socket, Link link, const JobConfig& config,
+  HttpConnection(std::shared_ptr<AsyncSocket> socket, Link link, const HostConfig& config,
                  HttpHandler& handler)
       : socket_(std::move(socket)),
         link_(std::move(link)),
@@ -58,7 +58,7 @@ class HttpConnection {
   const Link link_;
   std::string peer_;            // Its host, or the one in its PROXY header.
   std::string source_ = peer_;  // Of the request in hand.
-  const JobConfig& config_;
+  const HostConfig& config_;
   HttpHandler& handler_;
 
   std::string chain_;

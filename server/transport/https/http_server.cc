@@ -40,7 +40,7 @@ struct HttpServer::Loop {
   std::jthread thread{[this] { Run(); }};
 };
 
-HttpServer::HttpServer(const JobConfig& config, const LiveTlsContext* tls, HttpHandler& handler)
+HttpServer::HttpServer(const HostConfig& config, const LiveTlsContext* tls, HttpHandler& handler)
     : config_(config), tls_(tls), handler_(handler) {
   while (loops_.size() < ThreadsFor(config)) loops_.push_back(std::make_unique<Loop>());
 }

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "server/config/job_config.h"
+#include "server/config/host_config.h"
 #include "server/transport/https/http_message.h"
 #include "server/transport/https/tls_socket.h"
 
@@ -17,10 +17,10 @@ namespace fedpress {
 class HttpServer {
  public:
   // Each thread takes three, of the few that the server keeps for itself.
-  static size_t DescriptorsFor(const JobConfig& config) { return 3 * ThreadsFor(config); }
+  static size_t DescriptorsFor(const HostConfig& config) { return 3 * ThreadsFor(config); }
 
   // `tls` is null for plain HTTP. All must outlive this.
-  HttpServer(const JobConfig& config, const LiveTlsContext* tls, HttpHandler& handler);
+  HttpServer(const HostConfig& config, const LiveTlsContext* tls, HttpHandler& handler);
   ~HttpServer();
 
   // Takes over the descriptor.
@@ -33,9 +33,9 @@ class HttpServer {
  private:
   struct Loop;
 
-  static size_t ThreadsFor(const JobConfig& config) { return std::min<size_t>(config.threads, 8); }
+  static size_t ThreadsFor(const HostConfig& config) { return std::min<size_t>(config.threads, 8); }
 
-  const JobConfig& config_;
+  const HostConfig& config_;
   const LiveTlsContext* const tls_;
   HttpHandler& handler_;
   std::vector<std::unique_ptr<Loop>> loops_;

@@ -20,7 +20,7 @@ bool HasPath(const Route& route, std::string_view path) {
 template <typename Request, typename Response>
 std::function<void(Exchange&)> Connect(auto handle) {
   return [handle](Exchange& exchange) {
-    exchange.AnswerUnary<Request, Response>(std::bind_front(handle, std::cref(exchange.call())));
+    exchange.AnswerUnary<Request, Response>(std::bind_front(handle, std::ref(exchange.call())));
   };
 }
 
@@ -37,21 +37,21 @@ void AnswerEnrol(EnrolmentGate& gate, Exchange& exchange) {
 Result<std::unique_ptr<HttpsDoor>> HttpsDoor::Open(Admission& admission, EnrolmentGate& enrolment,
                                                    const LiveTlsContext* tls) {
   ASSIGN_OR_RETURN(std::string key, RandomKey());
-  RETURN_IF_ERROR(CheckSpareDescriptors(HttpServer::DescriptorsFor(admission.api().config)));
+  RETURN_IF_ERROR(CheckSpareDescriptors(HttpServer::DescriptorsFor(admission.config())));
   return std::unique_ptr<HttpsDoor>(new HttpsDoor(admission, enrolment, tls, std::move(key)));
 }
 
 std::vector<Route> HttpsDoor::MakeRoutes() {
   using enum Route::Access;
-  const auto shared = [](const Call& call, const auto& request, auto& response,
-                         const Unary& unary) { Handle(call, request, response, unary); };
+  const auto shared = [](Call& call, const auto& request, auto& response, const Unary& unary) {
+    Handle(call, request, response, unary);
+  };
   // A client that makes such a call has done with its download.
-  const auto after_download = [this](auto handle) {
-    return
-        [this, handle](const Call& call, const auto& request, auto& response, const Unary& unary) {
-          piece_routes_.pieces().Return(call.who());
-          handle(call, request, response, unary);
-        };
+  const auto after_download = [](auto handle) {
+    return [handle](Call& call, const auto& request, auto& response, const Unary& unary) {
+      if (call.CallerOf(request).ok()) call.job()->pieces.Return(call.who());
+      handle(call, request, response, unary);
+    };
   };
   const auto sign_in = [this](Exchange& exchange) {
     exchange.AnswerUnary<v1::SignInRequest, v1::SignInResponse>(
@@ -75,7 +75,9 @@ std::vector<Route> HttpsDoor::MakeRoutes() {
            std::bind_front(&PieceRoutes::List, &piece_routes_))},
       {"POST", "/fedpress.v1.Https/OpenUpload", "an update", kWorking,
        Connect<v1::UploadHeader, v1::UploadState>(after_download(OpenUpload))},
-      {"POST", kUploadsPath, "an update", kSending, AppendToUpload, KeepUploadersPlace},
+      {"POST", kUploadsPath, "an update", kSending, AppendToUpload, TokenOfUpload},
+      {"POST", "/fedpress.v1.Host/Call", "an admin call", kAdmin,
+       Connect<v1::HostRequest, v1::HostResponse>(shared)},
       {"GET", PieceRoutes::kPath, "a piece", kAnyone, get_piece},
       {"HEAD", PieceRoutes::kPath, "a piece", kAnyone, get_piece},
   };
@@ -100,7 +102,7 @@ void HttpsDoor::AnswerOther(Exchange& exchange) const {
                            "this is a fedpress server, which has nothing at " + Quoted(head.path));
   }
   if (head.method == "OPTIONS") {
-    if (IsListedOrigin(admission_.api().config.https, head)) return exchange.Send({.status = 204});
+    if (IsListedOrigin(admission_.config().https, head)) return exchange.Send({.status = 204});
     return exchange.Reject(403, "permission_denied", "https.origins does not list this origin");
   }
   HttpResponse refusal = Rejection(405, "unimplemented", "expected " + methods.front());
@@ -117,11 +119,6 @@ HttpResponse HttpsDoor::Refuse(const std::string& source, int status, const std:
       Rejection(status, is_past_limit ? "resource_exhausted" : "invalid_argument", why);
   if (status == 426) refusal.headers.emplace_back("Upgrade", "TLS/1.2, HTTP/1.1");
   return refusal;
-}
-
-void HttpsDoor::AwaitClosed() {
-  server_.AwaitClosed();
-  admission_.api().executor.Drain();  // A worker that has answered may still be letting go.
 }
 
 }  // namespace fedpress

@@ -12,7 +12,7 @@
 namespace fedpress {
 
 // The protocol over plain HTTP/1.1, for clients behind proxies and caches. docs/protocol.md has its
-// routes. Relays and admins use gRPC.
+// routes. Relays use gRPC.
 class HttpsDoor final : HttpHandler {
  public:
   // `tls` is null for plain HTTP. All must outlive this.
@@ -22,12 +22,9 @@ class HttpsDoor final : HttpHandler {
   // Takes over the connection's descriptor.
   void Accept(const Link& link, int connection) { server_.Accept(link, connection); }
 
-  // To be called a few times a second.
-  void Maintain() { piece_routes_.pieces().Sweep(std::chrono::steady_clock::now()); }
-
-  // Requests under way may go on until `deadline`. After the second, no work of theirs is left.
+  // Requests under way may go on until `deadline`. After the second, all have been answered.
   void BeginClosing(Time deadline) { server_.BeginClosing(deadline); }
-  void AwaitClosed();
+  void AwaitClosed() { server_.AwaitClosed(); }
 
  private:
   HttpsDoor(Admission& admission, EnrolmentGate& enrolment, const LiveTlsContext* tls,
@@ -35,7 +32,7 @@ class HttpsDoor final : HttpHandler {
       : admission_(admission),
         enrolment_(enrolment),
         vouchers_(std::move(key)),
-        server_(admission.api().config, tls, *this) {}
+        server_(admission.config(), tls, *this) {}
 
   std::vector<Route> MakeRoutes();
   void AnswerOther(Exchange& exchange) const;

@@ -22,26 +22,36 @@ std::vector<Mapping> PartsWithin(const std::shared_ptr<const DownloadPiece>& pie
   return parts;
 }
 
+// The history has what clients move, whether or not a cache spares the server from sending it.
+void CountTraffic(const PieceList& pieces, Telemetry& telemetry) {
+  for (const std::shared_ptr<DownloadPiece>& piece : pieces) {
+    telemetry.traffic().Count({.down = piece->bytes});
+    for (const Mapping& part : piece->parts)
+      telemetry.instruments().CountRecords(Flow::kDown, part.bytes);
+  }
+}
+
 }  // namespace
 
 // A download that resumes is cut from its start too, so that it has the pieces that caches do.
-void PieceRoutes::List(const Call& call, const v1::DownloadRequest& request,
-                       v1::PieceList& response, const Unary& unary) {
+void PieceRoutes::List(Call& call, const v1::DownloadRequest& request, v1::PieceList& response,
+                       const Unary& unary) {
   const Result<Caller> caller = call.CallerOf(request);
   if (!caller.ok()) return unary.done(caller.status());
-  const Api& api = admission_.api();
+  HostedJob& job = *call.job();
+  const Api& api = job.api();
   api.clients.OpenDownload(
       *caller, FromProto(request), [&, this, done = unary.done](Result<Download> download) {
         if (!download.ok()) return done(download.status());
         *response.mutable_header() = HeaderOf(*download, request.held_manifest_id());
         const bool resumes = download->from_start.has_value();
         const PieceList pieces =
-            pieces_.Lend(call.who(), download->edition,
-                         std::move(download->from_start).value_or(download->plan.frames),
-                         std::chrono::steady_clock::now());
-        if (!resumes) CountTraffic(pieces);
-        const auto finish = [this, pieces, &response, done] {
-          pieces_.Hash(pieces, admission_.api().executor.compute());
+            job.pieces.Lend(call.who(), download->edition,
+                            std::move(download->from_start).value_or(download->plan.frames),
+                            std::chrono::steady_clock::now());
+        if (!resumes) CountTraffic(pieces, api.telemetry);
+        const auto finish = [this, &job, pieces, &response, done] {
+          job.pieces.Hash(pieces, job.api().executor.compute());
           Describe(pieces, response);
           done({});
         };
@@ -51,21 +61,11 @@ void PieceRoutes::List(const Call& call, const v1::DownloadRequest& request,
       });
 }
 
-// The history has what clients move, whether or not a cache spares the server from sending it.
-void PieceRoutes::CountTraffic(const PieceList& pieces) const {
-  Telemetry& telemetry = admission_.api().telemetry;
-  for (const std::shared_ptr<DownloadPiece>& piece : pieces) {
-    telemetry.traffic().Count({.down = piece->bytes});
-    for (const Mapping& part : piece->parts)
-      telemetry.instruments().CountRecords(Flow::kDown, part.bytes);
-  }
-}
-
 // A piece keeps its URL for half of that URL's life, so that clients share it and none gets one
 // that is about to expire.
 void PieceRoutes::Describe(const PieceList& pieces, v1::PieceList& response) const {
   const std::time_t now = std::time(nullptr);
-  const std::time_t lifetime = admission_.api().config.https.piece_lifetime.count();
+  const std::time_t lifetime = admission_.config().https.piece_lifetime.count();
   const std::string purpose = Purpose();
   uint64_t skipped = response.header().skipped_bytes();
   for (const std::shared_ptr<DownloadPiece>& piece : pieces) {
@@ -92,10 +92,17 @@ std::string PieceRoutes::Purpose() const {
   return fmt::format("piece {}", authenticator != nullptr ? authenticator->changes() : 0);
 }
 
+std::shared_ptr<const DownloadPiece> PieceRoutes::Find(const std::string& sha256) const {
+  for (const JobTable::Entry& entry : admission_.host().jobs().List()) {
+    if (auto piece = entry.job != nullptr ? entry.job->pieces.Find(sha256) : nullptr) return piece;
+  }
+  return nullptr;
+}
+
 void PieceRoutes::Get(Exchange& exchange) {
   const std::time_t now = std::time(nullptr);
   const auto name = vouchers_.Redeem(Purpose(), exchange.rest_of_path(), now);
-  const std::shared_ptr<const DownloadPiece> piece = name ? pieces_.Find(name->subject) : nullptr;
+  const std::shared_ptr<const DownloadPiece> piece = name ? Find(name->subject) : nullptr;
   if (piece == nullptr)
     return exchange.Reject(404, "not_found", "there is no such piece any more; list them again");
   exchange.SpareConnection();

@@ -17,24 +17,19 @@ class PieceRoutes {
 
   // Both must outlive this.
   PieceRoutes(Admission& admission, const Vouchers& vouchers)
-      : admission_(admission),
-        vouchers_(vouchers),
-        pieces_(admission.api().config.limits.stall_timeout) {}
+      : admission_(admission), vouchers_(vouchers) {}
 
-  void List(const Call& call, const v1::DownloadRequest& request, v1::PieceList& response,
+  void List(Call& call, const v1::DownloadRequest& request, v1::PieceList& response,
             const Unary& unary);
   void Get(Exchange& exchange);
 
-  Pieces& pieces() { return pieces_; }
-
  private:
-  void CountTraffic(const PieceList& pieces) const;
+  std::shared_ptr<const DownloadPiece> Find(const std::string& sha256) const;
   void Describe(const PieceList& pieces, v1::PieceList& response) const;
   std::string Purpose() const;
 
   Admission& admission_;
   const Vouchers& vouchers_;
-  Pieces pieces_;
 };
 
 }  // namespace fedpress

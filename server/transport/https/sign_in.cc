@@ -28,7 +28,7 @@ void SignIn::Handle(const std::string& source, const v1::SignInRequest& request,
                     v1::SignInResponse& response, const Unary& unary) {
   if (const Status allowed = admission_.AdmitStranger(source); !allowed.ok())
     return unary.done(allowed);
-  admission_.api().executor.Post([this, source, &request, &response, done = unary.done] {
+  admission_.host().executor().Post([this, source, &request, &response, done = unary.done] {
     const Result<std::string> token = TokenFor(request);
     if (token.ok()) {
       response.set_token(*token);
@@ -60,7 +60,7 @@ Result<std::string> SignIn::TokenFor(const v1::SignInRequest& request) {
 }
 
 Status SignIn::CheckDialledHost(const std::string& host) const {
-  const std::vector<Url>& urls = admission_.api().config.https.urls;
+  const std::vector<Url>& urls = admission_.config().https.urls;
   if (urls.empty() ||
       std::ranges::any_of(urls, [&](const Url& url) { return url.address.host == host; }))
     return {};

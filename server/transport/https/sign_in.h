@@ -16,7 +16,7 @@ class SignIn {
  public:
   // Both must outlive this.
   SignIn(Admission& admission, const Vouchers& vouchers)
-      : admission_(admission), tokens_(vouchers, admission.api().config.https.token_lifetime) {}
+      : admission_(admission), tokens_(vouchers, admission.config().https.token_lifetime) {}
 
   // Nothing if the client has to sign in. In a job without TLS, the chain is empty.
   std::optional<std::string> ChainOf(const RequestHead& request) const;

@@ -44,7 +44,7 @@ Status WriteState(const Call& call, const UploadName& name, const UploadStream& 
   return {};
 }
 
-Status BeginUpload(const Call& call, const v1::UploadHeader& header, v1::UploadState& state) {
+Status BeginUpload(Call& call, const v1::UploadHeader& header, v1::UploadState& state) {
   ASSIGN_OR_RETURN(const Caller caller, call.CallerOf(header));
   ASSIGN_OR_RETURN(UploadStream stream, call.api().uploads.Open(caller, FromProto(header)));
   const UploadStep step = stream.Begin();
@@ -69,8 +69,10 @@ void AppendOnWorker(Exchange& exchange, const UploadName& name, uint64_t offset)
 
 }  // namespace
 
-void OpenUpload(const Call& call, const v1::UploadHeader& header, v1::UploadState& state,
+void OpenUpload(Call& call, const v1::UploadHeader& header, v1::UploadState& state,
                 const Unary& unary) {
+  if (const Status joined = call.JoinByToken(header.token()); !joined.ok())
+    return unary.done(joined);
   const Api& api = call.api();
   const auto begin = [&, done = unary.done] { done(BeginUpload(call, header, state)); };
   api.uploads.MustEncodeFor(header.capabilities()) ? api.executor.PostEncode(begin)
@@ -86,9 +88,8 @@ void AppendToUpload(Exchange& exchange) {
                                        offset = *offset] { AppendOnWorker(*self, name, offset); });
 }
 
-void KeepUploadersPlace(const Exchange& exchange) {
-  if (const std::optional<UploadName> name = UploadName::Parse(exchange.rest_of_path()))
-    exchange.call().api().clients.KeepPlace({.name = exchange.call().who(), .token = name->token});
+std::string TokenOfUpload(const Exchange& exchange) {
+  return UploadName::Parse(exchange.rest_of_path()).value_or(UploadName()).token;
 }
 
 }  // namespace fedpress

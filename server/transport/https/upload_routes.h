@@ -13,12 +13,12 @@ namespace fedpress {
 
 inline constexpr std::string_view kUploadsPath = "/uploads/";
 
-void OpenUpload(const Call& call, const v1::UploadHeader& header, v1::UploadState& state,
+void OpenUpload(Call& call, const v1::UploadHeader& header, v1::UploadState& state,
                 const Unary& unary);
 
 // A request without a body says that the client has no more, as the end of a gRPC stream does.
 void AppendToUpload(Exchange& exchange);
-void KeepUploadersPlace(const Exchange& exchange);
+std::string TokenOfUpload(const Exchange& exchange);  // Empty if its path has none.
 
 }  // namespace fedpress
 

@@ -5,6 +5,8 @@ import pytest
 from browser import open_chromium
 from clients import deliver, join
 from harness import BUILD, WITH_MONITOR, wait_for
+from selenium.webdriver.common.by import By
+from submitting import folder_of, submit
 
 import fedpress
 
@@ -148,4 +150,44 @@ def test_a_thousand_rounds(site, browser):
         assert [point["y"] for point in charts["Traffic in each round"]["sent"]] == moved
         assert f"{100 - 100 * sum(moved) / sum(plain):.1f}%" in text_of(browser, "#figures")
         check_layout(browser, "thousand")
+    browser.get("about:blank")
+
+
+@pytest.mark.fleet
+def test_each_job_has_a_page_and_its_clients_can_be_searched_and_paged(site, browser):
+    site.run("init", ".", "--model", "model.safetensors")
+    site.write_job(job="[tls]\nadmins = ['admin']")
+    secured = site.serve(*WITH_MONITOR)
+    browser.get(secured.monitor)
+    wait_for(lambda: rows_of(browser, "certificates"))
+    assert {row[0]: row[3] for row in rows_of(browser, "certificates")}["server"] == "1,824 days"
+    browser.get("about:blank")
+    secured.kill()
+    secured.wait()
+
+    server = site.serve_plainly(None, flags=WITH_MONITOR)
+    submit(site, "side", f"name = '{MARKUP}'\nclients_per_round = 300")
+    submit(site, "broken")
+    names = [f"device-{number:03}" for number in range(205)] + ["Zoë"]
+    clients = [join(server, name, job=MARKUP) for name in names]
+    tasks = [client.next_task(timeout=60) for client in clients]
+    browser.get(server.monitor)
+    wait_for(lambda: len(browser.find_elements(By.CSS_SELECTOR, "nav a")) == 3)
+    browser.find_element(By.PARTIAL_LINK_TEXT, MARKUP).click()
+    wait_for(lambda: len(rows_of(browser, "clients")) == 200)
+    first_page = [row[0] for row in rows_of(browser, "clients")]
+    check_layout(browser, "jobs")
+    browser.find_element(By.ID, "later").click()
+    wait_for(lambda: text_of(browser, "#page") == "2 of 2")
+    assert first_page + [row[0] for row in rows_of(browser, "clients")] == sorted(names)
+    browser.find_element(By.ID, "search").send_keys("ZOË")
+    wait_for(lambda: [row[0] for row in rows_of(browser, "clients")] == ["Zoë"])
+    assert text_of(browser, "#clients-note") == f"{len(tasks)} training. 1 match."
+
+    (folder_of(site, "broken") / "model.safetensors").unlink()
+    site.run("stop", "job.toml", "--job=broken", code=1)
+    browser.get(f"{server.monitor}/?job=broken")
+    wait_for(lambda: text_of(browser, "#headline") == "broken has failed")
+    assert "model.safetensors" in text_of(browser, "#wait")
+    check_layout(browser, "failed")
     browser.get("about:blank")

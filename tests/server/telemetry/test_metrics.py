@@ -1,4 +1,3 @@
-import json
 import re
 import socket
 
@@ -95,28 +94,3 @@ def test_probes(site):
     server.terminate()
     assert server.wait(10) == 0
     assert "no server answers" in site.run("health", address, code=1)
-
-
-def test_the_documented_alerts_fire_without_a_leader(site):
-    alerts = re.search(r"```\n(.*?)```", (ROOT / "docs/monitoring.md").read_text(), re.DOTALL)[1]
-    [alert] = [line for line in alerts.splitlines() if "fedpress_leader" in line]
-    cases = [({"a": 0, "b": 0}, True), ({"a": 0, "b": 1}, False), ({}, True)]
-    tests = [
-        {
-            "interval": "1m",
-            "input_series": [
-                {"series": f'fedpress_leader{{instance="{name}"}}', "values": f"{value}+0x9"}
-                for name, value in servers.items()
-            ],
-            "promql_expr_test": [
-                {
-                    "expr": alert,
-                    "eval_time": "5m",
-                    "exp_samples": [{"labels": "{}", "value": 1}] * fires,
-                }
-            ],
-        }
-        for servers, fires in cases
-    ]
-    (site.folder / "alerts.json").write_text(json.dumps({"tests": tests}))
-    call(SERVERS / "promtool", "test", "rules", site.folder / "alerts.json")

@@ -1,4 +1,3 @@
-#include <cstdio>
 #include <set>
 #include <string>
 #include <string_view>
@@ -6,10 +5,10 @@
 
 #include <fmt/format.h>
 
-#include "cli/status_views.h"
 #include "server/monitor/metric_tally.h"
+#include "server/monitor/status_report.h"
 
-namespace fedpress::cli {
+namespace fedpress {
 namespace {
 
 // In some locales a spreadsheet splits cells at semicolons, and then ignores the quotes put here.
@@ -28,7 +27,7 @@ std::string TextCell(std::string_view text) {
 // Names that change from round to round would make the table grow with the square of the rounds.
 // So past the commonest, a name gets a column only if that will be at least half full.
 std::set<std::string> ChooseColumns(const std::vector<const Metrics*>& rounds,
-                                    std::string_view kind) {
+                                    std::string_view kind, StatusReport& out) {
   constexpr size_t kColumnsForAnyName = 256;
   MetricTally tally;
   for (const Metrics* metrics : rounds) tally.Add(*metrics);
@@ -38,55 +37,54 @@ std::set<std::string> ChooseColumns(const std::vector<const Metrics*>& rounds,
     if (names.size() < kColumnsForAnyName || 2 * count >= rounds.size()) names.emplace(name);
   }
   if (names.size() < ranked.size()) {
-    fmt::print(
-        stderr,
-        "fedpress: warning: only the {} commonest of {} {} metrics have a column; --json has "
-        "them all\n",
-        names.size(), ranked.size(), kind);
+    out.warnings.push_back(
+        fmt::format("only the {} commonest of {} {} metrics have a column; --json has them all",
+                    names.size(), ranked.size(), kind));
   }
   return names;
 }
 
-void PrintMetricCells(const std::set<std::string>& names, const Metrics& metrics) {
+void PrintMetricCells(const std::set<std::string>& names, const Metrics& metrics,
+                      StatusReport& out) {
   for (const std::string& name : names) {
     const auto found = metrics.find(name);
-    fmt::print(",{}", found != metrics.end() ? fmt::to_string(found->second) : "");
+    out.Print(",{}", found != metrics.end() ? fmt::to_string(found->second) : "");
   }
 }
 
 }  // namespace
 
-void PrintCsv(const JobStatus& status) {
+void PrintCsv(const JobStatus& status, StatusReport& out) {
   std::vector<const Metrics*> trained;
   std::vector<const Metrics*> evaluated;
   for (const RoundSummary& round : status.history) {
     trained.push_back(&round.metrics);
     if (round.evaluation) evaluated.push_back(&round.evaluation->metrics);
   }
-  const std::set<std::string> training = ChooseColumns(trained, "training");
-  const std::set<std::string> evaluation = ChooseColumns(evaluated, "evaluation");
+  const std::set<std::string> training = ChooseColumns(trained, "training", out);
+  const std::set<std::string> evaluation = ChooseColumns(evaluated, "evaluation", out);
 
-  fmt::print(
+  out.Print(
       "round,closed_at,seconds,clients,examples,bytes_up,bytes_down,uncompressed_bytes_up,"
       "uncompressed_bytes_down,failure{}",
       status.privacy ? ",epsilon" : "");
-  for (const std::string& name : training) fmt::print(",{}", TextCell("metrics." + name));
-  for (const std::string& name : evaluation) fmt::print(",{}", TextCell("evaluation." + name));
-  if (!evaluated.empty()) fmt::print(",evaluation_bytes_down,evaluation_uncompressed_bytes_down");
-  fmt::print("\r\n");
+  for (const std::string& name : training) out.Print(",{}", TextCell("metrics." + name));
+  for (const std::string& name : evaluation) out.Print(",{}", TextCell("evaluation." + name));
+  if (!evaluated.empty()) out.Print(",evaluation_bytes_down,evaluation_uncompressed_bytes_down");
+  out.Print("\r\n");
   for (const RoundSummary& round : status.history) {
     const Traffic& traffic = round.traffic;
-    fmt::print("{},{},{},{},{},{},{},{},{},{}", round.round, round.closed_at, round.seconds,
-               round.clients, round.examples, traffic.up, traffic.down, traffic.uncompressed_up,
-               traffic.uncompressed_down, round.failure.empty() ? "" : TextCell(round.failure));
-    if (round.privacy) fmt::print(",{}", round.privacy->epsilon);
-    PrintMetricCells(training, round.metrics);
+    out.Print("{},{},{},{},{},{},{},{},{},{}", round.round, round.closed_at, round.seconds,
+              round.clients, round.examples, traffic.up, traffic.down, traffic.uncompressed_up,
+              traffic.uncompressed_down, round.failure.empty() ? "" : TextCell(round.failure));
+    if (round.privacy) out.Print(",{}", round.privacy->epsilon);
+    PrintMetricCells(training, round.metrics, out);
     const RoundSummary::Evaluated result = round.evaluation.value_or(RoundSummary::Evaluated());
-    PrintMetricCells(evaluation, result.metrics);
+    PrintMetricCells(evaluation, result.metrics, out);
     if (!evaluated.empty())
-      fmt::print(",{},{}", result.traffic.down, result.traffic.uncompressed_down);
-    fmt::print("\r\n");
+      out.Print(",{},{}", result.traffic.down, result.traffic.uncompressed_down);
+    out.Print("\r\n");
   }
 }
 
-}  // namespace fedpress::cli
+}  // namespace fedpress

@@ -1,0 +1,130 @@
+#include "server/monitor/status_report.h"
+
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "server/config/job_config.h"
+#include "server/storage/snapshot.h"
+#include "server/telemetry/round_log.h"
+
+namespace fedpress {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr size_t kRoundsShown = 10;
+
+void PrintStatusJson(const JobStatus& status, StatusReport& out) {
+  Json json = JsonWithoutHistory(status);
+  json["history"] = Json::array();
+  for (const RoundSummary& round : status.history) json["history"].push_back(JsonOf(round));
+  out.Print("{}\n", json.dump(2));
+}
+
+void PrintRoundJson(const Commit& commit, StatusReport& out) {
+  Json round = JsonOf(RoundSummary::Of(commit));
+  round["model_sha256"] = commit.master.sha256;
+  round["model_file"] = commit.master.path;
+  Json& clients = round["participants"] = Json::array();
+  for (const Participant& client : commit.record.participants) {
+    clients.push_back({{"name", client.name},
+                       {"outcome", "accepted"},
+                       {"certificate", client.certificate},
+                       {"examples", client.report.examples},
+                       {"metrics", client.report.metrics},
+                       {"bytes", client.bytes},
+                       {"staleness", commit.record.round - client.task_round}});
+    if (client.norm) clients.back()["norm"] = *client.norm;
+    if (client.sent_share) clients.back()["sent_share"] = *client.sent_share;
+    if (!client.relay.empty()) clients.back()["relay"] = client.relay;
+  }
+  for (const auto& [name, outcome, reason] : commit.record.absences) {
+    clients.push_back({{"name", name}, {"outcome", outcome}, {"reason", reason}});
+  }
+  out.Print("{}\n", round.dump(2));
+}
+
+void PrintRoundText(const Commit& commit, uint32_t rounds, StatusReport& out) {
+  const RoundRecord& record = commit.record;
+  if (record.round > 0)
+    out.Print("{}\nclosed at {}\n", DescribeRound(RoundSummary::Of(commit), rounds),
+              record.closed_at);
+  if (record.evaluation) out.Print("{}\n", DescribeEvaluation(RoundSummary::Of(commit)));
+  out.Print("model: SHA-256 {} of {}\n", commit.master.sha256, commit.master.path);
+  for (const Participant& client : record.participants) {
+    out.Print("  {}: accepted, {}", client.name, Counted(client.report.examples, "example"));
+    if (client.task_round < record.round)
+      out.Print(", staleness {}", record.round - client.task_round);
+    if (client.norm) out.Print(", norm {:.4g}", *client.norm);
+    if (client.sent_share) out.Print(", {:.0f}% got through", 100 * *client.sent_share);
+    if (!client.relay.empty()) out.Print(", through {}", client.relay);
+    for (const auto& [name, value] : client.report.metrics) out.Print(", {} {:.4g}", name, value);
+    out.Print("; {}; certificate {}\n", HumanBytes(client.bytes),
+              client.certificate.empty() ? "none" : client.certificate);
+  }
+  for (const auto& [name, outcome, reason] : record.absences) {
+    out.Print("  {}: {}{}{}\n", name, outcome, reason.empty() ? "" : ": ", reason);
+  }
+}
+
+void PrintText(const JobStatus& status, StatusReport& out) {
+  out.Print("{}: {} of {} rounds committed\n", status.State(), status.history.size(),
+            status.rounds);
+  if (status.is_stopped) out.Print("an admin has stopped it; `fedpress resume` goes on\n");
+  if (status.live && !status.live->address.empty()) {
+    out.Print("the server listens on {}\n", status.live->address);
+  }
+  if (status.live && !status.live->waiting_for.empty()) {
+    out.Print("{}\n", DescribeWait(*status.live));
+  }
+  const std::string stop = status.early_stop ? "stopped early: " + *status.early_stop : "";
+  if (status.best) {
+    out.Print("best: round {}, {} {:.4g}{}{}\n", status.best->round, status.best->metric,
+              status.best->value, stop.empty() ? "" : "; ", stop);
+  } else if (!stop.empty()) {
+    out.Print("{}\n", stop);
+  }
+  if (const auto& privacy = status.privacy) {
+    out.Print("privacy: epsilon {:.4g}{} at delta {}{}\n", privacy->epsilon,
+              status.budget ? fmt::format(" of {}", *status.budget) : "", privacy->delta,
+              status.has_spent_budget ? "; another round could pass it" : "");
+  }
+  for (const Rollback& rollback : status.rollbacks) out.Print("{}\n", DescribeRollback(rollback));
+  for (const RoundSummary& round :
+       std::span(status.history).last(std::min(kRoundsShown, status.history.size()))) {
+    out.Print("{}\n", DescribeRound(round, status.rounds));
+    if (round.evaluation) out.Print("{}\n", DescribeEvaluation(round));
+  }
+  const uint64_t moved = status.TotalTraffic().total();
+  const uint64_t uncompressed = status.TotalTraffic().uncompressed_total();
+  if (moved == 0) return;
+  const double ratio = static_cast<double>(uncompressed) / static_cast<double>(moved);
+  out.Print("traffic: {} instead of {}, compression {:.2f}x", HumanBytes(moved),
+            HumanBytes(uncompressed), ratio);
+  out.Print("{}\n", ratio > 1 ? fmt::format(", {:.1f}% saved", 100 - 100 / ratio) : "");
+}
+
+}  // namespace
+
+Result<StatusReport> ReportStatus(const JobConfig& config, const StatusQuery& query,
+                                  JobStatus& status) {
+  using enum StatusQuery::Format;
+  StatusReport report;
+  if (query.round) {
+    ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::Salvage(config.state_dir));
+    ASSIGN_OR_RETURN(const Commit commit, snapshot.FindRound(*query.round));
+    query.format == kJson ? PrintRoundJson(commit, report)
+                          : PrintRoundText(commit, config.rounds, report);
+    return report;
+  }
+  RETURN_IF_ERROR(status.Refresh(config));
+  if (query.format == kJson) PrintStatusJson(status, report);
+  if (query.format == kCsv) PrintCsv(status, report);
+  if (query.format == kText) PrintText(status, report);
+  return report;
+}
+
+}  // namespace fedpress
