@@ -16,6 +16,13 @@ using Clock = std::chrono::steady_clock;
 
 constexpr milliseconds kFirstPause(50);
 constexpr milliseconds kLongestPause(10'000);  // Between two attempts at the same address.
+constexpr milliseconds kLongestVisit(
+    10'000);  // Of a device with a usual absence, during an outage.
+
+// A random time from half of `longest` up to it.
+milliseconds Jittered(milliseconds longest) {
+  return longest / 2 + milliseconds(RandomId() % (longest.count() / 2 + 1));
+}
 
 }  // namespace
 
@@ -32,7 +39,9 @@ Status Retry(Transport& transport, const RetryPolicy& policy, const std::stop_to
     if (!policy.give_up_after) return milliseconds::max();
     return *policy.give_up_after - std::chrono::floor<milliseconds>(Clock::now() - *failing_since);
   };
-  while (!stop.stop_requested()) {
+  const milliseconds visit = std::min(policy.usual_absence / 8, kLongestVisit);
+  Clock::time_point woke = Clock::now();
+  for (int attempts = 1; !stop.stop_requested(); ++attempts) {
     const Clock::time_point began = Clock::now();
     recovery->BeforeAttempt();
     Status status = attempt();
@@ -57,8 +66,13 @@ Status Retry(Transport& transport, const RetryPolicy& policy, const std::stop_to
       log(LogLevel::kWarning,
           "the server is unavailable; retrying: " + Quoted(found.status.message()));
     }
-    const milliseconds pause = backoff / 2 + milliseconds(RandomId() % (backoff.count() / 2 + 1));
-    recovery->Wait(std::min(asked + pause, time_left()), *failing_since, stop);
+    if (visit.count() > 0 && attempts >= 2 * addresses && Clock::now() - woke >= visit) {
+      Pause(std::min(Jittered(policy.usual_absence), time_left()), stop);
+      woke = Clock::now();
+      attempts = 0;
+      backoff = kFirstPause;
+    }
+    recovery->Wait(std::min(asked + Jittered(backoff), time_left()), *failing_since, stop);
     backoff = std::min(backoff * 3 / 2, kLongestPause / addresses);
   }
   return Cancelled("the client was cancelled");

@@ -18,6 +18,11 @@ namespace fedpress::internal {
 struct RetryPolicy {
   std::optional<std::chrono::milliseconds> give_up_after;
   std::function<void(LogLevel, std::string_view)> log;
+
+  // For the check-in of a device that the server has last sent away for this long. If it finds no
+  // server within a few seconds, it stays away about as long again. So those who wake during an
+  // outage do not pile up, and a server that returns meets its usual load.
+  std::chrono::milliseconds usual_absence{0};
 };
 
 // Repeats `attempt` while it fails with kUnavailable, after pauses that grow and are jittered, so

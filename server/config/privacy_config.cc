@@ -86,10 +86,11 @@ void ReadDifferential(TomlReader& table, const JobConfig& job, PrivacyConfig& co
     table.Fail("sampling_rate",
                "client noise guards against the server, from which the draw is no secret");
   if (rules.min_clients != rules.clients_per_round || rules.grace || rules.extra_places > 0 ||
-      rules.min_waiting > 0 || rules.wait) {
+      rules.min_waiting > 0 || rules.wait || rules.min_gap.count() > 0) {
     table.Fail("sampling_rate",
                "a sampled round takes every drawn client until round_timeout; drop "
-               "job.min_clients, job.grace, and selection's extra_clients, min_waiting and wait");
+               "job.min_clients, job.grace, and selection's extra_clients, min_waiting, wait and "
+               "min_gap");
   }
 }
 

@@ -1,5 +1,7 @@
 #include "server/config/selection_config.h"
 
+#include <chrono>
+
 #include "core/toml_reader.h"
 
 namespace fedpress {
@@ -10,6 +12,12 @@ void ReadSelection(TomlReader& table, JobConfig& job) {
   rules.extra_places = table.Integer("extra_clients", 0, kMostClients).value_or(0);
   rules.min_waiting = table.Integer("min_waiting", 1, kMostClients).value_or(0);
   rules.wait = table.Duration("wait");
+  rules.max_waiting = table.Integer("max_waiting", 0, kMostClients).value_or(rules.max_waiting);
+  rules.min_gap = table.Duration("min_gap").value_or(rules.min_gap);
+  rules.max_absence = table.Duration("max_absence").value_or(rules.max_absence);
+  // The protocol counts an absence in 32 bits of milliseconds.
+  if (rules.max_absence < std::chrono::seconds(1) || rules.max_absence > std::chrono::days(49))
+    table.Fail("max_absence", "must be from 1 second to 49 days");
   job.eligibility = Eligibility::Read(table);
 }
 

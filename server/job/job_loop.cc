@@ -98,7 +98,9 @@ bool JobLoop::MakeCurrent(PreparedCommit& next) {
   const bool has_new_model = next.commit.version != store_.head().version;
   if (has_new_model) opener_.BeforeCommit(next);
   if (!Retry([&] { return store_.MakeCurrent(next); })) return false;
-  if (has_new_model) opener_.AfterCommit();
+  if (!has_new_model) return true;
+  opener_.AfterCommit();
+  pacing_.NoteCommitted(store_.head().record);
   return true;
 }
 
@@ -144,6 +146,8 @@ Status JobLoop::Reopen() {
 Status JobLoop::Recover() {
   ASSIGN_OR_RETURN(const bool is_paused, store_.IsPaused());
   scheduler_.SetPaused(is_paused);
+  pacing_.Start();
+  RETURN_IF_ERROR(pacing_.RestoreRests());
   RETURN_IF_ERROR(Reopen());
 
   const Commit& head = store_.head();
@@ -254,6 +258,7 @@ void JobLoop::Announce(const Scheduler::Progress& progress, bool finished) {
   modes_.training->Tick(clock_.Now());
   modes_.evaluation->Tick(clock_.Now());
   relays_.Tick(progress);
+  if (!finished) pacing_.SaveIfDue(progress.fleet);
 
   const OpenRound::Kind kind = opener_.round()->kind;
   LiveStatus now{.address = address_,

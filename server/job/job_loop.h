@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/mutex.h"
+#include "server/job/pacing_keeper.h"
 #include "server/job/relay_hub.h"
 #include "server/job/round_driver.h"
 #include "server/job/round_opener.h"
@@ -34,7 +35,8 @@ class JobLoop final : public RoundDriver {
         clock_(clock),
         telemetry_(telemetry),
         log_(telemetry.log()),
-        drop_unfinished_uploads_(std::move(drop_unfinished_uploads)) {}
+        drop_unfinished_uploads_(std::move(drop_unfinished_uploads)),
+        pacing_(config, store, scheduler, clock, log_) {}
 
   Status Recover() override;
   // Its one loop may be stopped and started again. It finishes a commit that is under way.
@@ -83,6 +85,7 @@ class JobLoop final : public RoundDriver {
     return TickWhileWaitingFor(what);
   };
 
+  PacingKeeper pacing_;
   std::string address_;
   std::stop_token stop_;
   Time next_tick_;

@@ -49,7 +49,11 @@ Result<std::string> RelayHub::Sync(const std::string& name, ByteView bytes) {
   if (is_new) log_.info("relay {} has joined", name);
   relay.heard_at = clock_.Now();
   relay.population = request.population;
+  relay.sleepers = request.sleepers;
   relay.knows_of_finish = request.knows_of_finish;
+  response.population_elsewhere = own_population_ + PopulationOfRelays() - relay.population;
+  response.round_ms = static_cast<uint64_t>(own_fleet_.round.count());
+  response.rests = RestsFor(request);
   if (request.version != round_->version || round_->kind == OpenRound::Kind::kFinished)
     return Serialized(response);
 
@@ -71,6 +75,29 @@ Result<std::string> RelayHub::Sync(const std::string& name, ByteView bytes) {
   return Serialized(response);
 }
 
+std::unique_ptr<schema::RestsT> RelayHub::RestsFor(const schema::SyncRequestT& request) const {
+  constexpr size_t kMostAtOnce = 32'768;
+  if (config_.round_rules.min_gap.count() == 0) return nullptr;
+  const Rests::Batch batch =
+      scheduler_.RestsFrom(request.rests_id == rests_id_ ? request.next_rest : 0, kMostAtOnce);
+  auto rests = std::make_unique<schema::RestsT>();
+  rests->id = rests_id_;
+  rests->next = batch.next;
+  rests->has_more = !batch.is_last;
+  const Time now = clock_.Now();
+  for (const auto& [device, until] : batch.rests) {
+    rests->clients.push_back(device);
+    rests->left_ms.push_back(std::chrono::ceil<Milliseconds>(std::max(until, now) - now).count());
+  }
+  return rests;
+}
+
+size_t RelayHub::PopulationOfRelays() const {
+  size_t population = 0;
+  for (const auto& [instance, relay] : relays_) population += relay.population;
+  return population;
+}
+
 // A client that has moved is seated with the relay that has heard from it last.
 void RelayHub::SeatClaims(uint64_t instance, Relay& relay) {
   for (; relay.claims_tried < relay.claims.size() && assignment_ == 0 && !is_collected_;
@@ -90,10 +117,14 @@ uint32_t RelayHub::Grant(uint64_t instance, Relay& relay, const schema::SyncRequ
   Round::Loan loan{request.places_held + unseated, request.places_held + unseated + request.waiting,
                    request.tasks_out};
   const Time arrived_at = relay.arrived_at.value_or(relay.heard_at);
-  if (relay.heard_at <
-      arrived_at + kReservationTime + config_.round_rules.wait.value_or(Milliseconds(0))) {
-    loan.most = std::max(loan.most, relay.reserved - std::min(relay.reserved, relay.claims_tried));
-  }
+  const Time::duration age =
+      relay.heard_at - arrived_at - config_.round_rules.wait.value_or(Milliseconds(0));
+  const size_t reserved = relay.reserved - std::min(relay.reserved, relay.claims_tried);
+  // Sleepers come one by one, so each server that has some needs longer to fill its share.
+  const bool is_filling = age < own_fleet_.hold;
+  if (age < kReservationTime || (is_filling && relay.sleepers > 0))
+    loan.most = std::max(loan.most, reserved);
+  if (is_filling && own_fleet_.sleeping > 0) loan.most = std::min(loan.most, reserved);
   const std::optional<size_t> places = scheduler_.Lend(round_->version, instance, loan);
   if (!places) return 0;
   relay.arrived_at = arrived_at;
@@ -157,7 +188,8 @@ void RelayHub::Reset(std::shared_ptr<const OpenRound> round) {
   assignment_ = 0;
   is_collected_ = false;
   seats_.clear();
-  for (auto& [instance, relay] : relays_) relay = {relay.name, relay.heard_at, relay.population};
+  for (auto& [instance, relay] : relays_)
+    relay = {relay.name, relay.heard_at, relay.population, relay.sleepers};
   Reserve();
   long_polls_.WakeAll();
 }
@@ -166,8 +198,7 @@ void RelayHub::Reset(std::shared_ptr<const OpenRound> round) {
 // that all clients have the same chance. The random offset gives a small relay its turn.
 void RelayHub::Reserve() {
   const RoundRules& rules = round_->rules;
-  size_t population = scheduler_.Tick().population;
-  for (const auto& [instance, relay] : relays_) population += relay.population;
+  const size_t population = scheduler_.Tick().population + PopulationOfRelays();
   if (population == 0) return;
   const size_t places = std::min(population, rules.clients_per_round + rules.extra_places);
   size_t remainder = Hash64(round_->version, 0) % population;
@@ -194,6 +225,9 @@ void RelayHub::Tick(const Scheduler::Progress& progress) {
   const Time now = clock_.Now();
   const MutexLock lock(mutex_);
   DropSilent(now);
+  own_population_ = progress.population;
+  own_fleet_ = progress.fleet;
+  scheduler_.SetElsewhere(PopulationOfRelays());
   for (auto& [instance, relay] : relays_) SeatClaims(instance, relay);
   if (std::exchange(was_handing_out_, progress.is_handing_out) != progress.is_handing_out)
     long_polls_.WakeAll();

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/hash.h"
 #include "core/mutex.h"
 #include "schema/relay_generated.h"
 #include "server/auth/task_tokens.h"
@@ -72,6 +73,7 @@ class RelayHub {
     std::string name;
     Time heard_at;
     size_t population = 0;
+    size_t sleepers = 0;
     bool knows_of_finish = false;
 
     // In this round.
@@ -89,6 +91,8 @@ class RelayHub {
   };
 
   void Reserve() FEDPRESS_REQUIRES(mutex_);
+  size_t PopulationOfRelays() const FEDPRESS_REQUIRES(mutex_);
+  std::unique_ptr<schema::RestsT> RestsFor(const schema::SyncRequestT& request) const;
   uint32_t Grant(uint64_t instance, Relay& relay, const schema::SyncRequestT& request)
       FEDPRESS_REQUIRES(mutex_);
   void SeatClaims(uint64_t instance, Relay& relay) FEDPRESS_REQUIRES(mutex_);
@@ -104,11 +108,14 @@ class RelayHub {
   spdlog::logger& log_;
   Scheduler sums_scheduler_{clock_};
   LongPolls long_polls_;
+  const uint64_t rests_id_ = RandomId();
 
   Mutex mutex_;
   schema::SettingsT settings_ FEDPRESS_GUARDED_BY(mutex_);
   std::string revocations_ FEDPRESS_GUARDED_BY(mutex_);
   std::shared_ptr<const OpenRound> round_ FEDPRESS_GUARDED_BY(mutex_);
+  size_t own_population_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  Scheduler::Fleet own_fleet_ FEDPRESS_GUARDED_BY(mutex_);
   bool was_handing_out_ FEDPRESS_GUARDED_BY(mutex_) = false;
   std::map<uint64_t, Relay> relays_ FEDPRESS_GUARDED_BY(mutex_);  // By instance.
   std::map<std::string, Seat> seats_ FEDPRESS_GUARDED_BY(mutex_);

@@ -7,6 +7,7 @@
 #include "core/errors.h"
 #include "core/hash.h"
 #include "server/config/job_plan.h"
+#include "server/modes/privacy/secret_draw.h"
 
 namespace fedpress {
 
@@ -76,6 +77,13 @@ Status RoundOpener::OpenInScheduler(const OpenRound& round, std::set<uint64_t>& 
       .rules = round.rules,
       .is_evaluation = round.is_evaluation(),
       .seed = Hash64(round.is_evaluation() ? "evaluation" : "training", round.seed)};
+  if (const std::optional<double>& rate = config_.privacy.sampling_rate) {
+    const uint32_t draw = SecretDraw::NumberAfter(store_.head()) - (round.is_evaluation() ? 1 : 0);
+    opening.rounds_until_drawn = [draws = SecretDraw(store_.token_key(), *rate),
+                                  draw](const std::string& client) {
+      return draws.Next(client, draw) - draw - 1;
+    };
+  }
   RETURN_IF_ERROR(mode.Configure(opening));
   RETURN_IF_ERROR(ReadSpool(opening));
   if (mode.SpoolsUpdates()) NoteVanished(opening);

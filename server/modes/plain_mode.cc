@@ -3,22 +3,29 @@
 #include <algorithm>
 #include <cmath>
 #include <ctime>
+#include <functional>
 #include <utility>
 
 #include <spdlog/logger.h>
 
-#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "server/aggregation/external_rule.h"
 #include "server/aggregation/fold.h"
 #include "server/modes/privacy/private_sum.h"
+#include "server/modes/privacy/secret_draw.h"
 
 namespace fedpress {
+namespace {
+
+constexpr const char* kDrawnAheadFile = "drawn.ahead";
+
+}  // namespace
 
 Status PlainMode::Recover() {
   past_.clear();
   lateness_ = {};
+  first_version_ = first_version_.value_or(store_.head().version);
   RETURN_IF_ERROR(
       store_.snapshot().WalkHistory([this](const StoredFile& /*file*/, const Commit& commit) {
         const RoundRecord& record = commit.record;
@@ -42,14 +49,29 @@ Status PlainMode::Configure(Scheduler::Opening& opening) {
   ASSIGN_OR_RETURN(opening.is_closed,
                    IsPresent(store_.SpoolFolder(opening.version) / kNoiseSeedFile));
   if (!config_.privacy.sampling_rate) return {};
-  // Each client is drawn on its own, by the job's secret key. No version comes twice, so no draw
-  // does.
   opening.rules.takes_all = true;
-  opening.is_drawn = [key = Hmac(store_.token_key(), "draw " + IdText(opening.version)),
-                      rate = *config_.privacy.sampling_rate](const std::string& client) {
-    return static_cast<double>(Load<uint64_t>(AsBytes(Hmac(key, client)))) * 0x1p-64 < rate;
+  return ChooseDraw(opening);
+}
+
+// A second draw for one round would double a client's chance. An earlier release may have begun the
+// round that a run finds open, so that one is drawn as it would have, unless its spool says
+// otherwise.
+Status PlainMode::ChooseDraw(Scheduler::Opening& opening) const {
+  const double rate = config_.privacy.sampling_rate.value();
+  const Path mark = store_.SpoolFolder(opening.version) / kDrawnAheadFile;
+  ASSIGN_OR_RETURN(const bool is_marked, IsPresent(mark));
+  if (!is_marked && opening.version == first_version_) {
+    opening.is_drawn =
+        std::bind_front(&SecretDraw::IsDrawnByVersion, store_.token_key(), rate, opening.version);
+    return {};
+  }
+  opening.is_drawn = [draws = SecretDraw(store_.token_key(), rate),
+                      draw = SecretDraw::NumberAfter(store_.head())](const std::string& client) {
+    return draws.IsDrawn(client, draw);
   };
-  return {};
+  if (is_marked) return {};
+  RETURN_IF_ERROR(MakeDirectories(mark.parent_path()));
+  return WriteFile(mark, "");
 }
 
 std::map<uint64_t, Scheduler::Tasks> PlainMode::EarlierTasks() const {

@@ -56,13 +56,15 @@ class PlainMode : public RoundMode {
   };
 
   std::map<uint64_t, Scheduler::Tasks> EarlierTasks() const;
+  Status ChooseDraw(Scheduler::Opening& opening) const;
   Status Aggregate(std::vector<Member> members, uint32_t round, Reservation& reservation,
                    const KeepWaiting& keep_waiting) const;
   void WarnOfLateness(const RoundRecord& record);
 
   ThreadPool& pool_;
   std::optional<Reservation> reservation_;
-  std::deque<PastRound> past_;  // The last max_staleness, oldest first.
+  std::deque<PastRound> past_;             // The last max_staleness, oldest first.
+  std::optional<uint64_t> first_version_;  // Of this run.
   Participation participation_;
   LatenessWatch lateness_;
 };

@@ -44,6 +44,7 @@ Status RelayLoop::Recover() {
   answered_at_ = clock_.Now();
   instance_ = RandomId();
   lock.Unlock();
+  pacing_.Start();
   return Open(wanted);
 }
 
@@ -109,6 +110,7 @@ Result<std::optional<uint64_t>> RelayLoop::FindUpdate(uint64_t version, const st
 Milliseconds RelayLoop::ReportIfDue(const std::stop_token& stop) {
   const Scheduler::Progress progress = scheduler_.Tick();
   if (progress.trouble && store_.TryDisk(progress.trouble->bytes_needed).ok()) scheduler_.Admit();
+  pacing_.SaveIfDue(progress.fleet);
   const Time now = clock_.Now();
   MutexLock lock(mutex_);
   status_.updates = progress.updates;
@@ -169,6 +171,9 @@ schema::SyncRequestT RelayLoop::MakeRequest(const Scheduler::Progress& progress)
   request.tasks_out = static_cast<uint32_t>(progress.tasks_out);
   request.waiting = static_cast<uint32_t>(progress.trouble ? 0 : progress.wanted_clients);
   request.population = static_cast<uint32_t>(progress.population);
+  request.sleepers = static_cast<uint32_t>(progress.fleet.sleeping);
+  request.rests_id = rests_id_;
+  request.next_rest = next_rest_;
   const Traffic traffic = telemetry_.traffic().Read();
   request.traffic = {traffic.up, traffic.down, traffic.uncompressed_up, traffic.uncompressed_down};
   request.knows_of_finish = open_.is_finished;
@@ -189,6 +194,7 @@ void RelayLoop::Take(const schema::SyncRequestT& request, schema::SyncResponseT 
   if (revocations_trouble_.ok()) revocations_id_ = response.revocations_id;
   wanted_ = {response.head_version, response.version, response.is_finished};
   if (!response.head.empty()) wanted_head_ = std::move(response.head);
+  TakePacing(response);
   quota_ = 0;
   if (request.instance == instance_ && request.version == open_.version &&
       response.version == open_.version) {
@@ -202,6 +208,26 @@ void RelayLoop::Take(const schema::SyncRequestT& request, schema::SyncResponseT 
     }
   }
   changed_.notify_all();
+}
+
+// The root turns down a resting client's update in any case. Its list only spares such clients the
+// work.
+void RelayLoop::TakePacing(const schema::SyncResponseT& response) {
+  const auto span = [](uint64_t ms) {
+    constexpr Milliseconds kLongest = std::chrono::years(10);
+    return Milliseconds(std::min<uint64_t>(ms, kLongest.count()));
+  };
+  if (response.round_ms > 0)
+    scheduler_.SetElsewhere(response.population_elsewhere, span(response.round_ms));
+  if (response.rests == nullptr) return;
+  const schema::RestsT& news = *response.rests;
+  std::vector<Rests::Rest> rests;
+  for (size_t i = 0; i < std::min(news.clients.size(), news.left_ms.size()); ++i)
+    rests.push_back({news.clients[i], answered_at_ + span(news.left_ms[i])});
+  scheduler_.Rest(rests);
+  rests_id_ = news.id;
+  next_rest_ = news.next;
+  has_news_ = has_news_ || news.has_more;
 }
 
 void RelayLoop::Listen(const std::stop_token& stop) {

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "core/mutex.h"
+#include "server/job/pacing_keeper.h"
 #include "server/job/round_driver.h"
 #include "server/job/round_opener.h"
 #include "server/relay/mirror.h"
@@ -44,7 +45,8 @@ class RelayLoop final : public RoundDriver {
         start_(start),
         pool_(pool),
         clock_(clock),
-        telemetry_(telemetry) {}
+        telemetry_(telemetry),
+        pacing_(config, store, scheduler, clock, telemetry.log()) {}
 
   Status Recover() override;
   std::vector<Loop> Loops(const std::string& address) override;
@@ -81,6 +83,7 @@ class RelayLoop final : public RoundDriver {
       FEDPRESS_REQUIRES(mutex_);
   void Take(const schema::SyncRequestT& request, schema::SyncResponseT response)
       FEDPRESS_REQUIRES(mutex_);
+  void TakePacing(const schema::SyncResponseT& response) FEDPRESS_REQUIRES(mutex_);
   void Listen(const std::stop_token& stop);
   Status Follow(const Position& wanted, const std::string& head, const std::stop_token& stop);
   Status SettleClaims(uint64_t version, const std::stop_token& stop);
@@ -96,6 +99,7 @@ class RelayLoop final : public RoundDriver {
   Clock& clock_;
   Telemetry& telemetry_;
 
+  PacingKeeper pacing_;       // The reporting thread's.
   Time reported_at_;          // The reporting thread's.
   std::string last_failure_;  // The working thread's.
 
@@ -115,6 +119,8 @@ class RelayLoop final : public RoundDriver {
   std::map<std::string, uint64_t> settled_ FEDPRESS_GUARDED_BY(mutex_);
   uint64_t revocations_id_ FEDPRESS_GUARDED_BY(mutex_) = 0;
   Status revocations_trouble_ FEDPRESS_GUARDED_BY(mutex_);
+  uint64_t rests_id_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  uint64_t next_rest_ FEDPRESS_GUARDED_BY(mutex_) = 0;
 
   bool has_news_ FEDPRESS_GUARDED_BY(mutex_) = true;
   size_t waiting_reported_ FEDPRESS_GUARDED_BY(mutex_) = 0;

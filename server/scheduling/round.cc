@@ -22,9 +22,7 @@ void Round::Continue(const Round& previous, Time now) {
 
 size_t Round::free_places() const {
   if (rules_.takes_all) return SIZE_MAX;
-  size_t places =
-      rules_.IsAsynchronous() ? rules_.concurrency : rules_.clients_per_round + rules_.extra_places;
-  if (rules_.is_relayed) places = quota_;
+  const size_t places = rules_.is_relayed ? quota_ : rules_.Places();
   size_t taken = leases_.size() + (rules_.IsAsynchronous() ? 0 : accepted_.size());
   for (const auto& [relay, loan] : loans_) taken += loan.most;
   return places - std::min(places, taken);

@@ -28,6 +28,12 @@ struct RoundRules {
   size_t min_waiting = 0;
   std::optional<Milliseconds> wait;
 
+  // In a larger fleet no client waits in a long poll. None is sent away for more than
+  // `max_absence`.
+  size_t max_waiting = 1000;
+  Milliseconds max_absence = std::chrono::days(7);
+  Milliseconds min_gap{0};  // From the end of a round with a client's update to its next task.
+
   // Every client that is wanted gets a place, and only the timeout closes the round.
   bool takes_all = false;
 
@@ -39,6 +45,9 @@ struct RoundRules {
   size_t concurrency = 0;
 
   bool IsAsynchronous() const { return max_staleness > 0; }
+  size_t Places() const {
+    return IsAsynchronous() ? concurrency : clients_per_round + extra_places;
+  }
 };
 
 // What a client is told of its update.
@@ -121,6 +130,7 @@ class Round {
   void Tick(Time now);
   void Close() { closed_ = true; }
 
+  size_t free_places() const;
   bool has_free_place() const { return !closed_ && free_places() > 0; }
   bool closed() const { return closed_; }
   bool is_storing() const { return !storing_.empty(); }
@@ -155,7 +165,6 @@ class Round {
   std::string WaitingFor() const;
 
  private:
-  size_t free_places() const;
   bool EndsItsTasks() const { return closed_ && !rules_.IsAsynchronous(); }
   void CloseIfDue(Time now);
 

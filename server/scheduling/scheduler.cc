@@ -1,7 +1,6 @@
 #include "server/scheduling/scheduler.h"
 
 #include <algorithm>
-#include <set>
 
 #include <fmt/core.h>
 
@@ -13,29 +12,7 @@ namespace {
 using Kind = Scheduler::Answer::Kind;
 using Disposition = Round::Disposition;
 
-// A relay gets its places from the root, by the demand that it reports. So a client that asks
-// without waiting is held while the root answers; and if that takes longer, it still counts as
-// demand until it should have come back.
-constexpr Milliseconds kTimeToAskRoot(750);
-constexpr Milliseconds kTimeToComeBack(3000);
-
 }  // namespace
-
-void Scheduler::AwaitTask(Poll poll) {
-  const MutexLock lock(mutex_);
-  const Time now = clock_.Now();
-  const Time until = now + poll.patience;
-  Waiter waiter{std::move(poll), until};
-  last_seen_[waiter.client] = now;
-  waiter.is_drawn = !is_drawn_ || is_drawn_(waiter.client);
-  if (round_.rules().is_relayed && !round_.HasUpdateOf(waiter.client))
-    waiter.until = std::max(until, now + kTimeToAskRoot);
-  sent_away_.erase(waiter.client);
-  if (round_.rules().takes_all && IsHandingOut()) round_.Start(now);
-  if (TryToAnswerCheckIn(waiter, now)) return;
-  const uint64_t lot = Hash64(waiter.client, seed_);
-  check_ins_.emplace(lot, std::move(waiter));
-}
 
 void Scheduler::AwaitCancellation(uint64_t version, Poll poll) {
   const MutexLock lock(mutex_);
@@ -44,7 +21,7 @@ void Scheduler::AwaitCancellation(uint64_t version, Poll poll) {
   Waiter waiter{std::move(poll), until, version};
   if (IsLive(version, waiter.client)) {
     round_.Renew(waiter.client, now);
-    last_seen_[waiter.client] = now;
+    NoteSeen(waiter.client, now);
   }
   if (!TryToAnswerWatcher(waiter, now)) watchers_.push_back(std::move(waiter));
 }
@@ -78,6 +55,9 @@ std::optional<Scheduler::Placement> Scheduler::PlacementOf(uint64_t version,
   Disposition disposition = round_.DispositionOf(client, update_id);
   if (const auto earlier = delivered.find(client); earlier != delivered.end()) {
     disposition = earlier->second == update_id ? Disposition::kAccepted : Disposition::kDuplicate;
+  } else if (disposition == Disposition::kWanted && !is_evaluation_ &&
+             clock_.Now() < rests_.Until(client)) {
+    disposition = Disposition::kTooLate;
   } else if ((disposition == Disposition::kWanted && !admitted_at_) ||
              (disposition == Disposition::kTooLate && round_.rules().IsAsynchronous())) {
     disposition = Disposition::kUndecided;
@@ -116,7 +96,7 @@ void Scheduler::EndStoring(const std::string& client, uint64_t update_id, bool s
   const MutexLock lock(mutex_);
   if (stored) {
     round_.Accept(client, update_id, clock_.Now());
-    last_seen_[client] = clock_.Now();
+    NoteSeen(client, clock_.Now());
   } else {
     round_.AbortStoring(client);
   }
@@ -143,6 +123,7 @@ std::string Scheduler::trouble() {
 
 void Scheduler::SetPaused(bool paused) {
   const MutexLock lock(mutex_);
+  Advance();
   paused_ = paused;
   AnswerAllThatCanBe();
 }
@@ -154,14 +135,31 @@ std::vector<Scheduler::Presence> Scheduler::Present() {
   std::set<std::string_view> waiting;
   for (const auto& [lot, check_in] : check_ins_) waiting.insert(check_in.client);
   std::vector<Presence> present;
-  present.reserve(last_seen_.size());
-  for (const auto& [client, seen] : last_seen_) {
+  present.reserve(seen_.size());
+  seen_.ForEachByName([&](const Roster::Sighting& sighting) FEDPRESS_REQUIRES(mutex_) {
+    const auto& [client, seen] = sighting;
     State state = waiting.contains(client) ? State::kWaiting : State::kAway;
     if (!finished_ && round_.HasUpdateOf(client)) state = State::kDelivered;
     if (round_.HasTask(client) && IsLive(version_, client)) state = State::kTraining;
     present.push_back({client, state, std::chrono::round<Milliseconds>(now - seen)});
-  }
+  });
   return present;
+}
+
+Scheduler::Fleet Scheduler::fleet() const {
+  const MutexLock lock(mutex_);
+  return DescribeFleet();
+}
+
+Scheduler::Fleet Scheduler::DescribeFleet() const {
+  return {.sleeping = pacer_.sleepers(),
+          .resting = rests_.size(),
+          .is_paced = pacer_.IsCrowded(Pacer::Lane::kTrainers),
+          .window = pacer_.window(),
+          .round = pacer_.round(),
+          .hold = pacer_.hold(),
+          .check_ins = check_in_count_,
+          .early_check_ins = early_count_};
 }
 
 std::optional<Disposition> Scheduler::Claim(uint64_t version, const std::string& client,
@@ -200,12 +198,48 @@ void Scheduler::SetQuota(uint64_t version, size_t places) {
   if (round_.has_free_place()) AnswerAllThatCanBe();
 }
 
+void Scheduler::SetElsewhere(size_t population, std::optional<Milliseconds> round) {
+  const MutexLock lock(mutex_);
+  pacer_.SetDevicesElsewhere(population);
+  if (round) pacer_.FollowRoot(*round);
+}
+
+Rests::Batch Scheduler::RestsFrom(uint64_t position, size_t most) const {
+  const MutexLock lock(mutex_);
+  return rests_.From(position, most);
+}
+
+void Scheduler::SetPacing(Pacing pacing, const Pacer::Memory& memory, Milliseconds age) {
+  const MutexLock lock(mutex_);
+  pacing_ = std::move(pacing);
+  pacer_.Configure(pacing_.training, pacing_.evaluators, pacing_.seed);
+  Advance();
+  pacer_.Restore(memory, age);
+}
+
+Pacer::Memory Scheduler::RememberPacing() const {
+  const MutexLock lock(mutex_);
+  return pacer_.Remember();
+}
+
+void Scheduler::Rest(std::span<const Rests::Rest> rests) {
+  if (rests.empty()) return;
+  const MutexLock lock(mutex_);
+  rests_.Add(rests);
+  for (auto& [lot, check_in] : check_ins_) check_in.rests_until = rests_.Until(check_in.client);
+}
+
 void Scheduler::Open(Opening opening) {
   const MutexLock lock(mutex_);
-  const Time now = clock_.Now();
+  const Time now = Advance();
+  if (opening.version != version_) {
+    if (!is_evaluation_ && round_.started()) pacer_.tempo().EndRound();
+    pacer_.tempo().BeginRound();
+  }
   version_ = opening.version;
   spool_ = opening.spool.value_or(version_);
   is_drawn_ = std::move(opening.is_drawn);
+  rounds_until_drawn_ = std::move(opening.rounds_until_drawn);
   tasks_ = std::move(opening.earlier);
   tasks_[version_].round = opening.round;
   const Round previous = std::exchange(round_, Round(opening.rules));
@@ -217,10 +251,14 @@ void Scheduler::Open(Opening opening) {
 
   const Milliseconds remembered =
       std::max<Milliseconds>(opening.rules.timeout, std::chrono::minutes(2));
-  std::erase_if(last_seen_, [&](const auto& entry) { return now - entry.second > remembered; });
+  seen_.ForgetBefore(now - remembered);
+  rests_.DropEnded(now);
+  std::erase_if(busy_waiters_, [&](const std::string& client) {
+    return !previous.HasTask(client) && !previous.HasUpdateOf(client);
+  });
   for (const auto& [client, update_id] : opening.accepted) {
     round_.Accept(client, update_id, now);
-    last_seen_[client] = now;
+    NoteSeen(client, now);
   }
   if (opening.is_closed) round_.Close();
   for (auto old_lots = std::exchange(check_ins_, {}); !old_lots.empty();) {
@@ -253,10 +291,11 @@ Scheduler::Progress Scheduler::Tick() {
           .updates_wanted = round_.rules().clients_per_round,
           .tasks_out = round_.tasks_out(),
           .places_held = round_.places_held(),
-          .population = last_seen_.size(),
+          .population = std::max(seen_.size(), check_ins_.size() + pacer_.sleepers()),
           .wanted_clients = round_.rules().is_relayed ? CountDemand(now) : 0,
           .is_handing_out = IsHandingOut(),
           .waiting_clients = check_ins_.size(),
+          .fleet = DescribeFleet(),
           .waiting_for = is_gathering ? fmt::format("clients to gather for the draw: {} so far",
                                                     check_ins_.size())
                                       : round_.WaitingFor(),
@@ -265,15 +304,6 @@ Scheduler::Progress Scheduler::Tick() {
           .trouble = trouble_,
           .paused = paused_,
           .absences = round_.ready_to_fold() ? round_.absences() : std::vector<Absence>()};
-}
-
-size_t Scheduler::CountDemand(Time now) {
-  std::erase_if(sent_away_,
-                [&](const auto& entry) { return now - entry.second > kTimeToComeBack; });
-  size_t demand = sent_away_.size();
-  for (const auto& [lot, waiter] : check_ins_)
-    demand += IsWanted(waiter) && !round_.HasUpdateOf(waiter.client) ? 1 : 0;
-  return demand;
 }
 
 std::vector<std::string> Scheduler::Spooled(uint64_t version) {
@@ -310,7 +340,7 @@ void Scheduler::Finish() {
 
 bool Scheduler::EveryoneKnowsOfFinish() {
   const MutexLock lock(mutex_);
-  return finished_ && last_seen_.empty();
+  return finished_ && seen_.size() == 0;
 }
 
 void Scheduler::Dismiss() {
@@ -319,57 +349,45 @@ void Scheduler::Dismiss() {
   AnswerAllThatCanBe();
 }
 
-void Scheduler::DrawIfDue(Time now) {
-  if (!admitted_at_ || is_drawing_) return;
-  const RoundRules& rules = round_.rules();
-  size_t wanted = 0;
-  for (auto next = check_ins_.begin(); next != check_ins_.end() && wanted < rules.min_waiting;
-       ++next)
-    wanted += IsWanted(next->second) && !next->second.abandoned.stop_requested() ? 1 : 0;
-  is_drawing_ = (rules.min_waiting == 0 && !rules.wait) || round_.started() ||
-                now >= *admitted_at_ + rules.wait.value_or(rules.timeout) ||
-                (rules.min_waiting > 0 && wanted >= rules.min_waiting);
+Time Scheduler::Advance() {
+  const Time now = clock_.Now();
+  pacer_.Advance(now, check_ins_.size() + busy_waiters_.size(),
+                 !paused_ && !trouble_ && !is_evaluation_);
+  return now;
 }
 
-bool Scheduler::TryToAnswerCheckIn(const Waiter& waiter, Time now) {
-  if (finished_) {
-    last_seen_.erase(waiter.client);
-    waiter.reply({.kind = Kind::kFinished});
-    return true;
-  }
-  if (IsHandingOut() && IsWanted(waiter) && !waiter.abandoned.stop_requested() &&
-      round_.Offer(waiter.client, now)) {
-    last_seen_[waiter.client] = now;
-    waiter.reply({Kind::kTask, version_, round_.TimeLeft(now)});
-    return true;
-  }
-  if (!TryToSendAway(waiter, now)) return false;
-  if (round_.rules().is_relayed && IsWanted(waiter) && !waiter.abandoned.stop_requested() &&
-      !round_.HasUpdateOf(waiter.client))
-    sent_away_[waiter.client] = now;
-  return true;
+// There is room for all who may wait, and for those that a round brings.
+void Scheduler::NoteSeen(const std::string& client, Time now) {
+  constexpr size_t kFewestRemembered = 10'000;
+  const size_t places = round_.rules().Places();
+  seen_.Note(client, now,
+             kFewestRemembered + check_ins_.size() + (Pacer::kCheckInsPerPlace + 1) * places);
 }
 
 bool Scheduler::TryToAnswerWatcher(const Waiter& waiter, Time now) {
-  if (IsLive(waiter.version, waiter.client)) return TryToSendAway(waiter, now);
-  waiter.reply({.kind = Kind::kCancelled});
-  return true;
-}
-
-bool Scheduler::TryToSendAway(const Waiter& waiter, Time now) {
-  if (now < waiter.until && !dismissed_ && !waiter.abandoned.stop_requested()) return false;
-  last_seen_[waiter.client] = now;
+  if (!IsLive(waiter.version, waiter.client)) {
+    waiter.reply({.kind = Kind::kCancelled});
+    return true;
+  }
+  if (!IsOver(waiter, now)) return false;
+  NoteSeen(waiter.client, now);
   waiter.reply({Kind::kAskAgain, version_, round_.TimeLeft(now)});
   return true;
 }
 
 void Scheduler::AnswerAllThatCanBe() {
-  const Time now = clock_.Now();
+  const Time now = Advance();
   DrawIfDue(now);
   // An evaluation ends at its timeout even if no client takes such tasks.
   if (is_evaluation_ && is_drawing_ && !paused_) round_.Start(now);
   // So does a sampled round, whoever was drawn; but a job without clients spends no privacy.
-  if (round_.rules().takes_all && IsHandingOut() && !check_ins_.empty()) round_.Start(now);
+  if (round_.rules().takes_all && IsHandingOut() && HasClients(now)) round_.Start(now);
+  TimeFreePlaces(now);
+  wanted_waiters_ = busy_waiters_.size();
+  for (const auto& [lot, waiter] : check_ins_) {
+    const bool takes_such = is_evaluation_ ? waiter.evaluates : waiter.trains;
+    wanted_waiters_ += waiter.stays && takes_such ? 1 : 0;
+  }
   watchers_.remove_if([&](const Waiter& waiter)
                           FEDPRESS_REQUIRES(mutex_) { return TryToAnswerWatcher(waiter, now); });
   std::erase_if(check_ins_, [&](const auto& entry) FEDPRESS_REQUIRES(mutex_) {

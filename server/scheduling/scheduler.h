@@ -1,5 +1,6 @@
 // Shares the open Round between threads, and answers the long polls of clients that wait for a task
-// or watch the one that they have. A waiting client costs a map entry and no thread.
+// or watch the one that they have. A waiting client costs a map entry and no thread. One that does
+// not wait, or that belongs to a large fleet, is told by the Pacer when to come back.
 
 #ifndef FEDPRESS_SERVER_SCHEDULING_SCHEDULER_H_
 #define FEDPRESS_SERVER_SCHEDULING_SCHEDULER_H_
@@ -10,11 +11,16 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <set>
+#include <span>
 #include <stop_token>
 #include <string>
 
 #include "core/mutex.h"
 #include "fedpress/status.h"
+#include "server/scheduling/pacer.h"
+#include "server/scheduling/rests.h"
+#include "server/scheduling/roster.h"
 #include "server/scheduling/round.h"
 
 namespace fedpress {
@@ -28,7 +34,8 @@ class Scheduler {
     Kind kind = Kind::kAskAgain;
     uint64_t version = 0;
     Milliseconds time_left{0};
-    std::optional<Milliseconds> come_back;  // With kAskAgain: when the client is next wanted.
+    // With kAskAgain: when the client is next wanted, unless it may poll again at once.
+    std::optional<Milliseconds> come_back;
   };
 
   // Called exactly once, under the scheduler's lock, so it must only hand the answer on.
@@ -61,7 +68,16 @@ class Scheduler {
     std::map<uint64_t, Tasks> earlier;  // By version: those that may still deliver.
     std::function<bool(const std::string& client)> is_drawn;  // If empty, all are.
     bool is_closed = false;                                   // With the updates in `accepted`.
+    // If training rounds take all who are drawn: how many after this one pass the client over.
+    std::function<uint64_t(const std::string& client)> rounds_until_drawn;
     std::optional<uint64_t> spool;  // The version whose spool takes its updates, if not `version`.
+  };
+
+  // How a job's devices are paced, whichever round is open.
+  struct Pacing {
+    RoundRules training;
+    size_t evaluators = 0;
+    uint64_t seed = 0;
   };
 
   // What would become of an update, and where it would go.
@@ -92,17 +108,30 @@ class Scheduler {
     Milliseconds silent_for{0};
   };
 
+  // What pacing knows of this server's clients.
+  struct Fleet {
+    size_t sleeping = 0;     // An estimate of those that were sent away and will come back.
+    size_t resting = 0;      // Within selection.min_gap.
+    bool is_paced = false;   // They are so many that none may wait in a long poll.
+    Milliseconds window{0};  // The time in which each sleeper comes once.
+    Milliseconds round{0};   // The length of a round that this is planned for.
+    Milliseconds hold{0};    // How long places are kept for sleepers.
+    uint64_t check_ins = 0;  // Since the start.
+    uint64_t early_check_ins = 0;
+  };
+
   struct Progress {
     bool ready_to_fold = false;
     size_t updates = 0;
     size_t updates_wanted = 0;
     size_t tasks_out = 0;
     size_t places_held = 0;
-    size_t population = 0;      // The clients that were seen lately.
+    size_t population = 0;      // An estimate of this server's clients, sleepers included.
     size_t wanted_clients = 0;  // On a relay: those that could have a task, and ask for one.
     bool is_handing_out = false;
 
     size_t waiting_clients = 0;
+    Fleet fleet;
     std::string waiting_for;
     Milliseconds age{0};  // Since the first task.
     bool overdue = false;
@@ -112,7 +141,7 @@ class Scheduler {
   };
 
   // `clock` must outlive this. It is woken when a round becomes ready to fold.
-  explicit Scheduler(Clock& clock) : clock_(clock) {}
+  explicit Scheduler(Clock& clock) : clock_(clock), pacer_(clock.Now()) {}
 
   // For clients.
 
@@ -139,8 +168,9 @@ class Scheduler {
   // A paused job hands out no task, and takes the updates of those that are out.
   void SetPaused(bool paused);
 
-  // In order of name.
+  // In order of name. Of a large fleet, only those that were seen last.
   std::vector<Presence> Present();
+  Fleet fleet() const;
 
   // For relays' updates and places; see Round. Nothing, if `version` is not the open one.
   std::optional<Round::Disposition> Claim(uint64_t version, const std::string& client,
@@ -151,8 +181,18 @@ class Scheduler {
   // The places that it may hand out now. Before Admit() there are none, and its reservation stays.
   std::optional<size_t> Lend(uint64_t version, uint64_t relay, Round::Loan loan);
   void SetQuota(uint64_t version, size_t places);
+  // The clients of the job's other servers and, on a relay, what the root has as Fleet::round.
+  void SetElsewhere(size_t population, std::optional<Milliseconds> round = std::nullopt);
+  Rests::Batch RestsFrom(uint64_t position, size_t most) const;
 
   // For the thread that runs the job.
+
+  // Before the first round. `memory` is an earlier run's, from `age` ago.
+  void SetPacing(Pacing pacing, const Pacer::Memory& memory = {}, Milliseconds age = {});
+  Pacer::Memory RememberPacing() const;
+
+  // Until its rest ends, a client gets no train task, and no update of it is taken.
+  void Rest(std::span<const Rests::Rest> rests);
 
   // Until Admit(), the round hands out no task, takes no update, and its time does not run.
   void Open(Opening opening);
@@ -184,22 +224,43 @@ class Scheduler {
     Time until;
     uint64_t version = 0;  // Of a watcher's task.
     bool is_drawn = true;
+    bool stays = true;   // It goes on waiting from poll to poll. Otherwise it is a sleeper.
+    bool is_due = true;  // It has not come before the time that it was told.
+    Time rests_until;
+
+    Pacer::Device device() const { return {client, trains, evaluates}; }
   };
 
   bool IsLive(uint64_t version, const std::string& client) const FEDPRESS_REQUIRES(mutex_);
   bool IsHandingOut() const FEDPRESS_REQUIRES(mutex_) {
     return is_drawing_ && !trouble_ && !paused_ && !dismissed_;
   }
-  bool IsWanted(const Waiter& waiter) const FEDPRESS_REQUIRES(mutex_) {
-    return waiter.is_drawn && (is_evaluation_ ? waiter.evaluates : waiter.trains);
+  bool IsWanted(const Waiter& waiter, Time now) const FEDPRESS_REQUIRES(mutex_) {
+    return waiter.is_drawn &&
+           (is_evaluation_ ? waiter.evaluates : waiter.trains && now >= waiter.rests_until);
   }
+  // Whether it could have a task, if there were a place.
+  bool IsDemand(const Waiter& waiter, Time now) const FEDPRESS_REQUIRES(mutex_);
+  bool MayTakePlace(const Waiter& waiter, Time now) const FEDPRESS_REQUIRES(mutex_);
+  void NotePlaceTaken(const Waiter& waiter) FEDPRESS_REQUIRES(mutex_);
+  Milliseconds ComeBack(const Waiter& waiter, Time now) FEDPRESS_REQUIRES(mutex_);
+  Milliseconds ComeBackForDraw(const Waiter& waiter, Time now) FEDPRESS_REQUIRES(mutex_);
+  Fleet DescribeFleet() const FEDPRESS_REQUIRES(mutex_);
+
+  // Reads the clock, and brings the pacer up to it.
+  Time Advance() FEDPRESS_REQUIRES(mutex_);
+  void NoteSeen(const std::string& client, Time now) FEDPRESS_REQUIRES(mutex_);
+  void TimeFreePlaces(Time now) FEDPRESS_REQUIRES(mutex_);
+  bool HasClients(Time now) const FEDPRESS_REQUIRES(mutex_);
   std::optional<Placement> PlacementOf(uint64_t version, const std::string& client,
                                        uint64_t update_id) const FEDPRESS_REQUIRES(mutex_);
   size_t CountDemand(Time now) FEDPRESS_REQUIRES(mutex_);
   void DrawIfDue(Time now) FEDPRESS_REQUIRES(mutex_);
   bool TryToAnswerCheckIn(const Waiter& waiter, Time now) FEDPRESS_REQUIRES(mutex_);
   bool TryToAnswerWatcher(const Waiter& waiter, Time now) FEDPRESS_REQUIRES(mutex_);
-  bool TryToSendAway(const Waiter& waiter, Time now) FEDPRESS_REQUIRES(mutex_);
+  bool IsOver(const Waiter& waiter, Time now) const FEDPRESS_REQUIRES(mutex_) {
+    return now >= waiter.until || dismissed_ || waiter.abandoned.stop_requested();
+  }
   void AnswerAllThatCanBe() FEDPRESS_REQUIRES(mutex_);
 
   Clock& clock_;
@@ -209,6 +270,7 @@ class Scheduler {
   uint64_t version_ FEDPRESS_GUARDED_BY(mutex_) = 0;
   uint64_t spool_ FEDPRESS_GUARDED_BY(mutex_) = 0;
   std::function<bool(const std::string&)> is_drawn_ FEDPRESS_GUARDED_BY(mutex_);
+  std::function<uint64_t(const std::string&)> rounds_until_drawn_ FEDPRESS_GUARDED_BY(mutex_);
   std::map<uint64_t, Tasks> tasks_
       FEDPRESS_GUARDED_BY(mutex_);  // By version, the open round's too.
   Round round_ FEDPRESS_GUARDED_BY(mutex_){RoundRules()};
@@ -224,9 +286,23 @@ class Scheduler {
   std::multimap<uint64_t, Waiter> check_ins_
       FEDPRESS_GUARDED_BY(mutex_);  // In the order of the draw.
   std::list<Waiter> watchers_ FEDPRESS_GUARDED_BY(mutex_);
-  std::map<std::string, Time> last_seen_ FEDPRESS_GUARDED_BY(mutex_);
+  Roster seen_ FEDPRESS_GUARDED_BY(mutex_);
   // On a relay: the clients that were sent away only for want of a place, and when.
   std::map<std::string, Time> sent_away_ FEDPRESS_GUARDED_BY(mutex_);
+
+  Pacing pacing_ FEDPRESS_GUARDED_BY(mutex_);
+  Pacer pacer_ FEDPRESS_GUARDED_BY(mutex_);
+  Rests rests_ FEDPRESS_GUARDED_BY(mutex_);
+  std::optional<Time> free_since_ FEDPRESS_GUARDED_BY(mutex_);  // While places are to be had.
+  Time last_check_in_ FEDPRESS_GUARDED_BY(mutex_);
+  uint64_t check_in_count_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  uint64_t early_count_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+
+  // Clients that wait would take every place the moment that it is free. So each place that one of
+  // them takes earns the sleepers theirs, in proportion to the numbers of both.
+  double owed_to_sleepers_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  size_t wanted_waiters_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  std::set<std::string> busy_waiters_ FEDPRESS_GUARDED_BY(mutex_);  // Gone from the poll to a task.
 };
 
 }  // namespace fedpress

@@ -219,11 +219,12 @@ TEST_F(JobTest, SpreadsTheTimesAtWhichClientsComeBack) {
   TaskFor("b");
   std::set<Milliseconds> pauses;
   for (int i = 0; i < 100; ++i)
-    pauses.insert(std::get<NoTaskYet>(*CheckIn(*server_, {"c"}, 0ms)).come_back_after);
+    pauses.insert(
+        std::get<NoTaskYet>(*CheckIn(*server_, {std::to_string(i)}, 0ms)).come_back_after);
   EXPECT_GT(pauses.size(), 50);
   EXPECT_GE(*pauses.begin(), 1s);
-  EXPECT_GT(*pauses.rbegin() - *pauses.begin(), 500ms);
-  EXPECT_LT(*pauses.rbegin(), 2s);
+  EXPECT_LT(*pauses.begin(), 2s);
+  EXPECT_GT(*pauses.rbegin(), 12s) << "six in each round, which is taken to last a second";
 }
 
 // fp16 under another name, which encodes nothing until it is let go.
