@@ -1,6 +1,7 @@
 fedpress_library(fedpress_compression
   SOURCES chunk_order.cc chunking.cc chunkwise_plan.cc codec_registry.cc codec_spec.cc
-          flatbuffer.cc frame.cc manifest.cc negotiation.cc ordinary_values.cc plugin_loader.cc
+          exact_chunk.cc flatbuffer.cc frame.cc manifest.cc negotiation.cc ordinary_values.cc
+          plugin_loader.cc
           codecs/diff_sparse_quant.cc codecs/entropy.cc codecs/half.cc codecs/none.cc
           codecs/low_rank.cc codecs/quant.cc codecs/quant_choice.cc codecs/quant_chunk.cc
           codecs/threshold.cc codecs/topk.cc codecs/zstd.cc

@@ -44,10 +44,13 @@ class CertificateChain {
   // ECDSA in DER or RSA PKCS #1 v1.5, both over SHA-256, or EdDSA.
   bool HasSigned(std::string_view message, std::string_view signature) const;
 
-  // Whether it is a TLS client's, and valid now, under one of these.
-  bool IsClientOf(const CertificateChain& authorities) const;
+  // Whether it is a TLS client's, or a TLS server's, and valid now, under one of these.
+  bool IsClientOf(const CertificateChain& authorities) const { return IsUnder(authorities, false); }
+  bool IsServerOf(const CertificateChain& authorities) const { return IsUnder(authorities, true); }
 
  private:
+  bool IsUnder(const CertificateChain& authorities, bool as_server) const;
+
   struct Parsed;
   std::shared_ptr<Parsed> parsed_;
 };

@@ -54,10 +54,10 @@ std::vector<std::string> ValuesOf(const X509_NAME* name, const std::string& attr
 std::string Fingerprint(const X509& certificate);
 
 // The certificates that lead from the first of `chain` to one of these authorities, both included.
-// None unless it is a TLS client's under them, at that time or else now.
+// None unless it is a TLS client's, or else a server's, under them, at that time or else now.
 std::vector<Certificate> VerifiedPath(const CertificateStore& authority,
                                       const std::vector<Certificate>& chain,
-                                      std::optional<std::time_t> at = {});
+                                      std::optional<std::time_t> at = {}, bool as_server = false);
 bool IsSignedBy(const CertificateStore& authority, const std::vector<Certificate>& chain);
 
 // ECDSA in DER or RSA PKCS #1 v1.5, both over SHA-256, or EdDSA.

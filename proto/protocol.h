@@ -12,6 +12,8 @@
 namespace fedpress {
 
 inline constexpr uint32_t kProtocolVersion = 1;
+// Of a check-in for the published model. A server that would take it for a task's refuses this.
+inline constexpr uint32_t kPublishingProtocolVersion = 2;
 inline constexpr const char* kTooLateReason = "too late: the round has closed";
 
 // A client pings a quiet connection this often, and drops it if the answer takes as long again.

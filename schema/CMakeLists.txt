@@ -9,11 +9,12 @@ add_custom_command(
   DEPENDS ${schemas} ${FEDPRESS_FLATC}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 # These get structs of their own too.
-set(message_headers ${FEDPRESS_GENERATED_DIR}/schema/relay_generated.h
+set(message_headers ${FEDPRESS_GENERATED_DIR}/schema/published_generated.h
+                    ${FEDPRESS_GENERATED_DIR}/schema/relay_generated.h
                     ${FEDPRESS_GENERATED_DIR}/schema/secure_generated.h)
 add_custom_command(
   OUTPUT ${message_headers}
-  COMMAND ${flatc} --gen-object-api relay.fbs secure.fbs
-  DEPENDS relay.fbs secure.fbs ${FEDPRESS_FLATC}
+  COMMAND ${flatc} --gen-object-api published.fbs relay.fbs secure.fbs
+  DEPENDS published.fbs relay.fbs secure.fbs ${FEDPRESS_FLATC}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 add_custom_target(fedpress_schema DEPENDS ${headers} ${message_headers})

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/bindings/make_transport.h"
+#include "client/session/app_weights.h"
 #include "client/session/session.h"
 #include "client/transport/fork_guard.h"
 #include "core/errors.h"
@@ -13,6 +14,14 @@ namespace {
 // In a forked process, destroying a session would wait for threads that only the parent has.
 void DeleteUnlessForked(const internal::Session* session) {
   if (!internal::IsForked()) delete session;
+}
+
+Model ZerosFor(const std::vector<TensorInfo>& tensors) {
+  Model weights;
+  for (const TensorInfo& info : tensors) {
+    if (info.role != Role::kLocal) weights.tensors.emplace(info.name, Tensor(info.type));
+  }
+  return weights;
 }
 
 }  // namespace
@@ -55,10 +64,7 @@ std::chrono::milliseconds Task::time_left() const {
 }
 
 Result<Model> Task::Fetch(Timeout timeout) {
-  Model weights;
-  for (const TensorInfo& info : tensors()) {
-    if (info.role != Role::kLocal) weights.tensors.emplace(info.name, Tensor(info.type));
-  }
+  Model weights = ZerosFor(tensors());
   RETURN_IF_ERROR(FetchInto(weights, timeout));
   return weights;
 }
@@ -93,6 +99,36 @@ void Task::GiveBack() {
     session_->Log(LogLevel::kWarning, given.message());
 }
 
+struct PublishedModel::State {
+  std::shared_ptr<internal::Session> session;
+  internal::PublishedCopy& copy;
+  std::string job = copy.job();
+  std::vector<TensorInfo> tensors = internal::DescribeTensors(copy.manifest());
+  uint32_t round = copy.round();
+  uint64_t version = copy.version();
+};
+
+const std::string& PublishedModel::job() const { return state_->job; }
+const std::vector<TensorInfo>& PublishedModel::tensors() const { return state_->tensors; }
+uint32_t PublishedModel::round() const { return state_->round; }
+uint64_t PublishedModel::version() const { return state_->version; }
+
+Result<Model> PublishedModel::Fetch(Timeout timeout) {
+  Model weights = ZerosFor(tensors());
+  RETURN_IF_ERROR(FetchInto(weights, timeout));
+  return weights;
+}
+
+Status PublishedModel::FetchInto(Model& weights, Timeout timeout) {
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  RETURN_IF_ERROR(state_->session->Run(timeout, [&](const std::stop_token& stop) {
+    return state_->session->FetchPublished(state_->copy, weights, stop);
+  }));
+  state_->round = state_->copy.round();
+  state_->version = state_->copy.version();
+  return {};
+}
+
 Result<Client> Client::Create(ClientOptions options) {
   RETURN_IF_ERROR(internal::CheckNotForked());
   ASSIGN_OR_RETURN(auto session,
@@ -115,6 +151,24 @@ Result<CheckInResult> Client::Ask(bool wait, Timeout timeout) {
   CheckInResult result{.finished = answer.finished, .come_back_after = answer.come_back_after};
   if (answer.task != nullptr) result.task = Task(session_, std::move(answer.task));
   return result;
+}
+
+Result<PublishedModel> Client::FindModel(const std::string& job, Timeout timeout) {
+  RETURN_IF_ERROR(internal::CheckNotForked());
+  ASSIGN_OR_RETURN(internal::PublishedCopy * copy,
+                   session_->Run(timeout, [&](const std::stop_token& stop) {
+                     return session_->FindModel(job, stop);
+                   }));
+  return PublishedModel(
+      std::make_shared<PublishedModel::State>(PublishedModel::State{session_, *copy}));
+}
+
+Result<Model> Client::FetchModel(Timeout timeout) {
+  using std::chrono::milliseconds;
+  const auto began = std::chrono::steady_clock::now();
+  ASSIGN_OR_RETURN(PublishedModel found, FindModel("", timeout));
+  const auto spent = std::chrono::floor<milliseconds>(std::chrono::steady_clock::now() - began);
+  return found.Fetch(timeout ? Timeout(std::max(milliseconds(0), *timeout - spent)) : timeout);
 }
 
 std::optional<PendingUpdate> Client::pending() const { return session_->pending(); }

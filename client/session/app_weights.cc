@@ -1,11 +1,25 @@
 #include "client/session/app_weights.h"
 
+#include <algorithm>
 #include <set>
 
 #include "core/errors.h"
 #include "core/text.h"
 
 namespace fedpress::internal {
+
+std::vector<TensorInfo> DescribeTensors(const Manifest& manifest) {
+  std::vector<TensorInfo> tensors;
+  for (const ManifestEntry& entry : manifest) {
+    for (const std::string& name : entry.Names()) {
+      tensors.push_back({name, entry.type, entry.role, entry.download->text, entry.upload->text,
+                         entry.patch ? entry.patch->text : "",
+                         name == entry.name ? "" : entry.name});
+    }
+  }
+  std::ranges::sort(tensors, {}, &TensorInfo::name);
+  return tensors;
+}
 
 Status CheckFitsJob(const std::map<std::string, TensorType>& types, const Manifest& manifest) {
   std::set<std::string> matched;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compression/manifest.h"
+#include "fedpress/client.h"
 
 namespace fedpress::internal {
 
@@ -22,6 +23,9 @@ auto TensorsOf(const TensorSlot& slot, SomeModel& weights) {
   }
   return tensors;
 }
+
+// As apps see them: each name, in order.
+std::vector<TensorInfo> DescribeTensors(const Manifest& manifest);
 
 // Fails, naming the tensor, unless the app has every trainable tensor and buffer of the job, no
 // tensor that the job lacks, the job's shapes, and dtypes that convert to the job's.

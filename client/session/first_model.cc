@@ -31,15 +31,19 @@ Result<std::vector<ByteView>> Proven(const ModelView& file, const Manifest& mani
 
 }  // namespace
 
-Status UseFirstModel(const Path& file, const v1::FirstModel& offer, HeldModel& model) {
-  const bool lacks_frozen = offer.frozen_id() != 0 && !model.MissingFrozen().empty();
-  if (offer.patched_id() == 0 && !lacks_frozen) return {};
+Result<ModelView> ReadFirstModel(const Path& file, Buffer& bytes) {
   ASSIGN_OR_RETURN(const File opened, File::Open(file));
   ASSIGN_OR_RETURN(const uint64_t size, opened.Size());
   if (size > SIZE_MAX / 2) return FailedPrecondition("it is too large for this device's memory");
-  Buffer bytes(static_cast<size_t>(size));
-  RETURN_IF_ERROR(opened.ReadAt(0, bytes.bytes()));
-  ASSIGN_OR_RETURN(const ModelView shipped, ParseSafetensors(bytes.bytes()));
+  RETURN_IF_ERROR(opened.ReadAt(0, bytes.Reset(static_cast<size_t>(size))));
+  return ParseSafetensors(bytes.bytes());
+}
+
+Status UseFirstModel(const Path& file, const v1::FirstModel& offer, HeldModel& model) {
+  const bool lacks_frozen = offer.frozen_id() != 0 && !model.MissingFrozen().empty();
+  if (offer.patched_id() == 0 && !lacks_frozen) return {};
+  Buffer bytes;
+  ASSIGN_OR_RETURN(const ModelView shipped, ReadFirstModel(file, bytes));
 
   // An app may well ship the frozen part alone, so one part's failure leaves the other.
   Status used;

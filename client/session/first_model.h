@@ -3,9 +3,13 @@
 
 #include "client/session/held_model.h"
 #include "core/file.h"
+#include "core/safetensors_format.h"
 #include "proto/federation.pb.h"
 
 namespace fedpress::internal {
+
+// Reads the file that the app has shipped with into `bytes`, which the view points into.
+Result<ModelView> ReadFirstModel(const Path& file, Buffer& bytes);
 
 // Gives `model` what it lacks of the file that the app has shipped with, as far as the server's
 // hashes prove that to be the job's first model. The file is read only if something is lacking.

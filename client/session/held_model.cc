@@ -236,6 +236,16 @@ Status HeldModel::HandOverFrozen(const ManifestEntry& entry, Tensor& tensor) {
   });
 }
 
+std::optional<Tensor> HeldModel::FrozenLike(const TensorSlot& slot, uint32_t position) {
+  if (slot.role != Role::kFrozen || position >= manifest_->size()) return std::nullopt;
+  const ManifestEntry& entry = (*manifest_)[position];
+  if (slot != entry || !entry.download->info.lossless || !frozen_.Has(entry.content_id))
+    return std::nullopt;
+  Tensor values(entry.type);
+  if (!HandOverFrozen(entry, values).ok()) return std::nullopt;
+  return values;
+}
+
 uint64_t HeldModel::SavedBytes() const {
   uint64_t saved = 0;
   for (const HeldTensor& held : tensors_) saved += held.SavedBytes();

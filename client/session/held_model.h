@@ -77,6 +77,9 @@ class HeldModel {
   // tensor turns out damaged; it is then missing.
   Status HandOver(Model& weights, const std::function<HeadStart(const ManifestEntry&)>& head_start);
 
+  // The values of the frozen tensor at this position, if it is that one, is held, and came exactly.
+  std::optional<Tensor> FrozenLike(const TensorSlot& slot, uint32_t position);
+
   // Reads the whole model. If that fails, the client holds no version, and this returns true.
   bool DropIfDamaged();
 

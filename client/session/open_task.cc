@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/session/app_weights.h"
 #include "client/session/retry.h"
 #include "core/errors.h"
 #include "core/pause.h"
@@ -37,19 +38,14 @@ OpenTask::OpenTask(v1::Task task, std::string job_name, const HeldModel& model)
     : offer(std::move(task)),
       job(std::move(job_name)),
       config(FromProto(offer.config())),
+      tensors(DescribeTensors(model.manifest())),
       version(offer.version()),
       download_bytes(model.BytesToFetch(version, offer.download_bytes())),
       deadline(DeadlineIn(offer.time_left_ms())) {
-  for (const ManifestEntry& entry : model.manifest()) {
-    for (const std::string& name : entry.Names()) {
-      tensors.push_back(
-          {name, entry.type, entry.role, entry.download->text,
-           offer.privacy().fewest_in_sum() > 0 && entry.IsUploaded() ? "masked"
-                                                                     : entry.upload->text,
-           entry.patch ? entry.patch->text : "", name == entry.name ? "" : entry.name});
-    }
+  for (TensorInfo& info : tensors) {
+    const bool is_uploaded = info.role == Role::kTrainable || info.role == Role::kBuffer;
+    if (is_uploaded && offer.privacy().fewest_in_sum() > 0) info.upload_codec = "masked";
   }
-  std::ranges::sort(tensors, {}, &TensorInfo::name);
 }
 
 Status OpenTask::Renew(Transport& transport, bool at_once, const std::stop_token& stop) {

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -15,6 +16,7 @@
 #include "client/session/call_canceller.h"
 #include "client/session/held_jobs.h"
 #include "client/session/open_task.h"
+#include "client/session/published_copy.h"
 #include "client/session/retry.h"
 #include "client/session/round_limit.h"
 #include "client/session/state_folder.h"
@@ -43,7 +45,7 @@ class Session {
   static Result<std::unique_ptr<Session>> Create(ClientOptions options,
                                                  const TransportFactory& make_transport);
 
-  // Makes one of the app's calls, under its timeout. call(stop) calls CheckIn, FetchInto or Submit.
+  // Makes one of the app's calls, under its timeout. call(stop) calls one that takes a `stop`.
   template <typename Call>
   auto Run(Timeout timeout, Call call) -> decltype(call(std::stop_token())) {
     SilenceCheck silence(*transport_, timeout);
@@ -60,6 +62,10 @@ class Session {
   Status FetchInto(OpenTask& task, Model& weights, const std::stop_token& stop);
   Result<Receipt> Submit(OpenTask& task, const Model& weights, const Report& report,
                          const std::stop_token& stop);
+
+  // The copy lasts as long as this. Without a name, the job is that of the options.
+  Result<PublishedCopy*> FindModel(const std::string& named_job, const std::stop_token& stop);
+  Status FetchPublished(PublishedCopy& copy, Model& weights, const std::stop_token& stop);
 
   // Ends the task, if it is still the open one, and drops its update. Fails, and changes nothing,
   // if the server may have that update.
@@ -108,6 +114,7 @@ class Session {
   // Sends the outbox's update, if any, and ends the task once the server has decided on it. With
   // `until_final`, it also waits for a relay's provisional receipt to become final.
   Status Deliver(const RetryPolicy& retry, bool until_final, const std::stop_token& stop);
+  void SpareDownloads(PublishedCopy& copy, std::vector<uint32_t> missing);
   void EndTask(std::optional<Receipt> receipt);
   Status CheckUsable(const OpenTask& task) const;
   bool AwaitsFinalReceipt() const { return outbox().has_update() && task_->receipt; }
@@ -124,6 +131,7 @@ class Session {
   RoundLimit round_limit_;
   HeldJobs jobs_;
   std::vector<uint64_t> declined_jobs_;
+  std::map<std::string, PublishedCopy> published_;  // By the job's name, as it was asked for.
   bool folder_knows_credentials_work_ = false;
   bool last_round_is_over_ = false;
   std::shared_ptr<OpenTask> task_;

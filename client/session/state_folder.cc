@@ -57,6 +57,10 @@ Status StateFolder::FindJobs() {
 
 Path StateFolder::FolderOf(uint64_t job_id) const { return path_ / FolderName(job_id); }
 
+Path StateFolder::published_folder(uint64_t key) const {
+  return path_ / fmt::format("published-{:016x}", key);
+}
+
 void StateFolder::SwitchJob(uint64_t job_id, bool keeps_current) {
   uint64_t dropped = std::exchange(job_id_, job_id);
   std::erase(other_jobs_, job_id);

@@ -70,6 +70,7 @@ class StateFolder {
   Status SetMark(const std::string& kind, const std::string& value) const;
 
   Path frozen_folder() const { return path_ / "frozen"; }
+  Path published_folder(uint64_t key) const;
   void WarnOfDamage(const Path& path, const Status& why) const;
 
  private:

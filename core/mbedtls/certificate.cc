@@ -122,12 +122,13 @@ bool CertificateChain::HasSigned(std::string_view message, std::string_view sign
                            mbed::In(signature), signature.size()) == 0;
 }
 
-bool CertificateChain::IsClientOf(const CertificateChain& authorities) const {
+bool CertificateChain::IsUnder(const CertificateChain& authorities, bool as_server) const {
   // As in OpenSSL, an authority can limit what the certificates under it are for.
-  const auto check_purpose = [](void* /*context*/, mbedtls_x509_crt* link, int /*depth*/,
+  std::string_view purpose = as_server ? MBEDTLS_OID_SERVER_AUTH : MBEDTLS_OID_CLIENT_AUTH;
+  const auto check_purpose = [](void* context, mbedtls_x509_crt* link, int /*depth*/,
                                 uint32_t* faults) {
-    if (mbedtls_x509_crt_check_extended_key_usage(link, MBEDTLS_OID_CLIENT_AUTH,
-                                                  MBEDTLS_OID_SIZE(MBEDTLS_OID_CLIENT_AUTH)) != 0)
+    const std::string_view wanted = *static_cast<const std::string_view*>(context);
+    if (mbedtls_x509_crt_check_extended_key_usage(link, wanted.data(), wanted.size()) != 0)
       *faults |= MBEDTLS_X509_BADCERT_EXT_KEY_USAGE;
     // Mbed TLS would ignore name constraints that are not marked as critical.
     if (TextOf(link->v3_ext).find("\x06\x03" MBEDTLS_OID_NAME_CONSTRAINTS) !=
@@ -138,7 +139,7 @@ bool CertificateChain::IsClientOf(const CertificateChain& authorities) const {
   const auto is_under = [&](mbedtls_x509_crt* first, mbedtls_x509_crt* trusted) {
     uint32_t faults = 0;
     return mbedtls_x509_crt_verify(first, trusted, nullptr, nullptr, &faults, check_purpose,
-                                   nullptr) == 0;
+                                   &purpose) == 0;
   };
   if (authorities.empty() ||
       mbedtls_x509_crt_check_key_usage(parsed_.get(), MBEDTLS_X509_KU_DIGITAL_SIGNATURE) != 0)

@@ -93,12 +93,12 @@ bool CertificateChain::HasSigned(std::string_view message, std::string_view sign
   return IsSignatureOf(*parsed_->list[0], message, signature);
 }
 
-bool CertificateChain::IsClientOf(const CertificateChain& authorities) const {
+bool CertificateChain::IsUnder(const CertificateChain& authorities, bool as_server) const {
   if (authorities.empty()) return false;
   const CertificateStore store(X509_STORE_new());
   for (const Certificate& authority : authorities.parsed_->list)
     X509_STORE_add_cert(store.get(), authority.get());
-  return IsSignedBy(store, parsed_->list);
+  return !VerifiedPath(store, parsed_->list, {}, as_server).empty();
 }
 
 Signer SignerWith(std::string key) {

@@ -169,14 +169,15 @@ std::string Fingerprint(const X509& certificate) {
 
 std::vector<Certificate> VerifiedPath(const CertificateStore& authority,
                                       const std::vector<Certificate>& chain,
-                                      std::optional<std::time_t> at) {
+                                      std::optional<std::time_t> at, bool as_server) {
   STACK_OF(X509)* intermediates = sk_X509_new_null();
   for (const Certificate& certificate : chain) sk_X509_push(intermediates, certificate.get());
   const std::unique_ptr<X509_STORE_CTX, OpenSslDeleter<X509_STORE_CTX_free>> context(
       X509_STORE_CTX_new());
   const bool is_ready =
       X509_STORE_CTX_init(context.get(), authority.get(), chain[0].get(), intermediates) == 1 &&
-      X509_STORE_CTX_set_purpose(context.get(), X509_PURPOSE_SSL_CLIENT) == 1;
+      X509_STORE_CTX_set_purpose(
+          context.get(), as_server ? X509_PURPOSE_SSL_SERVER : X509_PURPOSE_SSL_CLIENT) == 1;
   if (is_ready && at) X509_STORE_CTX_set_time(context.get(), 0, *at);
   std::vector<Certificate> path;
   if (is_ready && X509_verify_cert(context.get()) == 1) {

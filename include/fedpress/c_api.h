@@ -51,6 +51,7 @@ typedef enum fedpress_kind { FEDPRESS_TRAIN = 0, FEDPRESS_EVALUATE = 1 } fedpres
 typedef struct fedpress_options fedpress_options;
 typedef struct fedpress_client fedpress_client;
 typedef struct fedpress_task fedpress_task;
+typedef struct fedpress_published fedpress_published;
 typedef struct fedpress_model fedpress_model;
 typedef struct fedpress_http_call fedpress_http_call;
 
@@ -61,6 +62,7 @@ const char* fedpress_last_error(void);
 void fedpress_options_free(fedpress_options* options);
 void fedpress_client_free(fedpress_client* client);
 void fedpress_task_free(fedpress_task* task);
+void fedpress_published_free(fedpress_published* published);
 void fedpress_model_free(fedpress_model* model);
 
 // A model: names for the app's own arrays, which must outlive it. The SDK reads and writes them in
@@ -187,6 +189,11 @@ fedpress_code fedpress_client_next_task(fedpress_client* client, int64_t timeout
 fedpress_code fedpress_client_check_in(fedpress_client* client, int64_t timeout_ms,
                                        fedpress_task** task, int64_t* come_back_ms);
 
+// Asks for the published model of `job`, or with NULL of the client's own. Fails with
+// FEDPRESS_NOT_FOUND if there is none, and FEDPRESS_UNAUTHENTICATED if its signature does not hold.
+fedpress_code fedpress_client_find_model(fedpress_client* client, const char* job,
+                                         int64_t timeout_ms, fedpress_published** published);
+
 // Whether an update waits to be delivered. Any of the outputs may be NULL.
 bool fedpress_client_pending(const fedpress_client* client, uint32_t* round, uint64_t* bytes,
                              bool* provisional);
@@ -247,6 +254,23 @@ const char* fedpress_task_reason(const fedpress_task* task);
 
 // Fails with FEDPRESS_FAILED_PRECONDITION if the server may already have the task's update.
 fedpress_code fedpress_task_give_back(fedpress_task* task);
+
+// A published model. The functions are like a task's. The round is that whose result it is; it and
+// the version may move on with a fetch.
+
+const char* fedpress_published_job(const fedpress_published* published);
+uint32_t fedpress_published_round(const fedpress_published* published);
+uint64_t fedpress_published_version(const fedpress_published* published);
+
+size_t fedpress_published_tensor_count(const fedpress_published* published);
+fedpress_code fedpress_published_tensor(const fedpress_published* published, size_t index,
+                                        const char** name, const char** dtype,
+                                        const int64_t** shape, size_t* rank, size_t* bytes,
+                                        fedpress_role* role);
+const char* fedpress_published_tensor_same_as(const fedpress_published* published, size_t index);
+
+fedpress_code fedpress_published_fetch(fedpress_published* published, fedpress_model* weights,
+                                       int64_t timeout_ms);
 
 #ifdef __APPLE__
 #pragma GCC visibility pop

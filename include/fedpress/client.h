@@ -236,6 +236,35 @@ class Task {
   std::shared_ptr<internal::OpenTask> task_;
 };
 
+// A job's published model, whose signature has been checked. Nothing is fetched until the app asks.
+// It is apart from tasks: an open one, and all that the client holds for training, stay as they
+// are.
+class PublishedModel {
+ public:
+  const std::string& job() const;
+  const std::vector<TensorInfo>& tensors() const;  // In order of name. Their codecs mean nothing.
+
+  // These are of the model that was found and, after Fetch, of the one fetched. That is a later one
+  // if the client has found that meanwhile, or the server no longer keeps this one.
+  uint32_t round() const;    // The round whose result it is; 0 for the job's first model.
+  uint64_t version() const;  // Equal versions mean equal values. They are not those of tasks.
+
+  // The values that `fedpress export` gives, bit for bit, without the local tensors. The client
+  // keeps a copy, so that it downloads only what differs from the last.
+  Result<Model> Fetch(Timeout timeout = {});
+
+  // The same, into the app's own tensors, by the rules of Task::FetchInto. They are written only
+  // once all that they need has come and has been checked.
+  Status FetchInto(Model& weights, Timeout timeout = {});
+
+ private:
+  friend class Client;
+  struct State;
+  explicit PublishedModel(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;  // Copies share it.
+};
+
 struct CheckInResult {
   std::optional<Task> task;
   bool finished = false;
@@ -265,6 +294,14 @@ class Client {
   // Asks once, for apps that may not stay running. Without give_up_after, it gives up on a server
   // that cannot be reached after a few seconds.
   Result<CheckInResult> CheckIn(Timeout timeout = {});
+
+  // Asks for a job's published model, with no task, and also once the job is finished. Without a
+  // name the job is ClientOptions::job. Fails with kNotFound if it has published none, and with
+  // kUnauthenticated if its signature does not hold.
+  Result<PublishedModel> FindModel(const std::string& job = "", Timeout timeout = {});
+
+  // FindModel and Fetch, for the client's own job.
+  Result<Model> FetchModel(Timeout timeout = {});
 
   // The update that the next NextTask or CheckIn will deliver first. It asks no server.
   std::optional<PendingUpdate> pending() const;

@@ -25,4 +25,9 @@ Result<Rollback> AdminApi::RollBack(uint32_t round) {
   return done;
 }
 
+Status AdminApi::Publish(uint32_t round) {
+  RETURN_IF_ERROR(CheckIsRoot());
+  return publisher_.Pick(round);
+}
+
 }  // namespace fedpress

@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "server/publishing/publisher.h"
 #include "server/scheduling/scheduler.h"
 #include "server/storage/store.h"
 #include "server/telemetry/telemetry.h"
@@ -16,17 +17,26 @@ class AdminApi {
   using RollBackJob = std::function<Result<Rollback>(uint32_t round)>;
 
   // All must outlive this. On a relay there is no `roll_back`, and every call is refused.
-  AdminApi(const Store& store, Scheduler& scheduler, RollBackJob roll_back, spdlog::logger& log)
-      : store_(store), scheduler_(scheduler), roll_back_(std::move(roll_back)), log_(log) {}
+  AdminApi(const Store& store, Scheduler& scheduler, Publisher& publisher, RollBackJob roll_back,
+           spdlog::logger& log)
+      : store_(store),
+        scheduler_(scheduler),
+        publisher_(publisher),
+        roll_back_(std::move(roll_back)),
+        log_(log) {}
 
   Status SetPaused(bool paused);
   Result<Rollback> RollBack(uint32_t round);
+
+  // Publishes the model after this round, in a job whose publish.model is "picked".
+  Status Publish(uint32_t round);
 
  private:
   Status CheckIsRoot() const;
 
   const Store& store_;
   Scheduler& scheduler_;
+  Publisher& publisher_;
   const RollBackJob roll_back_;
   spdlog::logger& log_;
 };

@@ -5,6 +5,7 @@
 
 #include "server/api/admin_api.h"
 #include "server/api/client_api.h"
+#include "server/api/publish_api.h"
 #include "server/api/relay_api.h"
 #include "server/api/upload_gate.h"
 
@@ -13,6 +14,7 @@ namespace fedpress {
 // All that a transport needs of a job. Its handlers only translate, since this does the work.
 struct Api {
   ClientApi& clients;
+  PublishApi& published;
   UploadGate& uploads;
   RelayApi& relays;
   AdminApi& admins;

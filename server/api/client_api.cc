@@ -39,14 +39,6 @@ uint64_t BestBase(const Caller& caller, bool has_first_model, const Terms& terms
 
 }  // namespace
 
-std::vector<Mapping> Download::NextFrame() {
-  const uint64_t before = plan.frames.bytes_left();
-  std::vector<Mapping> parts = plan.frames.NextFrame();
-  telemetry->traffic().Count({.down = before - plan.frames.bytes_left()});
-  for (const Mapping& part : parts) telemetry->instruments().CountRecords(Flow::kDown, part.bytes);
-  return parts;
-}
-
 void ClientApi::PostFor(const Caller& caller, Executor::Work work) {
   downloads_.HasEncodedFrozenFor(caller.capabilities) ? executor_.Post(std::move(work))
                                                       : executor_.PostEncode(std::move(work));
@@ -151,6 +143,8 @@ Result<CheckInAnswer> ClientApi::Answer(const Caller& caller, const Capabilities
 }
 
 void ClientApi::OpenDownload(const Caller& caller, DownloadRequest request, Reply<Download> reply) {
+  if (request.published)
+    return published_.OpenDownload(caller, *std::move(request.published), std::move(reply));
   PostFor(caller, [this, caller, request = std::move(request), reply = std::move(reply)] {
     const std::shared_ptr<const OpenRound> round = current_.Get();
     WhenEncoded(caller, /*has_first_model=*/false, *round,

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "server/api/caller.h"
+#include "server/api/publish_api.h"
 #include "server/auth/task_tokens.h"
 #include "server/job/round_driver.h"
 #include "server/modes/privacy/secure_exchange.h"
@@ -47,43 +48,21 @@ struct TaskState {
   Milliseconds time_left{0};
 };
 
-struct DownloadRequest {
-  std::vector<uint32_t> frozen_tensors;
-  uint64_t resume_stream_id = 0;
-  uint64_t resume_chunks = 0;
-  uint32_t held_frozen_chunks = 0;
-  double held_drift = 0;
-};
-
-struct Download {
-  // The parts of the next frame, counted as traffic; none at the end.
-  std::vector<Mapping> NextFrame();
-
-  uint64_t edition = 0;
-  std::shared_ptr<const Terms> terms;
-  bool cancelled = false;
-  uint64_t skipped_chunks = 0;
-  uint64_t total_bytes = 0;
-  double drift = 0;  // The client's, once it has this.
-  bool is_too_far_off = false;
-  DownloadPlan plan;
-  std::optional<FrameStream> from_start;  // If it resumes: the frames with the skipped chunks.
-  Telemetry* telemetry = nullptr;
-};
-
 // What a client asks of a job, in plain types; its updates go to the UploadGate. No call waits.
 // Thread-safe.
 class ClientApi {
  public:
   // All must outlive this. `secure` is null without secure aggregation.
   ClientApi(const JobConfig& config, const TaskTokens& tokens, const CurrentRound& current,
-            Scheduler& scheduler, Downloads& downloads, SecureExchange* secure, RoundDriver& driver,
-            Executor& executor, Clock& clock, Telemetry& telemetry)
+            Scheduler& scheduler, Downloads& downloads, PublishApi& published,
+            SecureExchange* secure, RoundDriver& driver, Executor& executor, Clock& clock,
+            Telemetry& telemetry)
       : config_(config),
         tokens_(tokens),
         current_(current),
         scheduler_(scheduler),
         downloads_(downloads),
+        published_(published),
         secure_(secure),
         driver_(driver),
         executor_(executor),
@@ -129,6 +108,7 @@ class ClientApi {
   const CurrentRound& current_;
   Scheduler& scheduler_;
   Downloads& downloads_;
+  PublishApi& published_;
   SecureExchange* const secure_;
   RoundDriver& driver_;
   Executor& executor_;

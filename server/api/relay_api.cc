@@ -21,6 +21,10 @@ void RelayApi::Call(RelayCall kind, std::string relay, ByteView body, std::stop_
         return reply(hub_.Read(body));
       case RelayCall::kSettle:
         return reply(hub_.Settle(body));
+      case RelayCall::kCatalogue:
+        return published_.SendCatalogue(body, reply);
+      case RelayCall::kTensor:
+        return published_.SendTensor(body, reply);
     }
   });
 }

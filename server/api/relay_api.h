@@ -5,6 +5,7 @@
 #include <string>
 
 #include "server/api/caller.h"
+#include "server/api/publish_api.h"
 #include "server/job/relay_hub.h"
 #include "server/job/round_driver.h"
 #include "server/relay/root.h"
@@ -16,8 +17,9 @@ namespace fedpress {
 class RelayApi {
  public:
   // All must outlive this.
-  RelayApi(RelayHub& hub, const RoundDriver& driver, Executor& executor, Clock& clock)
-      : hub_(hub), driver_(driver), executor_(executor), clock_(clock) {}
+  RelayApi(RelayHub& hub, PublishApi& published, const RoundDriver& driver, Executor& executor,
+           Clock& clock)
+      : hub_(hub), published_(published), driver_(driver), executor_(executor), clock_(clock) {}
 
   // `body` must last until the reply.
   void Call(RelayCall kind, std::string relay, ByteView body, std::stop_token abandoned,
@@ -27,6 +29,7 @@ class RelayApi {
   void Listen(ByteView body, const std::stop_token& abandoned, const Reply<std::string>& reply);
 
   RelayHub& hub_;
+  PublishApi& published_;
   const RoundDriver& driver_;
   Executor& executor_;
   Clock& clock_;

@@ -59,6 +59,7 @@ Result<JobConfig> ParseSubmitted(const SubmittedFile& file, const HostConfig& ho
   RETURN_IF_ERROR(CheckPlugins(document, file.origin, host));
   const std::vector<std::string> passed_over = PutOnHost(file, host, document);
   ASSIGN_OR_RETURN(JobConfig config, ParseJob(std::move(document), file.origin, host.folder, {}));
+  config.publish.is_main_job = false;
   for (const auto& [key, command] : config.Commands()) {
     RETURN_IF_ERROR(
         Within(host.submissions.CheckCommand(command.words), "{}", config.where.at(key)));

@@ -14,6 +14,7 @@ Result<std::unique_ptr<Job>> Job::Create(JobConfig config, std::unique_ptr<Store
                                          JobResources resources, RelayStart* relay) {
   std::unique_ptr<Job> job(
       new Job(std::move(config), std::move(store), std::move(resources), relay));
+  if (relay == nullptr) RETURN_IF_ERROR(job->publisher_.Check());
   RETURN_IF_ERROR(job->driver_.Recover());
   return job;
 }
@@ -30,16 +31,19 @@ Job::Job(JobConfig config, std::unique_ptr<Store> store, JobResources resources,
                 uploads_.KeepOnly(versions);
               }),
       driver_(MakeDriver(relay)),
-      clients_(config_, tokens_, current_, scheduler_, downloads_,
+      published_cache_(MakeModelSource(relay), store_->job().tensors.size(), *executor_, *clock_,
+                       telemetry_.log()),
+      clients_(config_, tokens_, current_, scheduler_, downloads_, published_,
                config_.privacy.secure ? &secure_ : nullptr, driver_, *executor_, *clock_,
                telemetry_),
       uploads_(tokens_, current_, modes_, scheduler_, relay_hub_, downloads_, *store_, driver_,
                telemetry_),
-      admins_(*store_, scheduler_,
+      admins_(*store_, scheduler_, publisher_,
               relay == nullptr ? std::bind_front(&Job::RollBack, this) : AdminApi::RollBackJob(),
               telemetry_.log()),
-      api_{clients_,   uploads_,   relays_, admins_,
-           *executor_, telemetry_, config_, AdminSecret(store_->token_key())} {}
+      api_{clients_,   published_, uploads_,
+           relays_,    admins_,    *executor_,
+           telemetry_, config_,    AdminSecret(store_->token_key())} {}
 
 RoundModes Job::MakeModes() {
   ThreadPool& pool = executor_->compute();
@@ -58,6 +62,11 @@ RoundDriver& Job::MakeDriver(RelayStart* relay) {
                            telemetry_, [this] { uploads_.KeepOnly({}); });
 }
 
+ModelSource& Job::MakeModelSource(RelayStart* relay) {
+  if (relay == nullptr) return publisher_;
+  return root_models_.emplace(relay->root, *store_, current_);
+}
+
 Job::~Job() {
   Dismiss();
   executor_->Drain();  // A rollback may be among that work, and starts a loop.
@@ -69,6 +78,7 @@ void Job::Dismiss() {
   scheduler_.Dismiss();
   secure_.long_polls().Dismiss();
   relay_hub_.long_polls().Dismiss();
+  if (root_models_) root_models_->Dismiss();
 }
 
 void Job::Start(std::string address) {

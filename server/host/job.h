@@ -13,6 +13,7 @@
 #include "server/api/job_view.h"
 #include "server/job/job_loop.h"
 #include "server/relay/relay_loop.h"
+#include "server/relay/root_models.h"
 
 namespace fedpress {
 
@@ -53,6 +54,7 @@ class Job {
 
   RoundModes MakeModes();
   RoundDriver& MakeDriver(RelayStart* relay);
+  ModelSource& MakeModelSource(RelayStart* relay);
   void StartLoops() FEDPRESS_REQUIRES(mutex_);
   Result<Rollback> RollBack(uint32_t round);
 
@@ -73,10 +75,15 @@ class Job {
   std::optional<JobLoop> job_loop_;
   std::optional<RelayLoop> relay_loop_;
   RoundDriver& driver_;
+  Publisher publisher_{config_, *store_, current_, executor_->compute(), telemetry_.log()};
+  std::optional<RootModels> root_models_;  // On a relay, in its place.
+  PublishedCache published_cache_;
 
+  PublishApi published_{config_, store_->job(), tokens_,   published_cache_,
+                        driver_, *executor_,    telemetry_};
   ClientApi clients_;
   UploadGate uploads_;
-  RelayApi relays_{relay_hub_, driver_, *executor_, *clock_};
+  RelayApi relays_{relay_hub_, published_, driver_, *executor_, *clock_};
   AdminApi admins_;
   const Api api_;
   const JobView view_{config_,    current_,   *store_, scheduler_,

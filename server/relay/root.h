@@ -23,8 +23,9 @@ struct PartialSum {
   std::function<Status(uint64_t first_chunk, const FrameWriter&)> write_frames;
 };
 
-// A call's number in the protocol. Its body is the matching table of schema/relay.fbs.
-enum class RelayCall : uint8_t { kSync, kListen, kRead, kSettle };
+// A call's number in the protocol. Its body is the matching table of schema/relay.fbs, or for
+// the last two of schema/published.fbs.
+enum class RelayCall : uint8_t { kSync, kListen, kRead, kSettle, kCatalogue, kTensor };
 
 // What a relay asks of its root. A subclass carries the bytes. Thread-safe.
 class Root {
@@ -44,7 +45,7 @@ class Root {
   // Tries until there is a receipt. Whatever that is, the root will say what it wants next.
   virtual Status Send(const PartialSum& sum, const std::stop_token& stop) = 0;
 
- private:
+  // One attempt at any call, with its bytes.
   virtual Result<std::string> Call(RelayCall kind, const std::string& body,
                                    const std::stop_token& stop) = 0;
 };

@@ -74,6 +74,8 @@ FEDPRESS_JSON_RECORD(PrivacySpent, noise_multiplier, clip_norm, rounds_charged, 
 FEDPRESS_JSON_RECORD(StrategyState, strategy, file)
 FEDPRESS_JSON_RECORD(BestModel, metric, higher_is_better, value, round, master, evaluations_since)
 FEDPRESS_JSON_RECORD(FruitlessSearch, metric, higher_is_better, evaluations)
+FEDPRESS_JSON_RECORD(Checkpoint, round, master)
+FEDPRESS_JSON_RECORD(PublishedRecord, models, policy, rollbacks, changed_ms, issued_ms)
 FEDPRESS_JSON_RECORD(Absence, name, outcome, reason)
 FEDPRESS_JSON_RECORD(SecureSummary, cohort, ring_bits, largest_step, clipped_share)
 
@@ -93,6 +95,7 @@ void ListFields(JsonFields& fields, JobRecord& job) {
   fields.AddId("id", job.id);
   FEDPRESS_JSON_MEMBERS(job, metadata, fixed, token_key);
   fields.AddUnlessEmpty("privacy", job.privacy);
+  fields.Add("publishes", job.publishes);
   if (fields.IsReading()) {
     for (const Json& tensor : fields.source->at("tensors")) AddTensorFromJson(tensor, job);
   } else {
@@ -182,8 +185,19 @@ template Result<JobRecord> FromJson(std::string_view);
 template Result<Commit> FromJson(std::string_view);
 template Result<Participant> FromJson(std::string_view);
 template Result<LiveStatus> FromJson(std::string_view);
+template std::string ToJson(const PublishedRecord&);
+template Result<PublishedRecord> FromJson(std::string_view);
 
 std::string IdText(uint64_t id) { return fmt::format("{:016x}", id); }
+
+Checkpoints Checkpoints::Of(const Commit& commit) {
+  Checkpoints checkpoints{
+      .commit = commit.record.evaluation ? EvaluationVersion(commit.version) : commit.version,
+      .newest = {commit.record.round, commit.master},
+      .rollbacks = commit.rollbacks.size()};
+  if (commit.best) checkpoints.best = {commit.best->round, commit.best->master};
+  return checkpoints;
+}
 
 uint64_t EvaluationVersion(uint64_t version) { return Hash64("evaluation", version); }
 

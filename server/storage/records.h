@@ -44,6 +44,7 @@ struct JobRecord {
   StoredFile fixed;  // The frozen and local tensors.
   StoredFile token_key;
   std::map<std::string, std::string> privacy;  // The settings that may not change, by key.
+  std::optional<bool> publishes;  // By default. Absent if an earlier version began the job.
 };
 
 // What goes with a masked update.
@@ -212,6 +213,30 @@ struct Commit {
   std::optional<PrivacySpent> privacy;
 };
 
+struct Checkpoint {
+  uint32_t round = 0;
+  StoredFile master;
+};
+
+// The models that a commit offers for publishing.
+struct Checkpoints {
+  static Checkpoints Of(const Commit& commit);
+
+  uint64_t commit = 0;  // Differs from one to the next.
+  Checkpoint newest;
+  std::optional<Checkpoint> best;
+  size_t rollbacks = 0;
+};
+
+// What a job has published. Times are in milliseconds since 1970.
+struct PublishedRecord {
+  std::vector<Checkpoint> models;  // The published one, and then those before it.
+  std::string policy;              // The publish.model that chose the first.
+  size_t rollbacks = 0;            // How many the job had had then.
+  int64_t changed_ms = 0;
+  int64_t issued_ms = 0;  // Of the last statement.
+};
+
 // What stands for a version in the tasks that evaluate it.
 uint64_t EvaluationVersion(uint64_t version);
 
@@ -242,7 +267,7 @@ struct LiveStatus {
   bool operator==(const LiveStatus&) const = default;
 };
 
-// For Pointer, JobRecord, Commit, Participant and LiveStatus.
+// For Pointer, JobRecord, Commit, Participant, PublishedRecord and LiveStatus.
 template <typename Record>
 std::string ToJson(const Record& record);
 template <typename Record>

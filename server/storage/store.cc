@@ -254,7 +254,18 @@ Status Store::SwapPointer(const Commit& commit) {
   Index(file, commit);
   snapshot_.head = commit;
   snapshot_.head_file = file;
+  ShareCheckpoints();
   return {};
+}
+
+void Store::ShareCheckpoints() {
+  const MutexLock lock(checkpoints_mutex_);
+  checkpoints_ = Checkpoints::Of(head());
+}
+
+Checkpoints Store::checkpoints() const {
+  const MutexLock lock(checkpoints_mutex_);
+  return checkpoints_;
 }
 
 Status Store::MakeCurrent(PreparedCommit& prepared) {

@@ -101,6 +101,9 @@ class Store {
   Status Confirm() const { return lease_ != nullptr ? lease_->Confirm() : Status(); }
   bool SeemsHeld() const { return lease_ == nullptr || lease_->SeemsHeld(); }
 
+  // The head's, for any thread. The files may be pruned as soon as there is another head.
+  Checkpoints checkpoints() const;
+
   const Snapshot& snapshot() const { return snapshot_; }
   const Commit& head() const { return snapshot_.head; }
   const MappedModel& master() const { return master_; }
@@ -167,6 +170,8 @@ class Store {
   Status ReadHistory();
   Status SwapPointer(const Commit& commit);
 
+  void ShareCheckpoints();
+
   Status BeginEpoch();
   Status StartJob(const JobStart& start);
   Status ResumeJob(const JobStart& start);
@@ -196,6 +201,9 @@ class Store {
 
   mutable Mutex damage_mutex_;
   mutable Status damage_ FEDPRESS_GUARDED_BY(damage_mutex_);
+
+  mutable Mutex checkpoints_mutex_;
+  Checkpoints checkpoints_ FEDPRESS_GUARDED_BY(checkpoints_mutex_);
 
   mutable Mutex history_mutex_;
   std::map<uint64_t, StoredFile> commit_by_task_version_ FEDPRESS_GUARDED_BY(history_mutex_);

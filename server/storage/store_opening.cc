@@ -106,6 +106,7 @@ Result<std::unique_ptr<Store>> Store::OpenMirror(const Path& folder, Snapshot ro
 // A run that was killed may have renamed a file without syncing its folder. This one will act on
 // what it sees, so that must survive a power cut.
 Status Store::TakeOver() {
+  ShareCheckpoints();
   ASSIGN_OR_RETURN(token_key_, snapshot_.ReadText(job().token_key));
   // Restoring a volume, or mounting it for a pod's group, may have widened its mode.
   if (const Status kept = RestrictToOwner(snapshot_.folder / job().token_key.path); !kept.ok())
@@ -143,7 +144,8 @@ Status Store::StartJob(const JobStart& start) {
   job = {.id = RandomId(),
          .tensors = tensors,
          .metadata = model.metadata,
-         .privacy = privacy_settings};
+         .privacy = privacy_settings,
+         .publishes = true};
   Commit commit{.version = RandomId(), .privacy = account};
 
   ASSIGN_OR_RETURN(ModelWriter fixed, CreateModelFile("fixed.safetensors", false));

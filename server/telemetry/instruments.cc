@@ -13,6 +13,7 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
+#include "compression/exact_chunk.h"
 #include "compression/frame.h"
 #include "privacy/ring.h"
 
@@ -114,6 +115,7 @@ Instruments::Instruments(const CodecRegistry& codecs) : series_(std::make_unique
                                     "Bytes of frames, without control messages, HTTP/2 and TLS.");
   std::vector<CodecInfo> list = codecs.List();
   list.push_back(MaskedCodec(0).info);
+  list.push_back({kDifferenceCodecId, "difference"});
   for (const CodecInfo& codec : list) {
     for (const Flow flow : {Flow::kDown, Flow::kUp}) {
       series_->bytes[{flow, codec.id}] = &bytes.Add(

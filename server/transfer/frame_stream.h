@@ -13,6 +13,14 @@ namespace fedpress {
 // download stays on the version where it began.
 class FrameStream {
  public:
+  // A job moves on from model to model in each of these apart.
+  enum class Series : uint8_t { kTasks, kPublished };
+
+  FrameStream() = default;
+  explicit FrameStream(Series series) : series_(series) {}
+
+  Series series() const { return series_; }
+
   // A run that `stands_alone` shares no frame with another, so it is cut alike in every download.
   void Add(Mapping records, bool stands_alone = false);
 
@@ -32,6 +40,7 @@ class FrameStream {
 
   void Consume(size_t bytes);
 
+  Series series_ = Series::kTasks;
   std::deque<Run> runs_;
   uint64_t bytes_left_ = 0;
 };

@@ -21,17 +21,18 @@ constexpr std::chrono::minutes kNewestPatience(10);
 
 PieceList Pieces::Lend(const std::string& client, uint64_t edition, FrameStream frames, Time now) {
   const MutexLock lock(mutex_);
-  if (std::exchange(newest_edition_, edition) != edition || newest_parts_ > kMostPartsKept)
-    DropNewest();
-  newest_lent_at_ = now;
+  Newest& newest = newest_.at(static_cast<size_t>(frames.series()));
+  if (newest.edition != edition || newest.parts > kMostPartsKept) newest = {edition};
+  newest.lent_at = now;
   PieceList list;
   while (frames.bytes_left() > 0) {
-    const bool is_frozen = frames.next_stands_alone();
+    const bool is_frozen =
+        frames.series() == FrameStream::Series::kTasks && frames.next_stands_alone();
     const std::shared_ptr<DownloadPiece>& piece = list.emplace_back(PieceOf(frames.NextFrame()));
     if (is_frozen) {
       frozen_.insert(piece);
-    } else if (newest_.insert(piece).second) {
-      newest_parts_ += piece->parts.size();
+    } else if (newest.pieces.insert(piece).second) {
+      newest.parts += piece->parts.size();
     }
   }
   loans_[client] = {list, now};
@@ -50,11 +51,6 @@ std::shared_ptr<DownloadPiece> Pieces::PieceOf(std::vector<Mapping> parts) {
   auto piece = std::make_shared<DownloadPiece>(std::move(parts), bytes);
   known = piece;
   return piece;
-}
-
-void Pieces::DropNewest() {
-  newest_.clear();
-  newest_parts_ = 0;
 }
 
 void Pieces::Return(const std::string& client) {
@@ -97,7 +93,9 @@ std::shared_ptr<const DownloadPiece> Pieces::Find(const std::string& sha256) {
 // of its edition.
 void Pieces::Sweep(Time now) {
   const MutexLock lock(mutex_);
-  if (now - newest_lent_at_ > kNewestPatience) DropNewest();
+  for (Newest& newest : newest_) {
+    if (now - newest.lent_at > kNewestPatience) newest = {};
+  }
   for (auto& [client, loan] : loans_) {
     if (now - loan.used_at <= patience_) continue;
     for (const std::shared_ptr<DownloadPiece>& piece : loan.pieces) {

@@ -4,6 +4,7 @@
 #ifndef FEDPRESS_SERVER_TRANSFER_PIECES_H_
 #define FEDPRESS_SERVER_TRANSFER_PIECES_H_
 
+#include <array>
 #include <atomic>
 #include <ctime>
 #include <map>
@@ -38,8 +39,8 @@ struct DownloadPiece {
 
 using PieceList = std::vector<std::shared_ptr<DownloadPiece>>;
 
-// A piece lives while its edition is the one that clients get, or while it is lent to a client.
-// Those of large frozen tensors live as long as this does. Thread-safe.
+// A piece lives while its edition is the one that clients get in its series, or while it is lent to
+// a client. Those of tasks' large frozen tensors live as long as this does. Thread-safe.
 class Pieces {
  public:
   // A loan ends once nothing of it has been read for `patience`.
@@ -65,8 +66,15 @@ class Pieces {
     Time used_at;
   };
 
+  // The edition that was last asked for.
+  struct Newest {
+    uint64_t edition = 0;
+    std::unordered_set<std::shared_ptr<DownloadPiece>> pieces;
+    size_t parts = 0;
+    Time lent_at;
+  };
+
   std::shared_ptr<DownloadPiece> PieceOf(std::vector<Mapping> parts) FEDPRESS_REQUIRES(mutex_);
-  void DropNewest() FEDPRESS_REQUIRES(mutex_);
 
   const Time::duration patience_;
 
@@ -77,10 +85,7 @@ class Pieces {
   std::multimap<std::string, std::weak_ptr<DownloadPiece>> by_hash_ FEDPRESS_GUARDED_BY(mutex_);
 
   std::unordered_set<std::shared_ptr<DownloadPiece>> frozen_ FEDPRESS_GUARDED_BY(mutex_);
-  std::unordered_set<std::shared_ptr<DownloadPiece>> newest_ FEDPRESS_GUARDED_BY(mutex_);
-  uint64_t newest_edition_ FEDPRESS_GUARDED_BY(mutex_) = 0;
-  size_t newest_parts_ FEDPRESS_GUARDED_BY(mutex_) = 0;
-  Time newest_lent_at_ FEDPRESS_GUARDED_BY(mutex_);
+  std::array<Newest, 2> newest_ FEDPRESS_GUARDED_BY(mutex_);                 // By series.
   std::unordered_map<std::string, Loan> loans_ FEDPRESS_GUARDED_BY(mutex_);  // By client.
 };
 

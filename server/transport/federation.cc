@@ -82,11 +82,42 @@ void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request, const
   privacy.set_version(round.version);
 }
 
+void Write(const PublishedOffer& offer, const v1::CheckInRequest& request,
+           v1::Publication& answer) {
+  const Catalogue& catalogue = *offer.catalogue;
+  if (!catalogue.why_none.empty()) return answer.set_why_none(catalogue.why_none);
+  answer.set_token(offer.token);
+  answer.set_statement(catalogue.statement);
+  answer.set_signature(catalogue.signature);
+  answer.set_certificates(catalogue.certificates);
+  if (request.held_manifest_id() != catalogue.manifest_id) answer.set_manifest(catalogue.manifest);
+  if (request.held_version() != catalogue.version) answer.set_digests(catalogue.digests);
+}
+
+void FindPublished(const Api& api, const Caller& caller, const v1::CheckInRequest& request,
+                   v1::CheckInResponse& response, const Unary& unary) {
+  api.published.Find(caller, [&, done = unary.done](const Result<PublishedOffer>& offer) {
+    if (offer.ok()) Write(*offer, request, *response.mutable_publication());
+    done(offer.status());
+  });
+}
+
+// A list that is too short counts as zeros, which name no tensor.
+PublishedRequest FromProto(const v1::PublishedTensors& wanted) {
+  PublishedRequest request{.version = wanted.version(), .held_chunks = wanted.held_chunks()};
+  for (int i = 0; i < wanted.positions_size(); ++i) {
+    request.tensors.push_back({wanted.positions(i), i < wanted.ids_size() ? wanted.ids(i) : 0,
+                               i < wanted.bases_size() ? wanted.bases(i) : 0});
+  }
+  return request;
+}
+
 }  // namespace
 
 void Handle(Call& call, const v1::CheckInRequest& request, v1::CheckInResponse& response,
             const Unary& unary) {
-  if (request.protocol_version() != kProtocolVersion) {
+  if (request.protocol_version() !=
+      (request.wants_published_model() ? kPublishingProtocolVersion : kProtocolVersion)) {
     return unary.done(
         FailedPrecondition("the client speaks protocol version {}, and this server only version {}",
                            request.protocol_version(), kProtocolVersion));
@@ -95,6 +126,10 @@ void Handle(Call& call, const v1::CheckInRequest& request, v1::CheckInResponse& 
   Result<Caller> caller = takes_any ? call.Describe(request) : call.CallerOf(request);
   if (!caller.ok()) return unary.done(caller.status());
   caller->attributes.insert(request.attributes().begin(), request.attributes().end());
+  if (request.wants_published_model()) {
+    if (takes_any) return unary.done(InvalidArgument("name the job whose model is wanted"));
+    return FindPublished(call.api(), *caller, request, response, unary);
+  }
   const Milliseconds patience = std::min(Milliseconds(request.wait_ms()), unary.patience);
   const auto reply = [&, done = unary.done](const JobHandle& job,
                                             const Result<CheckInAnswer>& answer) {
@@ -166,7 +201,8 @@ DownloadRequest FromProto(const v1::DownloadRequest& request) {
           request.resume_stream_id(),
           request.resume_chunks(),
           request.held_frozen_chunks(),
-          request.held_drift()};
+          request.held_drift(),
+          request.has_published() ? std::optional(FromProto(request.published())) : std::nullopt};
 }
 
 UploadRequest FromProto(const v1::UploadHeader& header) {
@@ -182,8 +218,10 @@ v1::DownloadHeader HeaderOf(const Download& download, uint64_t held_manifest_id)
   v1::DownloadHeader header;
   header.set_version(download.edition);
   header.set_cancelled(download.cancelled);
-  header.set_manifest_id(download.terms->manifest_id);
-  if (header.manifest_id() != held_manifest_id) header.set_manifest(download.terms->manifest_bytes);
+  if (const Terms* terms = download.terms.get()) {
+    header.set_manifest_id(terms->manifest_id);
+    if (terms->manifest_id != held_manifest_id) header.set_manifest(terms->manifest_bytes);
+  }
   header.set_stream_id(download.plan.id);
   header.set_unchanged(download.plan.unchanged);
   header.set_patches(download.plan.patches);

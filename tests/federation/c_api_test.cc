@@ -29,6 +29,36 @@ TEST(CApi, ReportsMistakesAsCodesWithMessages) {
   fedpress_model_free(model);
 }
 
+TEST(CApi, FetchesThePublishedModelAndOutlivesItsClient) {
+  const Federation job(ModelOf({{"w", MakeTensor<float>({2}, {1, 2})}}), "clients_per_round = 1");
+  fedpress_options* options = nullptr;
+  fedpress_client* client = nullptr;
+  fedpress_published* published = nullptr;
+  ASSERT_EQ(fedpress_options_insecure(job.Options("").server.c_str(), "c", &options), FEDPRESS_OK);
+  ASSERT_EQ(fedpress_client_new(options, &client), FEDPRESS_OK);
+  fedpress_options_free(options);
+  ASSERT_EQ(fedpress_client_find_model(client, nullptr, 60'000, &published), FEDPRESS_OK);
+  fedpress_client_free(client);
+  EXPECT_EQ(fedpress_published_round(published), 0);
+  ASSERT_EQ(fedpress_published_tensor_count(published), 1);
+
+  const char* name = nullptr;
+  const int64_t* shape = nullptr;
+  size_t rank = 0;
+  std::array<double, 2> values{};
+  fedpress_model* weights = nullptr;
+  fedpress_published_tensor(published, 0, &name, nullptr, &shape, &rank, nullptr, nullptr);
+  fedpress_model_new(&weights);
+  fedpress_model_add(weights, name, "F64", shape, rank, values.data(), sizeof(values));
+  EXPECT_EQ(fedpress_published_fetch(published, weights, 60'000), FEDPRESS_OK);
+  EXPECT_THAT(values, testing::ElementsAre(1, 2));
+  fedpress_model_free(weights);
+  fedpress_published_free(published);
+
+  Client other = job.Join("d");
+  EXPECT_THAT(other.FetchModel()->tensors.at("w").values<float>()[1], 2);
+}
+
 TEST(CApi, TrainsAModelThatItLearnsFromTheTask) {
   const Federation job(ModelOf({{"w", MakeTensor<float>({1, 2}, {1, 2})}}),
                        "rounds = 1\nclients_per_round = 1\nconfig = {step = 3, note = 'hé'}");

@@ -1,3 +1,4 @@
+import copy
 import re
 import sys
 
@@ -150,3 +151,12 @@ def test_the_lora_example_moves_the_base_once_and_lowers_the_loss(site):
     assert max(*down[1:], *up) < 0.5
     site.run("export", "job/simulation.toml", "--trainable", "-o", "adapter")
     assert all("lora_" in name for name in fedpress.load(site.folder / "adapter"))
+
+
+def test_a_published_model_loads_into_a_module_whose_local_layer_stays(site):
+    first, own = Network(), Network()
+    fedpress.torch.save(first, site.folder / "model.safetensors")
+    server = site.serve_plainly(None, "[[layer]]\nmatch = 'convolution.*'\nrole = 'local'")
+    first.convolution = copy.deepcopy(own.convolution)
+    fedpress.torch.load(join(server).find_model(), own)
+    torch.testing.assert_close(tensors(own), tensors(first), rtol=0, atol=0)

@@ -27,6 +27,8 @@ struct fedpress_task {
   bool provisional = false;
 };
 
+struct fedpress_published : fedpress::PublishedModel {};
+
 namespace {
 
 using fedpress::InvalidArgument;
@@ -66,6 +68,25 @@ fedpress_task* Wrap(std::optional<fedpress::Task> task) {
   return task ? new fedpress_task{*std::move(task)} : nullptr;
 }
 
+Status Describe(const std::vector<fedpress::TensorInfo>& tensors, size_t index, const char** name,
+                const char** dtype, const int64_t** shape, size_t* rank, size_t* bytes,
+                fedpress_role* role) {
+  if (index >= tensors.size())
+    return InvalidArgument("expected an index below {}, got {}", tensors.size(), index);
+  const fedpress::TensorInfo& info = tensors[index];
+  GiveIfWanted(info.name.c_str(), name);
+  GiveIfWanted(info.type.dtype_name().c_str(), dtype);
+  GiveIfWanted(info.type.shape().data(), shape);
+  GiveIfWanted(info.type.shape().size(), rank);
+  GiveIfWanted<size_t>(std::min<uint64_t>(info.type.bytes(), SIZE_MAX), bytes);
+  GiveIfWanted(static_cast<fedpress_role>(info.role), role);
+  return {};
+}
+
+const char* SameAs(const std::vector<fedpress::TensorInfo>& tensors, size_t index) {
+  return index < tensors.size() ? tensors[index].same_as.c_str() : "";
+}
+
 }  // namespace
 
 const char* fedpress_last_error() { return fedpress::internal::last_error.data(); }
@@ -73,6 +94,7 @@ const char* fedpress_last_error() { return fedpress::internal::last_error.data()
 void fedpress_options_free(fedpress_options* options) { delete options; }
 void fedpress_client_free(fedpress_client* client) { delete client; }
 void fedpress_task_free(fedpress_task* task) { delete task; }
+void fedpress_published_free(fedpress_published* published) { delete published; }
 void fedpress_model_free(fedpress_model* model) { delete model; }
 
 fedpress_code fedpress_model_new(fedpress_model** model) {
@@ -254,6 +276,17 @@ fedpress_code fedpress_client_check_in(fedpress_client* client, int64_t timeout_
   });
 }
 
+fedpress_code fedpress_client_find_model(fedpress_client* client, const char* job,
+                                         int64_t timeout_ms, fedpress_published** published) {
+  return Guarded({client, published}, [&]() -> Status {
+    *published = nullptr;
+    ASSIGN_OR_RETURN(fedpress::PublishedModel found,
+                     client->client.FindModel(job != nullptr ? job : "", ToTimeout(timeout_ms)));
+    *published = new fedpress_published{std::move(found)};
+    return {};
+  });
+}
+
 bool fedpress_client_pending(const fedpress_client* client, uint32_t* round, uint64_t* bytes,
                              bool* provisional) {
   const std::optional<fedpress::PendingUpdate> pending =
@@ -333,24 +366,13 @@ fedpress_code fedpress_task_config_json(fedpress_task* task, const char** json) 
 fedpress_code fedpress_task_tensor(const fedpress_task* task, size_t index, const char** name,
                                    const char** dtype, const int64_t** shape, size_t* rank,
                                    size_t* bytes, fedpress_role* role) {
-  return Guarded({task}, [&]() -> Status {
-    const std::vector<fedpress::TensorInfo>& tensors = task->task.tensors();
-    if (index >= tensors.size())
-      return InvalidArgument("expected an index below {}, got {}", tensors.size(), index);
-    const fedpress::TensorInfo& info = tensors[index];
-    GiveIfWanted(info.name.c_str(), name);
-    GiveIfWanted(info.type.dtype_name().c_str(), dtype);
-    GiveIfWanted(info.type.shape().data(), shape);
-    GiveIfWanted(info.type.shape().size(), rank);
-    GiveIfWanted<size_t>(std::min<uint64_t>(info.type.bytes(), SIZE_MAX), bytes);
-    GiveIfWanted(static_cast<fedpress_role>(info.role), role);
-    return {};
+  return Guarded({task}, [&] {
+    return Describe(task->task.tensors(), index, name, dtype, shape, rank, bytes, role);
   });
 }
 
 const char* fedpress_task_tensor_same_as(const fedpress_task* task, size_t index) {
-  const std::vector<fedpress::TensorInfo>& tensors = task->task.tensors();
-  return index < tensors.size() ? tensors[index].same_as.c_str() : "";
+  return SameAs(task->task.tensors(), index);
 }
 
 fedpress_code fedpress_task_fetch(fedpress_task* task, fedpress_model* weights,
@@ -384,6 +406,38 @@ fedpress_code fedpress_task_submit(fedpress_task* task, const fedpress_model* we
 
 fedpress_code fedpress_task_give_back(fedpress_task* task) {
   return Guarded({task}, [&] { return task->task.TryGiveBack(); });
+}
+
+const char* fedpress_published_job(const fedpress_published* published) {
+  return published->job().c_str();
+}
+uint32_t fedpress_published_round(const fedpress_published* published) {
+  return published->round();
+}
+uint64_t fedpress_published_version(const fedpress_published* published) {
+  return published->version();
+}
+size_t fedpress_published_tensor_count(const fedpress_published* published) {
+  return published->tensors().size();
+}
+
+fedpress_code fedpress_published_tensor(const fedpress_published* published, size_t index,
+                                        const char** name, const char** dtype,
+                                        const int64_t** shape, size_t* rank, size_t* bytes,
+                                        fedpress_role* role) {
+  return Guarded({published}, [&] {
+    return Describe(published->tensors(), index, name, dtype, shape, rank, bytes, role);
+  });
+}
+
+const char* fedpress_published_tensor_same_as(const fedpress_published* published, size_t index) {
+  return SameAs(published->tensors(), index);
+}
+
+fedpress_code fedpress_published_fetch(fedpress_published* published, fedpress_model* weights,
+                                       int64_t timeout_ms) {
+  return Guarded({published, weights},
+                 [&] { return published->FetchInto(*weights, ToTimeout(timeout_ms)); });
 }
 
 // NOLINTEND(readability-identifier-naming, bugprone-multi-level-implicit-pointer-conversion)

@@ -108,11 +108,12 @@ fedpress_code AddTensor(fedpress_model* model, const char* name, const char* dty
   return fedpress_model_add(model, name, dtype, shape.data(), shape.size(), data, bytes);
 }
 
-std::vector<int64_t> DescribeTensor(const fedpress_task* task, size_t index, const char** name,
+template <typename Owner, auto kDescribe>
+std::vector<int64_t> DescribeTensor(const Owner* owner, size_t index, const char** name,
                                     const char** dtype, size_t* bytes, fedpress_role* role) {
   const int64_t* shape = nullptr;
   size_t rank = 0;
-  fedpress_task_tensor(task, index, name, dtype, &shape, &rank, bytes, role);
+  kDescribe(owner, index, name, dtype, &shape, &rank, bytes, role);
   return {shape, shape + rank};
 }
 
@@ -168,6 +169,7 @@ void BindAll(JNIEnv* env, jclass type) {
   Bind<fedpress_client_new>(env, type, "clientNew");
   Bind<fedpress_client_next_task>(env, type, "clientNextTask");
   Bind<fedpress_client_check_in>(env, type, "clientCheckIn");
+  Bind<fedpress_client_find_model>(env, type, "clientFindModel");
   Bind<fedpress_client_pending>(env, type, "clientPending");
   Bind<fedpress_client_discard_pending>(env, type, "clientDiscardPending");
   Bind<fedpress_client_held_version>(env, type, "clientHeldVersion");
@@ -190,7 +192,7 @@ void BindAll(JNIEnv* env, jclass type) {
   Bind<fedpress_task_config_text>(env, type, "taskConfigText");
   Bind<fedpress_task_config_json>(env, type, "taskConfigJson");
   Bind<fedpress_task_tensor_count>(env, type, "taskTensorCount");
-  Bind<DescribeTensor>(env, type, "taskTensor");
+  Bind<DescribeTensor<fedpress_task, fedpress_task_tensor>>(env, type, "taskTensor");
   Bind<fedpress_task_tensor_same_as>(env, type, "taskTensorSameAs");
   Bind<fedpress_task_fetch>(env, type, "taskFetch");
   Bind<fedpress_task_set_metric>(env, type, "taskSetMetric");
@@ -200,6 +202,15 @@ void BindAll(JNIEnv* env, jclass type) {
   Bind<fedpress_task_reason>(env, type, "taskReason");
   Bind<fedpress_task_give_back>(env, type, "taskGiveBack");
   Bind<fedpress_task_free>(env, type, "taskFree");
+
+  Bind<fedpress_published_job>(env, type, "publishedJob");
+  Bind<fedpress_published_round>(env, type, "publishedRound");
+  Bind<fedpress_published_version>(env, type, "publishedVersion");
+  Bind<fedpress_published_tensor_count>(env, type, "publishedTensorCount");
+  Bind<DescribeTensor<fedpress_published, fedpress_published_tensor>>(env, type, "publishedTensor");
+  Bind<fedpress_published_tensor_same_as>(env, type, "publishedTensorSameAs");
+  Bind<fedpress_published_fetch>(env, type, "publishedFetch");
+  Bind<fedpress_published_free>(env, type, "publishedFree");
 }
 
 }  // namespace

@@ -117,6 +117,8 @@ PYBIND11_MODULE(_native, module) {  // NOLINT: the macro's own code.
       .def("fetch", &PythonClient::Fetch)
       .def("submit", &PythonClient::Submit)
       .def("give_back", &PythonClient::GiveBack)
+      .def("find_model", &PythonClient::FindModel)
+      .def("fetch_published", &PythonClient::FetchPublished)
       .def("pending", &PythonClient::Pending)
       .def("discard_pending", &PythonClient::DiscardPending)
       .def("held_version", &PythonClient::HeldVersion)

@@ -30,16 +30,21 @@ void WithoutGil(const std::function<void()>& call) {
   if (thrown) std::rethrow_exception(thrown);
 }
 
-py::tuple DescribeTask(const Task& task) {
+py::list DescribeTensors(const std::vector<TensorInfo>& infos) {
   py::list tensors;
-  for (const TensorInfo& info : task.tensors()) {
+  for (const TensorInfo& info : infos) {
     tensors.append(py::make_tuple(info.name, Describe(info.type), static_cast<int>(info.role),
                                   info.download_codec, info.upload_codec, info.patch_codec,
                                   info.same_as));
   }
+  return tensors;
+}
+
+py::tuple DescribeTask(const Task& task) {
   return py::make_tuple(static_cast<int>(task.kind()), task.round(), task.rounds(),
-                        task.download_bytes(), ToDict(task.config()), tensors, task.version(),
-                        task.resumed(), Text(task.job()));
+                        task.download_bytes(), ToDict(task.config()),
+                        DescribeTensors(task.tensors()), task.version(), task.resumed(),
+                        Text(task.job()));
 }
 
 }  // namespace
@@ -204,6 +209,27 @@ void PythonClient::GiveBack(uint64_t serial) {
   Check(given);
 }
 
+py::tuple PythonClient::FindModel(const std::string& job, Timeout timeout) {
+  const ExclusiveCall exclusive(*this);
+  Result<PublishedModel> answer = Cancelled("the call was not made");
+  RunWithoutGil([&] { answer = client_->FindModel(job, timeout); });
+  const PublishedModel& found =
+      published_.insert_or_assign(job, Take(std::move(answer))).first->second;
+  return py::make_tuple(Text(found.job()), found.round(), found.version(),
+                        DescribeTensors(found.tensors()));
+}
+
+py::tuple PythonClient::FetchPublished(const std::string& job,
+                                       const std::vector<RawTensor>& weights, Timeout timeout) {
+  const ExclusiveCall exclusive(*this);
+  PublishedModel& published = published_.at(job);
+  Model model = Borrow(weights);
+  Status fetched;
+  RunWithoutGil([&] { fetched = published.FetchInto(model, timeout); });
+  Check(fetched);
+  return py::make_tuple(published.round(), published.version());
+}
+
 py::object PythonClient::Pending() {
   const ExclusiveCall exclusive(*this);
   const std::optional<PendingUpdate> pending = client_->pending();
@@ -246,6 +272,7 @@ void PythonClient::Close() {
 // Giving the task back takes a second at most, and calls nothing in Python but `sign_`. The SDK's
 // thread may be waiting for the GIL to do the same, and has to end.
 void PythonClient::FinishClosing() {
+  published_.clear();
   std::optional<Task> task = std::exchange(task_, std::nullopt);
   std::optional<Client> client = std::exchange(client_, std::nullopt);
   if (!sign_) return task.reset();

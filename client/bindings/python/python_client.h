@@ -2,6 +2,7 @@
 #define FEDPRESS_CLIENT_BINDINGS_PYTHON_PYTHON_CLIENT_H_
 
 #include <exception>
+#include <map>
 #include <memory>
 #include <optional>
 #include <thread>
@@ -31,6 +32,12 @@ class PythonClient {
                    std::map<std::string, double> metrics, Timeout timeout);
   void GiveBack(uint64_t serial);
 
+  // A published model is known by the name of the job that was asked for. The first gives its
+  // description, and the second the round and the version that it has fetched.
+  py::tuple FindModel(const std::string& job, Timeout timeout);
+  py::tuple FetchPublished(const std::string& job, const std::vector<RawTensor>& weights,
+                           Timeout timeout);
+
   py::object Pending();  // The fields of a PendingUpdate, or None.
   void DiscardPending();
   std::optional<uint64_t> HeldVersion();
@@ -59,6 +66,7 @@ class PythonClient {
   std::exception_ptr raised_;  // By a callback or a signal handler, during the call under way.
   std::optional<Client> client_;
   std::optional<Task> task_;
+  std::map<std::string, PublishedModel> published_;
   uint64_t serial_ = 0;
   // Kept for the next Submit, if an exception has ended one that had already succeeded.
   std::optional<Receipt> unreturned_receipt_;

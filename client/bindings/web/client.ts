@@ -5,14 +5,21 @@ import { serveHttp } from "./http.js";
 import { Instance } from "./instance.js";
 import type { Pointer } from "./native.js";
 import { type ClientOptions, checkTypes, nativeOptions, serveCallbacks } from "./options.js";
+import { PublishedModel } from "./published.js";
 import { Scratch } from "./scratch.js";
 import { Task } from "./task.js";
+import type { Weights } from "./tensors.js";
 
 export interface CheckInResult {
   task: Task | null;
   finished: boolean;
   /** If there is no task and the job goes on. */
   comeBackAfterMs: number;
+}
+
+export interface ModelOptions extends CallOptions {
+  /** By default, the client's own. */
+  job?: string;
 }
 
 export interface PendingUpdate {
@@ -47,6 +54,7 @@ async function openFolder(name: string): Promise<[FileSystem, path: string]> {
 export class Client {
   readonly #calls: Calls;
   readonly #files: FileSystem | undefined;
+  readonly #published = new Map<string, Pointer>(); // By the job that was asked for.
   #task: Task | null = null;
   #closing: Promise<void> | undefined;
 
@@ -114,6 +122,33 @@ export class Client {
     for (let task = await this.nextTask(); task; task = await this.nextTask()) yield task;
   }
 
+  /**
+   * Asks for a job's published model, with no task, and also once the job is finished. It fails with
+   * "not_found" if there is none, and with "unauthenticated" if its signature does not hold.
+   */
+  findModel({ job = "", ...options }: ModelOptions = {}): Promise<PublishedModel> {
+    const { instance, client } = this.#calls;
+    return this.#calls.make(options, async (scratch, timeoutMs) => {
+      const [name, found] = [scratch.text(job), scratch.slot()];
+      await instance.run((promise) =>
+        instance.native._fedpress_web_find_model(promise, client, name, timeoutMs, found),
+      );
+      const handle = () => this.#published.get(job) ?? 0;
+      instance.native._fedpress_published_free(handle());
+      this.#published.set(job, scratch.uint32(found));
+      return new PublishedModel(this.#calls, handle);
+    });
+  }
+
+  /** Finds the published model, and fetches it. */
+  async fetchModel(options: ModelOptions = {}): Promise<Weights> {
+    const began = performance.now();
+    const found = await this.findModel(options);
+    if (options.timeoutMs === undefined) return found.fetch(options);
+    const timeoutMs = Math.max(0, Math.floor(options.timeoutMs - (performance.now() - began)));
+    return found.fetch({ ...options, timeoutMs });
+  }
+
   /** The update that the next check-in will deliver first. It asks no server. */
   get pending(): PendingUpdate | null {
     this.#calls.checkOpen();
@@ -148,7 +183,11 @@ export class Client {
   close(): Promise<void> {
     this.#closing ??= this.#calls
       .close()
-      .then(() => this.#free(this.#calls.client))
+      .then(() => {
+        for (const handle of this.#published.values())
+          this.#calls.instance.native._fedpress_published_free(handle);
+        return this.#free(this.#calls.client);
+      })
       .finally(() => this.#files?.close());
     return this.#closing;
   }

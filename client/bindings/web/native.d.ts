@@ -90,6 +90,15 @@ export interface Native {
   _fedpress_task_provisional(task: Pointer): Flag;
   _fedpress_task_reason(task: Pointer): Pointer;
 
+  _fedpress_published_job(published: Pointer): Pointer;
+  _fedpress_published_round(published: Pointer): number;
+  _fedpress_published_version(published: Pointer): bigint;
+  _fedpress_published_tensor_count(published: Pointer): number;
+  _fedpress_published_tensor_same_as(published: Pointer, index: number): Pointer;
+  _fedpress_published_tensor: Native["_fedpress_task_tensor"];
+  /** It does not wait while the client lives. */
+  _fedpress_published_free(published: Pointer): void;
+
   _fedpress_web_client_new(
     promise: number,
     options: Pointer,
@@ -104,6 +113,19 @@ export interface Native {
     timeoutMs: bigint,
     task: Pointer,
     comeBackMs: Pointer,
+  ): void;
+  _fedpress_web_find_model(
+    promise: number,
+    client: Pointer,
+    job: Pointer,
+    timeoutMs: bigint,
+    published: Pointer,
+  ): void;
+  _fedpress_web_fetch_published(
+    promise: number,
+    published: Pointer,
+    weights: Pointer,
+    timeoutMs: bigint,
   ): void;
   _fedpress_web_discard_pending(promise: number, client: Pointer): void;
   _fedpress_web_fetch(promise: number, task: Pointer, weights: Pointer, timeoutMs: bigint): void;

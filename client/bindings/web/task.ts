@@ -3,11 +3,12 @@ import { FedpressError, wholeNumber } from "./errors.js";
 import type { Pointer } from "./native.js";
 import type { Scratch } from "./scratch.js";
 import {
-  addCopies,
+  copyBack,
   type TensorInfo,
   tensorsOf,
   type Values,
   type Weights,
+  withModel,
   zerosFor,
 } from "./tensors.js";
 
@@ -66,7 +67,7 @@ export class Task {
     this.kind = native._fedpress_task_kind(handle) === 0 ? "train" : "evaluate";
     this.round = native._fedpress_task_round(handle);
     this.rounds = native._fedpress_task_rounds(handle);
-    this.tensors = tensorsOf(instance, handle);
+    this.tensors = tensorsOf(instance, "task", handle);
     this.downloadBytes = Number(native._fedpress_task_download_bytes(handle));
     this.resumed = native._fedpress_task_resumed(handle) !== 0;
     this.config = instance.withScratch((scratch) => {
@@ -110,11 +111,7 @@ export class Task {
         instance.native._fedpress_web_fetch(promise, this.#handle, model, timeoutMs),
       );
       this.#version = instance.native._fedpress_task_version(this.#handle);
-      for (const [{ buffer, byteOffset, byteLength }, copy] of copies) {
-        new Uint8Array(buffer, byteOffset, byteLength).set(
-          instance.native.HEAPU8.subarray(copy, copy + byteLength),
-        );
-      }
+      copyBack(instance, copies);
     });
   }
 
@@ -188,19 +185,9 @@ export class Task {
     return this.#calls.make(options, async (scratch, timeoutMs) => {
       if (!this.#handle)
         throw new FedpressError("failed_precondition", `the task of round ${this.round} has ended`);
-      const slot = scratch.slot();
-      instance.check(instance.native._fedpress_model_new(slot));
-      const model = scratch.uint32(slot);
-      try {
-        return await call(
-          model,
-          timeoutMs,
-          scratch,
-          addCopies(instance, scratch, model, weights, this.tensors),
-        );
-      } finally {
-        instance.native._fedpress_model_free(model);
-      }
+      return withModel(instance, scratch, weights, this.tensors, (model, copies) =>
+        call(model, timeoutMs, scratch, copies),
+      );
     });
   }
 }

@@ -74,9 +74,16 @@ export function zerosFor(tensors: readonly TensorInfo[]): Weights {
 }
 
 /** @internal */
-export function tensorsOf(instance: Instance, task: Pointer): TensorInfo[] {
+export function tensorsOf(
+  instance: Instance,
+  kind: "task" | "published",
+  owner: Pointer,
+): TensorInfo[] {
   const { native } = instance;
-  return Array.from({ length: native._fedpress_task_tensor_count(task) }, (_, index) =>
+  const count = native[`_fedpress_${kind}_tensor_count`];
+  const describe = native[`_fedpress_${kind}_tensor`];
+  const sameAs = native[`_fedpress_${kind}_tensor_same_as`];
+  return Array.from({ length: count(owner) }, (_, index) =>
     instance.withScratch((scratch) => {
       const slot = () => scratch.slot();
       const [name, dtype, shape, rank, bytes, role] = [
@@ -87,9 +94,7 @@ export function tensorsOf(instance: Instance, task: Pointer): TensorInfo[] {
         slot(),
         slot(),
       ];
-      instance.check(
-        native._fedpress_task_tensor(task, index, name, dtype, shape, rank, bytes, role),
-      );
+      instance.check(describe(owner, index, name, dtype, shape, rank, bytes, role));
       return {
         name: scratch.textAt(name),
         dtype: scratch.textAt(dtype),
@@ -98,7 +103,7 @@ export function tensorsOf(instance: Instance, task: Pointer): TensorInfo[] {
         ),
         bytes: scratch.uint32(bytes),
         role: ROLES[scratch.uint32(role)] ?? "local",
-        sameAs: native.UTF8ToString(native._fedpress_task_tensor_same_as(task, index)) || null,
+        sameAs: native.UTF8ToString(sameAs(owner, index)) || null,
       };
     }),
   );
@@ -120,9 +125,8 @@ function dtypeOf(info: TensorInfo, values: Values): string {
 /**
  * Adds a copy of each array to a C model, and gives where those are. The app's arrays cannot be views
  * of the module's memory instead, since such a view becomes empty when that memory grows.
- * @internal
  */
-export function addCopies(
+function addCopies(
   instance: Instance,
   scratch: Scratch,
   model: Pointer,
@@ -153,4 +157,34 @@ export function addCopies(
     );
   }
   return copies;
+}
+
+/**
+ * Calls `use` with a C model that has copies of the app's arrays.
+ * @internal
+ */
+export async function withModel<T>(
+  instance: Instance,
+  scratch: Scratch,
+  weights: Weights,
+  tensors: readonly TensorInfo[],
+  use: (model: Pointer, copies: Map<Values, Pointer>) => Promise<T>,
+): Promise<T> {
+  const slot = scratch.slot();
+  instance.check(instance.native._fedpress_model_new(slot));
+  const model = scratch.uint32(slot);
+  try {
+    return await use(model, addCopies(instance, scratch, model, weights, tensors));
+  } finally {
+    instance.native._fedpress_model_free(model);
+  }
+}
+
+/** @internal */
+export function copyBack(instance: Instance, copies: Map<Values, Pointer>): void {
+  for (const [{ buffer, byteOffset, byteLength }, copy] of copies) {
+    new Uint8Array(buffer, byteOffset, byteLength).set(
+      instance.native.HEAPU8.subarray(copy, copy + byteLength),
+    );
+  }
 }

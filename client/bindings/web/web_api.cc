@@ -59,6 +59,16 @@ void fedpress_web_check_in(int promise, fedpress_client* client, int64_t timeout
   Start(promise, [=] { return fedpress_client_check_in(client, timeout_ms, task, come_back_ms); });
 }
 
+void fedpress_web_find_model(int promise, fedpress_client* client, const char* job,
+                             int64_t timeout_ms, fedpress_published** published) {
+  Start(promise, [=] { return fedpress_client_find_model(client, job, timeout_ms, published); });
+}
+
+void fedpress_web_fetch_published(int promise, fedpress_published* published,
+                                  fedpress_model* weights, int64_t timeout_ms) {
+  Start(promise, [=] { return fedpress_published_fetch(published, weights, timeout_ms); });
+}
+
 void fedpress_web_discard_pending(int promise, fedpress_client* client) {
   Start(promise, [=] { return fedpress_client_discard_pending(client); });
 }

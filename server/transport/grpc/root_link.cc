@@ -40,7 +40,7 @@ Status RootLink::Attempt(std::chrono::seconds patience, bool seeks_root,
 
 Result<std::string> RootLink::Call(RelayCall kind, const std::string& body,
                                    const std::stop_token& stop) {
-  constexpr std::array kSecondsByKind = {3, 8, 600, 5};
+  constexpr std::array kSecondsByKind = {3, 8, 600, 5, 30, 600};
   const std::chrono::seconds patience(kSecondsByKind.at(static_cast<size_t>(kind)));
   v1::RelayRequest request;
   request.set_kind(static_cast<v1::RelayRequest::Kind>(kind));

@@ -2,6 +2,7 @@ import fedpress.Client;
 import fedpress.ClientOptions;
 import fedpress.FedpressException;
 import fedpress.FedpressException.Code;
+import fedpress.PublishedModel;
 import fedpress.Report;
 import fedpress.Task;
 import fedpress.TensorInfo;
@@ -55,6 +56,25 @@ final class ApiChecks {
     Map<String, Buffer> changed = new HashMap<>(all);
     changed.put(name, other);
     return changed;
+  }
+
+  static void checkThePublishedModelIsFetchedAndPatched() {
+    PublishedModel first;
+    try (Client client = new Client(options("a").stateDir(new File("state-a")))) {
+      first = client.findModel();
+      assert first.getRound() == 0 && first.getTensors().get(3).getSameAs().equals("w");
+      assert first.fetch().get("half").getShort(0) == 0x3fc0;
+      for (Task task : client) {
+        Map<String, ByteBuffer> weights = task.fetch();
+        weights.get("w").putFloat(20, task.getRound() * 10);
+        task.submit(weights, new Report(1));
+      }
+      Map<String, ByteBuffer> last = client.fetchModel();
+      assert last.get("tied").getFloat(20) == 30 && !last.containsKey("mine");
+      assert client.findModel().getVersion() != first.getVersion();
+      assert first.fetch().get("w").getFloat(20) == 30 && first.getRound() == 3;
+    }
+    fails(Code.FAILED_PRECONDITION, "closed", first::fetch);
   }
 
   static void checkTasksDescribeThemselvesAndTakeUpdates() {

@@ -11,6 +11,24 @@ const fails = (call, code, message) =>
   assert.rejects(call, { name: "FedpressError", code, message });
 
 const checks = {
+  async checkThePublishedModelIsFetchedAndPatched() {
+    const client = await join("a", { stateDir: "state-a" });
+    const first = await client.findModel();
+    assert.deepEqual([first.round, first.tensors[3].sameAs], [0, "w"]);
+    assert.deepEqual((await first.fetch()).half, Float32Array.of(1.5, -2));
+    for await (const task of client) {
+      const weights = await task.fetch();
+      weights.w[5] = task.round * 10;
+      await task.submit(weights, { examples: 1 });
+    }
+    const last = await client.fetchModel({ timeoutMs: 60_000 });
+    assert.deepEqual([last.tied[5], "mine" in last], [30, false]);
+    assert.notEqual((await client.findModel()).version, first.version);
+    assert.deepEqual([(await first.fetch()).w[5], first.round], [30, 3]);
+    await client.close();
+    await fails(first.fetch(), "failed_precondition", /closed/);
+  },
+
   async checkATaskDescribesItselfAndTakesAnUpdate() {
     const progress = [];
     const client = await join("a", { onProgress: (step) => progress.push(step.direction) });

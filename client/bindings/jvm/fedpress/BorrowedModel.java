@@ -6,6 +6,7 @@ import java.nio.ByteOrder;
 import java.nio.DoubleBuffer;
 import java.nio.FloatBuffer;
 import java.util.ArrayList;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 
@@ -33,7 +34,34 @@ final class BorrowedModel implements AutoCloseable {
     }
   }
 
-  static ByteBuffer allocate(int bytes) {
+  /** New buffers for all but the local tensors, and the further names of tied ones. */
+  static Map<String, ByteBuffer> allocateAll(Map<String, TensorInfo> tensors) {
+    Map<String, ByteBuffer> weights = new LinkedHashMap<>();
+    for (TensorInfo info : tensors.values()) {
+      if (info.getRole() == TensorInfo.Role.LOCAL || info.getSameAs() != null) {
+        continue;
+      }
+      if (info.getBytes() > Integer.MAX_VALUE) {
+        throw FedpressException.invalid("tensor \"" + info.getName() + "\" is over 2 GiB");
+      }
+      weights.put(info.getName(), allocate((int) info.getBytes()));
+    }
+    return weights;
+  }
+
+  /** Adds those further names, over the same memory. */
+  static Map<String, ByteBuffer> withTiedNames(
+      Map<String, ByteBuffer> weights, Map<String, TensorInfo> tensors) {
+    for (TensorInfo info : tensors.values()) {
+      if (weights.containsKey(info.getSameAs())) {
+        ByteBuffer shared = weights.get(info.getSameAs());
+        weights.put(info.getName(), shared.duplicate().order(shared.order()));
+      }
+    }
+    return weights;
+  }
+
+  private static ByteBuffer allocate(int bytes) {
     return ByteBuffer.allocateDirect(bytes).order(ByteOrder.LITTLE_ENDIAN);
   }
 

@@ -1,14 +1,17 @@
 package fedpress;
 
+import java.util.HashMap;
+import java.util.Map;
 import java.util.concurrent.locks.ReentrantLock;
 
 /**
- * Owns the handles of a C client and of its task, so that no use from Java can crash the process.
- * A call that waits holds {@code turn}, and a quick one this object's monitor. A handle is changed
- * only with both.
+ * Owns the handles of a C client, its task and its published models, so that no use from Java can
+ * crash the process. A call that waits holds {@code turn}, and a quick one this object's monitor.
+ * The first two handles are changed only with both.
  */
 final class Calls {
   private final ReentrantLock turn = new ReentrantLock();
+  private final Map<String, Long> published = new HashMap<>(); // By the job that was asked for.
   private long client;
   private long task;
   private Task owner;
@@ -92,6 +95,16 @@ final class Calls {
     return owner;
   }
 
+  /** Needs the turn, as does the next. */
+  long publishedOf(String job) {
+    return published.get(job);
+  }
+
+  void replacePublished(String job, long next) {
+    Long last = published.put(job, next);
+    Native.publishedFree(last == null ? 0 : last);
+  }
+
   synchronized void cancel() {
     Native.clientCancel(client);
   }
@@ -108,6 +121,10 @@ final class Calls {
     }
     try {
       replaceTask(0);
+      for (long handle : published.values()) {
+        Native.publishedFree(handle);
+      }
+      published.clear();
       long last = client;
       open(0);
       Native.clientFree(last);

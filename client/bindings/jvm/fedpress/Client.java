@@ -1,7 +1,9 @@
 package fedpress;
 
 import java.io.Closeable;
+import java.nio.ByteBuffer;
 import java.util.Iterator;
+import java.util.Map;
 import java.util.NoSuchElementException;
 
 /**
@@ -119,6 +121,42 @@ public final class Client implements Closeable, Iterable<Task> {
         throw new UnsupportedOperationException();
       }
     };
+  }
+
+  /**
+   * Asks for the published model of a job, or with null of the client's own. It needs no task, and
+   * works once the job is finished too. It fails with NOT_FOUND if there is none, and with
+   * UNAUTHENTICATED if its signature does not hold.
+   */
+  public PublishedModel findModel(String job, long timeoutMillis) {
+    String asked = job == null ? "" : job;
+    long client = calls.begin();
+    try {
+      long[] found = {0};
+      Native.clientFindModel(client, Native.bytes(asked), timeoutMillis, found);
+      calls.replacePublished(asked, found[0]);
+      return new PublishedModel(calls, asked, found[0]);
+    } catch (FedpressException e) {
+      throw calls.explain(e);
+    } finally {
+      calls.end();
+    }
+  }
+
+  public PublishedModel findModel() {
+    return findModel(null, NO_TIMEOUT);
+  }
+
+  /** Finds the published model of the client's own job, and fetches it. */
+  public Map<String, ByteBuffer> fetchModel(long timeoutMillis) {
+    long began = System.nanoTime();
+    PublishedModel found = findModel(null, timeoutMillis);
+    long spent = (System.nanoTime() - began) / 1_000_000;
+    return found.fetch(timeoutMillis < 0 ? NO_TIMEOUT : Math.max(0, timeoutMillis - spent));
+  }
+
+  public Map<String, ByteBuffer> fetchModel() {
+    return fetchModel(NO_TIMEOUT);
   }
 
   /** The update that the next check-in will deliver first, or null. It asks no server. */

@@ -152,6 +152,8 @@ final class Native {
 
   static native void clientCheckIn(long client, long timeoutMillis, long[] task, long[] comeBack);
 
+  static native void clientFindModel(long client, byte[] job, long timeoutMillis, long[] found);
+
   static native boolean clientPending(
       long client, long[] round, long[] bytes, boolean[] provisional);
 
@@ -217,4 +219,22 @@ final class Native {
   static native void taskGiveBack(long task);
 
   static native void taskFree(long task);
+
+  static native byte[] publishedJob(long published);
+
+  static native long publishedRound(long published);
+
+  static native long publishedVersion(long published);
+
+  static native long publishedTensorCount(long published);
+
+  /** Returns the shape. */
+  static native long[] publishedTensor(
+      long published, long index, byte[][] name, byte[][] dtype, long[] bytes, long[] role);
+
+  static native byte[] publishedTensorSameAs(long published, long index);
+
+  static native void publishedFetch(long published, long model, long timeoutMillis);
+
+  static native void publishedFree(long published);
 }

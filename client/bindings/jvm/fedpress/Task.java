@@ -41,7 +41,7 @@ public final class Task {
     isResumed = Native.taskResumed(handle);
     version = Native.taskVersion(handle);
     for (int index = 0; index < Native.taskTensorCount(handle); index++) {
-      TensorInfo info = new TensorInfo(handle, index);
+      TensorInfo info = TensorInfo.ofTask(handle, index);
       tensors.put(info.getName(), info);
     }
   }
@@ -104,24 +104,9 @@ public final class Task {
 
   /** The weights in new buffers, without the local tensors. Tied names share their memory. */
   public Map<String, ByteBuffer> fetch(long timeoutMillis) {
-    Map<String, ByteBuffer> weights = new LinkedHashMap<>();
-    for (TensorInfo info : tensors.values()) {
-      if (info.getRole() == TensorInfo.Role.LOCAL || info.getSameAs() != null) {
-        continue;
-      }
-      if (info.getBytes() > Integer.MAX_VALUE) {
-        throw FedpressException.invalid("tensor \"" + info.getName() + "\" is over 2 GiB");
-      }
-      weights.put(info.getName(), BorrowedModel.allocate((int) info.getBytes()));
-    }
+    Map<String, ByteBuffer> weights = BorrowedModel.allocateAll(tensors);
     fetchInto(weights, timeoutMillis);
-    for (TensorInfo info : tensors.values()) {
-      if (weights.containsKey(info.getSameAs())) {
-        ByteBuffer shared = weights.get(info.getSameAs());
-        weights.put(info.getName(), shared.duplicate().order(shared.order()));
-      }
-    }
-    return weights;
+    return BorrowedModel.withTiedNames(weights, tensors);
   }
 
   public Map<String, ByteBuffer> fetch() {

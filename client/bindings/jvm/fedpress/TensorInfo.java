@@ -17,17 +17,30 @@ public final class TensorInfo {
   private final Role role;
   private final String sameAs;
 
-  TensorInfo(long task, int index) {
+  static TensorInfo ofTask(long task, int index) {
+    return new TensorInfo(task, index, true);
+  }
+
+  static TensorInfo ofPublished(long published, int index) {
+    return new TensorInfo(published, index, false);
+  }
+
+  private TensorInfo(long owner, int index, boolean isOfTask) {
     byte[][] name = {null};
     byte[][] dtype = {null};
     long[] bytes = {0};
     long[] role = {0};
-    shape = Native.taskTensor(task, index, name, dtype, bytes, role);
+    if (isOfTask) {
+      shape = Native.taskTensor(owner, index, name, dtype, bytes, role);
+      sameAs = Native.text(Native.taskTensorSameAs(owner, index));
+    } else {
+      shape = Native.publishedTensor(owner, index, name, dtype, bytes, role);
+      sameAs = Native.text(Native.publishedTensorSameAs(owner, index));
+    }
     this.name = Native.text(name[0]);
     this.dtype = Native.text(dtype[0]);
     this.bytes = bytes[0];
     this.role = Role.values()[(int) role[0]];
-    sameAs = Native.text(Native.taskTensorSameAs(task, index));
   }
 
   public String getName() {

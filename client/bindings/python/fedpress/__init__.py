@@ -11,9 +11,11 @@ A client is a loop:
 from fedpress import _native
 from fedpress._client import CheckIn, Client, PendingUpdate, Progress
 from fedpress._errors import Error
+from fedpress._offered_model import TensorInfo
+from fedpress._published import PublishedModel
 from fedpress._simulate import Simulation, simulate
 from fedpress._storage import decode, encode, load, save
-from fedpress._task import Receipt, Task, TensorInfo
+from fedpress._task import Receipt, Task
 
 __version__: str = _native.version
 
@@ -23,6 +25,7 @@ __all__ = [
     "Error",
     "PendingUpdate",
     "Progress",
+    "PublishedModel",
     "Receipt",
     "Simulation",
     "Task",

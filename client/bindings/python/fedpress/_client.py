@@ -1,13 +1,16 @@
 import logging
 import os
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from fedpress import _arrays, _native
+from fedpress._arrays import Array
 from fedpress._errors import Error
 from fedpress._numbers import to_duration
+from fedpress._published import PublishedModel
 from fedpress._storage import FilePath, paths
 from fedpress._task import KINDS, Task
 
@@ -168,6 +171,31 @@ class Client:
     def check_in(self, *, timeout: float | None = None) -> CheckIn:
         """Asks once, for apps that may not stay running."""
         return self._ask(wait=False, timeout=timeout)
+
+    def fetch_model(
+        self, job: str | None = None, *, timeout: float | None = None
+    ) -> dict[str, Array]:
+        """The job's published model, exact, with no task; also once the job is finished.
+
+        The client keeps a copy, and next time downloads only what differs from it. An open task is
+        not disturbed. The errors are those of `find_model`.
+        """
+        began = time.monotonic()
+        published = self.find_model(job, timeout=timeout)
+        if timeout is not None:
+            timeout = max(0.0, timeout - (time.monotonic() - began))
+        return published.fetch(timeout=timeout)
+
+    def find_model(self, job: str | None = None, *, timeout: float | None = None) -> PublishedModel:
+        """Asks which model is published, for `job` or the client's own, and fetches no weights.
+
+        The error's code is "not_found" if there is none, and "unauthenticated" if its signature
+        does not hold.
+        """
+        if not isinstance(job, str | None):
+            raise Error(f"job: expected a string, got {type(job).__name__}")
+        facts = self._native.find_model(job or "", to_duration("timeout", timeout))
+        return PublishedModel(self, job or "", facts)
 
     @property
     def pending(self) -> PendingUpdate | None:

@@ -11,7 +11,7 @@ import numpy as np
 from fedpress import _arrays
 from fedpress._errors import Error
 from fedpress._module_state import ModuleState
-from fedpress._task import TensorInfo
+from fedpress._offered_model import TensorInfo
 
 
 class JobFit:

@@ -1,7 +1,8 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,27 +12,13 @@ from fedpress import _arrays, _native
 from fedpress._arrays import Array, RawTensor
 from fedpress._errors import Error
 from fedpress._numbers import to_duration, to_examples, to_metrics
+from fedpress._offered_model import OfferedModel
 
 if TYPE_CHECKING:
     from fedpress._client import Client
 
-# In the order of the C++ SDK's TaskKind and Role.
+# In the order of the C++ SDK's TaskKind.
 KINDS = ("train", "evaluate")
-_ROLES = ("trainable", "buffer", "frozen", "local")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TensorInfo:
-    """One tensor of the job, and how it travels to and from this client."""
-
-    dtype: str  # The safetensors name, such as "BF16".
-    shape: tuple[int, ...]
-    nbytes: int
-    role: str  # "trainable", "buffer", "frozen" or "local"
-    download_codec: str
-    upload_codec: str
-    patch_codec: str | None
-    same_as: str | None  # If set, this is only another name for that tensor.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +33,12 @@ class Receipt:
     provisional: bool = False
 
 
-class Task:
+class Task(OfferedModel):
     """An offer of work in one round. Nothing is fetched until the app asks."""
 
     def __init__(self, owner: Client, serial: int, facts: _native.TaskFacts) -> None:
         kind, number, rounds, download_bytes, config, tensors, version, resumed, job = facts
+        super().__init__(owner, tensors)
         self.job: str | None = job or None  # Its job's name, unless the client has named no job.
         self.kind: str = KINDS[kind]
         self.round: int = number  # From 1.
@@ -59,21 +47,6 @@ class Task:
         self.version: int = version  # Of the model, as in `Client.held_version`.
         self.resumed: bool = resumed  # This run or an earlier one had left it open.
         self.config: dict[str, Any] = config
-        self.tensors: dict[str, TensorInfo] = {
-            name: TensorInfo(
-                dtype=dtype,
-                shape=shape,
-                nbytes=size,
-                role=_ROLES[role],
-                download_codec=download,
-                upload_codec=upload,
-                patch_codec=patch or None,
-                same_as=same_as or None,
-            )
-            for name, (dtype, shape, size), role, download, upload, patch, same_as in tensors
-        }
-        self._owner = owner
-        self._client = owner._native
         self._serial = serial
         self._weights: dict[str, Array] | None = None
         self._is_accepted = False
@@ -102,35 +75,8 @@ class Task:
         self, dtype: npt.DTypeLike | None = None, *, timeout: float | None = None
     ) -> dict[str, Array]:
         """New arrays for all but the local tensors; floating ones in `dtype`, if it is given."""
-        wanted = None if dtype is None else np.dtype(dtype)
-        if wanted is not None and wanted not in _arrays.FLOATING:
-            raise Error(f"dtype: expected float16, bfloat16, float32 or float64, got {wanted}")
-        tensors = []
-        for name, info in self.tensors.items():
-            if info.role == "local":
-                continue
-            if wanted is not None and _arrays.DTYPES.get(info.dtype) in _arrays.FLOATING:
-                tensors.append(_arrays.to_raw(name, np.empty(info.shape, wanted)))
-            else:
-                data = np.empty(info.nbytes, np.uint8)
-                tensors.append(RawTensor(name, info.dtype, info.shape, data))
-        self.version = self._client.fetch(self._serial, tensors, to_duration("timeout", timeout))
-        self._weights = {
-            raw.name: _arrays.from_bytes(raw.data, raw.dtype, raw.shape) for raw in tensors
-        }
+        self._weights = super().fetch(dtype, timeout=timeout)
         return self._weights
-
-    def fetch_into(self, weights: Mapping[str, Any], *, timeout: float | None = None) -> None:
-        """Overwrites the app's own NumPy arrays or PyTorch tensors.
-
-        Frozen tensors that `weights` lacks are not downloaded, and local ones are left alone. For a
-        module, use `fedpress.torch.load`, since a `state_dict` may hold copies.
-        """
-        targets = self._without(weights, "local")
-        tensors = [self._landing_place(name, target) for name, target in targets.items()]
-        self.version = self._client.fetch(self._serial, tensors, to_duration("timeout", timeout))
-        for raw in tensors:
-            _arrays.copy_back(raw, targets[raw.name])
 
     def submit(
         self,
@@ -176,16 +122,5 @@ class Task:
     def _dtype_of(self, name: str) -> np.dtype[Any] | None:
         return _arrays.DTYPES.get(self.tensors[name].dtype) if name in self.tensors else None
 
-    def _without(self, weights: Mapping[str, Any], *roles: str) -> dict[str, Any]:
-        left_out = {name for name, info in self.tensors.items() if info.role in roles}
-        tensors = _arrays.entries(weights, self.tensors)
-        return {name: value for name, value in tensors if name not in left_out}
-
-    @staticmethod
-    def _landing_place(name: str, target: Any) -> RawTensor:
-        """The target's own memory, or a stand-in for it."""
-        if not _arrays.is_torch(target) and not (
-            isinstance(target, np.ndarray) and target.flags.writeable
-        ):
-            raise Error(f"tensor {name!r}: expected a writable NumPy array or a PyTorch tensor")
-        return _arrays.to_raw(name, target)
+    def _fill(self, tensors: Sequence[RawTensor], timeout: timedelta | None) -> None:
+        self.version = self._client.fetch(self._serial, tensors, timeout)

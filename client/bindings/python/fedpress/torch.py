@@ -11,6 +11,7 @@ from fedpress import _arrays, _storage
 from fedpress._errors import Error
 from fedpress._module_fit import JobFit, some
 from fedpress._module_state import ModuleState, is_wide_float
+from fedpress._published import PublishedModel
 from fedpress._storage import FilePath
 from fedpress._task import Task
 
@@ -45,13 +46,13 @@ def save(module: torch.nn.Module, path: FilePath, *, freeze: bool = True) -> Non
 
 
 def load(
-    source: Task | Mapping[str, Any] | FilePath,
+    source: Task | PublishedModel | Mapping[str, Any] | FilePath,
     module: torch.nn.Module,
     *,
     include_local: bool = False,
     timeout: float | None = None,
 ) -> None:
-    """Loads a task's weights, a model file or a dict of arrays into the module.
+    """Loads a task's weights, a published model, a model file or a dict of arrays into the module.
 
     The module keeps its own dtypes and devices, its state that is no tensor, and its values of the
     tensors that the job has kept local. One name is enough for tensors that the module ties, and a
@@ -61,21 +62,25 @@ def load(
     Args:
         include_local: takes the local tensors of an export too, as a fresh module may want. They
             have the first model's values.
-        timeout: seconds for a task's download.
+        timeout: seconds for the download.
     """
-    if not isinstance(source, Task):
+    if not isinstance(source, Task | PublishedModel):
         weights = source if isinstance(source, Mapping) else _storage.load(source)
         _load_weights(weights, ModuleState(module), include_local)
     elif include_local:
-        raise Error("a task has no local tensors; load those from the first model or an export")
+        raise Error(
+            "a task or a published model has no local tensors; "
+            "load those from the first model or an export"
+        )
     else:
         _fetch(source, ModuleState(module), timeout)
 
 
-def _fetch(task: Task, state: ModuleState, timeout: float | None) -> None:
+def _fetch(task: Task | PublishedModel, state: ModuleState, timeout: float | None) -> None:
     fit = JobFit(state, task.tensors)
     task.fetch_into(fit.targets, timeout=timeout)
-    task._to_job_names = fit.to_job_names
+    if isinstance(task, Task):
+        task._to_job_names = fit.to_job_names
 
     # The state_dict may hold copies. Where it does not, this moves no data.
     entries = copy.copy(state.entries)
@@ -89,6 +94,8 @@ def _fetch(task: Task, state: ModuleState, timeout: float | None) -> None:
 
     if warning := fit.warning():
         warnings.warn(warning, stacklevel=3)
+    if isinstance(task, PublishedModel):
+        return
     wasted = [
         name
         for name, source in fit.sources.items()
