@@ -136,6 +136,9 @@ class Session {
   bool last_round_is_over_ = false;
   std::shared_ptr<OpenTask> task_;
   bool task_is_with_app_ = false;
+  // What the server last said of when to come back; nothing if it lets the client wait.
+  std::chrono::milliseconds absence_{0};
+  std::chrono::steady_clock::time_point come_back_at_;
 
   Thread watcher_;  // Last, so that it stops before the rest goes.
 };

@@ -42,14 +42,18 @@ Result<Session::Answer> Session::Ask(bool wait, const RetryPolicy& retry,
   }
   if (task_ != nullptr) RETURN_IF_ERROR(ResumeTask(retry, stop));
   while (task_ == nullptr) {
+    // Also after a call that has timed out, since asking early gains nothing.
+    const auto left = come_back_at_ - std::chrono::steady_clock::now();
+    if (wait && left.count() > 0) Pause(std::chrono::ceil<milliseconds>(left), stop);
     ASSIGN_OR_RETURN(v1::CheckInResponse answer, Poll(wait, retry, stop));
     const milliseconds pause(answer.come_back().after_ms());
+    // What a brief ask is told says nothing of a long poll, which a small job would hold.
+    absence_ = wait ? pause : milliseconds(0);
+    come_back_at_ = std::chrono::steady_clock::now() + absence_;
     if (answer.has_task()) {
       RETURN_IF_ERROR(Accept(std::move(*answer.mutable_task()), answer.job(), stop));
     } else if (answer.has_finished() || !wait) {
       return Answer{.finished = answer.has_finished(), .come_back_after = pause};
-    } else {
-      Pause(pause, stop);
     }
   }
   last_round_is_over_ = false;
@@ -94,8 +98,10 @@ Result<v1::CheckInResponse> Session::Poll(bool wait, const RetryPolicy& retry,
   request.set_wait_ms(wait ? kPollMs : 0);
   request.set_job(options_.job);
   request.mutable_declined_jobs()->Assign(declined_jobs_.begin(), declined_jobs_.end());
+  RetryPolicy paced = retry;
+  if (wait) paced.usual_absence = absence_;
   v1::CheckInResponse response;
-  RETURN_IF_ERROR(Retry(*transport_, retry, stop, [&]() -> Status {
+  RETURN_IF_ERROR(Retry(*transport_, paced, stop, [&]() -> Status {
     Result<v1::CheckInResponse> answer = CheckInOnce(request, stop);
     if (answer.ok()) {
       response = *std::move(answer);

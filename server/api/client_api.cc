@@ -12,15 +12,6 @@ namespace fedpress {
 namespace {
 
 constexpr Milliseconds kLongestPoll = std::chrono::minutes(1);
-constexpr Milliseconds kShortestAbsence = std::chrono::seconds(1);
-
-// A random time within half of `pause` either way, or as wide a range from the shortest absence. So
-// clients that are sent away together do not come back together.
-Milliseconds SpreadAround(Milliseconds pause) {
-  const Milliseconds width = std::max(kShortestAbsence, pause);
-  return std::max(kShortestAbsence, width / 2) +
-         Milliseconds(RandomId() % static_cast<uint64_t>(width.count()));
-}
 
 // A client drops its model when it gets another manifest.
 uint64_t HeldVersion(const Caller& caller, const Terms& terms) {
@@ -99,12 +90,7 @@ Result<CheckInAnswer> ClientApi::Answer(const Caller& caller, const Capabilities
   using Kind = Scheduler::Answer::Kind;
   if (answer.kind == Kind::kFinished) return JobFinished{};
   if (answer.come_back) return NoTaskYet{*answer.come_back, /*is_paced=*/true};
-  if (answer.kind != Kind::kTask) {
-    // The open round may well take as long as the last one did.
-    const Milliseconds last_round(static_cast<int64_t>(round->head.record.seconds * 1000));
-    return NoTaskYet{SpreadAround(std::min(last_round, answer.time_left))};
-  }
-  if (answer.version != round->version) return NoTaskYet{};
+  if (answer.kind != Kind::kTask || answer.version != round->version) return NoTaskYet{};
 
   ASSIGN_OR_RETURN(auto terms, downloads_.TermsFor(caller.capabilities, round->is_evaluation()));
   ServedModel& model = round->model->For(*terms);

@@ -243,7 +243,7 @@ uint64_t EvaluationVersion(uint64_t version);
 // Names the spool of what is sent on a version besides plain updates: masked ones, or relays' sums.
 uint64_t SideVersion(uint64_t version);
 
-// The one file that is ever replaced.
+// Names the current commit. Unlike a commit's files, it is replaced.
 struct Pointer {
   int format = kStateFormat;
   StoredFile commit;
