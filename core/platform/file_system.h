@@ -8,7 +8,9 @@
 #include <string_view>
 #include <system_error>
 
+#include "core/errors.h"
 #include "core/file.h"
+#include "core/text.h"
 
 namespace fedpress {
 
@@ -25,6 +27,11 @@ Status FileError(std::string_view action, const Path& path, std::error_code erro
 
 inline Path ParentOf(const Path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 Path DraftNameIn(const Path& directory);
+
+inline Status TooLarge(const Path& path, size_t max_bytes) {
+  return InvalidArgument("{} is larger than the limit of {} for this kind of file", ToUtf8(path),
+                         HumanBytes(max_bytes));
+}
 
 }  // namespace fedpress
 

@@ -6,7 +6,6 @@
 
 #include "core/errors.h"
 #include "core/platform/file_system.h"
-#include "core/text.h"
 
 namespace fedpress {
 
@@ -28,10 +27,7 @@ Result<std::string> ReadFile(const Path& path, size_t max_bytes) {
   std::array<char, 16384> block{};
   while (stream.read(block.data(), block.size()).gcount() > 0) {
     contents.append(block.data(), static_cast<size_t>(stream.gcount()));
-    if (contents.size() > max_bytes) {
-      return InvalidArgument("{} is larger than the limit of {} for this kind of file",
-                             ToUtf8(path), HumanBytes(max_bytes));
-    }
+    if (contents.size() > max_bytes) return TooLarge(path, max_bytes);
   }
   if (stream.bad()) return FileError("read", path);
   return contents;

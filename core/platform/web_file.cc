@@ -70,6 +70,15 @@ Result<bool> File::TryLock(bool /*shares*/) const {
   return is_held != 0;
 }
 
+Result<std::string> ReadFile(const Path& path, size_t max_bytes) {
+  ASSIGN_OR_RETURN(const File file, File::Open(path));
+  ASSIGN_OR_RETURN(const uint64_t size, file.Size());
+  if (size > max_bytes) return TooLarge(path, max_bytes);
+  std::string contents(static_cast<size_t>(size), '\0');
+  RETURN_IF_ERROR(file.ReadAt(0, std::as_writable_bytes(std::span(contents))));
+  return contents;
+}
+
 Status MakeDirectories(const Path& path) {
   return Checked(AskHost("makeFolder", path.c_str()), "create the folder", path).status();
 }
