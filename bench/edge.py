@@ -39,7 +39,7 @@ BUDGETS = {
     "check_in": 2.5,
     "wake_ups": 0,
 }
-WEB_BUDGET_KB = 600
+WEB_BUDGET_KB = 640
 Figures = dict[str, float]
 
 

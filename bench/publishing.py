@@ -59,7 +59,7 @@ class Device:
 
 def train(model: torch.nn.Module, task: fedpress.Task, tokens: torch.Tensor) -> None:
     fedpress.torch.load(task, model)
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=5e-5)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
     for batch in tokens.split(TOKENS)[(task.round - 1) * STEPS : task.round * STEPS]:
         optimizer.zero_grad()
         model(batch[None], labels=batch[None]).loss.backward()
@@ -67,11 +67,9 @@ def train(model: torch.nn.Module, task: fedpress.Task, tokens: torch.Tensor) -> 
     task.submit(model.state_dict(), examples=STEPS)
 
 
-def measure(build: Path, dtype: torch.dtype, trained: str, tokens: torch.Tensor) -> list[float]:
+def measure(build: Path, dtype: torch.dtype, tokens: torch.Tensor) -> list[float]:
     torch.manual_seed(0)
     model: torch.nn.Module = AutoModelForCausalLM.from_pretrained(NAME)
-    for name, parameter in model.named_parameters():
-        parameter.requires_grad_(trained in name)
     with LocalJob(build) as job:
         first = job.folder / "first.safetensors"
         fedpress.torch.save(model.to(dtype), first)
@@ -105,12 +103,8 @@ def main() -> None:
         "| | Model, MB | Whole | 1 round behind | 3 rounds behind | From the first model "
         "| Device's memory, MiB | Server's |\n|---|---|---|---|---|---|---|---|"
     )
-    for label, dtype, trained in [
-        ("f32", torch.float32, ""),
-        ("bf16", torch.bfloat16, ""),
-        ("f32, all frozen but the last block", torch.float32, ".h.5."),
-    ]:
-        figures = measure(build, dtype, trained, tokens)
+    for label, dtype in [("f32", torch.float32), ("bf16", torch.bfloat16)]:
+        figures = measure(build, dtype, tokens)
         print(f"| {label} | {' | '.join(f'{figure:.0f}' for figure in figures)} |", flush=True)
 
 

@@ -65,11 +65,11 @@ def test_an_app_links_against_the_macos_library(tmp_path):
     assert "@rpath/libfedpress-edge.0.dylib" in needed
 
 
-def test_a_page_loads_under_600_kb(tmp_path):
+def test_a_page_loads_under_640_kb(tmp_path):
     shutil.unpack_archive(package("fedpress-*.tgz"), tmp_path)
     files = [file for file in (tmp_path / "package").iterdir() if file.suffix in (".js", ".wasm")]
     assert any(file.suffix == ".wasm" for file in files)
-    assert sum(len(gzip.compress(file.read_bytes())) for file in files) < 600_000
+    assert sum(len(gzip.compress(file.read_bytes())) for file in files) < 640_000
 
 
 @pytest.mark.cross

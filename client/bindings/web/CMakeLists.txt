@@ -24,7 +24,7 @@ foreach(name basic_string basic_ostream basic_istream locale:: money_ num_ time_
 endforeach()
 foreach(name v1:: kernels:: rans:: low_rank::TensorPlan:: low_rank::Factors:: low_rank::LeadingPairs
              CodecParams:: ParseCodecSpec ParseManifest QuantChunk:: TensorType:: TomlReader::
-             schema:: DecodeExactly internal::DescribeTensors internal::CheckStatement)
+             schema:: internal::DescribeTensors)
   list(APPEND never_wait fedpress::${name})
 endforeach()
 list(JOIN never_wait "*," never_wait)
