@@ -17,6 +17,11 @@ Result<std::unique_ptr<ServerTls>> ServerTls::Load(Host& host) {
     tls->https_ = std::make_unique<LiveTlsContext>();
     RETURN_IF_ERROR(tls->https_->Replace(material.value()));
   }
+  // gRPC logs these itself.
+  tls->handshakes_.emplace([&host](const std::string& why) {
+    host.telemetry().NoteRefusal(
+        {RefusalReason::kUnauthenticated, "a TLS handshake", "a client", why});
+  });
   MutexLock lock(tls->mutex_);
   tls->Announce();
   lock.Unlock();

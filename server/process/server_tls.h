@@ -2,10 +2,12 @@
 #define FEDPRESS_SERVER_PROCESS_SERVER_TLS_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "server/host/host.h"
 #include "server/transport/grpc/live_credentials.h"
+#include "server/transport/handshake_watch.h"
 #include "server/transport/https/tls_socket.h"
 
 namespace fedpress {
@@ -36,6 +38,8 @@ class ServerTls {
   Authenticator authenticator_;
   std::unique_ptr<LiveCredentials> grpc_;
   std::unique_ptr<LiveTlsContext> https_;
+
+  std::optional<HandshakeWatch> handshakes_;
 
   Mutex mutex_;
   std::optional<uint64_t> announced_ FEDPRESS_GUARDED_BY(mutex_);  // The authenticator's changes.

@@ -8,6 +8,7 @@
 #include <span>
 #include <utility>
 
+#include <fmt/core.h>
 #include <prometheus/counter.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
@@ -26,6 +27,9 @@ constexpr std::array kPhaseNames = {"waiting", "training", "aggregating", "commi
 constexpr std::array kReasonNames = {"invalid",         "damaged",  "ineligible", "forbidden",
                                      "unauthenticated", "limit",    "disk",       "too_late",
                                      "duplicate",       "outdated", "internal"};
+
+// The first two are found in the refusal's words, which come from OpenSSL as well as from here.
+constexpr std::array kIdentityCauses = {"expired", "revoked", "other"};
 
 template <typename Metric>
 prometheus::Family<Metric>& FamilyIn(prometheus::Registry& registry, const std::string& name,
@@ -102,6 +106,10 @@ struct Instruments::Series {
   prometheus::Family<Counter>& refusal_family =
       FamilyIn<Counter>(registry, "refusals_total", "Calls and updates that were turned down.");
   std::vector<Counter*> refusals = SeriesOf(refusal_family, "reason", kReasonNames);
+  prometheus::Family<Counter>& identity_family =
+      FamilyIn<Counter>(registry, "identity_refusals_total",
+                        "Of the refusals, those for a certificate, an invitation or a token.");
+  std::vector<Counter*> identity_refusals = SeriesOf(identity_family, "cause", kIdentityCauses);
   std::vector<Histogram*> phases = SeriesOf(
       FamilyIn<Histogram>(registry, "phase_duration_seconds",
                           "How long each part of a round took."),
@@ -150,8 +158,14 @@ void Instruments::CountEvaluation(const Evaluation& evaluation) {
 
 void Instruments::CountFailedAttempt() { series_->failed_attempts.Increment(); }
 
-void Instruments::CountRefusal(RefusalReason reason) {
+void Instruments::CountRefusal(RefusalReason reason, std::string_view why) {
   series_->refusals.at(static_cast<size_t>(reason))->Increment();
+  if (reason != RefusalReason::kUnauthenticated) return;
+  size_t cause = 0;
+  while (cause + 1 < kIdentityCauses.size() &&
+         why.find(fmt::format(" {}", kIdentityCauses.at(cause))) == std::string_view::npos)
+    ++cause;
+  series_->identity_refusals.at(cause)->Increment();
 }
 
 MetricFamilies Instruments::Collect(const Readings& readings) {
@@ -181,6 +195,8 @@ MetricFamilies Instruments::Collect(const Readings& readings) {
   return families;
 }
 
-MetricFamilies Instruments::CollectRefusals() { return series_->refusal_family.Collect(); }
+MetricFamilies Instruments::CollectRefusals() {
+  return {series_->refusal_family.Collect().at(0), series_->identity_family.Collect().at(0)};
+}
 
 }  // namespace fedpress

@@ -60,7 +60,7 @@ class Instruments {
   void CountRound(const RoundRecord& record);
   void CountEvaluation(const Evaluation& evaluation);
   void CountFailedAttempt();
-  void CountRefusal(RefusalReason reason);
+  void CountRefusal(RefusalReason reason, std::string_view why);
 
   MetricFamilies Collect(const Readings& readings);
   MetricFamilies CollectRefusals();

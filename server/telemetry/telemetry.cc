@@ -5,7 +5,7 @@
 namespace fedpress {
 
 void Telemetry::NoteRefusal(Refusal refusal) {
-  instruments_.CountRefusal(refusal.reason);
+  instruments_.CountRefusal(refusal.reason, refusal.why);
   refusal.at = std::time(nullptr);
   const MutexLock lock(mutex_);
   const auto repeated = std::ranges::find_if(refusals_, [&](const Refusal& earlier) {

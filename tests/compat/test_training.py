@@ -9,6 +9,7 @@ import pytest
 from builds import HERE, TODAY
 from harness import wait_for
 from safetensors.numpy import load_file, save_file
+from submitting import states, status_of, submit
 
 import fedpress
 
@@ -335,3 +336,34 @@ def test_a_wrong_model_would_be_noticed(site, release, job):
     federation.changes[0]["rows"] *= 0  # As if the server should have left that client out.
     with pytest.raises(AssertionError, match=r"(the trained|the noise in) rows"):
         federation.check()
+
+
+@pytest.mark.thorough
+def test_a_releases_programs_keep_to_the_main_job_of_a_server_with_many(site, release):
+    federation, server, relay = start_root_and_relay(site, release, "today", JOBS["lossless"])
+    site.edit_job("[tls]", "[submissions]\nmax_jobs = 1\n[tls]\nadmins = ['admin']")
+    site.edit_job("[job]", "[publish]\nkeep = 2\n[job]\nname = 'named'")
+    site.edit_job("[server]", f"[server]\naddress = '{server.address}'")
+    server.terminate()
+    server.wait()
+    server = site.serve(f"--set=server.listen={server.address}")
+    submit(site, "side")
+    site.run("enroll", "job.toml", "admin", "--admin", "-o", "admin.toml")
+    site.run("pause", "admin.toml", program=release.program)
+    wait_for(lambda: states(site) == {"named": "paused", "side": "running"})
+    site.run("resume", "admin.toml", program=release.program)
+    federation.enroll([relay.address, relay.address, server.address, server.address])
+    federation.train(builds_of(release, "released"))
+    federation.check()
+    assert status_of(site, "side")["round"] == 0
+
+
+def test_todays_admin_commands_on_a_releases_server(site, release):
+    Federation(site, release, release, JOBS["lossless"])
+    site.edit_job("[job]", "[tls]\nadmins = ['admin']\n[job]")
+    site.serve()
+    site.program = TODAY.program
+    assert "too old" in site.run("pause", "job.toml", "--job=other", code=1)
+    assert site.status()["state"] == "running"
+    site.run("pause", "job.toml")
+    wait_for(lambda: site.status()["state"] == "paused")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 import time
 from types import SimpleNamespace
 
@@ -238,6 +239,29 @@ def test_a_job_whose_command_hangs_holds_up_no_other(site):
     site.run("stop", "job.toml", "--job=stuck")
     site.run("remove", "job.toml", "--job=stuck")
     assert site.model_after(3)["w"][0] == 3
+
+
+@pytest.mark.fleet
+def test_stalled_downloads_hold_up_neither_another_job_nor_the_stop_of_their_own(site):
+    server = site.serve_plainly(MODEL, "[limits]\ntransfer_mib = 1\nstall_timeout = '10m'")
+    submit(site, "big", "clients_per_round = 3" + LOSSLESS, {"w": np.ones(30_000_000, np.float32)})
+    has_begun, may_go_on = threading.Event(), threading.Event()
+
+    def stall(*_):
+        has_begun.set()
+        may_go_on.wait(120)
+
+    with Crowd() as crowd:
+        for name in "xyz":
+            client = join(server, name, job="big", progress=stall)
+            crowd.start(lambda client: client.next_task(timeout=60).weights, client)
+        try:
+            assert has_begun.wait(60)
+            assert deliver(join(server), 1).accepted
+            site.run("stop", "job.toml", "--job=big")
+        finally:
+            may_go_on.set()
+    assert states(site)["big"] == "stopped"
 
 
 @pytest.mark.fleet
