@@ -107,7 +107,7 @@ Status Serving::Serve(Server& server, const std::function<Status()>& check_term)
     if (!exits_when_done_ || !server.host().IsFinished()) {
       last_busy = Clock::now();
     } else if (server.host().EveryoneKnowsOfFinish() || Clock::now() - last_busy > kFarewell) {
-      return {};
+      return server.host().CheckNoneHasFailed();
     }
   }
   log_->info("stopping");

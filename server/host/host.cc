@@ -46,6 +46,13 @@ bool Host::EveryoneKnowsOfFinish() const {
   });
 }
 
+Status Host::CheckNoneHasFailed() const {
+  for (const JobTable::Entry& entry : jobs_.List()) {
+    if (!entry.failure.empty()) return DataLoss("job {} has failed: {}", entry.name, entry.failure);
+  }
+  return {};
+}
+
 void Host::Drain() {
   executor_->Drain();
   for (const JobTable::Entry& entry : jobs_.List()) {

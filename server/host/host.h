@@ -41,6 +41,7 @@ class Host {
   // Whether no job has anything left to do, and whether all recent clients have been told.
   bool IsFinished() const;
   bool EveryoneKnowsOfFinish() const;
+  Status CheckNoneHasFailed() const;
 
   // Returns once the work that calls have posted has run.
   void Drain();

@@ -346,3 +346,5 @@ def test_exit_when_done_waits_for_every_job(site):
         assert deliver(client).accepted
         assert client.next_task(timeout=60) is None
     assert server.wait(30) == 0
+    (folder_of(site, "side") / "submission.json").write_text("{")
+    assert "submission.json is damaged" in site.run("serve", "job.toml", "--exit-when-done", code=1)
