@@ -115,6 +115,11 @@ struct RollbackArguments : AdminArguments {
 };
 Status Run(const RollbackArguments& arguments);
 
+struct PublishArguments : AdminArguments {
+  uint32_t round = 0;
+};
+Status Run(const PublishArguments& arguments);
+
 struct HealthArguments {
   std::string monitor = "127.0.0.1:7879";
   bool ready = false;

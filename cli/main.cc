@@ -169,6 +169,11 @@ class CommandLine {
     JobName(rollback);
     Required("--round", rollback.round, "The round that becomes the newest");
 
+    auto& publish = Command<PublishArguments>("publish", "Pick the model that devices fetch");
+    AdminFiles(publish);
+    JobName(publish);
+    Required("--round", publish.round, "The round whose model it is");
+
     auto& status = Command<StatusArguments>("status", "Show the job's state and history");
     JobFile(status, kJobOrCredentials);
     JobName(status);

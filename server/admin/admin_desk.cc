@@ -41,6 +41,8 @@ std::optional<std::pair<std::string, std::string>> ActionOf(const Request& reque
       return {{"remove", ""}};
     case Request::kRollBack:
       return {{"rollback", fmt::format("to round {}", request.roll_back().round())}};
+    case Request::kPublish:
+      return {{"publish", fmt::format("round {}", request.publish().round())}};
     case Request::kExportModel:
       return {{"export", request.export_model().ShortDebugString()}};
     default:
@@ -160,6 +162,9 @@ Status AdminDesk::Change(const Request& request, v1::HostResponse& response) {
       return supervisor_.Stop(job);
     case Request::kRemove:
       return supervisor_.Remove(job);
+    case Request::kPublish:
+      return supervisor_.WithJob(
+          job, [&](AdminApi& admins) { return admins.Publish(request.publish().round()); });
     case Request::kRollBack:
       return supervisor_.WithJob(job, [&](AdminApi& admins) -> Status {
         ASSIGN_OR_RETURN(const Rollback done, admins.RollBack(request.roll_back().round()));

@@ -8,7 +8,7 @@
 namespace fedpress {
 
 MetricFamilies JobView::CollectMetrics() const {
-  Readings readings{driver_.status(), clients(), 0, relays_.count()};
+  Readings readings{driver_.status(), clients(), 0, relays_.count(), scheduler_.fleet()};
   const uint64_t version = round()->version;
   for (const uint64_t spool : {version, SideVersion(version)}) {
     const Result<std::vector<Path>> files = store_.SpooledFiles(spool);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/errors.h"
+#include "server/storage/published_folder.h"
 #include "server/storage/snapshot.h"
 
 namespace fedpress {
@@ -67,10 +68,29 @@ Status CopyHistory(const Snapshot& snapshot, const Path& name, BackupFolder& bac
   return copied;
 }
 
+// A model that stops being published meanwhile is left out, as if that had been a moment earlier.
+Status CopyPublished(const Path& folder, const Path& name, BackupFolder& backup) {
+  ASSIGN_OR_RETURN(PublishedRecord published, PublishedFolder(folder).Read());
+  for (const Checkpoint& model : published.models) {
+    const StoredFile& file = model.master;
+    RETURN_IF_ERROR(backup.CopyIfPresent(folder / file.path, name / file.path, file.sha256));
+  }
+  std::erase_if(published.models,
+                [&](const Checkpoint& model) { return !backup.Has(name / model.master.path); });
+  if (published.models.empty()) return {};
+  return backup.Write(name / kPublishedFolder / kPublishedRecordFile, ToJson(published));
+}
+
 }  // namespace
 
 Result<std::optional<uint32_t>> CopyState(const Path& folder, const Path& name,
                                           BackupFolder& backup) {
+  // This comes first, so that no published model is newer than the commit.
+  if (const Status copied = CopyPublished(folder, name, backup); !copied.ok()) {
+    if (!IsLoss(copied)) return copied;
+    backup.Drop(name / kPublishedFolder);
+    backup.warnings().push_back("the published models are left out: " + copied.message());
+  }
   ASSIGN_OR_RETURN(const std::optional<HeldCommit> held, HoldNewest(folder));
   if (!held) return std::nullopt;
   const Snapshot& snapshot = held->snapshot;

@@ -131,6 +131,7 @@ nlohmann::ordered_json JsonWithoutHistory(const JobStatus& status) {
   }
   if (const auto& best = status.best)
     json["best"] = {{"round", best->round}, {"metric", best->metric}, {"value", best->value}};
+  if (status.published) json["published_round"] = *status.published;
   if (status.early_stop) json["stopped_early"] = true;
   if (status.is_stopped) json["stopped_by_admin"] = true;
   if (const auto& privacy = status.privacy) {

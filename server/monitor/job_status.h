@@ -35,6 +35,7 @@ class JobStatus {
   std::optional<PrivacySpent> privacy;
   std::optional<double> budget;
   std::optional<BestModel> best;
+  std::optional<uint32_t> published;  // Its round. Refresh leaves this to the caller.
   std::vector<Rollback> rollbacks;
   std::optional<LiveStatus> live;
   std::vector<RoundSummary> history;  // From round 1.

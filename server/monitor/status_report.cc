@@ -7,6 +7,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "server/config/job_config.h"
+#include "server/publishing/choice.h"
 #include "server/storage/snapshot.h"
 #include "server/telemetry/round_log.h"
 
@@ -87,6 +88,7 @@ void PrintText(const JobStatus& status, StatusReport& out) {
   } else if (!stop.empty()) {
     out.Print("{}\n", stop);
   }
+  if (status.published) out.Print("published: round {}\n", *status.published);
   if (const auto& privacy = status.privacy) {
     out.Print("privacy: epsilon {:.4g}{} at delta {}{}\n", privacy->epsilon,
               status.budget ? fmt::format(" of {}", *status.budget) : "", privacy->delta,
@@ -121,6 +123,12 @@ Result<StatusReport> ReportStatus(const JobConfig& config, const StatusQuery& qu
     return report;
   }
   RETURN_IF_ERROR(status.Refresh(config));
+  if (status.started && query.format != kCsv) {
+    const Result<Snapshot> snapshot = Snapshot::ReadStarted(config.state_dir);
+    const auto published = snapshot.ok() ? PublishedRound(config, *snapshot) : snapshot.status();
+    status.published = published.ok() ? *published : std::nullopt;
+    if (!published.ok()) report.warnings.push_back(published.status().message());
+  }
   if (query.format == kJson) PrintStatusJson(status, report);
   if (query.format == kCsv) PrintCsv(status, report);
   if (query.format == kText) PrintText(status, report);

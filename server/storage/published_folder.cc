@@ -9,8 +9,6 @@
 namespace fedpress {
 namespace {
 
-constexpr const char* kPublishedRecordFile = "published.json";
-
 Status CopyDurably(const Path& from, const Path& to) {
   ASSIGN_OR_RETURN(const File source, File::Open(from));
   ASSIGN_OR_RETURN(const Mapping contents, source.Map());

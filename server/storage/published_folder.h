@@ -12,6 +12,7 @@
 namespace fedpress {
 
 inline constexpr const char* kPublishedFolder = "published";
+inline constexpr const char* kPublishedRecordFile = "published.json";  // Within that.
 
 class PublishedFolder {
  public:

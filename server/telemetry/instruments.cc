@@ -184,6 +184,19 @@ MetricFamilies Instruments::Collect(const Readings& readings) {
         live.epsilon >= 0 ? live.epsilon : std::numeric_limits<double>::infinity());
   gauge("relays", "Relays that this server has heard from lately.", readings.relays);
   gauge("spool_bytes", "Bytes of accepted updates that wait on disk.", readings.spool_bytes);
+  const Scheduler::Fleet& fleet = readings.fleet;
+  gauge("paced", "1 while the fleet is too large for long polls.", fleet.is_paced);
+  gauge("sleeping_clients", "An estimate of the clients that were told when to come back.",
+        fleet.sleeping);
+  gauge("resting_clients", "Clients within selection.min_gap.", fleet.resting);
+  gauge("come_back_window_seconds", "The time in which each sleeping client comes once.",
+        std::chrono::duration<double>(fleet.window).count());
+  const auto check_ins =
+      SeriesOf(FamilyIn<prometheus::Counter>(moment, "check_ins_total",
+                                             "Check-ins, by whether their time had come."),
+               "timing", std::array{"due", "early"});
+  check_ins[0]->Increment(static_cast<double>(fleet.check_ins - fleet.early_check_ins));
+  check_ins[1]->Increment(static_cast<double>(fleet.early_check_ins));
   const auto clients =
       SeriesOf(FamilyIn<prometheus::Gauge>(moment, "clients", "Clients that were seen lately."),
                "state", Scheduler::Presence::kStateNames);

@@ -45,6 +45,7 @@ struct Readings {
   std::vector<Scheduler::Presence> clients;
   uint64_t spool_bytes = 0;
   size_t relays = 0;
+  Scheduler::Fleet fleet;
 };
 
 // A job's Prometheus metrics. Every series exists from the start, and no label comes from a client.

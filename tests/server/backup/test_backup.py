@@ -8,7 +8,7 @@ import pytest
 from clients import deliver, join
 from harness import Site, call, free_port, wait_for
 from safetensors.numpy import save_file
-from submitting import audit_log, folder_of, model_of, states, submit
+from submitting import audit_log, folder_of, model_of, states, status_of, submit
 
 import fedpress
 
@@ -124,3 +124,31 @@ def test_damage_is_never_copied_in_silence(site):
     assert damage(site.folder, 2) in site.run("backup", "job.toml", "-o", "none", code=1)
     assert not (site.folder / "none").exists()
     assert not list(site.folder.glob(".*.draft"))
+
+
+def test_a_restored_server_has_its_enrolled_devices_their_invitations_uses_and_the_picked_model(
+    site,
+):
+    site.run("init", ".", "--model", "model.safetensors")
+    job = "[tls]\nadmins = ['admin']"
+    site.write_job(job=job, server="keep_checkpoints = 1", listen=f"127.0.0.1:{free_port()}")
+    site.run("invite", "job.toml", "-o", "invite.toml", "--uses=1", "--job=side")
+    server = site.serve()
+    submit(site, "side", "[publish]\nmodel = 'picked'")
+    device = fedpress.Client(site.folder / "invite.toml", state_dir=site.folder / "device")
+    assert deliver(device, 1).accepted
+    model_of(site, "side", 1)
+    site.run("publish", "job.toml", "--job=side", "--round=1")
+    for _ in range(2):
+        assert deliver(device, 1).accepted
+    model_of(site, "side", 3)
+    site.run("backup", "job.toml", "-o", "copy")
+    server.kill()
+    server.wait()
+
+    restored = restore(site, "copy")
+    restored.serve()
+    assert status_of(restored, "side")["published_round"] == 1
+    assert list(device.fetch_model()["w"]) == [1] * 3
+    with pytest.raises(fedpress.Error, match="invitation"):
+        fedpress.Client(site.folder / "invite.toml", state_dir=site.folder / "other").fetch_model()
