@@ -204,7 +204,7 @@ function drawCharts({ history, charted_metrics: names, round: newest }) {
 
 function drawClients({ total, counts, list, matches, page, pages }) {
   const parts = Object.entries(counts).filter(([, count]) => count);
-  const cut = query.search.trim() ? ` ${whole(matches)} match${matches === 1 ? "es" : ""}.` : "";
+  const cut = query.search.trim() ? ` ${whole(matches)} found.` : "";
   query.page = page;
   byId("pager").hidden = pages < 2;
   byId("page").textContent = `${whole(page + 1)} of ${whole(pages)}`;

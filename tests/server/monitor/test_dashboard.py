@@ -182,7 +182,7 @@ def test_each_job_has_a_page_and_its_clients_can_be_searched_and_paged(site, bro
     assert first_page + [row[0] for row in rows_of(browser, "clients")] == sorted(names)
     browser.find_element(By.ID, "search").send_keys("ZOË")
     wait_for(lambda: [row[0] for row in rows_of(browser, "clients")] == ["Zoë"])
-    assert text_of(browser, "#clients-note") == f"{len(tasks)} training. 1 match."
+    assert text_of(browser, "#clients-note") == f"{len(tasks)} training. 1 found."
 
     (folder_of(site, "broken") / "model.safetensors").unlink()
     site.run("stop", "job.toml", "--job=broken", code=1)
