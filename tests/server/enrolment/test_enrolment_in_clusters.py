@@ -21,6 +21,8 @@ def test_a_relay_passes_enrolments_on_and_knows_what_they_grant(site, make_fleet
         assert site.model_after(1)["w"][0] == 3
     assert f"enrolled {name_in(fleet.certificate_in('a'))}" in fleet.server.log()
     fleet.assert_refused(invitation, "b", "is used up")
+    plain = fleet.invite(via=relay.address)
+    fleet.assert_refused(plain, "c", "has been granted none", "permission_denied")
 
 
 @pytest.mark.fleet

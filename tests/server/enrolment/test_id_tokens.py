@@ -38,13 +38,14 @@ def verdict(http, token):
 @pytest.mark.parametrize("door", ["grpc", pytest.param("https", marks=pytest.mark.fleet)])
 def test_users_of_a_real_provider_enrol_through_its_change_of_keys(site, cleanup, serve_for):
     provider = Glewlwyd(site, cleanup)
-    first, _ = (provider.add_user(name, f"{name}@example.org") for name in ("one", "two"))
+    first, second = (provider.add_user(name, f"{name}@example.org") for name in ("one", "two"))
     selection = {"require_verified": {"mail": "one@example.org"}}
     fleet = serve_for(provider, selection=selection, attributes={"mail": "email"})
     assert "invitation" not in fields_of(fleet.app)
     assert deliver(fleet.device(fleet.app, "phone", id_token=first)).accepted
     name = user_name(provider.issuer, claims_of(first())["sub"])
     assert site.round(1)["participants"][0]["name"] == name
+    fleet.assert_refused(fleet.app, "b", '"two@example.org"', "permission_denied", id_token=second)
 
     stale = first()
     provider.rotate("ES256")

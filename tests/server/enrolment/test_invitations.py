@@ -139,6 +139,21 @@ def test_enrolment_is_limited_in_rate_and_the_sdk_waits(make_fleet, limit, messa
 
 
 @both_doors
+def test_selection_can_insist_on_what_an_invitation_has_granted(site, make_fleet):
+    region = "Zürich, 100% = a/b"
+    selection = {"require_verified": {"region": region}, "require": {"tier": "gold"}}
+    fleet = make_fleet(selection=selection)
+    good = fleet.invite(f"--attribute=region={region}", "--attribute", "tier = gold")
+    other = fleet.invite("--attribute=region=us")
+    fleet.serve()
+    claims = {"attributes": {"region": region, "tier": "gold"}}
+    fleet.assert_refused(other, "b", 'has been granted "us"', "permission_denied", **claims)
+    by_hand = fleet.enroll("c", via=fleet.dialled)
+    fleet.assert_refused(by_hand, "c", "has been granted none", "permission_denied", **claims)
+    assert deliver(fleet.device(good, "a", attributes={"tier": "tin"})).accepted
+
+
+@both_doors
 def test_the_enrolment_authority_can_give_no_name_but_an_enrolled_one(site, make_fleet):
     fleet = make_fleet(tls={"admins": ["admin"], "relays": ["r"]})
     victim = name_in(fleet.serve().visit(fleet.invite(), "a"))
