@@ -3,6 +3,8 @@
 #ifndef FEDPRESS_CORE_PEM_H_
 #define FEDPRESS_CORE_PEM_H_
 
+#include <algorithm>
+#include <cstdint>
 #include <ctime>
 #include <memory>
 #include <optional>
@@ -25,6 +27,16 @@ using Key = std::unique_ptr<EVP_PKEY, OpenSslDeleter<EVP_PKEY_free>>;
 using Certificate = std::unique_ptr<X509, OpenSslDeleter<X509_free>>;
 
 using CertificateStore = std::unique_ptr<X509_STORE, OpenSslDeleter<X509_STORE_free>>;
+
+// The DER that one of OpenSSL's i2d functions makes of an object. Empty if that fails.
+template <typename Object>
+std::string ToDer(int (*encode)(const Object*, uint8_t**), const Object* object) {
+  uint8_t* der = nullptr;
+  const int size = encode(object, &der);
+  std::string bytes(der, der + std::max(size, 0));
+  OPENSSL_free(der);
+  return bytes;
+}
 
 // Null for anything else, and for a key that has a passphrase.
 Certificate ParseCertificate(std::string_view pem);

@@ -96,6 +96,8 @@ Status CheckConnectionOptions(const ClientOptions& options, bool may_lack_key) {
   if (!options.key.empty() && options.sign)
     return InvalidArgument("give a key or a signing callback, not both");
   if (Enrols(options)) return CheckKeyForEnrolment(options);
+  if (options.certificate.empty() && options.key.empty())
+    return InvalidArgument("expected a certificate, or an invitation or id_token to enrol with");
   if (!is_url || !options.key.empty())
     return CheckKeyPair({options.certificate, "certificate"}, {options.key, "key"});
   if (!options.sign && !may_lack_key)

@@ -68,12 +68,8 @@ std::optional<CertificateChain> CertificateChain::FromDer(std::string_view bytes
 std::vector<std::string> CertificateChain::Der() const {
   std::vector<std::string> all;
   if (empty()) return all;
-  for (const Certificate& certificate : parsed_->list) {
-    uint8_t* der = nullptr;
-    const int size = i2d_X509(certificate.get(), &der);
-    all.emplace_back(der, der + std::max(size, 0));
-    OPENSSL_free(der);
-  }
+  for (const Certificate& certificate : parsed_->list)
+    all.push_back(ToDer(i2d_X509, certificate.get()));
   return all;
 }
 
@@ -119,11 +115,7 @@ std::string MakeKey() {
 std::optional<std::string> PublicKeyOf(const std::string& key) {
   const Key parsed = ParseKey(key);
   if (!parsed) return std::nullopt;
-  uint8_t* der = nullptr;
-  const int size = i2d_PUBKEY(parsed.get(), &der);
-  std::string bytes(der, der + std::max(size, 0));
-  OPENSSL_free(der);
-  return bytes;
+  return ToDer(i2d_PUBKEY, parsed.get());
 }
 
 bool IsSignatureOf(const X509& certificate, std::string_view message, std::string_view signature) {

@@ -1,6 +1,7 @@
 #include "server/auth/certificates.h"
 
 #include <algorithm>
+#include <array>
 #include <memory>
 
 #include <fmt/format.h>
@@ -24,6 +25,14 @@ constexpr std::string_view kAuthorityPrefix = "fedpress CA ";
 
 constexpr std::chrono::days kAuthorityLifetime(3650);
 constexpr std::chrono::days kServerLifetime(1825);
+
+std::string DerObject(int tag, const std::string& contents) {
+  std::array<uint8_t, 8> header{};
+  uint8_t* end = header.data();
+  ASN1_put_object(&end, tag == V_ASN1_SEQUENCE ? 1 : 0, static_cast<int>(contents.size()), tag,
+                  V_ASN1_UNIVERSAL);
+  return std::string(header.data(), end) + contents;
+}
 
 Result<Key> KeyOfRequest(const std::string& pem) {
   const Bio reader(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
@@ -151,10 +160,8 @@ std::string TwinFingerprint(const X509& certificate) {
   int key_kind = NID_undef;
   OBJ_find_sigid_algs(X509_get_signature_nid(&certificate), nullptr, &key_kind);
   if (key_kind != NID_X9_62_id_ecPublicKey) return "";
-  const Certificate twin(X509_dup(&certificate));
-  ExpectOfCrypto(twin != nullptr);
   const ASN1_BIT_STRING* bits = nullptr;
-  X509_get0_signature(&bits, nullptr, twin.get());
+  X509_get0_signature(&bits, nullptr, &certificate);
   const unsigned char* encoded = ASN1_STRING_get0_data(bits);
   const std::unique_ptr<ECDSA_SIG, OpenSslDeleter<ECDSA_SIG_free>> signature(
       d2i_ECDSA_SIG(nullptr, &encoded, ASN1_STRING_length(bits)));
@@ -167,15 +174,18 @@ std::string TwinFingerprint(const X509& certificate) {
   const int large_curve = size <= 384 ? NID_secp384r1 : NID_secp521r1;
   const std::unique_ptr<EC_GROUP, OpenSslDeleter<EC_GROUP_free>> curve(
       EC_GROUP_new_by_curve_name(size <= 256 ? NID_X9_62_prime256v1 : large_curve));
-  // OpenSSL offers these for reading only, but both belong to the copies made here.
+  // OpenSSL offers this for reading only, but it belongs to the copy made here.
   auto* other_s = const_cast<BIGNUM*>(s);
-  auto* other_bits = const_cast<ASN1_BIT_STRING*>(bits);
   ExpectOfCrypto(curve != nullptr && BN_sub(other_s, EC_GROUP_get0_order(curve.get()), s) == 1);
-  unsigned char* other = nullptr;
-  const int length = i2d_ECDSA_SIG(signature.get(), &other);
-  if (length <= 0) return "";
-  ASN1_STRING_set0(other_bits, other, length);
-  return Fingerprint(*twin);
+  const std::string other = ToDer(i2d_ECDSA_SIG, signature.get());
+  if (other.empty()) return "";
+
+  // The signature is a certificate's last field. A copy by OpenSSL would take ten times as long.
+  const std::string whole = ToDer(i2d_X509, &certificate);
+  const size_t header_bytes = 2 + ((whole.at(1) & 0x80) != 0 ? whole[1] & 0x7f : 0);
+  const size_t rest_bytes = whole.size() - header_bytes - ToDer(i2d_ASN1_BIT_STRING, bits).size();
+  return Sha256(DerObject(V_ASN1_SEQUENCE, whole.substr(header_bytes, rest_bytes) +
+                                               DerObject(V_ASN1_BIT_STRING, '\0' + other)));
 }
 
 }  // namespace fedpress

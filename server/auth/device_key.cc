@@ -37,12 +37,7 @@ std::optional<DeviceKey> DeviceKey::FromDer(std::string_view der) {
 }
 
 std::optional<DeviceKey> DeviceKey::Of(const X509& certificate) {
-  uint8_t* der = nullptr;
-  const int size = i2d_X509_PUBKEY(X509_get_X509_PUBKEY(&certificate), &der);
-  ExpectOfCrypto(size > 0);
-  std::optional<DeviceKey> key = FromDer(std::string(der, der + size));
-  OPENSSL_free(der);
-  return key;
+  return FromDer(ToDer(i2d_X509_PUBKEY, X509_get_X509_PUBKEY(&certificate)));
 }
 
 // The key is (s R - e G) / r, where e is the digest and R is either point whose x is r.

@@ -30,7 +30,10 @@ class EnrolmentAuthority {
   }
 
   const std::string& pem() const { return identity_.certificate; }
-  const X509& certificate() const { return *certificate_; }
+  Certificate certificate() const {
+    X509_up_ref(certificate_.get());
+    return Certificate(certificate_.get());
+  }
 
  private:
   Identity identity_;

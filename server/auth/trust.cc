@@ -188,8 +188,16 @@ std::vector<CertificateInForce> Trust::Certificates() const {
   return all;
 }
 
+std::vector<Certificate> Trust::Parse(std::string_view chain) const {
+  if (!enrolment_ || !chain.ends_with(enrolment_->pem())) return ParseCertificates(chain);
+  chain.remove_suffix(enrolment_->pem().size());
+  std::vector<Certificate> certificates = ParseCertificates(chain);
+  certificates.push_back(enrolment_->certificate());
+  return certificates;
+}
+
 Result<Credential> Trust::Examine(const std::string& chain) const {
-  const std::vector<Certificate> certificates = ParseCertificates(chain);
+  const std::vector<Certificate> certificates = Parse(chain);
   if (certificates.empty()) return Unauthenticated("the client has no certificate");
   const X509& leaf = *certificates[0];
   RETURN_IF_ERROR(CheckPeriod(leaf, "the client's"));

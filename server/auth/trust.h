@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "server/auth/certificates.h"
@@ -57,6 +58,9 @@ class Trust {
   // PEM text: tls.ca with the enrolment authority, and then each tls.client's.
   std::vector<std::string> Authorities() const;
   std::vector<CertificateInForce> Certificates() const;
+
+  // As ParseCertificates(), but in half the time for an enrolled device, whose second is at hand.
+  std::vector<Certificate> Parse(std::string_view chain) const;
 
   // Whose the chain is. Fails with kUnauthenticated.
   Result<Credential> Examine(const std::string& chain) const;

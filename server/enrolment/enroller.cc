@@ -49,7 +49,7 @@ Result<std::shared_ptr<const Trust>> Enroller::EnrollingTrust() const {
   if (!authority)
     return Unauthenticated("the server enrols no devices; `fedpress invite` turns that on");
   // Devices wait for the operator to replace it, and lose nothing meanwhile.
-  if (authenticator_.IsAnyRevoked(std::array{Fingerprint(authority->certificate())})) {
+  if (authenticator_.IsAnyRevoked(std::array{Fingerprint(*authority->certificate())})) {
     return Unavailable(
         "the server's enrolment authority is revoked; `fedpress renew --enrolment` replaces it");
   }
@@ -128,7 +128,7 @@ Result<Enroller::Decision> Enroller::ByIdToken(const Applicant& applicant, const
 
 Result<Enroller::Decision> Enroller::Renew(const Applicant& applicant, const std::string& chain) {
   ASSIGN_OR_RETURN(const auto trust, EnrollingTrust());
-  const std::vector<Certificate> certificates = ParseCertificates(chain);
+  const std::vector<Certificate> certificates = trust->Parse(chain);
   if (certificates.empty() || DeviceKey::Of(*certificates[0]) != applicant.key)
     return MustEnrol{"the device has no certificate for its key"};
   const Result<Trust::Enrolled> enrolled = trust->ExamineForRenewal(certificates);

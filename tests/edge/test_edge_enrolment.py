@@ -1,16 +1,23 @@
 """Each package makes a key, enrols and renews against the real server."""
 
+import base64
 import re
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
 from clients import deliver
+from cryptography import x509
 from cryptography.hazmat.primitives import serialization
-from devices import CROSS, QUICK, each, tasks_in
-from enrolling import device_name
+from devices import CROSS, NODE, QUICK, each, tasks_in
+from enrolling import der_of, device_name, fields_of, name_in, user_name
+from providers import APP, ScriptedProvider
 
 pytestmark = pytest.mark.edge
 
+SIGN_IN = Path(__file__).parent / "sign_in"
 MODEL = {"w": np.zeros(13, np.float32)}
 STEP = (np.arange(13) - 6) / 1024  # What a probe adds.
 
@@ -42,6 +49,23 @@ def test_an_app_enrols_once_and_is_the_same_device_after_it_dies(site, open_door
     probe = device.start_probe(site, invitation, "another")
     assert probe.wait(120) == 1
     assert "is used up" in probe.log()
+
+
+@each("jvm", "node")
+def test_an_app_enrols_by_its_sign_in_with_a_key_in_its_keystore(site, open_door, device, name):
+    with ExitStack() as cleanup:
+        provider = ScriptedProvider(cleanup)
+        door = open_door(enrolment={"provider": [{"issuer": provider.issuer, "audience": APP}]})
+        if name == "jvm":
+            program, *arguments = [*device.java, SIGN_IN / "SignIn.java"]
+        else:
+            program, *arguments = [NODE, shutil.copy(SIGN_IN / "sign_in.js", device.folder)]
+        arguments += [invite(site, door, "--sign-in"), "state", provider.token()]
+        printed = site.run(*arguments, program=program, env=device.environment)
+    chain = fields_of(site.folder / "state/identity/certificate.toml")["certificate"]
+    certificate = x509.load_pem_x509_certificate(chain.encode())
+    assert name_in(certificate) == user_name(provider.issuer, "u1")
+    assert der_of(certificate.public_key()) == base64.b64decode(printed)
 
 
 def test_enrolled_apps_of_all_kinds_mask_with_each_other(site, open_door, device_named):

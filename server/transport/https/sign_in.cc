@@ -47,7 +47,8 @@ Result<std::string> SignIn::TokenFor(const v1::SignInRequest& request) {
   const std::time_t now = std::time(nullptr);
   if (!tokens_.IsFreshChallenge(request.challenge(), now))
     return Unavailable("the challenge has expired, or is another server's");
-  const std::vector<Certificate> certificates = ParseCertificates(request.certificates());
+  const std::vector<Certificate> certificates =
+      authenticator->trust()->Parse(request.certificates());
   if (certificates.empty()) return Unauthenticated("the client has no certificate");
   if (!IsSignatureOf(*certificates[0], SignInStatement(request.host(), request.challenge()),
                      request.signature()))
