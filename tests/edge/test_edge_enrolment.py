@@ -60,9 +60,9 @@ def test_an_app_enrols_by_its_sign_in_with_a_key_in_its_keystore(site, open_door
             program, *arguments = [*device.java, SIGN_IN / "SignIn.java"]
         else:
             program, *arguments = [NODE, shutil.copy(SIGN_IN / "sign_in.js", device.folder)]
-        arguments += [invite(site, door, "--sign-in"), "state", provider.token()]
+        arguments += [invite(site, door, "--sign-in"), "app", provider.token()]
         printed = site.run(*arguments, program=program, env=device.environment)
-    chain = fields_of(site.folder / "state/identity/certificate.toml")["certificate"]
+    chain = fields_of(site.folder / "app/identity/certificate.toml")["certificate"]
     certificate = x509.load_pem_x509_certificate(chain.encode())
     assert name_in(certificate) == user_name(provider.issuer, "u1")
     assert der_of(certificate.public_key()) == base64.b64decode(printed)
