@@ -20,8 +20,8 @@ Status Run(const BackupArguments& arguments) {
   for (const auto& [name, round] : done.rounds)
     jobs.push_back(fmt::format("{} after round {}", name, round));
   fmt::print("Wrote {} to {}: {}.\n", HumanBytes(done.bytes), arguments.output, Joined(jobs));
-  if (done.left_out.empty()) return {};
-  return DataLoss("the backup lacks the job in {}", fmt::join(done.left_out, "; and in "));
+  if (done.faults.empty()) return {};
+  return DataLoss("the backup is not whole: {}", fmt::join(done.faults, "; "));
 }
 
 }  // namespace fedpress::cli

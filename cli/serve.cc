@@ -78,6 +78,9 @@ Status Run(const ServeArguments& arguments) {
     }
     ServerResources resources = serving.resources();
     resources.lease = lease.get();
+    resources.on_reload = [&](const JobConfig& reloaded) {
+      config = reloaded;
+    };  // For later terms.
     resources.reread = [&] { return arguments.ReadJob(); };
     ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(config, resources));
     return serving.Serve(*server, [&] {

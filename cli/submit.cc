@@ -45,6 +45,24 @@ Result<JobToSubmit> ReadJobToSubmit(const SubmitArguments& arguments) {
   return job;
 }
 
+Result<MappedModel> MapOwnModel(const SubmitArguments& arguments, const JobToSubmit& job) {
+  std::vector<Path> paths;
+  for (const std::string& path : job.model)
+    paths.push_back(Path(arguments.job_file).parent_path() / path);
+  return Within(MapModel(paths), "{}", job.where_model);
+}
+
+// The server has the model, so it need not be here any more.
+Status Update(const SubmitArguments& arguments, const JobToSubmit& job, AdminConnection& server) {
+  v1::HostRequest request;
+  *request.mutable_update()->mutable_job_file() = job.file;
+  if (const Result<MappedModel> model = MapOwnModel(arguments, job); model.ok()) {
+    for (const Mapping& file : model->mappings)
+      request.mutable_update()->add_model_sha256(Sha256(AsText(file.bytes)));
+  }
+  return server.Call(request).status();
+}
+
 Status SendModel(AdminConnection& server, uint64_t submission, const std::vector<Mapping>& files) {
   v1::HostRequest request;
   v1::HostRequest::PutPart& put = *request.mutable_put_part();
@@ -69,10 +87,7 @@ Status Submit(const SubmitArguments& arguments, const JobToSubmit& job, AdminCon
   if (arguments.model_on_server) {
     begin.mutable_paths()->Assign(job.model.begin(), job.model.end());
   } else {
-    std::vector<Path> paths;
-    for (const std::string& path : job.model)
-      paths.push_back(Path(arguments.job_file).parent_path() / path);
-    ASSIGN_OR_RETURN(model, Within(MapModel(paths), "{}", job.where_model));
+    ASSIGN_OR_RETURN(model, MapOwnModel(arguments, job));
   }
   for (const Mapping& file : model.mappings) {
     v1::HostRequest::BeginSubmit::File& announced = *begin.add_files();
@@ -92,13 +107,7 @@ Status Run(const SubmitArguments& arguments) {
   AdminArguments admin{{.job_file = arguments.credentials}};
   admin.job = job.name;
   ASSIGN_OR_RETURN(AdminConnection server, AdminConnection::Open(admin));
-  if (arguments.update) {
-    v1::HostRequest request;
-    *request.mutable_update() = job.file;
-    RETURN_IF_ERROR(server.Call(request).status());
-  } else {
-    RETURN_IF_ERROR(Submit(arguments, job, server));
-  }
+  RETURN_IF_ERROR((arguments.update ? Update : Submit)(arguments, job, server));
   fmt::print("{} job {}.\n", arguments.update ? "Updated" : "Submitted", job.name);
   return {};
 }

@@ -30,7 +30,7 @@ std::optional<std::pair<std::string, std::string>> ActionOf(const Request& reque
     case Request::kFinishSubmit:
       return {{"submit", ""}};
     case Request::kUpdate:
-      return {{"update", file(request.update())}};
+      return {{"update", file(request.update().job_file())}};
     case Request::kPause:
       return {{"pause", ""}};
     case Request::kResume:
@@ -152,8 +152,12 @@ Status AdminDesk::Change(const Request& request, v1::HostResponse& response) {
     }
     case Request::kFinishSubmit:
       return warn(intake_.Finish(request.finish_submit().submission()));
-    case Request::kUpdate:
-      return warn(supervisor_.Update(job, request.update().text(), request.update().origin()));
+    case Request::kUpdate: {
+      const Request::JobFile& file = request.update().job_file();
+      const auto& hashes = request.update().model_sha256();
+      return warn(
+          supervisor_.Update(job, file.text(), file.origin(), {hashes.begin(), hashes.end()}));
+    }
     case Request::kPause:
       return supervisor_.Pause(job);
     case Request::kResume:

@@ -43,6 +43,11 @@ struct TlsConfig {
   // Whether a [[tls.client]] rule has this very name, which no other certificate may then use.
   bool KeepsName(const std::string& name) const;
 
+  // What signs published models, if it exists. `extension` is "crt" or "key".
+  Path PublisherFile(const std::string& extension) const {
+    return ca.value_or(certificate).parent_path() / ("publisher." + extension);
+  }
+
   std::optional<Path> ca;  // The job's own authority, whose certificates state their names.
   Path ca_key;
   Path certificate;

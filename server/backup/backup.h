@@ -13,7 +13,7 @@ struct BackupSummary {
   std::map<std::string, uint32_t> rounds;  // Of each job, by its name.
   uint64_t bytes = 0;
   std::vector<std::string> warnings;
-  std::vector<std::string> left_out;  // The submitted jobs that are too damaged to copy, and why.
+  std::vector<std::string> faults;  // Why jobs cannot go on from the backup as it is.
 };
 
 // Copies all that a server needs to go on with its jobs, whether or not it is running. The new

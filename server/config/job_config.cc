@@ -311,6 +311,7 @@ std::set<Path> JobConfig::Files() const {
   std::set<Path> files(plugins.begin(), plugins.end());
   files.insert(submissions.plugins.begin(), submissions.plugins.end());
   for (const OutsideClient& client : tls.clients) files.insert(client.ca);
+  files.insert({tls.PublisherFile("crt"), tls.PublisherFile("key")});
   if (tls.enrolment) files.insert({tls.enrolment->certificate, tls.enrolment->key});
   for (const ProviderConfig& provider : enrolment.providers) {
     if (provider.ca) files.insert(*provider.ca);

@@ -91,8 +91,9 @@ void CheckInAtAnyJob(const JobTable& jobs, const Caller& caller, const std::set<
                      Milliseconds patience, const std::stop_token& abandoned, AnyJobReply reply) {
   std::vector<JobTable::Entry> entries = jobs.List();
   std::erase_if(entries, [&](const JobTable::Entry& entry) {
-    return entry.job != nullptr &&
-           !entry.job->api().config.eligibility.CheckMember(caller.name, caller.verified).ok();
+    const Eligibility* rules =
+        entry.job != nullptr ? &entry.job->api().config.eligibility : entry.eligibility.get();
+    return rules != nullptr && !rules->CheckMember(caller.name, caller.verified).ok();
   });
   if (entries.empty())
     return reply(nullptr, PermissionDenied("no job of the server lets {} join", caller.name));

@@ -14,7 +14,6 @@ Result<std::unique_ptr<Job>> Job::Create(JobConfig config, std::unique_ptr<Store
                                          JobResources resources, RelayStart* relay) {
   std::unique_ptr<Job> job(
       new Job(std::move(config), std::move(store), std::move(resources), relay));
-  if (relay == nullptr) RETURN_IF_ERROR(job->publisher_.Check());
   RETURN_IF_ERROR(job->driver_.Recover());
   return job;
 }

@@ -37,8 +37,9 @@ class JobTable {
  public:
   struct Label {
     std::string name;
-    uint64_t id = 0;       // 0 if it is not known.
-    bool is_main = false;  // The one that a client gets if it names none.
+    uint64_t id = 0;                                 // 0 if it is not known.
+    bool is_main = false;                            // The one that a client gets if it names none.
+    std::shared_ptr<const Eligibility> eligibility;  // Of a job that has failed, if it is known.
   };
 
   static constexpr std::array kStates = {"running",    "paused", "stopped",  "finished",

@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "server/host/disk_need.h"
 #include "server/modes/privacy/kept_privacy.h"
+#include "server/publishing/signer.h"
 
 namespace fedpress {
 namespace {
@@ -26,6 +27,7 @@ Result<MappedModel> MapJobModel(const JobConfig& config) {
 Result<JobTensors> Examine(const JobConfig& config, const MappedModel& model, spdlog::logger& log) {
   ASSIGN_OR_RETURN(JobTensors tensors, JobTensors::Resolve(config, model));
   RETURN_IF_ERROR(CheckCommands(config));
+  RETURN_IF_ERROR(CheckCanSign(config));
   for (const std::string& warning : tensors.warnings) log.warn(warning);
   log.info("the model has {}, of which clients send back {} ({})",
            Counted(tensors.slots.size(), "tensor"),

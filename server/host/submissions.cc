@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/model_file.h"
 #include "core/text.h"
@@ -50,6 +51,19 @@ Status Submission::WriteRecord() const {
                                          {"model", model}};
   return WriteFile(folder / kRecordFile,
                    record.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
+}
+
+Status Submission::CheckHasModel(const std::vector<std::string>& hashes) const {
+  std::vector<std::string> own;
+  for (const Path path : model) {
+    if (path.is_absolute()) return {};
+    ASSIGN_OR_RETURN(const File file, File::Open(folder / path));
+    ASSIGN_OR_RETURN(own.emplace_back(), Sha256(file));
+  }
+  if (own == hashes) return {};
+  return FailedPrecondition(
+      "job.model is not the file that job {} began with. Undo the change, or submit a new job",
+      name);
 }
 
 Result<JobConfig> Submission::ReadConfig(const HostConfig& host) const {

@@ -26,6 +26,9 @@ struct Submission {
 
   Path state_dir() const { return folder / "state"; }
 
+  // Fails unless the model that was sent has these SHA-256 hashes, one for each file.
+  Status CheckHasModel(const std::vector<std::string>& hashes) const;
+
   // The job as it would run on `host`, by its job file or by `text` in place of that.
   Result<JobConfig> ReadConfig(const HostConfig& host) const;
   Result<JobConfig> ConfigFrom(std::string text, std::string origin, const HostConfig& host) const;

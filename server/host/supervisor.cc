@@ -123,6 +123,8 @@ Status Supervisor::Open(Record record, Result<JobConfig> config) {
 // With its id, the job's clients keep their updates until it is back.
 void Supervisor::Fail(const Record& record, const Status& why) {
   JobTable::Label label = record.label;
+  if (const Result<Record> latest = Find(label.name); latest.ok() && latest->config != nullptr)
+    label.eligibility = {latest->config, &latest->config->eligibility};
   const Result<Snapshot> remains = Snapshot::Salvage(StateDirOf(record));
   if (remains.ok()) {
     label.id = remains->job.id;
@@ -167,7 +169,9 @@ Status Supervisor::CloseDamaged() {
       Fail(record, damage);
     }
   }
-  return {};
+  const bool is_any_left = std::ranges::any_of(
+      host_.jobs().List(), [](const JobTable::Entry& entry) { return entry.failure.empty(); });
+  return is_any_left ? Status() : host_.CheckNoneHasFailed();
 }
 
 Status Supervisor::CheckLeads() const {
@@ -227,7 +231,8 @@ Status Supervisor::Add(Submission submission) {
 
 Result<std::vector<std::string>> Supervisor::Update(const std::string& name,
                                                     const std::string& text,
-                                                    const std::string& origin) {
+                                                    const std::string& origin,
+                                                    const std::vector<std::string>& model_hashes) {
   const MutexLock turn(turn_);
   ASSIGN_OR_RETURN(const Record record, Find(name));
   if (!record.submission) {
@@ -235,6 +240,7 @@ Result<std::vector<std::string>> Supervisor::Update(const std::string& name,
         "{} is the job that the server was started with; edit its file, and run `fedpress reload`",
         record.label.name);
   }
+  if (!model_hashes.empty()) RETURN_IF_ERROR(record.submission->CheckHasModel(model_hashes));
   ASSIGN_OR_RETURN(JobConfig config, record.submission->ConfigFrom(text, origin, host_.config()));
   ASSIGN_OR_RETURN(std::vector<std::string> warnings, CheckJobQuietly(config));
 
@@ -320,8 +326,8 @@ Status Supervisor::Erase(const Record& record) {
   return {};
 }
 
-Result<std::vector<std::string>> Supervisor::Reload(const JobConfig& main,
-                                                    const std::function<Status()>& switch_host) {
+Result<std::vector<std::string>> Supervisor::Reload(
+    const JobConfig& main, const std::function<Status(const HostConfig&)>& switch_host) {
   const MutexLock turn(turn_);
   std::vector<std::pair<Record, JobConfig>> changes;
   for (const Record& record : Records()) {
@@ -336,17 +342,22 @@ Result<std::vector<std::string>> Supervisor::Reload(const JobConfig& main,
       return record.submission ? Within(sound, "job {}", record.label.name) : sound;
   }
 
-  RETURN_IF_ERROR(switch_host());
+  const HostConfig& earlier = host_.config();
+  RETURN_IF_ERROR(switch_host(main));
   std::vector<std::string> reopened;
-  Status outcome;
+  std::vector<Record> to_undo;
   for (auto& [record, config] : changes) {
+    const bool was_running = IsRunning(record);
     const Status switched = Switch(record, std::move(config));
     if (switched.ok()) reopened.push_back(record.label.name);
-    if (outcome.ok())
-      outcome =
-          Within(switched, "all has changed but job {}, which is as it was", record.label.name);
+    if (!was_running) continue;
+    if (!switched.ok()) {
+      for (const Record& changed : to_undo) std::ignore = Reopen(changed);
+      RETURN_IF_ERROR(switch_host(earlier));
+      return Within(switched, "job {}", record.label.name);
+    }
+    to_undo.push_back(record);
   }
-  RETURN_IF_ERROR(outcome);
   return reopened;
 }
 

@@ -35,7 +35,7 @@ class Supervisor {
   // Opens every job. It fails only for the main one, and for its damage only if there is no other.
   Status OpenAll();
 
-  // Closes the jobs whose files have changed under them. Fails if the only job is one of those.
+  // Closes the jobs whose files have changed under them. Fails once every job has failed.
   Status CloseDamaged();
 
   // Fails with kUnavailable once another server may lead. It answers from memory.
@@ -51,9 +51,11 @@ class Supervisor {
   // Moves the folder among the jobs' and starts the job; or fails, and leaves no job behind.
   Status Add(Submission submission);
 
-  // Gives a submitted job a new job file, and returns the warnings. A bad one changes nothing.
+  // Gives a submitted job a new job file, and returns the warnings. A bad one changes nothing, and
+  // nor does one that is meant for a model with other hashes, if any are given.
   Result<std::vector<std::string>> Update(const std::string& name, const std::string& text,
-                                          const std::string& origin);
+                                          const std::string& origin,
+                                          const std::vector<std::string>& model_hashes);
 
   Status Pause(const std::string& name);
   Status Resume(const std::string& name);  // Also one that is stopped or has failed.
@@ -64,9 +66,10 @@ class Supervisor {
   Status WithJob(const std::string& name, const std::function<Status(AdminApi&)>& act);
 
   // Checks `main` and the submitted jobs' files. Only if all are sound does it call `switch_host`,
-  // and then reopen the jobs whose settings have changed. Returns their names.
-  Result<std::vector<std::string>> Reload(const JobConfig& main,
-                                          const std::function<Status()>& switch_host);
+  // and then reopen the jobs whose settings have changed. Returns their names. If one of those
+  // does not open, all goes back to how it was.
+  Result<std::vector<std::string>> Reload(
+      const JobConfig& main, const std::function<Status(const HostConfig&)>& switch_host);
 
  private:
   struct Record {

@@ -115,7 +115,9 @@ Result<Reloaded> Server::TryToReload() {
   ASSIGN_OR_RETURN(const JobConfig next, resources_.reread());
   RETURN_IF_ERROR(CheckMayReload(host_.config(), next));
   Reloaded done{.changed_keys = ChangedKeys(host_.config(), next), .warnings = next.warnings};
-  ASSIGN_OR_RETURN(done.reopened_jobs, supervisor_->Reload(next, [&] { return SwitchTo(next); }));
+  ASSIGN_OR_RETURN(done.reopened_jobs,
+                   supervisor_->Reload(next, std::bind_front(&Server::SwitchTo, this)));
+  resources_.on_reload(next);
   return done;
 }
 

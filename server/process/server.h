@@ -20,9 +20,10 @@ struct ServerResources {
   std::shared_ptr<spdlog::logger> log;
   ThreadPools& pools;
   Monitor* monitor = nullptr;
-  Lease* lease = nullptr;                     // Under failover.
-  std::function<Result<JobConfig>()> reread;  // The job file as it is now, for a reload.
-  EnrolmentGate::Registrar root;              // On a relay: where enrolments go.
+  Lease* lease = nullptr;                           // Under failover.
+  std::function<Result<JobConfig>()> reread;        // The job file as it is now, for a reload.
+  std::function<void(const JobConfig&)> on_reload;  // Once that is in force.
+  EnrolmentGate::Registrar root;                    // On a relay: where enrolments go.
 };
 
 // Jobs, served over gRPC and perhaps HTTPS. Destroying it stops it, and loses nothing that was
@@ -48,8 +49,8 @@ class Server {
   }
   Host& host() { return host_; }
 
-  // To be called often. Closes the jobs whose stored models have changed under them, and fails if
-  // the server's only job is one.
+  // To be called often. Closes the jobs whose stored models have changed under them, and fails
+  // once no job is left.
   Status CloseDamagedJobs() { return supervisor_ ? supervisor_->CloseDamaged() : Status(); }
 
   // Asks for a reload as an admin would, and does not wait for it.

@@ -15,11 +15,6 @@
 
 namespace fedpress {
 
-Status Publisher::Check() const {
-  if (config_.publish.model.value_or(PublishPolicy::kNone) == PublishPolicy::kNone) return {};
-  return Within(ReadPublishingIdentity(config_).status(), "publish.model");
-}
-
 uint64_t Publisher::generation() const {
   return Hash64(store_.checkpoints().commit, 2 * picks_ + (IsFinished() ? 1 : 0));
 }

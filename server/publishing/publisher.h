@@ -31,9 +31,6 @@ class Publisher final : public ModelSource {
             ThreadPool& pool, spdlog::logger& log)
       : config_(config), store_(store), current_(current), pool_(pool), log_(log) {}
 
-  // Fails if the job file asks to publish, and the server could not sign.
-  Status Check() const;
-
   // An admin's choice, which lasts until the next.
   Status Pick(uint32_t round);
 

@@ -13,6 +13,9 @@ namespace fedpress {
 // no SDK would take that certificate's signature.
 Result<Identity> ReadPublishingIdentity(const JobConfig& config);
 
+// Fails if the job's file asks for publishing, and there is no such identity.
+Status CheckCanSign(const JobConfig& config);
+
 }  // namespace fedpress
 
 #endif  // FEDPRESS_SERVER_PUBLISHING_SIGNER_H_

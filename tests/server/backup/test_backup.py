@@ -6,7 +6,7 @@ import threading
 import numpy as np
 import pytest
 from clients import deliver, join
-from harness import Site, call, free_port, wait_for
+from harness import BUILD, Site, call, free_port, wait_for
 from safetensors.numpy import save_file
 from submitting import audit_log, folder_of, model_of, states, status_of, submit
 
@@ -32,11 +32,15 @@ def test_a_backup_serves_the_same_jobs_to_the_same_devices_when_all_else_is_lost
     job = "clients_per_round = 1\n[aggregation]\nstrategy = 'fedavgm'\nmomentum = 0.5\n"
     job += "[tls]\nkey = '../elsewhere/key'\nadmins = ['admin']\n"
     job += "[[layer]]\nmatch = 'base'\nrole = 'frozen'"
+    plugin = shutil.copy(next(BUILD.glob("**/libsign_codec.so")), outside)
+    job += f"\n[[submissions.allow]]\nplugin = '{plugin}'"
+    shutil.copy(site.folder / "tls/server.crt", site.folder / "tls/publisher.crt")
+    shutil.copy(outside / "key", site.folder / "tls/publisher.key")
     site.write_job(str(outside / "first.safetensors"), job, listen=f"127.0.0.1:{free_port()}")
     server = site.serve("--set=job.rounds=9")
     site.run("enroll", "job.toml", "a", "b", "-o", tmp_path / "devices")
     site.run("revoke", "job.toml", "b")
-    submit(site, "side")
+    submit(site, "side", f"[compression]\nplugins = '{plugin}'")
     device = fedpress.Client(tmp_path / "devices/a.toml")
     for step in [1, 100]:
         assert deliver(device, step).accepted
@@ -61,6 +65,7 @@ def test_a_backup_serves_the_same_jobs_to_the_same_devices_when_all_else_is_lost
     restored.serve()
     assert states(restored) == {"Büro 1": "running", "side": "paused"}
     assert restored.status()["rounds"] == 9
+    assert (restored.folder / "tls/publisher.key").exists()
     assert deliver(device, 2).accepted
     assert list(restored.model_after(2)["w"]) == [1 + 0.5 * 1 + 2] * 4
     assert restored.export("--before-rollback=1")["w"][0] == before["w"][0]
@@ -108,9 +113,9 @@ def test_damage_is_never_copied_in_silence(site):
     site.round(2)
     server.kill()
 
-    def damage(folder, number):
+    def damage(folder, number, mend=False):
         (master,) = folder.glob(f"state/epoch-*/round-00000{number}-*.safetensors")
-        master.write_bytes(master.read_bytes()[:-1] + b"\x01")
+        master.write_bytes(master.read_bytes()[:-1] + (b"\0" if mend else b"\1"))
         return master.name
 
     old = damage(site.folder, 1)
@@ -121,7 +126,19 @@ def test_damage_is_never_copied_in_silence(site):
     assert side in site.run("backup", "job.toml", "-o", "without", code=1)
     restored = restore(site, "without")
     assert json.loads(restored.run("status", "job.toml", "--json"))["round"] == 2
-    assert damage(site.folder, 2) in site.run("backup", "job.toml", "-o", "none", code=1)
+    damage(folder_of(site, "side"), 0, mend=True)
+    (folder_of(site, "side") / "model.safetensors").write_text("junk")
+    newest = damage(site.folder, 2)
+    said = site.run("backup", "job.toml", "-o", "rest", code=1)
+    assert newest in said
+    assert "side needs its first model back" in said
+    rest = restore(site, "rest")
+    assert list(rest.export("--job=side")["w"]) == [0] * 3
+    rest.serve()
+    assert states(rest) == {"Büro 1": "stopped", "side": "failed"}
+
+    shutil.rmtree(folder_of(site, "side"))
+    assert newest in site.run("backup", "job.toml", "-o", "none", code=1)
     assert not (site.folder / "none").exists()
     assert not list(site.folder.glob(".*.draft"))
 

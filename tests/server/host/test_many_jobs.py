@@ -193,6 +193,8 @@ def test_an_update_gives_a_finished_job_more_rounds_and_a_bad_one_changes_nothin
     assert deliver(join(server, job="side"), 1).accepted
     frozen = "rounds = 2\n[[layer]]\nmatch = 'w'\nrole = 'buffer'"
     assert "now buffer" in submit(site, "side", frozen, flags=["--update"], code=1)
+    other = {"w": np.ones(3)}
+    assert "began with" in submit(site, "side", model=other, flags=["--update"], code=1)
     wait_for(lambda: states(site)["side"] == "finished")
     submit(site, "side", "rounds = 2", flags=["--update"])
     assert deliver(join(server, job="side"), 1).accepted
@@ -348,3 +350,17 @@ def test_exit_when_done_waits_for_every_job(site):
     assert server.wait(30) == 0
     (folder_of(site, "side") / "submission.json").write_text("{")
     assert "submission.json is damaged" in site.run("serve", "job.toml", "--exit-when-done", code=1)
+
+
+@pytest.mark.fleet
+def test_a_failed_job_keeps_only_its_own_clients_waiting_and_the_last_ends_the_server(site):
+    server = site.serve_plainly(MODEL, "rounds = 1")
+    submit(site, "side", "[selection]\nclients = ['x']")
+    (folder_of(site, "side") / "model.safetensors").unlink()
+    site.run("stop", "job.toml", "--job=side", code=1)
+    client = join(server, job="*")
+    assert deliver(client).accepted
+    assert client.next_task(timeout=30) is None
+    (site.folder / "model.safetensors").unlink()
+    site.start("stop", "job.toml")
+    assert server.wait(30) == 1
