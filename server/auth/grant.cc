@@ -20,6 +20,7 @@ constexpr size_t kNameDigits = 32;
 // Each fact is a URI "fedpress:KEY=VALUE", with both parts percent-encoded.
 constexpr std::string_view kFactScheme = "fedpress:";
 constexpr std::string_view kAttributeKey = "attribute.";
+constexpr std::string_view kVoucherKey = "vouched.";
 
 bool HasShape(std::string_view name, std::string_view prefix) {
   return name.starts_with(prefix) && name.size() == prefix.size() + kNameDigits &&
@@ -83,6 +84,7 @@ Result<Grant> Grant::In(const X509& certificate) {
   for (const auto& [fact, value] : facts) {
     if (fact.starts_with(kAttributeKey))
       grant.attributes[fact.substr(kAttributeKey.size())] = value;
+    if (fact.starts_with(kVoucherKey)) grant.vouched_by.insert(fact.substr(kVoucherKey.size()));
   }
   return grant;
 }
@@ -98,6 +100,8 @@ std::string Grant::AsAlternativeNames() const {
   add("enrolled", std::to_string(enrolled_at));
   for (const auto& [attribute, value] : attributes)
     add(std::string(kAttributeKey) + attribute, value);
+  for (const std::string& fingerprint : vouched_by)
+    add(std::string(kVoucherKey) + fingerprint, "1");
   return Joined(uris);
 }
 

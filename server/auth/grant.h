@@ -3,6 +3,7 @@
 
 #include <ctime>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -34,6 +35,9 @@ struct Grant {
   std::string provider;    // the issuer of the ID token.
   std::time_t enrolled_at = 0;
   Attributes attributes;
+  // The fingerprints of the earlier enrolment authorities whose word it rests on. Whatever a stolen
+  // key has signed can so be revoked, even after it has been renewed.
+  std::set<std::string> vouched_by;
 };
 
 }  // namespace fedpress

@@ -16,6 +16,8 @@ namespace fedpress {
 
 // An OpenID Connect provider, whose ID tokens a device may enrol with.
 struct ProviderConfig {
+  bool operator==(const ProviderConfig&) const = default;
+
   std::string issuer;
   std::vector<std::string> audiences;
   std::vector<std::string> algorithms;

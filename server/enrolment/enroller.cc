@@ -30,8 +30,17 @@ Enroller::Enroller(EnrolmentConfig config, const Authenticator& authenticator, P
 
 void Enroller::Reconfigure(EnrolmentConfig config) {
   auto next = std::make_shared<Settings>(Settings{std::move(config)});
-  for (const ProviderConfig& provider : next->config.providers)
-    next->providers.push_back(std::make_shared<ProviderKeys>(provider));
+  // A provider may be down just now, so the keys that are known of it are kept.
+  const std::shared_ptr<const Settings> before = settings() ? settings() : next;
+  for (const ProviderConfig& provider : next->config.providers) {
+    const auto same = std::ranges::find_if(before->providers, [&](const auto& keys) {
+      ProviderConfig known = keys->config();
+      known.where = provider.where;
+      return known == provider;
+    });
+    next->providers.push_back(
+        same != before->providers.end() ? *same : std::make_shared<ProviderKeys>(provider));
+  }
   if (!next->providers.empty() && !authenticator_.trust()->enrolment_authority())
     log_.warn("no ID token can be used until `fedpress invite --sign-in` has turned enrolment on");
   const MutexLock lock(mutex_);
@@ -67,7 +76,8 @@ Result<Ledger*> Enroller::OpenLedger() {
   return ledger_.get();
 }
 
-Result<Invitation> Enroller::Verify(const std::string& text, const Trust& trust) const {
+Result<Invitation> Enroller::Verify(const std::string& text, const Trust& trust,
+                                    std::set<std::string>& vouched_by) const {
   ASSIGN_OR_RETURN(SealedInvitation sealed, SealedInvitation::Open(text));
   const Invitation& invitation = sealed.terms;
   std::vector<std::string> fingerprints;
@@ -75,6 +85,7 @@ Result<Invitation> Enroller::Verify(const std::string& text, const Trust& trust)
     auto earlier = trust.ExamineAuthority(ParseCertificates(sealed.signer));
     if (!earlier) return Unauthenticated("the invitation is for another server");
     fingerprints = *std::move(earlier);
+    vouched_by.insert(fingerprints.begin(), fingerprints.end());
   }
   fingerprints.push_back(Revocations::FingerprintOfInvitation(invitation.id));
   if (authenticator_.IsAnyRevoked(fingerprints))
@@ -93,11 +104,13 @@ Status Enroller::CheckNotRevoked(const Credential& credential) const {
 Result<Enroller::Decision> Enroller::ByInvitation(const Applicant& applicant,
                                                   const std::string& text) {
   ASSIGN_OR_RETURN(const auto trust, EnrollingTrust());
-  ASSIGN_OR_RETURN(const Invitation invitation, Verify(text, *trust));
+  std::set<std::string> vouched_by;
+  ASSIGN_OR_RETURN(const Invitation invitation, Verify(text, *trust, vouched_by));
   const Grant grant{.name = DeviceName(applicant.key),
                     .invitation = invitation.id,
                     .enrolled_at = std::time(nullptr),
-                    .attributes = invitation.attributes};
+                    .attributes = invitation.attributes,
+                    .vouched_by = std::move(vouched_by)};
   RETURN_IF_ERROR(CheckNotRevoked({.name = grant.name}));
   const Result<Ledger*> ledger = OpenLedger();
   const Result<uint64_t> used =

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <memory>
+#include <set>
 #include <stop_token>
 #include <string>
 #include <variant>
@@ -64,7 +65,9 @@ class Enroller {
   std::shared_ptr<const Settings> settings() const;
   Result<std::shared_ptr<const Trust>> EnrollingTrust() const;
   Result<Ledger*> OpenLedger();
-  Result<Invitation> Verify(const std::string& text, const Trust& trust) const;
+  // If an earlier authority has signed it, that is added to `vouched_by`.
+  Result<Invitation> Verify(const std::string& text, const Trust& trust,
+                            std::set<std::string>& vouched_by) const;
   Status CheckNotRevoked(const Credential& credential) const;
   Status CheckRenewable(const Trust::Enrolled& enrolled) const;
   Result<Decision> Issue(const Trust& trust, const Grant& grant, const Applicant& applicant,

@@ -16,11 +16,6 @@
 #include "server/modes/privacy/secret_draw.h"
 
 namespace fedpress {
-namespace {
-
-constexpr const char* kDrawnAheadFile = "drawn.ahead";
-
-}  // namespace
 
 Status PlainMode::Recover() {
   past_.clear();
@@ -54,11 +49,11 @@ Status PlainMode::Configure(Scheduler::Opening& opening) {
 }
 
 // A second draw for one round would double a client's chance. An earlier release may have begun the
-// round that a run finds open, so that one is drawn as it would have, unless its spool says
-// otherwise.
+// round that a run finds open, so that one is drawn as it would have, unless the job has
+// begun to draw ahead.
 Status PlainMode::ChooseDraw(Scheduler::Opening& opening) const {
   const double rate = config_.privacy.sampling_rate.value();
-  const Path mark = store_.SpoolFolder(opening.version) / kDrawnAheadFile;
+  const Path mark = store_.snapshot().folder / kDrawsAheadFile;
   ASSIGN_OR_RETURN(const bool is_marked, IsPresent(mark));
   if (!is_marked && opening.version == first_version_) {
     opening.is_drawn =
@@ -70,7 +65,6 @@ Status PlainMode::ChooseDraw(Scheduler::Opening& opening) const {
     return draws.IsDrawn(client, draw);
   };
   if (is_marked) return {};
-  RETURN_IF_ERROR(MakeDirectories(mark.parent_path()));
   return WriteFile(mark, "");
 }
 

@@ -52,11 +52,12 @@ Result<SharedCatalogue> Publisher::ReadCatalogue(const SharedCatalogue& /*held*/
   ASSIGN_OR_RETURN(const Identity signer, ReadPublishingIdentity(config_));
   RETURN_IF_ERROR(Publish(*chosen));
   // So every client gets a signature with most of its life ahead.
-  const int64_t age = UnixMilliseconds() - record_.issued_ms;
+  const int64_t age = std::abs(UnixMilliseconds() - signed_at_ms_);
   if (signed_ == nullptr || signed_by_ != signer.certificate ||
       age > config_.publish.signature_lifetime.count() / 4) {
     ASSIGN_OR_RETURN(signed_, Sign(signer));
     signed_by_ = signer.certificate;
+    signed_at_ms_ = UnixMilliseconds();
   }
   return signed_;
 }

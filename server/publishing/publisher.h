@@ -64,6 +64,7 @@ class Publisher final : public ModelSource {
   std::map<std::string, ExactModel> kept_ FEDPRESS_GUARDED_BY(mutex_);  // By their files' hashes.
   SharedCatalogue signed_ FEDPRESS_GUARDED_BY(mutex_);  // Null if the record has changed since.
   std::string signed_by_ FEDPRESS_GUARDED_BY(mutex_);
+  int64_t signed_at_ms_ FEDPRESS_GUARDED_BY(mutex_) = 0;  // By the clock, which may go back.
 };
 
 }  // namespace fedpress

@@ -17,6 +17,7 @@ inline constexpr const char* kLockFile = "LOCK";
 inline constexpr const char* kPausedFile = "PAUSED";
 inline constexpr const char* kStoppedFile = "STOPPED";
 inline constexpr const char* kFewestInSumFile = "FEWEST_IN_SUM";
+inline constexpr const char* kDrawsAheadFile = "DRAWS_AHEAD";
 inline constexpr const char* kLiveStatusFile = "live.json";
 inline constexpr size_t kMaxRecordBytes = 1'000'000'000;
 

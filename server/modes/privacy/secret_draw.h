@@ -14,8 +14,8 @@ class SecretDraw {
  public:
   SecretDraw(const std::string& token_key, double rate);
 
-  // Rounds are numbered here as the privacy account counts them. So no number comes twice, and a
-  // rollback leaves the draws to come as they were.
+  // Rounds are numbered here as the privacy account counts them. So a rollback repeats no number,
+  // and leaves the draws to come as they were. Restoring a backup does repeat them.
   static uint32_t NumberAfter(const Commit& head) {
     return head.privacy.value_or(PrivacySpent()).rounds_charged + 1;
   }

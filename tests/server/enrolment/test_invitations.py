@@ -288,5 +288,18 @@ def test_a_replaced_authority_stays_good_until_it_is_revoked(site, make_fleet):
     fleet.assert_refused(
         invitation, "a", "authority of .* is revoked, and invitation .* is revoked"
     )
-    fleet.visit(invitation, "b")
+    fleet.assert_refused(invitation, "b", "is revoked")
     assert name_in(fleet.visit(fleet.invite(), "a")) == name
+
+
+def test_renewal_does_not_save_what_a_stolen_authority_has_signed(site, make_fleet):
+    fleet = make_fleet()
+    invitation = fields_of(fleet.invite())["invitation"]
+    http, key = fleet.serve().http(), new_key()
+    chain = enrol(http, key, invitation=invitation).json()["certificate"]
+    earlier = site.run("renew", "job.toml", "--enrolment").split()[-1]
+    wait_for(lambda: "read the TLS files again" in fleet.server.log())
+    for _ in range(2):
+        chain = enrol(http, key, certificate=chain).json()["certificate"]
+    site.run("revoke", "job.toml", "--certificate", earlier)
+    assert "is revoked" in enrol(http, key, certificate=chain).text

@@ -227,7 +227,9 @@ def draws_ahead(token_key, rate, name, rounds):
     key, block = hmac.digest(token_key, b"draws ahead", hashlib.sha256), math.ceil(1 / rate)
     for begin in range(0, rounds + 1, block):
         at = begin
-        while (at := at + int(math.log(1 - uniform(key, f"{at} {name}"), 1 - rate))) < begin + block:
+        while (
+            at := at + int(math.log(1 - uniform(key, f"{at} {name}"), 1 - rate))
+        ) < begin + block:
             yield at
             at += 1
 
@@ -243,7 +245,6 @@ def test_a_paced_sample_is_the_secret_draw_also_after_a_restart(site, crowd):
     for name in names:
         crowd.start(lambda client: work(client, 0), join(server, name))
     site.round(6)
-    wait_for(lambda: list(site.folder.glob("state/*/spool-*/drawn.ahead")))
     restart(site, server)
     site.round(14)
 
