@@ -199,6 +199,26 @@ def test_the_best_model_is_published_once_there_is_one(site):
     assert client.find_model().round == 2
 
 
+def test_an_admins_pick_outlasts_pruning_a_rollback_and_a_restart(site):
+    server = site.serve_plainly(SMALL, "[publish]\nmodel = 'picked'", "keep_checkpoints = 2")
+    client = join(server)
+    train(site, server, 1, 1)
+    with pytest.raises(fedpress.Error, match="an admin has picked none"):
+        client.fetch_model()
+    assert "there is no round 9" in site.run("publish", "job.toml", "--round", 9, code=1)
+    site.run("publish", "job.toml", "--round", 2)
+    train(site, server, 1, 1, 1)
+    assert "no longer kept" in site.run("publish", "job.toml", "--round", 1, code=1)
+    site.run("rollback", "job.toml", "--round", 0)
+    server = restart(site, server)
+    assert client.fetch_model(timeout=60)["w"].tolist() == [2] * 4
+    site.run("publish", "job.toml", "--round", 0)
+    assert client.fetch_model()["w"].tolist() == [0] * 4
+
+    restart(site, server, "--set=publish.model=newest")
+    assert 'set it to "picked"' in site.run("publish", "job.toml", "--round", 0, code=1)
+
+
 def test_an_interval_holds_back_new_rounds_but_neither_a_rollback_nor_the_end(site):
     server = site.serve_plainly(SMALL, "rounds = 3\n[publish]\ninterval = '1h'")
     device = Device(server)
@@ -244,6 +264,7 @@ def test_a_job_that_a_release_began_publishes_only_once_its_file_says_so(site):
     assert join(server).fetch_model()["w"].tolist() == [0, 4, 3, 8] * 4
 
 
+@pytest.mark.fleet
 def test_a_damaged_record_or_earlier_model_costs_only_a_patch(site):
     server = site.serve_plainly(large_model(), FROZEN, "keep_checkpoints = 1")
     devices = [Device(server, name) for name in "ab"]
@@ -278,7 +299,7 @@ def test_a_policy_that_cannot_hold_is_refused(site, tables, error):
     assert error in site.run("serve", "job.toml", "--check", code=1)
 
 
-@both_doors
+@both_doors_slow
 def test_a_relay_fetches_each_tensor_once_for_all_its_devices(site):
     model = large_model() | {"base": weights_like_a_network(2_700_000, 1)}  # Over one call's 8 MiB.
     root = site.serve_plainly(model, "rounds = 1\n[publish]\nkeep = 2" + FROZEN + RELAYS)
