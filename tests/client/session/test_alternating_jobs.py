@@ -17,7 +17,9 @@ def model(seed):
     return large | {"w": np.zeros(4, np.float32)}
 
 
-@pytest.mark.parametrize("keeps", ["in memory", "in a folder", "across runs"])
+@pytest.mark.parametrize(
+    "keeps", ["in memory", pytest.param("in a folder", marks=pytest.mark.fleet), "across runs"]
+)
 def test_patches_frozen_tensors_and_residuals_outlast_another_jobs_task(site, keeps):
     server = site.serve_plainly(model(1), "name = 'main'\nrounds = 2" + SETTINGS)
     submit(site, "other", "rounds = 2" + SETTINGS, model(2))

@@ -235,6 +235,7 @@ def test_the_servers_own_key_signs_also_once_it_is_renewed(site, cleanup):
         assert_same_bits(client.fetch_model(), MODEL)
 
 
+@pytest.mark.fleet
 def test_behind_a_caching_proxy_that_ends_tls_the_jobs_authority_still_decides(site, cleanup):
     model = {"w": weights_like_a_network(700_000)}
     nginx = Nginx(site)

@@ -86,6 +86,7 @@ def test_a_later_run_gets_a_patch_and_then_nothing(site):
     assert held < 2_010_000
 
 
+@pytest.mark.fleet
 def test_a_device_that_is_further_behind_than_the_job_keeps_gets_changed_tensors_whole(site):
     server = site.serve_plainly(large_model(), "[publish]\nkeep = 1" + FROZEN)
     train(site, server, small_step(2))
@@ -180,6 +181,7 @@ def test_fetching_leaves_an_open_task_and_its_round_alone(site):
     assert site.model_after(1)["w"] == pytest.approx(large_model()["w"] + 1, abs=1e-6)
 
 
+@pytest.mark.fleet
 def test_the_best_model_is_published_once_there_is_one(site):
     (site.folder / "score.py").write_text(
         "import json, sys\nfrom safetensors.numpy import load_file\n"
@@ -219,6 +221,7 @@ def test_an_admins_pick_outlasts_pruning_a_rollback_and_a_restart(site):
     assert 'set it to "picked"' in site.run("publish", "job.toml", "--round", 0, code=1)
 
 
+@pytest.mark.fleet
 def test_an_interval_holds_back_new_rounds_but_neither_a_rollback_nor_the_end(site):
     server = site.serve_plainly(SMALL, "rounds = 3\n[publish]\ninterval = '1h'")
     device = Device(server)
@@ -232,6 +235,7 @@ def test_an_interval_holds_back_new_rounds_but_neither_a_rollback_nor_the_end(si
     assert device.await_round(3)[0]["w"][0] == 15
 
 
+@pytest.mark.fleet
 def test_a_restored_backup_is_published_to_devices_that_were_ahead(site):
     server = site.serve_plainly(SMALL)
     device = Device(server)
