@@ -28,6 +28,8 @@ class SwitchedLease final : public Lease {
   Status Confirm() override { return is_held ? Status() : Unavailable("the lease is lost"); }
   Result<std::optional<std::string>> ReadPointer() override { return std::nullopt; }
   Status SwapPointer(const std::string& /*pointer*/) override { return Confirm(); }
+  Status DropPointer() override { return Confirm(); }
+  std::unique_ptr<Lease> ForJob(const std::string& /*key*/) override { return nullptr; }
   std::string pointer_key() const override { return ""; }
   bool SeemsHeld() const override { return true; }
 
