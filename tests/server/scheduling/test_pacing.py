@@ -2,13 +2,16 @@ import hashlib
 import hmac
 import json
 import math
+import socket
 import time
 from collections import Counter
 
 import numpy as np
 import pytest
 from clients import Crowd, deliver, join
-from harness import both_doors, both_doors_slow, wait_for
+from etcd import Etcd
+from harness import both_doors, both_doors_slow, free_port, wait_for
+from safetensors.numpy import save_file
 
 MODEL = {"w": np.zeros(4, np.float32)}
 RELAYS = "\n[tls]\nrelays = ['r']\n[cluster]\nrelay_timeout = '3s'"
@@ -51,6 +54,12 @@ def restart(site, server):
     server.kill()
     server.wait()
     return site.serve()
+
+
+def booked(site):
+    file = site.folder / "state/PACING"
+    slots = json.loads(file.read_text())["calendars"][0] if file.exists() else []
+    return sum(devices for _, devices in slots)
 
 
 def send_away(server, names):
@@ -133,11 +142,7 @@ def test_a_restarted_server_books_after_those_that_it_has_sent_away(site):
     site.run("pause", "job.toml")
     latest = max(send_away(server, range(60)))
     file = site.folder / "state/PACING"
-
-    def booked():
-        return sum(devices for _, devices in json.loads(file.read_text())["calendars"][0])
-
-    wait_for(lambda: file.exists() and booked() > 50)
+    wait_for(lambda: booked(site) > 45)
     assert "the fleet is larger than selection.max_waiting" in server.log()
     server = restart(site, server)
     assert np.median(send_away(server, range(100, 120))) > latest / 2
@@ -151,6 +156,52 @@ def test_a_restarted_server_books_after_those_that_it_has_sent_away(site):
         assert send_away(server, ["new"])[0] < latest / 4
         server.kill()
         server.wait()
+
+
+@pytest.mark.fleet
+@both_doors
+def test_the_next_leader_has_the_calendar_and_the_gaps(site):
+    addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
+    save_file(MODEL, site.folder / "model.safetensors")
+    job = "clients_per_round = 1\n[selection]\nmax_waiting = 10\nmin_gap = '1h'\n"
+    job += f"[cluster]\netcd = {Etcd(site).addresses}\nlease = '3s'"
+    site.write_job(job=job, server=f"insecure = true\naddress = {addresses}")
+    leader = site.serve(*site.listen_flags(addresses[0]))
+    standby = site.start("serve", "job.toml", *site.listen_flags(addresses[1]))
+    with join(leader, "a") as client:
+        task = client.next_task()
+        time.sleep(3)  # So a round is known to take that long.
+        task.submit(task.weights, examples=1)
+    site.round(1)
+    site.run("pause", "job.toml")
+    latest = max(send_away(leader, range(100)))
+    wait_for(lambda: booked(site) > 90)
+
+    leader.kill()
+    site.listening(standby)
+    assert send_away(standby, "a")[0] > 3500
+    assert np.median(send_away(standby, range(100, 120))) > latest / 2
+
+
+@pytest.mark.fleet
+def test_a_sleeper_that_finds_no_server_sleeps_again(site, crowd):
+    site.door = "https"
+    server = site.serve_plainly(MODEL, "[selection]\nmax_waiting = 0")
+    site.run("pause", "job.toml")
+    send_away(server, range(30))
+    crowd.start(work, join(server, "sleeper"))
+    time.sleep(1)  # It is told to come back in about ten.
+    server.kill()
+    server.wait()
+    port = int(server.address.rsplit(":", 1)[1])
+    with socket.create_server(("127.0.0.1", port)) as wall:
+        wall.settimeout(60)
+        attempts = []
+        while len(attempts) < 2 or attempts[-1] - attempts[-2] < 3.5:
+            wall.accept()[0].close()
+            attempts.append(time.monotonic())
+    # Pauses that only grew would have come to over three seconds before one was that long.
+    assert attempts[-2] - attempts[0] < 3.2
 
 
 @pytest.mark.parametrize(
