@@ -82,6 +82,8 @@ def simulate(
     kinds = options.get("kinds", "train")
     options["kinds"] = kinds = [kinds] if isinstance(kinds, str) else list(kinds)
     tables |= _without_waits_for_nobody(tables, clients, "evaluate" in kinds)
+    # Pacing goes by the clock, so it would make a large simulation slow and not repeatable.
+    tables["selection"] = {"max_waiting": clients, **tables.get("selection", {})}
 
     with contextlib.ExitStack() as stack:
         home = Path(
