@@ -264,7 +264,7 @@ Result<Trust::Enrolled> Trust::ExamineEnrolled(const std::vector<Certificate>& p
   credential.verified = enrolled.grant.attributes;
   credential.origins = {Fingerprint(*path[1]), TwinFingerprint(*path[1])};
   std::set<std::string>& earlier = enrolled.grant.vouched_by;
-  if (enrolment_authority() && X509_cmp(path[1].get(), &enrolment_authority()->certificate()) != 0)
+  if (enrolment_ && X509_cmp(path[1].get(), enrolment_->certificate().get()) != 0)
     earlier.insert(credential.origins.begin(), credential.origins.end());
   credential.origins.insert(credential.origins.end(), earlier.begin(), earlier.end());
   if (!enrolled.grant.invitation.empty())
