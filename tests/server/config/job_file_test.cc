@@ -185,6 +185,7 @@ TEST(JobFile, TheReferenceHasEveryKeyOfTheParserAndNoOther) {
       privacy = {secure_aggregation = true, clip_norm = 1, epsilon = 1, release_metrics = true}
       tls.client = [{name = '{cn}', ca = 'root'}]
       enrolment.provider = [{issuer = 'https://id.example', audience = 'app'}]
+      submissions.allow = [{command = 'true'}]
       layer = [{match = 'w'}])"));
   std::set<std::string> keys;
   for (const std::string& key : config.keys) {
