@@ -92,7 +92,7 @@ std::optional<grpc::Status> CallAdminService(const std::shared_ptr<grpc::Channel
   v1::RollBackRequest asked;
   asked.set_round(request.roll_back().round());
   v1::RollBackResponse answer;
-  const grpc::Status ended = stub.RollBack(&context, asked, &answer);
+  grpc::Status ended = stub.RollBack(&context, asked, &answer);
   response.set_round(answer.from_round());
   response.set_rollback_number(answer.number());
   return ended;

@@ -17,6 +17,7 @@ Status Run(const BackupArguments& arguments) {
   arguments.Audit("backup", "to " + Absolute(arguments.output).string());
   for (const std::string& warning : done.warnings) Warn(warning);
   std::vector<std::string> jobs;
+  jobs.reserve(done.rounds.size());
   for (const auto& [name, round] : done.rounds)
     jobs.push_back(fmt::format("{} after round {}", name, round));
   fmt::print("Wrote {} to {}: {}.\n", HumanBytes(done.bytes), arguments.output, Joined(jobs));

@@ -118,7 +118,6 @@ Status Run(const EnrollArguments& arguments) {
     options.key = std::move(identity.key);
     RETURN_IF_ERROR(written.Write(file, FormatCredentials(options, key_file), Access::kOwnerOnly));
   }
-  arguments.Audit("enroll", is_fleet ? Counted(files.size(), "client") : options.name);
   if (is_fleet) {
     fmt::print("Wrote {} to {}, with which clients connect to {}.\n", Counted(files.size(), "file"),
                arguments.output, options.server);
@@ -127,7 +126,9 @@ Status Run(const EnrollArguments& arguments) {
                options.server);
   }
   if (!key_file.empty()) fmt::print("It expects the site's key beside it, as {}.\n", key_file);
-  return written.Keep();
+  RETURN_IF_ERROR(written.Keep());
+  arguments.Audit("enroll", is_fleet ? Counted(files.size(), "client") : options.name);
+  return {};
 }
 
 }  // namespace fedpress::cli

@@ -85,10 +85,11 @@ Status Run(const InviteArguments& arguments) {
   NewFiles written;
   RETURN_IF_ERROR(written.Write(arguments.output, FormatInvitation(options, terms),
                                 arguments.sign_in ? Access::kShared : Access::kOwnerOnly));
-  arguments.Audit("invite", terms);
   fmt::print("Wrote {}, with which devices enrol at {}.\n{}\n", arguments.output, options.server,
              terms);
-  return written.Keep();
+  RETURN_IF_ERROR(written.Keep());
+  arguments.Audit("invite", terms);
+  return {};
 }
 
 }  // namespace fedpress::cli

@@ -46,9 +46,8 @@ Result<JobToSubmit> ReadJobToSubmit(const SubmitArguments& arguments) {
 }
 
 Result<MappedModel> MapOwnModel(const SubmitArguments& arguments, const JobToSubmit& job) {
-  std::vector<Path> paths;
-  for (const std::string& path : job.model)
-    paths.push_back(Path(arguments.job_file).parent_path() / path);
+  std::vector<Path> paths(job.model.begin(), job.model.end());
+  for (Path& path : paths) path = Path(arguments.job_file).parent_path() / path;
   return Within(MapModel(paths), "{}", job.where_model);
 }
 

@@ -9,9 +9,9 @@ namespace fedpress {
 
 // For JSON from outside, which may have any shape. A field that is absent is null.
 inline const nlohmann::json& FieldOf(const nlohmann::json& object, const std::string& name) {
-  static const nlohmann::json kAbsent;
+  static const nlohmann::json absent;
   const auto found = object.find(name);
-  return found != object.end() ? *found : kAbsent;
+  return found != object.end() ? *found : absent;
 }
 
 // Empty unless the field is a string.

@@ -101,7 +101,6 @@ void CheckInAtAnyJob(const JobTable& jobs, const Caller& caller, const std::set<
   std::ranges::shuffle(entries, std::minstd_rand(static_cast<uint32_t>(RandomId())));
 
   const auto inquiry = std::make_shared<Inquiry>(entries.size(), abandoned, std::move(reply));
-  const Caller asker = caller;  // The call may end, and `caller` with it, within the loop.
   for (const JobTable::Entry& entry : entries) {
     const auto take = [inquiry, job = entry.job,
                        name = entry.name](const Result<CheckInAnswer>& answer) {
@@ -112,7 +111,7 @@ void CheckInAtAnyJob(const JobTable& jobs, const Caller& caller, const std::set<
     } else if (entry.job == nullptr) {
       take(entry.absence);
     } else {
-      entry.job->api().clients.CheckIn(asker, std::min(patience, kLongestPollAtMany),
+      entry.job->api().clients.CheckIn(caller, std::min(patience, kLongestPollAtMany),
                                        inquiry->over(), take,
                                        [inquiry] { return inquiry->Claim(); });
     }

@@ -52,6 +52,7 @@ Result<Supervisor::Record> Supervisor::Find(const std::string& name) const {
 std::vector<Supervisor::Record> Supervisor::Records() const {
   const MutexLock lock(mutex_);
   std::vector<Record> records;
+  records.reserve(records_.size());
   for (const auto& [name, record] : records_) records.push_back(record);
   return records;
 }
@@ -101,7 +102,7 @@ Status Supervisor::OpenSubmitted(const Path& folder) {
   }
   const Record record =
       RecordOf(submission.ok() ? *submission : Submission{folder, folder.filename()});
-  const Status opened =
+  Status opened =
       Open(record, submission.ok() ? submission->ReadConfig(host_.config()) : submission.status());
   if (opened.code() == StatusCode::kUnavailable) return opened;
   if (!opened.ok()) Fail(record, opened);

@@ -83,7 +83,8 @@ Path PacingKeeper::path() const { return store_.epoch_folder().parent_path() / "
 
 void PacingKeeper::Start() {
   Result<Saved> saved = Saved();
-  if ((has_file_ = Exists(path()))) {
+  has_file_ = Exists(path());
+  if (has_file_) {
     const Result<std::string> text = ReadFile(path(), kMostSavedBytes);
     saved = text.ok() ? Parse(*text, store_.job().id) : text.status();
   }

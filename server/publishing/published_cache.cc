@@ -33,7 +33,7 @@ Result<SharedCatalogue> PublishedCache::Refresh() {
   if (auto fresh = FreshCatalogue()) return *std::move(fresh);
   const uint64_t generation = source_.generation();
   MutexLock lock(mutex_);
-  const SharedCatalogue held = catalogue_.ok() ? *catalogue_ : nullptr;
+  SharedCatalogue held = catalogue_.ok() ? *catalogue_ : nullptr;
   lock.Unlock();
   Result<SharedCatalogue> read = source_.ReadCatalogue(held);
   if (read.ok()) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "server/system/clock.h"
 
@@ -35,8 +36,11 @@ class Roster {
 
   size_t size() const { return by_time_.size(); }
 
-  void ForEachByName(const auto& visit) const {
-    for (const auto& [client, sighting] : by_name_) visit(*sighting);
+  std::vector<const Sighting*> ByName() const {
+    std::vector<const Sighting*> sightings;
+    sightings.reserve(size());
+    for (const auto& [client, sighting] : by_name_) sightings.push_back(&*sighting);
+    return sightings;
   }
 
  private:

@@ -136,13 +136,13 @@ std::vector<Scheduler::Presence> Scheduler::Present() {
   for (const auto& [lot, check_in] : check_ins_) waiting.insert(check_in.client);
   std::vector<Presence> present;
   present.reserve(seen_.size());
-  seen_.ForEachByName([&](const Roster::Sighting& sighting) FEDPRESS_REQUIRES(mutex_) {
-    const auto& [client, seen] = sighting;
+  for (const Roster::Sighting* sighting : seen_.ByName()) {
+    const auto& [client, seen] = *sighting;
     State state = waiting.contains(client) ? State::kWaiting : State::kAway;
     if (!finished_ && round_.HasUpdateOf(client)) state = State::kDelivered;
     if (round_.HasTask(client) && IsLive(version_, client)) state = State::kTraining;
     present.push_back({client, state, std::chrono::round<Milliseconds>(now - seen)});
-  });
+  }
   return present;
 }
 
@@ -211,7 +211,7 @@ Rests::Batch Scheduler::RestsFrom(uint64_t position, size_t most) const {
 
 void Scheduler::SetPacing(Pacing pacing, const Pacer::Memory& memory, Milliseconds age) {
   const MutexLock lock(mutex_);
-  pacing_ = std::move(pacing);
+  pacing_ = pacing;
   pacer_.Configure(pacing_.training, pacing_.evaluators, pacing_.seed);
   Advance();
   pacer_.Restore(memory, age);
