@@ -11,7 +11,8 @@
 
 namespace fedpress {
 
-inline constexpr size_t kPartBytes = 1 << 20;  // Of a parcel, or of a submitted model.
+// Of a parcel, or of a submitted model. A proxy that passes clients' uploads passes this too.
+inline constexpr size_t kPartBytes = 512 << 10;
 
 // Answers that are too large for one message, while their admins fetch them. Thread-safe.
 class Parcels {

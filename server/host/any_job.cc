@@ -108,6 +108,8 @@ void CheckInAtAnyJob(const JobTable& jobs, const Caller& caller, const std::set<
     };
     if (declined.contains(entry.id)) {
       take(FailedPrecondition("the client has declined it"));
+    } else if (entry.elsewhere == JobTable::Elsewhere::kEnded) {
+      take(CheckInAnswer(JobFinished{}));
     } else if (entry.job == nullptr) {
       take(entry.absence);
     } else {

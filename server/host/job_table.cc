@@ -19,7 +19,7 @@ Result<JobHandle> HandleOf(const JobTable::Entry& entry) {
 }  // namespace
 
 std::string_view JobTable::Entry::State() const {
-  if (absence.code() == StatusCode::kFailedPrecondition) return "elsewhere";
+  if (elsewhere != Elsewhere::kNo) return "elsewhere";
   if (job == nullptr) return failure.empty() ? "restarting" : "failed";
   const JobView& view = job->view();
   const LiveStatus live = view.status();

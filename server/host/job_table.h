@@ -35,11 +35,15 @@ using JobHandle = std::shared_ptr<HostedJob>;
 // A server's jobs, by name and by id. Thread-safe; but calls that change one job must not overlap.
 class JobTable {
  public:
+  // On a relay, for a job that only its root serves.
+  enum class Elsewhere : uint8_t { kNo, kRunning, kEnded };
+
   struct Label {
     std::string name;
     uint64_t id = 0;                                 // 0 if it is not known.
     bool is_main = false;                            // The one that a client gets if it names none.
     std::shared_ptr<const Eligibility> eligibility;  // Of a job that has failed, if it is known.
+    Elsewhere elsewhere = Elsewhere::kNo;
   };
 
   static constexpr std::array kStates = {"running",    "paused", "stopped",  "finished",

@@ -122,8 +122,13 @@ void Relay::MatchList(Host& host) {
 
   for (const v1::JobSummary& listed : listed_) {
     if (!listed.has_relays()) {
-      jobs.Close(LabelOf(listed),
-                 FailedPrecondition("only the root serves this job, and no relay"));
+      // This sends a client on to its next address, which may be the root's.
+      using enum JobTable::Elsewhere;
+      JobTable::Label label = LabelOf(listed);
+      label.elsewhere =
+          listed.state() == "finished" || listed.state() == "stopped" ? kEnded : kRunning;
+      jobs.Close(label,
+                 Unavailable("this is a relay, and only its root serves job {}", label.name));
     } else if (!jobs.Named(listed.name()).ok()) {
       jobs.Close(LabelOf(listed), Unavailable("the relay is fetching the job"), listed.failure());
     }

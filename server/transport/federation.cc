@@ -191,7 +191,7 @@ void Handle(Call& call, const v1::HostRequest& request, v1::HostResponse& respon
   if (const Status admitted = call.admitted(); !admitted.ok()) return unary.done(admitted);
   if (desk == nullptr) return unary.done(FailedPrecondition("this is a relay; ask its root"));
   desk->Handle(call.AsAdmin(), request, [&, done = unary.done](Result<v1::HostResponse> answer) {
-    if (answer.ok()) response = *std::move(answer);
+    if (answer.ok()) response.Swap(&*answer);
     done(answer.status());
   });
 }

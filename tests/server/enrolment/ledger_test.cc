@@ -18,9 +18,8 @@ Invitation ForDevices(uint64_t uses, std::string id = "0011223344556677") {
 
 // The ledger only hashes it, so it need not be on the curve.
 DeviceKey KeyNumber(uint64_t number) {
-  static const std::string kDer = PublicKeyOf(MakeKey()).value();
-  return DeviceKey::FromDer(kDer.substr(0, kDer.size() - 8).append(AsText(BytesOf(number))))
-      .value();
+  static const std::string der = PublicKeyOf(MakeKey()).value();
+  return DeviceKey::FromDer(der.substr(0, der.size() - 8).append(AsText(BytesOf(number)))).value();
 }
 
 class SwitchedLease final : public Lease {

@@ -299,8 +299,10 @@ def test_a_relay_follows_the_roots_jobs_as_they_come_change_and_go(site):
 
     median = "clients_per_round = 3\n[aggregation]\nstrategy = 'median'"
     submit(site, "robust", median)
-    with pytest.raises(fedpress.Error, match="only the root serves this job"):
-        join(relay, job="robust").next_task(timeout=60)
+    with pytest.raises(fedpress.Error, match="only its root serves job robust"):
+        join(relay, job="robust", give_up_after=2).next_task(timeout=60)
+    both = SimpleNamespace(address=f"{relay.address},{root.address}")
+    assert join(both, job="robust").next_task(timeout=60).job == "robust"
     site.run("remove", "job.toml", "--job=side")
     wait_for(lambda: not list((site.folder / "relay-state/host/jobs").iterdir()))
     with pytest.raises(fedpress.Error, match="no job named"):
