@@ -23,7 +23,7 @@ exec /lib/systemd/systemd
 def image():
     build_images()
     install = "apt-get update && apt-get install -y --no-install-recommends systemd dbus procps"
-    recipe = f"FROM {IMAGES['EXAMPLE_IMAGE']}\nUSER root\nRUN {install}"
+    recipe = f"FROM {IMAGES['EXAMPLE_IMAGE']}\nUSER root\nRUN {install}\nRUN userdel fedpress"
     build_image("fedpress-test-systemd", "-", input=recipe)
     return "fedpress-test-systemd"
 
@@ -62,7 +62,7 @@ def test_the_unit_starts_reloads_restarts_and_stops_a_confined_server(machine):
     wait_for(lambda: jobs() == {"mine": 20})
     first = show("MainPID")
     assert int(machine(f"ps -o uid= -p {first}")) > 60_000
-    assert "Read-only" in machine(f"nsenter -m -t {first} touch /etc/x 2>&1 || :")
+    assert machine(f"findmnt --task {first} -n -o VFS-OPTIONS /").startswith("ro,")
     assert (show("KillMode"), show("OOMPolicy")) == ("mixed", "continue")
 
     machine(f"sed -i 's/^#* *rounds = .*/rounds = 30/' {JOB} && systemctl reload fedpress@mine")
