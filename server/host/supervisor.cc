@@ -40,11 +40,14 @@ Supervisor::~Supervisor() {
 }
 
 Result<Supervisor::Record> Supervisor::Find(const std::string& name) const {
+  const MutexLock lock(mutex_);
+  const auto is_main = [](const auto& entry) { return entry.second.label.is_main; };
+  const auto found =
+      name.empty() ? std::ranges::find_if(records_, is_main) : records_.find(Composed(name));
+  if (found != records_.end()) return found->second;
   std::vector<std::string> names;
-  for (const Record& record : Records()) {
-    if (name.empty() ? record.label.is_main : IsSameName(record.label.name, name)) return record;
-    names.push_back(record.label.name);
-  }
+  names.reserve(records_.size());
+  for (const auto& [key, record] : records_) names.push_back(record.label.name);
   return FailedPrecondition("the server has no job named {}{}", Quoted(name),
                             Suggestion(name, names));
 }
