@@ -1,5 +1,5 @@
 # Without libFuzzer they are built all the same, so that every build shows that they still link.
-foreach(name capabilities codecs frames http low_rank safetensors secure specs state_files)
+foreach(name capabilities codecs enrolment frames http low_rank safetensors secure specs state_files)
   if(FEDPRESS_SANITIZERS MATCHES fuzzer)
     add_executable(fuzz_${name} ${name}.cc fuzz.cc)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
@@ -11,6 +11,7 @@ foreach(name capabilities codecs frames http low_rank safetensors secure specs s
   target_link_libraries(fuzz_${name} PRIVATE fedpress_privacy)
 endforeach()
 
+target_link_libraries(fuzz_enrolment PRIVATE fedpress_server_enrolment)
 target_sources(fuzz_http PRIVATE
   ../../proto/connect.cc ../../server/auth/vouchers.cc ../../server/transport/https/forwarding.cc)
 target_sources(fuzz_state_files PRIVATE
