@@ -142,7 +142,7 @@ Result<v1::HostResponse> CallOverHttps(internal::HttpEndpoints& endpoints,
 
 Result<bool> IsCredentialsFile(const std::string& path) {
   ASSIGN_OR_RETURN(const toml::table document, ParseTomlFile(path));
-  return document["server"].is_string() || document["server"].is_array();
+  return IsCredentials(document);
 }
 
 Result<AdminConnection> AdminConnection::Open(const AdminArguments& arguments) {

@@ -85,8 +85,8 @@ Status Run(const InviteArguments& arguments) {
   NewFiles written;
   RETURN_IF_ERROR(written.Write(arguments.output, FormatInvitation(options, terms),
                                 arguments.sign_in ? Access::kShared : Access::kOwnerOnly));
-  fmt::print("Wrote {}, with which devices enrol at {}.\n{}\n", arguments.output, options.server,
-             terms);
+  fmt::print("Wrote {}, with which devices enrol at {}{}.\n{}\n", arguments.output, options.server,
+             options.job.empty() ? "" : ", and ask for the job " + Quoted(options.job), terms);
   RETURN_IF_ERROR(written.Keep());
   arguments.Audit("invite", terms);
   return {};

@@ -1,7 +1,5 @@
 // fedpress submit
 
-#include <sstream>
-
 #include "cli/admin_connection.h"
 #include "core/crypto.h"
 #include "core/errors.h"
@@ -40,7 +38,7 @@ Result<JobToSubmit> ReadJobToSubmit(const SubmitArguments& arguments) {
     return InvalidArgument(R"({}: expected a path, as in model = "model.safetensors")",
                            job.where_model);
   // The text stays as it is if it can, so that messages have the right lines.
-  job.file.set_text(overrides.empty() ? std::move(text) : (std::ostringstream() << document).str());
+  job.file.set_text(overrides.empty() ? std::move(text) : TomlText(document));
   job.file.set_origin(overrides.empty() ? path : path + " with its overrides");
   return job;
 }

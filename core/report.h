@@ -10,6 +10,9 @@
 
 namespace fedpress {
 
+// What a client gives in place of a job's name, to take any job that it fits.
+inline constexpr std::string_view kAnyJob = "*";
+
 Status CheckClientName(std::string_view name);
 Status CheckReport(const Report& report);
 

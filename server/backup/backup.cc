@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <functional>
 #include <set>
-#include <sstream>
 #include <system_error>
 #include <utility>
 
@@ -34,10 +33,6 @@ void VisitStrings(toml::node& node, const std::function<void(std::string&)>& vis
   if (toml::table* table = node.as_table()) {
     for (auto& [key, value] : *table) VisitStrings(value, visit);
   }
-}
-
-std::string TextOf(const toml::table& table) {
-  return (std::ostringstream() << table << "\n").str();
 }
 
 // The state folder has no hash of that file, but one of each of its tensors.
@@ -106,7 +101,7 @@ class Backup {
     bool has_moved = false;
     if (plugins != nullptr)
       VisitStrings(*plugins, [&](std::string& text) { has_moved |= Repoint(text); });
-    return has_moved ? folder_.Write(InState(file), TextOf(*document)) : Status();
+    return has_moved ? folder_.Write(InState(file), TomlText(*document) + "\n") : Status();
   }
 
   Status CopySubmission(const Path& folder) {
@@ -197,7 +192,7 @@ class Backup {
     job["job"].as_table()->insert_or_assign("name", config_.name);
     job["job"].as_table()->insert_or_assign("model", std::move(shards));
     for (auto& [name, table] : job) document.insert(name, std::move(table));
-    return folder_.Write(kJobFile, TextOf(document));
+    return folder_.Write(kJobFile, TomlText(document) + "\n");
   }
 
   const JobConfig& config_;

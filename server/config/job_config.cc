@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "core/errors.h"
+#include "core/report.h"
 #include "core/tensor_type.h"
 #include "core/text.h"
 #include "core/toml_reader.h"
@@ -71,6 +72,7 @@ class JobFileParser {
     ReadAggregation(aggregation, config_);
     config_.privacy = PrivacyConfig::Read(root.Table("privacy"), aggregation, config_);
     config_.aggregation.is_private = config_.privacy.IsOn();
+    config_.round_rules.holds_clients = config_.privacy.secure;
     config_.publish = PublishConfig::Read(root.Table("publish"), config_);
     config_.cluster = ClusterConfig::Read(root.Table("cluster"), tls, config_);
     ReadCompression(root.Table("compression"));
@@ -283,8 +285,6 @@ class JobFileParser {
   JobConfig config_;
 };
 
-std::string TextOf(const toml::table& table) { return (std::ostringstream() << table).str(); }
-
 // A relay refuses keys that it does not know, and starts over when any changes. So it gets no more
 // than it needs.
 std::string DocumentForRelays(toml::table job, toml::table host) {
@@ -294,7 +294,7 @@ std::string DocumentForRelays(toml::table job, toml::table host) {
   for (const char* name : {"tls", "limits", "cluster"}) {
     if (toml::table* table = host[name].as_table()) job.insert(name, std::move(*table));
   }
-  return TextOf(job);
+  return TomlText(job);
 }
 
 }  // namespace
@@ -334,8 +334,20 @@ std::string DefaultJobName(const Path& folder) {
   return CheckJobName(name).ok() ? name : "main";
 }
 
+std::string TomlText(const toml::table& table) { return (std::ostringstream() << table).str(); }
+
+bool IsCredentials(const toml::table& document) {
+  const auto server = document["server"];
+  return (server.is_string() || server.is_array()) && !document["job"].is_table();
+}
+
 Result<JobConfig> ReadJobFile(const Path& path, const std::vector<Override>& overrides) {
   ASSIGN_OR_RETURN(toml::table document, ParseTomlFile(path));
+  if (IsCredentials(document)) {
+    return InvalidArgument(
+        "{} has a client's or an admin's credentials, and this needs the server's job file",
+        path.string());
+  }
   return ParseJob(std::move(document), path.string(), path.parent_path(), overrides);
 }
 
@@ -350,8 +362,8 @@ Result<JobConfig> ParseJob(toml::table document, const std::string& name, const 
   std::ranges::move(FindMisplacedKeys(document, name, config.keys),
                     std::back_inserter(config.warnings));
   toml::table host = TakeHostTables(document);
-  config.tables = TextOf(host);
-  config.job_tables = TextOf(document);
+  config.tables = TomlText(host);
+  config.job_tables = TomlText(document);
   config.document = DocumentForRelays(std::move(document), std::move(host));
   return config;
 }

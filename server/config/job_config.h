@@ -93,13 +93,15 @@ struct JobConfig : HostConfig {
   std::vector<std::string> warnings;  // Of what is allowed, but probably not meant.
 };
 
-// What a client gives in place of a job's name, to take any job that it fits.
-inline constexpr std::string_view kAnyJob = "*";
-
 Status CheckJobName(const std::string& name);
 
 // The name of a job whose file is in `folder` and states none.
 std::string DefaultJobName(const Path& folder);
+
+// Commands take a job file or a credentials file in the same place.
+bool IsCredentials(const toml::table& document);
+
+std::string TomlText(const toml::table& table);
 
 // A failure gives the line and the key. Paths come back joined to the file's folder.
 Result<JobConfig> ReadJobFile(const Path& path, const std::vector<Override>& overrides = {});

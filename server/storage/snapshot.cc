@@ -68,7 +68,10 @@ Result<Record> ReadRecord(const Path& path) {
 }
 
 Status NoJobIn(const Path& folder) {
-  return NotFound("{} holds no job yet; `fedpress serve` starts it", folder.string());
+  return NotFound(
+      "{} holds no job yet; `fedpress serve` starts it. For a submitted job, give the server's job "
+      "file or an admin's credentials, with --job",
+      folder.string());
 }
 
 Result<std::optional<Snapshot>> ReadCurrent(const Path& folder) {

@@ -36,6 +36,7 @@ def test_commands_replace_nothing_that_a_job_needs(site):
         (["enroll", "job.toml", "a\nb", "-o", "a.toml"], "client name"),
         (["enroll", "job.toml", "a", "-o", "a.toml", "--server", "b.example:1"], "not valid for"),
         (["export", "job.toml", "-o", "out"], "holds no job yet"),
+        (["backup", "tls/admin.toml", "-o", "out"], "this needs the server's job file"),
         (["status", "absent.toml"], "absent.toml: No such file"),
         (["status", "tls"], "Is a directory"),
         (["serve", "model.safetensors"], "expected TOML"),

@@ -12,6 +12,7 @@ from door import MB, double, noise, same
 from etcd import Etcd
 from harness import ROOT, free_port, wait_for
 from proxy import UP
+from submitting import model_of, submit
 
 import fedpress
 
@@ -195,3 +196,13 @@ def test_an_upload_goes_on_at_the_standby_that_nginx_lists_beside_the_leader(
         assert receipt.result().accepted
         assert double(client).accepted
     assert same(site.model_after(2)["w"], door.model["w"] * 4)
+
+
+def test_a_job_is_submitted_and_exported_within_the_proxys_limit_on_bodies(site, open_door, nginx):
+    door = open_door(tls={"admins": ["admin", "ops"]})
+    nginx.forward(door.url)
+    admin = door.enroll("ops", "--admin", via=nginx)
+    model = {"w": noise(3 * MB)}
+    submit(site, "large", model=model, admin=admin)
+    assert same(model_of(site, "large", 0, admin)["w"], model["w"])
+    assert 413 not in nginx.statuses()

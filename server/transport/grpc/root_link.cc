@@ -56,13 +56,16 @@ Result<std::string> RootLink::Call(RelayCall kind, const std::string& body,
 
 Result<v1::EnrolResponse> RootLink::Enrol(v1::EnrolRequest request, const std::string& source,
                                           const std::stop_token& stop) {
-  grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
-  const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
   request.set_forwarded_for(source);
   v1::EnrolResponse response;
-  v1::Enrolment::Stub root(transport_.endpoints().current()->channel);
-  RETURN_IF_ERROR(internal::FromGrpc(root.Enrol(&context, request, &response), context));
+  const Status outcome =
+      Attempt(std::chrono::seconds(10), /*seeks_root=*/false, stop,
+              [&](const auto& channel, grpc::ClientContext& context) {
+                return v1::Enrolment::Stub(channel).Enrol(&context, request, &response);
+              });
+  RETURN_IF_ERROR(outcome.code() == StatusCode::kUnavailable
+                      ? Within(outcome, "the relay has asked its root")
+                      : outcome);
   return response;
 }
 
