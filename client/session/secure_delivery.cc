@@ -7,6 +7,7 @@
 #include "client/transport/connection_options.h"
 #include "compression/chunking.h"
 #include "core/errors.h"
+#include "core/report.h"
 #include "privacy/ring.h"
 
 namespace fedpress::internal {
@@ -87,6 +88,7 @@ Status SecureDelivery::BeginAttempt(Transport& transport, const std::stop_token&
   request_.set_token(header_.token());
   request_.set_update_id(header_.update_id());
   request_.set_examples(header_.examples());
+  request_.set_takes_any_job(options_.job == kAnyJob);
   Result<std::string> keys = protocol_.emplace(std::move(settings)).Advertise();
   if (!keys.ok()) protocol_.reset();  // A keystore may be locked only for now.
   ASSIGN_OR_RETURN(*request_.mutable_answer(), std::move(keys));

@@ -86,8 +86,6 @@ class Session {
   Session(ClientOptions options, std::string capabilities, StateFolder folder,
           std::unique_ptr<Transport> transport);
 
-  static constexpr std::string_view kAnyJob = "*";
-
   HeldModel& model() const { return jobs_.model(); }
   // Its update is delivered before the client asks for another task.
   Outbox& outbox() const { return jobs_.outbox(); }

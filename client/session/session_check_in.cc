@@ -6,6 +6,7 @@
 #include "client/session/first_model.h"
 #include "client/session/session.h"
 #include "core/errors.h"
+#include "core/report.h"
 #include "core/text.h"
 #include "proto/protocol.h"
 

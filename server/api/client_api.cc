@@ -46,14 +46,15 @@ void ClientApi::WhenEncoded(const Caller& caller, bool has_first_model, const Op
 }
 
 void ClientApi::CheckIn(const Caller& caller, Milliseconds patience, std::stop_token abandoned,
-                        Reply<CheckInAnswer> reply, std::function<bool()> claim) {
+                        Reply<CheckInAnswer> reply, std::optional<OtherJobs> others) {
   PostFor(caller, [this, caller, patience, abandoned = std::move(abandoned),
-                   reply = std::move(reply), claim = std::move(claim)] {
+                   reply = std::move(reply), others = std::move(others)] {
     const Result<Capabilities> able = CheckEligible(caller);
     if (!able.ok()) return reply(able.status());
-    const auto answer_later = [this, caller, able = *able, reply, claim](Scheduler::Answer answer) {
+    const auto answer_later = [this, caller, able = *able, reply,
+                               others](Scheduler::Answer answer) {
       const bool has_task = answer.kind == Scheduler::Answer::Kind::kTask;
-      const bool is_taken = has_task && claim && !claim();
+      const bool is_taken = has_task && others && !others->claim();
       executor_.Post([=, this] {
         if (is_taken) {
           scheduler_.Release(answer.version, caller.name);
@@ -66,7 +67,8 @@ void ClientApi::CheckIn(const Caller& caller, Milliseconds patience, std::stop_t
       });
     };
     scheduler_.AwaitTask({caller.name, std::min(patience, kLongestPoll), abandoned, answer_later,
-                          able->trains, able->evaluates});
+                          able->trains, able->evaluates,
+                          others ? std::optional(others->ahead) : std::nullopt});
   });
 }
 
@@ -196,6 +198,7 @@ void ClientApi::Secure(const Caller& caller, SecureExchange::Request request, Mi
   request.version = *version;
   request.from.name = caller.name;
   request.from.certificate = caller.certificate;
+  if (request.takes_any_job) patience = std::min(patience, config_.round_rules.timeout / 4);
   PollSecure(std::make_shared<const SecureExchange::Request>(std::move(request)),
              clock_.Now() + std::min(patience, kLongestPoll * 5 / 6), abandoned, reply);
 }
@@ -215,7 +218,7 @@ void ClientApi::PollSecure(const std::shared_ptr<const SecureExchange::Request>&
       prompt->upload_token = tokens_.Issue(request->from.name, prompt->upload_version);
     const auto* wait = std::get_if<SecureExchange::Wait>(&*response);
     if (wait != nullptr && secure_->long_polls().dismissed())
-      return reply(Unavailable("the server is stopping"));
+      return reply(Unavailable("the job is closing"));
     if (wait == nullptr || abandoned.stop_requested() || clock_.Now() >= until)
       return reply(response);
     secure_->long_polls().Hold(wait->generation, until, abandoned,

@@ -48,6 +48,13 @@ struct TaskState {
   Milliseconds time_left{0};
 };
 
+// For a client that waits at several jobs. It can take only one task, so `claim` is asked the
+// moment that it is drawn, under a lock.
+struct OtherJobs {
+  std::function<bool()> claim;
+  size_t ahead = 0;  // Those with an earlier turn.
+};
+
 // What a client asks of a job, in plain types; its updates go to the UploadGate. No call waits.
 // Thread-safe.
 class ClientApi {
@@ -70,11 +77,11 @@ class ClientApi {
         telemetry_(telemetry) {}
 
   uint64_t job_id() const { return tokens_.job_id(); }
+  std::optional<Scheduler::Turn> turn() const { return scheduler_.turn(); }
 
-  // Long polls, which wait for `patience` at most. A client that waits at several jobs can take
-  // only one task, so `claim` is asked the moment that it is drawn, under a lock.
+  // Long polls, which wait for `patience` at most.
   void CheckIn(const Caller& caller, Milliseconds patience, std::stop_token abandoned,
-               Reply<CheckInAnswer> reply, std::function<bool()> claim = nullptr);
+               Reply<CheckInAnswer> reply, std::optional<OtherJobs> others = std::nullopt);
   void Watch(const Caller& caller, Milliseconds patience, std::stop_token abandoned,
              Reply<TaskState> reply);
   // `request` gets its version and its client from `caller`.

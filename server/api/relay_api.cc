@@ -35,7 +35,7 @@ void RelayApi::Listen(ByteView body, const std::stop_token& abandoned,
   if (!request.ok()) return reply(request.status());
   LongPolls& polls = hub_.long_polls();
   const auto answer = [&polls, reply] {
-    if (polls.dismissed()) return reply(Unavailable("the server is stopping"));
+    if (polls.dismissed()) return reply(Unavailable("the job is closing"));
     schema::SyncResponseT response;
     response.generation = polls.generation();
     reply(Serialized(response));

@@ -1,6 +1,7 @@
 #include "server/host/any_job.h"
 
 #include <algorithm>
+#include <map>
 #include <random>
 #include <utility>
 
@@ -85,6 +86,18 @@ class Inquiry {
   std::stop_callback<std::function<void()>> on_abandoned_;
 };
 
+// By job: how many of the others have an earlier turn. Ties go by id, alike for every client.
+std::map<uint64_t, size_t> JobsAhead(const std::vector<JobTable::Entry>& entries) {
+  std::set<std::pair<Scheduler::Turn, uint64_t>> turns;
+  for (const JobTable::Entry& entry : entries) {
+    const auto turn = entry.job != nullptr ? entry.job->api().clients.turn() : std::nullopt;
+    if (turn) turns.emplace(*turn, entry.id);
+  }
+  std::map<uint64_t, size_t> ahead;
+  for (const auto& [turn, id] : turns) ahead.emplace(id, ahead.size());
+  return ahead;
+}
+
 }  // namespace
 
 void CheckInAtAnyJob(const JobTable& jobs, const Caller& caller, const std::set<uint64_t>& declined,
@@ -100,6 +113,7 @@ void CheckInAtAnyJob(const JobTable& jobs, const Caller& caller, const std::set<
   // No job should always be the first to get a client that several want.
   std::ranges::shuffle(entries, std::minstd_rand(static_cast<uint32_t>(RandomId())));
 
+  std::map<uint64_t, size_t> ahead = JobsAhead(entries);
   const auto inquiry = std::make_shared<Inquiry>(entries.size(), abandoned, std::move(reply));
   for (const JobTable::Entry& entry : entries) {
     const auto take = [inquiry, job = entry.job,
@@ -113,9 +127,9 @@ void CheckInAtAnyJob(const JobTable& jobs, const Caller& caller, const std::set<
     } else if (entry.job == nullptr) {
       take(entry.absence);
     } else {
-      entry.job->api().clients.CheckIn(caller, std::min(patience, kLongestPollAtMany),
-                                       inquiry->over(), take,
-                                       [inquiry] { return inquiry->Claim(); });
+      entry.job->api().clients.CheckIn(
+          caller, std::min(patience, kLongestPollAtMany), inquiry->over(), take,
+          OtherJobs{[inquiry] { return inquiry->Claim(); }, ahead[entry.id]});
     }
   }
 }

@@ -5,6 +5,7 @@
 
 #include "core/errors.h"
 #include "core/hash.h"
+#include "core/report.h"
 #include "core/text.h"
 #include "server/auth/names.h"
 

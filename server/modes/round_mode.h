@@ -17,7 +17,7 @@
 namespace fedpress {
 
 // To be called every few milliseconds while the job's thread waits for `what`, so that clients are
-// still answered and `status` is true. It returns false once the server is stopping.
+// still answered and `status` is true. It returns false once the job is closing.
 using KeepWaiting = std::function<bool(const std::string& what)>;
 
 // What relays have added to a round.

@@ -54,6 +54,12 @@ void Round::Withdraw(const std::string& client) {
   CloseIfDue(Time::min());
 }
 
+bool Round::LetGo(const std::string& client) {
+  if (closed_ || accepted_.erase(client) == 0) return false;
+  absences_[client] = {client, "gave back", "the round did not fill"};
+  return true;
+}
+
 bool Round::Offer(const std::string& client, Time now) {
   if (closed_ || accepted_.contains(client) || storing_.contains(client)) return false;
   if (const auto rest = resting_.find(client); rest != resting_.end() && now < rest->second) {

@@ -40,6 +40,9 @@ struct RoundRules {
   // On a relay: the root grants the places and closes the round, and updates are provisional.
   bool is_relayed = false;
 
+  // A client that has delivered waits until the round is over, as in secure aggregation.
+  bool holds_clients = false;
+
   // If not 0, tasks last this many further rounds, and `concurrency` of them are out at a time.
   uint32_t max_staleness = 0;
   size_t concurrency = 0;
@@ -51,7 +54,7 @@ struct RoundRules {
 };
 
 // What a client is told of its update.
-enum class Verdict : uint8_t { kAccepted, kProvisional, kTooLate, kDuplicate, kOutdated };
+enum class Verdict : uint8_t { kAccepted, kProvisional, kTooLate, kDuplicate, kOutdated, kLetGo };
 
 // On an update whose round is over. `counted` is the client's update in that round, if it has one.
 inline Verdict VerdictFromHistory(std::optional<uint64_t> counted, uint64_t update_id) {
@@ -114,6 +117,9 @@ class Round {
   // For updates that relays hold. Withdrawing one may open the round again.
   void AcceptProvisionally(const std::string& client, uint64_t update_id, Time now);
   void Withdraw(const std::string& client);
+
+  // Forgets the client's update and frees its place, unless the round has closed.
+  bool LetGo(const std::string& client);
 
   // What a relay has of the round's places.
   struct Loan {

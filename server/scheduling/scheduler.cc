@@ -248,11 +248,9 @@ void Scheduler::Open(Opening opening) {
   seed_ = opening.seed;
   admitted_at_.reset();
   is_drawing_ = finished_ = was_ready_ = false;
+  turn_since_ = now;
 
-  const Milliseconds remembered =
-      std::max<Milliseconds>(opening.rules.timeout, std::chrono::minutes(2));
-  seen_.ForgetBefore(now - remembered);
-  rests_.DropEnded(now);
+  ForgetSilentClients(now);
   std::erase_if(busy_waiters_, [&](const std::string& client) {
     return !previous.HasTask(client) && !previous.HasUpdateOf(client);
   });
@@ -285,25 +283,29 @@ Scheduler::Progress Scheduler::Tick() {
   const Time now = clock_.Now();
   if (admitted_at_) round_.Tick(now);
   AnswerAllThatCanBe();
-  const bool is_gathering = admitted_at_ && !is_drawing_ && !round_.closed();
   return {.ready_to_fold = round_.ready_to_fold(),
           .updates = round_.updates(),
           .updates_wanted = round_.rules().clients_per_round,
           .tasks_out = round_.tasks_out(),
           .places_held = round_.places_held(),
-          .population = std::max(seen_.size(), check_ins_.size() + pacer_.sleepers()),
+          .population = Population(),
           .wanted_clients = round_.rules().is_relayed ? CountDemand(now) : 0,
           .is_handing_out = IsHandingOut(),
           .waiting_clients = check_ins_.size(),
           .fleet = DescribeFleet(),
-          .waiting_for = is_gathering ? fmt::format("clients to gather for the draw: {} so far",
-                                                    check_ins_.size())
-                                      : round_.WaitingFor(),
+          .waiting_for = WaitingFor(),
           .age = std::chrono::round<Milliseconds>(now - round_.started().value_or(now)),
           .overdue = round_.overdue(),
           .trouble = trouble_,
           .paused = paused_,
           .absences = round_.ready_to_fold() ? round_.absences() : std::vector<Absence>()};
+}
+
+std::string Scheduler::WaitingFor() const {
+  if (admitted_at_ && !is_drawing_ && !round_.closed())
+    return fmt::format("clients to gather for the draw: {} so far", check_ins_.size());
+  if (is_evaluation_ || rests_.size() == 0 || !round_.has_free_place()) return round_.WaitingFor();
+  return fmt::format("{}; {} within selection.min_gap", round_.WaitingFor(), rests_.size());
 }
 
 std::vector<std::string> Scheduler::Spooled(uint64_t version) {
@@ -351,6 +353,7 @@ void Scheduler::Dismiss() {
 
 Time Scheduler::Advance() {
   const Time now = clock_.Now();
+  rests_.DropEnded(now);
   pacer_.Advance(now, check_ins_.size() + busy_waiters_.size(),
                  !paused_ && !trouble_ && !is_evaluation_);
   return now;
@@ -362,6 +365,10 @@ void Scheduler::NoteSeen(const std::string& client, Time now) {
   const size_t places = round_.rules().Places();
   seen_.Note(client, now,
              kFewestRemembered + check_ins_.size() + (Pacer::kCheckInsPerPlace + 1) * places);
+}
+
+void Scheduler::ForgetSilentClients(Time now) {
+  seen_.ForgetBefore(now - std::max<Milliseconds>(round_.rules().timeout, std::chrono::minutes(2)));
 }
 
 bool Scheduler::TryToAnswerWatcher(const Waiter& waiter, Time now) {

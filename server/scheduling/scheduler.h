@@ -48,6 +48,17 @@ class Scheduler {
     Reply reply;
     bool trains = true;
     bool evaluates = false;
+    // Set if the client waits at other jobs too: how many of those have an earlier Turn.
+    std::optional<size_t> jobs_ahead;
+  };
+
+  // Rounds that hold their clients could each get a part of those that their jobs share, and then
+  // none would fill. So such clients go to the round with the earliest turn.
+  struct Turn {
+    auto operator<=>(const Turn&) const = default;
+
+    bool is_empty = true;
+    Time since = Time::max();
   };
 
   using UpdateIds = std::map<std::string, uint64_t>;  // By client.
@@ -150,6 +161,11 @@ class Scheduler {
   bool Renew(uint64_t version, const std::string& client);  // False if the task is cancelled.
   void Release(uint64_t version, const std::string& client);
 
+  // Nothing, unless the job's rounds hold their clients.
+  std::optional<Turn> turn() const;
+  // Frees a client that the round holds, unless it has closed. The round's turn then comes last.
+  bool LetGo(uint64_t version, const std::string& client);
+
   // What would become of an update, before its upload begins. Nothing, if its round is history.
   std::optional<Placement> Consider(uint64_t version, const std::string& client,
                                     uint64_t update_id);
@@ -223,6 +239,7 @@ class Scheduler {
   struct Waiter : Poll {
     Time until;
     uint64_t version = 0;  // Of a watcher's task.
+    Time came_at;
     bool is_drawn = true;
     bool stays = true;   // It goes on waiting from poll to poll. Otherwise it is a sleeper.
     bool is_due = true;  // It has not come before the time that it was told.
@@ -242,15 +259,22 @@ class Scheduler {
   // Whether it could have a task, if there were a place.
   bool IsDemand(const Waiter& waiter, Time now) const FEDPRESS_REQUIRES(mutex_);
   bool MayTakePlace(const Waiter& waiter, Time now) const FEDPRESS_REQUIRES(mutex_);
+  // From when the round may hold this client, for all that its other jobs care.
+  Time MayHoldFrom(const Waiter& waiter) const FEDPRESS_REQUIRES(mutex_);
   void NotePlaceTaken(const Waiter& waiter) FEDPRESS_REQUIRES(mutex_);
   Milliseconds ComeBack(const Waiter& waiter, Time now) FEDPRESS_REQUIRES(mutex_);
   Milliseconds ComeBackForDraw(const Waiter& waiter, Time now) FEDPRESS_REQUIRES(mutex_);
   Fleet DescribeFleet() const FEDPRESS_REQUIRES(mutex_);
+  std::string WaitingFor() const FEDPRESS_REQUIRES(mutex_);
 
-  // Reads the clock, and brings the pacer up to it.
+  // Reads the clock, and brings the rests and the pacer up to it.
   Time Advance() FEDPRESS_REQUIRES(mutex_);
   void NoteSeen(const std::string& client, Time now) FEDPRESS_REQUIRES(mutex_);
   void TimeFreePlaces(Time now) FEDPRESS_REQUIRES(mutex_);
+  void ForgetSilentClients(Time now) FEDPRESS_REQUIRES(mutex_);
+  size_t Population() const FEDPRESS_REQUIRES(mutex_) {
+    return std::max(seen_.size(), check_ins_.size() + pacer_.sleepers());
+  }
   bool HasClients(Time now) const FEDPRESS_REQUIRES(mutex_);
   std::optional<Placement> PlacementOf(uint64_t version, const std::string& client,
                                        uint64_t update_id) const FEDPRESS_REQUIRES(mutex_);
@@ -293,7 +317,9 @@ class Scheduler {
   Pacing pacing_ FEDPRESS_GUARDED_BY(mutex_);
   Pacer pacer_ FEDPRESS_GUARDED_BY(mutex_);
   Rests rests_ FEDPRESS_GUARDED_BY(mutex_);
-  std::optional<Time> free_since_ FEDPRESS_GUARDED_BY(mutex_);  // While places are to be had.
+  std::optional<Time> free_since_ FEDPRESS_GUARDED_BY(mutex_);      // While places are to be had.
+  std::optional<Time> fillable_since_ FEDPRESS_GUARDED_BY(mutex_);  // And clients for them.
+  Time turn_since_ FEDPRESS_GUARDED_BY(mutex_);
   Time last_check_in_ FEDPRESS_GUARDED_BY(mutex_);
   uint64_t check_in_count_ FEDPRESS_GUARDED_BY(mutex_) = 0;
   uint64_t early_count_ FEDPRESS_GUARDED_BY(mutex_) = 0;

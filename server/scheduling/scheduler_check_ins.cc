@@ -16,6 +16,9 @@ namespace {
 constexpr Milliseconds kTimeToAskRoot(750);
 constexpr Milliseconds kTimeToComeBack(3000);
 
+// The head start of a job with an earlier turn, which answers its waiting clients at each tick.
+constexpr Milliseconds kHeadStart = 5 * kTick;
+
 // A client with less patience asks briefly.
 constexpr Milliseconds kShortestLongPoll(1000);
 
@@ -27,6 +30,7 @@ void Scheduler::AwaitTask(Poll poll) {
   const Time now = Advance();
   const Time until = now + poll.patience;
   Waiter waiter{std::move(poll), until};
+  waiter.came_at = now;
   NoteSeen(waiter.client, now);
   waiter.is_drawn = !is_drawn_ || is_drawn_(waiter.client);
   waiter.rests_until = rests_.Until(waiter.client);
@@ -41,6 +45,9 @@ void Scheduler::AwaitTask(Poll poll) {
 
   if (round_.rules().is_relayed && IsDemand(waiter, now))
     waiter.until = std::max(waiter.until, now + kTimeToAskRoot);
+  TimeFreePlaces(now);
+  if (const Time held_from = MayHoldFrom(waiter); held_from > now && held_from != Time::max())
+    waiter.until = std::max(waiter.until, held_from);
   sent_away_.erase(waiter.client);
   if (round_.rules().takes_all && IsHandingOut()) round_.Start(now);
   if (TryToAnswerCheckIn(waiter, now)) return;
@@ -57,7 +64,8 @@ bool Scheduler::TryToAnswerCheckIn(const Waiter& waiter, Time now) {
   const bool is_demand = !waiter.abandoned.stop_requested() && IsDemand(waiter, now);
   const bool had_task = is_demand && round_.HasTask(waiter.client);
   Answer answer{Answer::Kind::kAskAgain, version_};
-  if (is_demand && IsHandingOut() && round_.Offer(waiter.client, now)) {
+  if (is_demand && IsHandingOut() && now >= MayHoldFrom(waiter) &&
+      round_.Offer(waiter.client, now)) {
     answer.kind = Answer::Kind::kTask;
     if (!had_task) NotePlaceTaken(waiter);
     TimeFreePlaces(now);
@@ -91,6 +99,29 @@ bool Scheduler::MayTakePlace(const Waiter& waiter, Time now) const {
   const Milliseconds hold = pacer_.hold() * (owed > 2 * places ? 2 : 1);
   return free == 0 || free > owed || free_for >= hold ||
          !pacer_.ExpectsAnyone(is_evaluation_, hold - free_for);
+}
+
+Time Scheduler::MayHoldFrom(const Waiter& waiter) const {
+  if (!round_.rules().holds_clients || !waiter.jobs_ahead || round_.HasTask(waiter.client))
+    return Time::min();
+  if (!fillable_since_) return Time::max();
+  return std::max(waiter.came_at, *fillable_since_) +
+         static_cast<int64_t>(*waiter.jobs_ahead) * kHeadStart;
+}
+
+std::optional<Scheduler::Turn> Scheduler::turn() const {
+  const MutexLock lock(mutex_);
+  if (!pacing_.training.holds_clients) return std::nullopt;
+  if (is_evaluation_ || !free_since_) return Turn();
+  return Turn{round_.updates() + round_.tasks_out() == 0, turn_since_};
+}
+
+bool Scheduler::LetGo(uint64_t version, const std::string& client) {
+  const MutexLock lock(mutex_);
+  if (version != version_ || !round_.LetGo(client)) return false;
+  turn_since_ = clock_.Now();
+  ForgetSilentClients(turn_since_);
+  return true;
 }
 
 void Scheduler::NotePlaceTaken(const Waiter& waiter) {
@@ -155,6 +186,11 @@ void Scheduler::TimeFreePlaces(Time now) {
     free_since_.reset();
   } else if (!free_since_) {
     free_since_ = now;
+  }
+  if (!free_since_ || !round_.rules().holds_clients || Population() < round_.rules().min_clients) {
+    fillable_since_.reset();
+  } else if (!fillable_since_) {
+    fillable_since_ = now;
   }
 }
 

@@ -47,6 +47,10 @@ v1::Receipt Call::ReceiptFor(Verdict verdict) const {
   } else if (verdict == Verdict::kOutdated) {
     turn_down(v1::Receipt::OUTDATED, RefusalReason::kOutdated,
               "the job's codecs have changed since the task was fetched");
+  } else if (verdict == Verdict::kLetGo) {
+    turn_down(v1::Receipt::OUTDATED, RefusalReason::kTooLate,
+              "the secure round has not filled within round_timeout, so the client is free for "
+              "other jobs");
   } else {
     turn_down(v1::Receipt::TOO_LATE, RefusalReason::kTooLate, kTooLateReason);
   }

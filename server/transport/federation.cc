@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <variant>
 
+#include "core/report.h"
 #include "server/host/any_job.h"
 
 namespace fedpress {
@@ -177,7 +178,8 @@ void Handle(Call& call, const v1::SecureRequest& request, v1::SecureResponse& re
       {.from = {.update_id = request.update_id(), .report = {request.examples()}},
        .attempt = request.attempt(),
        .step = static_cast<SecureStep>(request.step()),
-       .answer = request.answer()},
+       .answer = request.answer(),
+       .takes_any_job = request.takes_any_job()},
       unary.patience, unary.abandoned,
       [&, done = unary.done](const Result<SecureExchange::Response>& answer) {
         if (answer.ok()) Write(*answer, call, response);

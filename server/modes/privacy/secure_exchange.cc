@@ -117,12 +117,18 @@ Result<SecureExchange::Response> SecureExchange::Join(const Request& request,
   if (now->disposition == Disposition::kUndecided) return Unavailable("the round is not open yet");
 
   const MutexLock lock(mutex_);
-  if (!attempt_)
-    gathered_[from.name] = {from.name, request.answer, static_cast<uint64_t>(from.report.examples),
-                            expires};
   if (now->disposition == Disposition::kWanted)
     scheduler_.EndStoring(from.name, from.update_id, /*stored=*/true);
-  return attempt_ ? Converse(request) : Wait{long_polls_.generation()};
+  if (attempt_) return Converse(request);
+  auto& [member, since] =
+      gathered_.try_emplace(from.name, Gathered{.since = clock_.Now()}).first->second;
+  member = {from.name, request.answer, static_cast<uint64_t>(from.report.examples), expires};
+  if (request.takes_any_job && clock_.Now() >= since + config_.round_rules.timeout &&
+      scheduler_.LetGo(request.version, from.name)) {
+    gathered_.erase(from.name);
+    return Verdict::kLetGo;
+  }
+  return Wait{long_polls_.generation()};
 }
 
 std::shared_ptr<const Manifest> SecureExchange::MaskedManifest(uint64_t attempt) {
@@ -155,12 +161,13 @@ Result<SecureSum> SecureExchange::Conduct(const KeepWaiting& keep_waiting) {
   if (!attempt_) {
     // A round that fills slowly can outlast a short-lived certificate, and all the neighbours of
     // its holder would then leave.
-    for (const auto& [name, member] : gathered_) {
-      if (member.expires <= std::time(nullptr))
+    for (const auto& [name, gathered] : gathered_) {
+      if (gathered.member.expires <= std::time(nullptr))
         return Unauthenticated("the certificate with which {} has joined has expired since", name);
     }
     std::vector<SecureServer::Member> members;
-    for (auto& [name, member] : std::exchange(gathered_, {})) members.push_back(std::move(member));
+    for (auto& [name, gathered] : std::exchange(gathered_, {}))
+      members.push_back(std::move(gathered.member));
     attempt_.emplace(std::move(members), SettingsOfAttempt(config_, store_));
     long_polls_.WakeAll();
   }
@@ -169,7 +176,7 @@ Result<SecureSum> SecureExchange::Conduct(const KeepWaiting& keep_waiting) {
     const bool is_in =
         step == SecureStep::UPDATE ? AwaitUploads(keep_waiting) : AwaitAnswers(step, keep_waiting);
     lock.Relock();
-    if (!is_in) return Cancelled("the server is stopping");
+    if (!is_in) return Cancelled("the job is closing");
     RETURN_IF_ERROR(Within(Advance(), "waiting for {}", WhatIsDueAt(step)));
   }
   ASSIGN_OR_RETURN(std::vector<SpooledUpdate> updates, MaskedUpdates(attempt_->id()));

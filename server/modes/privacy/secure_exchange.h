@@ -42,6 +42,7 @@ class SecureExchange {
     uint64_t attempt = 0;
     SecureStep step = SecureStep::KEYS;
     std::string answer;
+    bool takes_any_job = false;  // It is then let go if the round does not fill in round_timeout.
   };
 
   struct Wait {
@@ -72,11 +73,16 @@ class SecureExchange {
   // The same, but takes up one that an earlier run was unmasking, and says if there is one.
   Result<bool> Resume();
 
-  // Once the scheduler has closed. `keep_waiting` is told what for, and is false when the server
-  // stops.
+  // Once the scheduler has closed. `keep_waiting` is told what for, and is false when the job
+  // closes.
   Result<SecureSum> Conduct(const KeepWaiting& keep_waiting);
 
  private:
+  struct Gathered {
+    SecureServer::Member member;
+    Time since;
+  };
+
   Result<Response> Converse(const Request& request) FEDPRESS_REQUIRES(mutex_);
   Result<Response> Join(const Request& request, const Scheduler::Placement& placement);
   bool AwaitAnswers(SecureStep step, const KeepWaiting& keep_waiting);
@@ -95,7 +101,7 @@ class SecureExchange {
   mutable Mutex mutex_;
   uint64_t version_ FEDPRESS_GUARDED_BY(mutex_) = 0;
 
-  std::map<std::string, SecureServer::Member> gathered_ FEDPRESS_GUARDED_BY(mutex_);
+  std::map<std::string, Gathered> gathered_ FEDPRESS_GUARDED_BY(mutex_);
   std::optional<SecureServer> attempt_ FEDPRESS_GUARDED_BY(mutex_);
   // The attempt has ended, and its clients wait to hear what became of it.
   bool is_over_ FEDPRESS_GUARDED_BY(mutex_) = false;
