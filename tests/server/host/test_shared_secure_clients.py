@@ -27,7 +27,7 @@ def test_a_secure_job_with_too_few_clients_takes_none_from_another_job(site):
     with Crowd() as crowd:
         pair = [crowd.start(work, join(server, name, job="*")) for name in "ab"]
         assert list(site.model_after(8)["w"]) == [8] * 4
-        assert status_of(site, "secret")["server"]["tasks_out"] == 0
+        assert status_of(site, "secret")["server"]["updates"] == 0
 
         third = crowd.start(work, join(server, "c", job="*"))
         assert [len(done.result()) for done in [*pair, third]] == [9, 9, 1]
