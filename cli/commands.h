@@ -127,6 +127,7 @@ struct HealthArguments {
 Status Run(const HealthArguments& arguments);
 
 struct ServeArguments : JobArguments {
+  std::optional<int> hooks;  // The socket of a HookChannel.
   bool exit_when_done = false;
   bool stop_on_eof = false;
   bool check = false;

@@ -126,7 +126,7 @@ class CommandLine {
     JobFile(serve);
     command_->add_flag("--exit-when-done", serve.exit_when_done, "Exit after the last round");
     command_->add_flag("--stop-on-eof", serve.stop_on_eof, "Stop when standard input closes");
-
+    command_->add_option("--hooks", serve.hooks)->group("");  // Only for the Python package.
     command_->add_flag("--check", serve.check,
                        "Only check the job, its files and its state folder");
 

@@ -1,6 +1,9 @@
 // fedpress serve
 
+#include <functional>
 #include <memory>
+
+#include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
 #include "cli/log.h"
@@ -34,9 +37,30 @@ Status CheckSubmittedJobs(const HostConfig& host) {
   return {};
 }
 
+using JobReader = std::function<Result<JobConfig>()>;
+
+// Reads the job file as it is at each call. `arguments` must outlive the result.
+Result<JobReader> ReaderOf(const ServeArguments& arguments) {
+  if (!arguments.hooks) return JobReader([&] { return arguments.ReadJob(); });
+  const auto channel = std::make_shared<HookChannel>(*arguments.hooks);
+  ASSIGN_OR_RETURN(const nlohmann::json facts,
+                   channel->Call("describe", nlohmann::json::object(), [] { return true; }));
+  ServeArguments with_hooks = arguments;
+  if (!facts.at("hooks").empty())
+    with_hooks.settings.push_back("job.hooks=" + facts.at("hooks").dump());
+  return JobReader([&arguments, with_hooks, channel, facts]() -> Result<JobConfig> {
+    if (const Result<JobConfig> stated = arguments.ReadJob(); stated.ok())
+      RETURN_IF_ERROR(Within(stated->hooks.CheckAreAmong(facts.at("hooks")), "{}",
+                             stated->where.at("job.hooks")));
+    ASSIGN_OR_RETURN(JobConfig config, with_hooks.ReadJob());
+    RETURN_IF_ERROR(AttachHooks(channel, facts, config));
+    return config;
+  });
+}
+
 // An earlier leader may have reloaded the file since this server read it.
-void CatchUp(const ServeArguments& arguments, JobConfig& config, spdlog::logger& log) {
-  Result<JobConfig> now = arguments.ReadJob();
+void CatchUp(const JobReader& read_job, JobConfig& config, spdlog::logger& log) {
+  Result<JobConfig> now = read_job();
   if (now.ok() && now->tables == config.tables && now->job_tables == config.job_tables) return;
   Status usable = now.ok() ? CheckMayReload(config, *now) : now.status();
   spdlog::logger quiet("");
@@ -52,8 +76,10 @@ void CatchUp(const ServeArguments& arguments, JobConfig& config, spdlog::logger&
 
 Status Run(const ServeArguments& arguments) {
   Serving serving(arguments);
-  ASSIGN_OR_RETURN(JobConfig config, arguments.ReadJob());
+  ASSIGN_OR_RETURN(const JobReader read_job, ReaderOf(arguments));
+  ASSIGN_OR_RETURN(JobConfig config, read_job());
   if (arguments.check) {
+    config.hooks = {};  // A check calls none.
     RETURN_IF_ERROR(Check(config, /*reads_state=*/true, *MakeLog(config.logs_json)));
     RETURN_IF_ERROR(CheckSubmittedJobs(config));
     fmt::print("{} is ready to serve.\n", arguments.job_file);
@@ -74,14 +100,14 @@ Status Run(const ServeArguments& arguments) {
       }
       ASSIGN_OR_RETURN(lease, candidate->Campaign());
       serving.log()->info("this server is now the leader");
-      CatchUp(arguments, config, *serving.log());
+      CatchUp(read_job, config, *serving.log());
     }
     ServerResources resources = serving.resources();
     resources.lease = lease.get();
     resources.on_reload = [&](const JobConfig& reloaded) {
       config = reloaded;
     };  // For later terms.
-    resources.reread = [&] { return arguments.ReadJob(); };
+    resources.reread = read_job;
     ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(config, resources));
     return serving.Serve(*server, [&] {
       return lease == nullptr || lease->SeemsHeld() ? Status()

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <set>
+#include <utility>
 
 #include "compression/flatbuffer.h"
 #include "core/errors.h"
@@ -48,6 +49,20 @@ class SpecCache {
   std::map<std::string, SharedSpec> encoders_;
 };
 
+// Sums and payloads are stated as kinds of buffer, so that clients which know neither take part.
+std::pair<schema::Role, schema::BufferKind> StatedRole(Role role) {
+  if (role == Role::kSum) return {schema::Role::BUFFER, schema::BufferKind::SUM};
+  if (role == Role::kPayload) return {schema::Role::BUFFER, schema::BufferKind::PAYLOAD};
+  return {static_cast<schema::Role>(role), schema::BufferKind::PLAIN};
+}
+
+Role RoleOf(const schema::TensorEntry& entry) {
+  for (const Role role : {Role::kSum, Role::kPayload}) {
+    if (StatedRole(role) == std::pair(entry.role(), entry.buffer_kind())) return role;
+  }
+  return static_cast<Role>(entry.role());
+}
+
 Result<ManifestEntry> ParseEntry(const schema::TensorEntry& entry, SpecCache& specs) {
   Shape shape(entry.shape()->begin(), entry.shape()->end());
   ASSIGN_OR_RETURN(TensorType type,
@@ -55,13 +70,14 @@ Result<ManifestEntry> ParseEntry(const schema::TensorEntry& entry, SpecCache& sp
   if (entry.role() > schema::Role::LOCAL) {
     return InvalidArgument("unknown role {}", static_cast<int>(entry.role()));
   }
-  ManifestEntry parsed{{entry.name()->str(), std::move(type), static_cast<Role>(entry.role())}};
+  ManifestEntry parsed{{entry.name()->str(), std::move(type), RoleOf(entry)}};
   ASSIGN_OR_RETURN(parsed.download,
                    specs.Decoder(entry.download_codec(), entry.download_codec_name()));
   ASSIGN_OR_RETURN(parsed.upload, specs.Encoder(entry.upload_codec(), entry.upload_spec()));
   const bool needs_floats = parsed.role == Role::kTrainable || !parsed.download->info.lossless;
   if ((needs_floats && !IsFloating(parsed.type.dtype())) ||
-      (parsed.role != Role::kTrainable && !parsed.upload->info.lossless)) {
+      (parsed.role != Role::kTrainable && !parsed.upload->info.lossless) ||
+      (parsed.role == Role::kSum && !CanBeSummed(parsed.type.dtype()))) {
     return InvalidArgument("its role and codecs do not fit {}", parsed.type.ToString());
   }
   if (entry.patched() && parsed.role == Role::kTrainable) {
@@ -114,13 +130,14 @@ std::string SerializeManifest(const Manifest& manifest) {
     const auto aliases = entry.aliases.empty() ? 0 : builder.CreateVectorOfStrings(entry.aliases);
     const auto download_name = plugin_name(*entry.download);
     const auto patch_name = plugin_name(entry.patch ? *entry.patch : NoCompression());
+    const auto [role, buffer_kind] = StatedRole(entry.role);
     entries.push_back(schema::CreateTensorEntry(
-        builder, name, dtype, shape, entry.type.bytes(), static_cast<schema::Role>(entry.role),
+        builder, name, dtype, shape, entry.type.bytes(), role,
         static_cast<schema::CompressType>(entry.download->info.id),
         static_cast<schema::CompressType>(entry.upload->info.id), upload_spec, entry.content_id,
         entry.download_bytes, entry.patch != nullptr,
         static_cast<schema::CompressType>(entry.patch ? entry.patch->info.id : 0), aliases,
-        download_name, patch_name));
+        download_name, patch_name, buffer_kind));
   }
   builder.Finish(schema::CreateManifest(builder, builder.CreateVector(entries), kChunkElements));
   return std::string(AsText(FinishedBytes(builder)));

@@ -14,6 +14,11 @@
 
 namespace fedpress {
 
+constexpr bool IsUploaded(Role role) { return role != Role::kFrozen && role != Role::kLocal; }
+
+// Only these leave a sum so much room that honest clients cannot overflow it.
+constexpr bool CanBeSummed(DType dtype) { return dtype == DType::kI64 || dtype == DType::kF64; }
+
 // One tensor of a job.
 struct TensorSlot {
   std::string name;
@@ -27,7 +32,7 @@ struct TensorSlot {
     return names;
   }
 
-  bool IsUploaded() const { return role == Role::kTrainable || role == Role::kBuffer; }
+  bool IsUploaded() const { return fedpress::IsUploaded(role); }
   bool IsVariance() const {
     return name.ends_with("running_var") || name.ends_with("moving_variance");
   }

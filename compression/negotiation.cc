@@ -21,7 +21,8 @@ constexpr size_t kMaxCapabilityBytes = 16384;
 constexpr size_t kAbbreviatedBytes = 5;
 constexpr CodecId kAbbreviatedIds = 16;
 constexpr std::array kAbbreviatedFeatures = {kPatchesFeature, kSecureAggregationFeature,
-                                             kClientNoiseFeature, kFirstModelFeature};
+                                             kClientNoiseFeature, kFirstModelFeature,
+                                             kSecureSumsFeature};
 constexpr size_t kTrainsBit = 32;
 constexpr size_t kEvaluatesBit = 33;
 constexpr size_t kFirstFeatureBit = 34;
@@ -63,7 +64,8 @@ std::vector<schema::CompressType> ToList(const std::set<CodecId>& ids) {
 }  // namespace
 
 Capabilities Capabilities::Full(const CodecRegistry& registry) {
-  Capabilities all{.features = {kPatchesFeature, kSecureAggregationFeature, kClientNoiseFeature}};
+  Capabilities all{.features = {kPatchesFeature, kSecureAggregationFeature, kClientNoiseFeature,
+                                kSecureSumsFeature}};
   for (const CodecInfo& info : registry.List()) all.download.insert(info.id);
   all.upload = all.download;
   return all;

@@ -17,7 +17,8 @@ constexpr size_t kMaxDTypeNameBytes = 32;
 constexpr std::array<std::string_view, 14> kDTypeNames = {"opaque", "BOOL", "U8",  "I8",  "U16",
                                                           "I16",    "U32",  "I32", "U64", "I64",
                                                           "F16",    "BF16", "F32", "F64"};
-constexpr std::array<std::string_view, 4> kRoleNames = {"trainable", "buffer", "frozen", "local"};
+constexpr std::array<std::string_view, 6> kRoleNames = {"trainable", "buffer", "frozen",
+                                                        "local",     "sum",    "payload"};
 
 }  // namespace
 

@@ -4,6 +4,6 @@ else()
   set(own accountant.cc openssl/primitives.cc openssl/shamir.cc secure_server.cc)
 endif()
 fedpress_library(fedpress_privacy
-  SOURCES grid.cc masks.cc noise.cc ring.cc rotation.cc round_keys.cc rounded_update.cc
-          secure_client.cc ${own}
+  SOURCES exact_sums.cc grid.cc masks.cc noise.cc ring.cc rotation.cc round_keys.cc
+          rounded_update.cc secure_client.cc ${own}
   LINKS fedpress_compression fedpress_settings)

@@ -113,7 +113,7 @@ Tallies Tallies::FromCodes(std::span<const uint32_t> codes) {
 }
 
 void Tallies::AddVoteNoise(const Secret& seed, double stddev, std::span<uint32_t> codes) {
-  AddRoundedNoise(seed, kVoteStream, stddev * kVoteUnits, codes.subspan(1));
+  AddRoundedNoise(seed, kVoteStream, stddev * kVoteUnits, codes.subspan(1, 1));
 }
 
 }  // namespace fedpress

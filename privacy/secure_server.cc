@@ -49,7 +49,7 @@ SecureServer::SecureServer(std::vector<Member> members, const Settings& settings
       MakeAccord(settings.attempt, std::move(weights), settings.weight_cap, settings.bits,
                  settings.noise_stddev / settings.range.value_or(1)));
   state_.has_room_for_noise = settings.noise_stddev > 0;
-  state_.masked_tallies.resize(Tallies::kCodes);
+  state_.masked_tallies.resize(settings.tallies);
   if (rotates) {
     state_.rotated =
         std::make_unique<schema::RotatedGrid>(settings.range.value(), settings.rotation_span);
@@ -66,7 +66,7 @@ Result<SecureServer> SecureServer::Restore(ByteView saved) {
   ASSIGN_OR_RETURN(server.state_, Parsed<schema::AttemptT>(saved));
   const schema::AttemptT& state = server.state_;
   if (!state.accord || state.accord->cohort() != state.seats.size() ||
-      state.masked_tallies.size() != Tallies::kCodes)
+      state.masked_tallies.size() < Tallies::kCodes)
     return DataLoss("it is not a whole attempt");
   RETURN_IF_ERROR(server.grid().Check(1));
   server.step_ = SecureStep::REVEAL_UPDATE;
@@ -158,8 +158,9 @@ Status SecureServer::TakeSizes(ByteView masked) {
 }
 
 Status SecureServer::TakeUpdate(uint32_t position, std::span<const uint32_t> masked_tallies) {
-  if (masked_tallies.size() != Tallies::kCodes)
-    return InvalidArgument("expected {} tallies, got {}", Tallies::kCodes, masked_tallies.size());
+  if (masked_tallies.size() != state_.masked_tallies.size())
+    return InvalidArgument("expected {} tallies, got {}", state_.masked_tallies.size(),
+                           masked_tallies.size());
   std::ranges::transform(state_.masked_tallies, masked_tallies, state_.masked_tallies.begin(),
                          std::plus());
   answered_.insert(position);

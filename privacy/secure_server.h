@@ -34,7 +34,8 @@ class SecureServer {
     int bits = 8;
     uint64_t weight_cap = 1;
     size_t tensors = 0;
-    std::optional<double> range;  // Without it, the cohort finds one for each tensor.
+    size_t tallies = Tallies::kCodes;  // With the digits of the job's sums.
+    std::optional<double> range;       // Without it, the cohort finds one for each tensor.
     // These need `range`.
     uint64_t rotation_span = 0;  // If not 0, updates are rotated, provided that every member can.
     double noise_stddev = 0;     // Of what the server will add to the sum.

@@ -43,6 +43,7 @@ Task::~Task() {
 }
 
 const std::string& Task::job() const { return task_->job; }
+const std::filesystem::path& Task::app_dir() const { return task_->app_dir; }
 TaskKind Task::kind() const { return static_cast<TaskKind>(task_->offer.kind()); }
 uint32_t Task::round() const { return task_->offer.round(); }
 uint32_t Task::rounds() const { return task_->offer.rounds(); }

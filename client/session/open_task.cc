@@ -34,17 +34,18 @@ std::string ReasonText(std::string_view text) {
 
 }  // namespace
 
-OpenTask::OpenTask(v1::Task task, std::string job_name, const HeldModel& model)
+OpenTask::OpenTask(v1::Task task, std::string job_name, const HeldModel& model,
+                   const StateFolder& folder)
     : offer(std::move(task)),
       job(std::move(job_name)),
+      app_dir(folder.enabled() ? folder.PathOf("app") : Path()),
       config(FromProto(offer.config())),
       tensors(DescribeTensors(model.manifest())),
       version(offer.version()),
       download_bytes(model.BytesToFetch(version, offer.download_bytes())),
       deadline(DeadlineIn(offer.time_left_ms())) {
   for (TensorInfo& info : tensors) {
-    const bool is_uploaded = info.role == Role::kTrainable || info.role == Role::kBuffer;
-    if (is_uploaded && offer.privacy().fewest_in_sum() > 0) info.upload_codec = "masked";
+    if (IsUploaded(info.role) && offer.privacy().fewest_in_sum() > 0) info.upload_codec = "masked";
   }
 }
 

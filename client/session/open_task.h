@@ -29,7 +29,7 @@ inline std::string CapabilitiesFor(const v1::Task& task, const std::string& list
 
 struct OpenTask {
   // `model` has the offer's manifest.
-  OpenTask(v1::Task task, std::string job_name, const HeldModel& model);
+  OpenTask(v1::Task task, std::string job_name, const HeldModel& model, const StateFolder& folder);
 
   bool EndedTheJob() const { return round_closed && offer.is_last(); }
 
@@ -38,6 +38,7 @@ struct OpenTask {
 
   v1::Task offer;
   std::string job;
+  Path app_dir;
   Config config;
   std::vector<TensorInfo> tensors;
   uint64_t version = 0;  // The offer's, and then that of the download.

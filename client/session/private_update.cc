@@ -5,6 +5,8 @@
 
 #include "core/crypto.h"
 #include "core/errors.h"
+#include "core/text.h"
+#include "privacy/exact_sums.h"
 #include "privacy/noise.h"
 
 namespace fedpress::internal {
@@ -47,6 +49,23 @@ std::string BoundTerms(const v1::Privacy& privacy, const Manifest& manifest) {
                          entry.type.dtype_name(), entry.type.bytes());
   }
   return Sha256(terms);
+}
+
+Result<std::vector<uint32_t>> SumDigits(const Manifest& manifest,
+                                        std::span<const TensorView> values) {
+  std::vector<uint32_t> digits;
+  uint64_t count = 0;
+  auto next = values.begin();
+  for (const ManifestEntry& entry : manifest) {
+    if (!entry.IsUploaded()) continue;
+    const TensorView& tensor = *next++;
+    if (entry.role != Role::kSum) continue;
+    count += entry.type.elements();
+    if (count > kMostSecureSumValues)
+      return InvalidArgument("the job's sums are too large to mask");
+    RETURN_IF_ERROR(Within(AppendDigits(tensor, digits), "tensor {}", Quoted(entry.name)));
+  }
+  return digits;
 }
 
 double ApplyNoise(const v1::Privacy& privacy, UpdateValues& update) {

@@ -25,6 +25,15 @@ std::string BoundTerms(const v1::Privacy& privacy, const Manifest& manifest);
 // Clips the gathered values and adds noise, if the task says so. Returns the client's vote.
 double ApplyNoise(const v1::Privacy& privacy, UpdateValues& update);
 
+// An exact sum has neither a bound nor noise, so no server gets one where it has promised those.
+inline bool SendsExactSums(const v1::Privacy& privacy) {
+  return IsSecure(privacy) && privacy.clip_norm() == 0 && !AddsNoise(privacy);
+}
+
+// See privacy/exact_sums.h. `values` are those of the manifest's uploaded tensors.
+Result<std::vector<uint32_t>> SumDigits(const Manifest& manifest,
+                                        std::span<const TensorView> values);
+
 }  // namespace fedpress::internal
 
 #endif  // FEDPRESS_CLIENT_SESSION_PRIVATE_UPDATE_H_

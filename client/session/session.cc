@@ -86,7 +86,7 @@ void Session::Restore() {
     if (offer.manifest_id() != model().manifest_id()) return DataLoss("its manifest is gone");
     const bool is_handed = model().RestoreHandOvers(reader);
     if (!is_handed && model().version() != offer.version()) ChooseBase(offer);
-    task_ = std::make_shared<OpenTask>(std::move(offer), jobs_.name(), model());
+    task_ = std::make_shared<OpenTask>(std::move(offer), jobs_.name(), model(), folder_);
     task_->handed = is_handed;
     if (task_->handed) task_->version = model().version();
     return {};

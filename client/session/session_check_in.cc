@@ -174,7 +174,7 @@ Status Session::Accept(v1::Task offer, const std::string& job, const std::stop_t
   // The check-in has claimed another job's model, so the server did not know of the one held.
   if (switches && model().VerifiedVersion() != 0) offer.mutable_first_model()->clear_patched_id();
   ChooseBase(offer);
-  task_ = std::make_shared<OpenTask>(std::move(offer), jobs_.name(), model());
+  task_ = std::make_shared<OpenTask>(std::move(offer), jobs_.name(), model(), folder_);
   SaveTask();
   return {};
 }

@@ -81,7 +81,7 @@ Status UpdateValues::GatherTensor(uint32_t position, const Model& trained,
     const ByteView source = Slice(tensor->bytes(), app_dtype, ChunkAt(type, index));
     const bool reads_in_place = is_trainable && app_dtype == dtype;
     if (!reads_in_place) Convert(app_dtype, source, dtype, values);
-    if (is_trainable || how.only_changes) {
+    if (is_trainable || (how.only_changes && !(how.keeps_sums && entry.role == Role::kSum))) {
       const ByteView owed = residual ? residual(index) : ByteView();
       const Result<ByteView> handed =
           base_.tensor(position).Handed(app_dtype, index, had_head_start ? owed : ByteView());

@@ -21,6 +21,7 @@ class UpdateValues {
 
   struct GatherOptions {
     bool only_changes = false;  // Floating buffers are differences too, and other buffers zeros.
+    bool keeps_sums = false;    // Sums stay as they are even so.
     bool adds_residuals = true;
     std::function<bool(const ManifestEntry&)> started_from_residual;
     bool in_memory = false;  // Even with a folder, for the three functions that need that.

@@ -41,7 +41,9 @@ typedef enum fedpress_role {
   FEDPRESS_TRAINABLE = 0,
   FEDPRESS_BUFFER = 1,
   FEDPRESS_FROZEN = 2,
-  FEDPRESS_LOCAL = 3
+  FEDPRESS_LOCAL = 3,
+  FEDPRESS_SUM = 4,
+  FEDPRESS_PAYLOAD = 5
 } fedpress_role;
 
 typedef enum fedpress_kind { FEDPRESS_TRAIN = 0, FEDPRESS_EVALUATE = 1 } fedpress_kind;

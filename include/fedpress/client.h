@@ -178,6 +178,9 @@ class Task {
   ~Task();
 
   const std::string& job() const;  // Its job's name; empty if the client has named no job.
+  // Where the app may make a folder for what it keeps about this job. That is within `state_dir`,
+  // and is deleted with the SDK's own files of the job. Empty without `state_dir`.
+  const std::filesystem::path& app_dir() const;
   TaskKind kind() const;
   uint32_t round() const;  // From 1. For kEvaluate, the round whose result is to be evaluated.
   uint32_t rounds() const;

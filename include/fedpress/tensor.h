@@ -114,6 +114,8 @@ enum class Role : uint8_t {
   kBuffer = 1,     // Travels lossless; weighted mean of floats, maximum of integers and booleans.
   kFrozen = 2,     // Fetched once and never uploaded.
   kLocal = 3,      // Never sent in either direction.
+  kSum = 4,        // Travels lossless; the plain sum of the values that a round's clients send.
+  kPayload = 5,    // Bytes for the job's own rule: their count in 8 bytes, then they, then zeros.
 };
 
 }  // namespace fedpress

@@ -19,7 +19,7 @@ namespace fedpress {
 // One update, with its weight in the round.
 struct Member {
   const SpooledUpdate* update;
-  double weight = 1;  // Above zero.
+  double weight = 1;  // 0 only if the strategy has passed it over. It then counts only in sums.
   double scale = 1;   // By which its trainable tensors are multiplied.
 };
 

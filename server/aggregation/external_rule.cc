@@ -10,31 +10,37 @@
 namespace fedpress {
 namespace {
 
-std::map<std::string, TensorType> TrainableTypes(std::span<const TensorSlot> tensors) {
+bool IsForRule(const TensorSlot& slot) {
+  return slot.role == Role::kTrainable || slot.role == Role::kPayload;
+}
+
+std::map<std::string, TensorType> TypesForRule(std::span<const TensorSlot> tensors) {
   std::map<std::string, TensorType> types;
   for (const TensorSlot& slot : tensors) {
-    if (slot.role == Role::kTrainable) types.emplace(slot.name, slot.MasterType());
+    if (IsForRule(slot)) types.emplace(slot.name, slot.MasterType());
   }
   return types;
 }
 
 Status WriteUpdate(const Member& member, const FoldInput& input, const std::vector<Piece>& pieces,
                    const Path& path) {
-  ASSIGN_OR_RETURN(ModelWriter writer, ModelWriter::Create(path, TrainableTypes(input.tensors)));
+  ASSIGN_OR_RETURN(ModelWriter writer, ModelWriter::Create(path, TypesForRule(input.tensors)));
   Buffer memory;
   for (const Piece& piece : pieces) {
-    if (piece.slot().role != Role::kTrainable) continue;
-    const std::span<double> values = memory.ResetAs<double>(piece.chunk().count);
-    RETURN_IF_ERROR(piece.Read(member, DType::kF64, memory.bytes()));
-    for (double& value : values) value *= member.scale;
-    RETURN_IF_ERROR(
-        writer.Write(piece.slot().name, piece.chunk().first, DType::kF64, memory.bytes()));
+    if (!IsForRule(piece.slot())) continue;
+    const Chunk chunk = piece.chunk();
+    const DType dtype = IsFloating(chunk.dtype) ? DType::kF64 : chunk.dtype;
+    RETURN_IF_ERROR(piece.Read(member, dtype, memory.Reset(chunk.count * SizeOf(dtype))));
+    if (dtype == DType::kF64) {
+      for (double& value : AsMutable<double>(memory.bytes())) value *= member.scale;
+    }
+    RETURN_IF_ERROR(writer.Write(piece.slot().name, chunk.first, dtype, memory.bytes()));
   }
   return writer.draft().Rename();
 }
 
 Status WriteInputs(const FoldInput& input, uint32_t round, const Path& folder, ThreadPool& pool) {
-  const std::map<std::string, TensorType> types = TrainableTypes(input.tensors);
+  const std::map<std::string, TensorType> types = TypesForRule(input.tensors);
   ASSIGN_OR_RETURN(ModelWriter model, ModelWriter::Create(folder / "model.safetensors", types));
   for (const auto& [name, type] : types)
     RETURN_IF_ERROR(model.Write(name, input.master.tensors.at(name)));
@@ -67,18 +73,20 @@ Status WriteInputs(const FoldInput& input, uint32_t round, const Path& folder, T
 
 Result<MappedModel> ReadNextModel(const Path& path, std::span<const TensorSlot> tensors) {
   ASSIGN_OR_RETURN(MappedModel model, MapModel(path));
-  const std::map<std::string, TensorType> types = TrainableTypes(tensors);
+  const std::map<std::string, TensorType> types = TypesForRule(tensors);
   for (const auto& [name, tensor] : model.tensors) {
     if (!types.contains(name))
       return InvalidArgument("the job has no trainable tensor {}", Quoted(name));
   }
   for (const TensorSlot& slot : tensors) {
-    if (slot.role != Role::kTrainable) continue;
+    if (!IsForRule(slot)) continue;
     const auto found = model.tensors.find(slot.name);
     if (found == model.tensors.end())
       return InvalidArgument("tensor {} is missing", Quoted(slot.name));
     const auto& [type, bytes] = found->second;
-    if (!IsFloating(type.dtype()) || type.shape() != slot.type.shape()) {
+    const bool converts = IsFloating(type.dtype()) && slot.role == Role::kTrainable &&
+                          type.shape() == slot.type.shape();
+    if (type != slot.type && !converts) {
       return InvalidArgument("tensor {}: expected {}, got {}", Quoted(slot.name),
                              slot.MasterType().ToString(), type.ToString());
     }
@@ -108,21 +116,21 @@ Result<MappedModel> ReadState(const Path& folder) {
 }  // namespace
 
 // The result's mappings stay valid after the scratch folder is deleted.
-Result<ExternalResult> RunExternalRule(const Command& command, const FoldInput& input,
-                                       uint32_t round, const Path& scratch_parent, ThreadPool& pool,
-                                       const std::function<bool()>& keep_waiting) {
+Result<ExternalResult> RunExternalRule(const ExternalRule& rule, const FoldInput& input,
+                                       uint32_t round, const Path& scratch_parent,
+                                       ThreadPool& pool) {
   ASSIGN_OR_RETURN(const ScratchFolder folder, ScratchFolder::Create(scratch_parent));
   RETURN_IF_ERROR(WriteInputs(input, round, folder.path(), pool));
-  RETURN_IF_ERROR(Within(command.Run(folder.path(), keep_waiting).status(), "aggregation.command"));
+  RETURN_IF_ERROR(Within(rule.run(folder.path()), "{}", rule.name));
   const Result<MappedModel> next = ReadNextModel(folder.path() / "next.safetensors", input.tensors);
   if (!next.ok())
-    return Unavailable("aggregation.command must write a valid next.safetensors: {}",
+    return Unavailable("{} must write a valid next.safetensors: {}", rule.name,
                        next.status().message());
   const Result<MappedModel> state = ReadState(folder.path() / "state");
-  if (!state.ok()) return Unavailable("aggregation.command's state: {}", state.status().message());
+  if (!state.ok()) return Unavailable("{}'s state: {}", rule.name, state.status().message());
   for (const auto& [name, file] : state->tensors) {
     if (SafetensorsLayout::Of({{name, file.type}}, {}).ok()) continue;
-    return Unavailable("aggregation.command's state cannot have a file named {}", Quoted(name));
+    return Unavailable("{}'s state cannot have a file named {}", rule.name, Quoted(name));
   }
   return ExternalResult{*next, *state};
 }

@@ -10,16 +10,22 @@
 namespace fedpress {
 
 struct ExternalResult {
-  MappedModel trainable;  // Checked against the job's tensors.
+  MappedModel next;  // The trainable tensors and the payloads, checked against the job's.
 
   // The files of the rule's state folder, each as a tensor of bytes under its path.
   MappedModel state;
 };
 
-// Fails with kUnavailable if the command or what it wrote is at fault.
-Result<ExternalResult> RunExternalRule(const Command& command, const FoldInput& input,
-                                       uint32_t round, const Path& scratch_parent, ThreadPool& pool,
-                                       const std::function<bool()>& keep_waiting);
+// A command or a hook.
+struct ExternalRule {
+  std::string name;  // For messages.
+  std::function<Status(const Path& folder)> run;
+};
+
+// Fails with kUnavailable if what the rule has written is at fault.
+Result<ExternalResult> RunExternalRule(const ExternalRule& rule, const FoldInput& input,
+                                       uint32_t round, const Path& scratch_parent,
+                                       ThreadPool& pool);
 
 }  // namespace fedpress
 

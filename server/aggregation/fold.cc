@@ -29,15 +29,41 @@ Result<double> NormOf(const Member& member, const std::vector<Piece>& pieces) {
 
 Status WriteMaximum(const Piece& piece, const ModelWriter& writer) {
   const Chunk chunk = piece.chunk();
-  Buffer maximum(chunk.decoded_bytes());
-  Buffer values(maximum.size());
-  const std::vector<Member>& members = piece.cohort().members();
-  RETURN_IF_ERROR(piece.Read(members[0], chunk.dtype, maximum.bytes()));
-  for (const Member& member : std::span(members).subspan(1)) {
+  Buffer maximum;
+  Buffer values(chunk.decoded_bytes());
+  for (const Member& member : piece.cohort().members()) {
+    if (member.weight == 0) continue;
     RETURN_IF_ERROR(piece.Read(member, chunk.dtype, values.bytes()));
+    if (maximum.size() == 0) Copy(values.bytes(), maximum.Reset(values.size()));
     KeepMaximum(chunk.dtype, values.bytes(), maximum.bytes());
   }
   return writer.Write(piece.slot().name, chunk.first, chunk.dtype, maximum.bytes());
+}
+
+// A sum that overflows stays at the largest value, so that a relay can pass that on to its root.
+template <typename T>
+Status WriteSumOf(const Piece& piece, const ModelWriter& writer, bool may_overflow) {
+  constexpr T kLargest = std::numeric_limits<T>::max();
+  const Chunk chunk = piece.chunk();
+  std::vector<T> sum(chunk.count);
+  std::vector<T> values(chunk.count);
+  for (const Member& member : piece.cohort().members()) {
+    RETURN_IF_ERROR(piece.Read(member, chunk.dtype, std::as_writable_bytes(std::span(values))));
+    for (size_t i = 0; i < sum.size(); ++i) {
+      const bool fits =
+          sum[i] != kLargest && values[i] != kLargest &&
+          (sum[i] < 0 ? values[i] > -kLargest - sum[i] : values[i] < kLargest - sum[i]);
+      sum[i] = fits ? sum[i] + values[i] : kLargest;
+    }
+  }
+  if (!may_overflow && std::ranges::count(sum, kLargest) > 0)
+    return FailedPrecondition("the sum would overflow tensor {}", Quoted(piece.slot().name));
+  return writer.Write(piece.slot().name, chunk.first, chunk.dtype, std::as_bytes(std::span(sum)));
+}
+
+Status WriteSum(const Piece& piece, const ModelWriter& writer, bool may_overflow) {
+  return IsFloating(piece.type().dtype()) ? WriteSumOf<double>(piece, writer, may_overflow)
+                                          : WriteSumOf<int64_t>(piece, writer, may_overflow);
 }
 
 // Makes one piece of the next master, and of the next state.
@@ -53,14 +79,14 @@ class PieceFolder {
         next_state_(next_state) {}
 
   Status Run() const {
+    if (input_.given.tensors.contains(slot_.name)) return WriteFrom(input_.given);
+    if (slot_.role == Role::kSum) return WriteSum(piece_, next_master_, /*may_overflow=*/false);
     if (!IsFloating(chunk_.dtype))
-      return input_.change ? WriteUnchanged() : WriteMaximum(piece_, next_master_);
+      return input_.change ? WriteFrom(input_.master) : WriteMaximum(piece_, next_master_);
     thread_local Buffer memory;
     const std::span<double> values = memory.ResetAs<double>(chunk_.count);
     if (slot_.role == Role::kBuffer) {
       RETURN_IF_ERROR(input_.change ? MoveBuffer(values) : input_.strategy.Combine(piece_, values));
-    } else if (input_.trainable != nullptr) {
-      Read(input_.trainable->tensors.at(slot_.name), values);
     } else {
       RETURN_IF_ERROR(TakeStep(values));
     }
@@ -85,7 +111,7 @@ class PieceFolder {
     }
     RETURN_IF_ERROR(input_.change ? input_.change(piece_, step)
                                   : input_.strategy.Combine(piece_, step));
-    input_.strategy.Step(step, state);
+    input_.strategy.Step(piece_, step, state);
     for (size_t i = 0; i < arrays.size(); ++i) {
       RETURN_IF_ERROR(Write(state[i], chunk_.dtype, *next_state_, StateName(arrays[i], slot_)));
     }
@@ -116,10 +142,10 @@ class PieceFolder {
     return {};
   }
 
-  Status WriteUnchanged() const {
-    return next_master_.Write(
-        slot_.name, chunk_.first, chunk_.dtype,
-        Slice(input_.master.tensors.at(slot_.name).bytes, chunk_.dtype, chunk_));
+  Status WriteFrom(const ModelView& model) const {
+    const auto& [type, bytes] = model.tensors.at(slot_.name);
+    return next_master_.Write(slot_.name, chunk_.first, type.dtype(),
+                              Slice(bytes, type.dtype(), chunk_));
   }
 
   void Read(const TensorView& tensor, std::span<double> values) const {
@@ -206,6 +232,8 @@ Status Condense(const Cohort& cohort, std::span<const TensorSlot> tensors,
   const std::vector<Piece> pieces = Piece::Split(cohort, tensors);
   return pool.ParallelFor(pieces.size(), [&](size_t i) -> Status {
     const Chunk chunk = pieces[i].chunk();
+    if (pieces[i].slot().role == Role::kSum)
+      return WriteSum(pieces[i], update, /*may_overflow=*/true);
     if (!IsFloating(chunk.dtype)) return WriteMaximum(pieces[i], update);
     thread_local Buffer mean;
     RETURN_IF_ERROR(pieces[i].Mean(mean.ResetAs<double>(chunk.count)));

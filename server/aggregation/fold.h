@@ -39,7 +39,7 @@ struct FoldInput {
   const ModelView& master;
   const ModelView& state;  // Empty before the strategy's first step.
   Lag lag;
-  const ModelView* trainable = nullptr;  // If given, the next values of the trainable tensors.
+  ModelView given;  // The next values of those tensors that have been made elsewhere.
 
   // If given, it gives the combined change of each floating tensor, buffers included, in place of
   // the strategy. Buffers of other dtypes then keep their values.
@@ -55,8 +55,8 @@ Status Fold(const FoldInput& input, const ModelWriter& next_master, const ModelW
 Status FoldPieces(const FoldInput& input, std::span<const Piece> pieces,
                   const ModelWriter& next_master, const ModelWriter* next_state, ThreadPool& pool);
 
-// The cohort as one update of its total weight: each floating tensor's mean, and each other's
-// maximum.
+// The cohort as one update of its total weight: each sum, and of the other tensors the mean if they
+// are floating, or else the maximum.
 Status Condense(const Cohort& cohort, std::span<const TensorSlot> tensors,
                 const ModelWriter& update, ThreadPool& pool);
 

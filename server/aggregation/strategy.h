@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/thread_pool.h"
 #include "fedpress/config.h"
 #include "server/aggregation/cohort.h"
 #include "server/system/command.h"
@@ -25,7 +26,11 @@ struct StrategyTraits {
   std::optional<size_t> concurrency;
   // What it adds to the config of every task.
   Config task_config;
-  // A program that makes the trainable tensors in its place.
+  // If set, each of so many clients keeps state that the server's must match. So all weigh the
+  // same, and no noise may come between them.
+  std::optional<size_t> stateful_clients;
+  // The user's own rule makes the trainable tensors and the payloads: `command`, or else a hook.
+  bool is_external = false;
   std::optional<Command> command;
 };
 
@@ -45,8 +50,17 @@ class Strategy {
 
   const StrategyTraits& traits() const { return traits_; }
 
-  // False if a round of so few updates would defeat its purpose.
-  virtual bool WorksWith(size_t /*updates*/) const { return true; }
+  // These fail for a model, a report, or a round of so few updates, that it cannot work with.
+  virtual Status CheckModel(std::span<const TensorSlot> /*tensors*/) const { return {}; }
+  virtual Status CheckUpdate(const Report& /*report*/) const { return {}; }
+  virtual Status CheckCohort(size_t /*updates*/) const { return {}; }
+
+  // Before the fold: changes the members' weights and scales by what all of them have sent.
+  // `pieces` are those of a cohort with a copy of the members.
+  virtual Status Reweigh(std::span<Member> /*members*/, std::span<const Piece> /*pieces*/,
+                         ThreadPool& /*pool*/) const {
+    return {};
+  }
 
   // What an update that is so many versions behind is multiplied by.
   virtual double Discount(uint32_t /*staleness*/) const { return 1; }
@@ -59,7 +73,7 @@ class Strategy {
   virtual std::vector<StateArray> StateArrays() const { return {}; }
 
   // Turns the combined change of a trainable tensor into the step that its weights take.
-  virtual void Step(std::span<double> /*change*/, State /*state*/) const {}
+  virtual void Step(const Piece& /*piece*/, std::span<double> /*change*/, State /*state*/) const {}
 
  private:
   StrategyTraits traits_;

@@ -78,7 +78,7 @@ Result<Capabilities> ClientApi::CheckEligible(const Caller& caller) {
   if (!able.trains && !(able.evaluates && config_.evaluation.rules)) {
     return FailedPrecondition("the job has only train tasks, and the client does not take them");
   }
-  RETURN_IF_ERROR(CheckCanKeepPrivacy(config_.privacy, able));
+  RETURN_IF_ERROR(CheckCanKeepPrivacy(config_.privacy, has_sums_, able));
   RETURN_IF_ERROR(CheckAttributes(caller.attributes));
   RETURN_IF_ERROR(config_.eligibility.CheckStated(caller.attributes, caller.verified));
   RETURN_IF_ERROR(

@@ -1,6 +1,7 @@
 #ifndef FEDPRESS_SERVER_API_CLIENT_API_H_
 #define FEDPRESS_SERVER_API_CLIENT_API_H_
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -60,11 +61,12 @@ struct OtherJobs {
 class ClientApi {
  public:
   // All must outlive this. `secure` is null without secure aggregation.
-  ClientApi(const JobConfig& config, const TaskTokens& tokens, const CurrentRound& current,
-            Scheduler& scheduler, Downloads& downloads, PublishApi& published,
-            SecureExchange* secure, RoundDriver& driver, Executor& executor, Clock& clock,
-            Telemetry& telemetry)
+  ClientApi(const JobConfig& config, const JobRecord& job, const TaskTokens& tokens,
+            const CurrentRound& current, Scheduler& scheduler, Downloads& downloads,
+            PublishApi& published, SecureExchange* secure, RoundDriver& driver, Executor& executor,
+            Clock& clock, Telemetry& telemetry)
       : config_(config),
+        has_sums_(std::ranges::count(job.tensors, Role::kSum, &TensorSlot::role) > 0),
         tokens_(tokens),
         current_(current),
         scheduler_(scheduler),
@@ -111,6 +113,7 @@ class ClientApi {
                   const std::stop_token& abandoned, const Reply<SecureExchange::Response>& reply);
 
   const JobConfig& config_;
+  const bool has_sums_;
   const TaskTokens& tokens_;
   const CurrentRound& current_;
   Scheduler& scheduler_;

@@ -95,7 +95,8 @@ Result<std::optional<uint32_t>> CopyState(const Path& folder, const Path& name,
   if (!held) return std::nullopt;
   const Snapshot& snapshot = held->snapshot;
   ASSIGN_OR_RETURN(const std::optional<Pointer> newest, ReadPointer(folder));
-  for (const char* file : {kPausedFile, kStoppedFile, kFewestInSumFile, kDrawsAheadFile})
+  for (const char* file :
+       {kPausedFile, kStoppedFile, kFewestInSumFile, kDrawsAheadFile, kSteeringFile})
     RETURN_IF_ERROR(backup.CopyIfPresent(folder / file, name / file));
   for (const auto& [stored, file] : held->files)
     RETURN_IF_ERROR(backup.Copy(file, name / stored.path, stored.sha256));

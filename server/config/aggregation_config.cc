@@ -12,9 +12,8 @@
 namespace fedpress {
 namespace {
 
-void FitToRobust(TomlReader& table, JobConfig& job) {
-  if (table.Has("weighting") && job.aggregation.by_examples)
-    table.Fail("weighting", "a robust rule weighs equally, since a client can claim any count");
+void WeighEqually(std::string_view why, TomlReader& table, JobConfig& job) {
+  if (table.Has("weighting") && job.aggregation.by_examples) table.Fail("weighting", why);
   job.aggregation.by_examples = false;
 }
 
@@ -38,14 +37,18 @@ void FitToAsynchronous(const StrategyTraits& traits, TomlReader& table, JobConfi
 
 void FitToStrategy(const Strategy& strategy, TomlReader& table, JobConfig& job) {
   const StrategyTraits& traits = strategy.traits();
-  if (traits.is_robust) FitToRobust(table, job);
-  if (traits.max_staleness > 0) FitToAsynchronous(traits, table, job);
-  if (const size_t fewest = job.round_rules.min_clients; !strategy.WorksWith(fewest)) {
-    table.Fail(
-        "strategy",
-        fmt::format("of job.min_clients = {} updates it would drop none, and be a plain mean",
-                    fewest));
+  if (traits.is_robust)
+    WeighEqually("a robust rule weighs equally, since a client can claim any count", table, job);
+  if (traits.stateful_clients) {
+    WeighEqually("the server's state is the plain mean of the clients'", table, job);
+    if (*traits.stateful_clients < job.round_rules.clients_per_round)
+      table.Fail("clients", "it is less than job.clients_per_round");
   }
+  if (traits.max_staleness > 0) FitToAsynchronous(traits, table, job);
+  const size_t fewest = job.round_rules.min_clients;
+  if (const Status works = strategy.CheckCohort(fewest); !works.ok())
+    table.Fail("strategy",
+               fmt::format("of job.min_clients = {} updates {}", fewest, works.message()));
   for (const auto& [key, value] : traits.task_config.entries) {
     if (job.task_config.At(1).Find(key) != nullptr)
       table.Fail(key, fmt::format("job.config has a {} too; keep only this one", key));
@@ -66,7 +69,14 @@ void ReadAggregation(TomlReader& table, JobConfig& job) {
   config.by_examples = table.Choice("weighting", {"examples", "equal"}) != "equal";
   config.max_norm = table.Number("max_norm", "(0, inf)");
   config.max_examples = table.Integer("max_examples", 1, INT64_MAX);
-  config.strategy = makers.at(config.name)(table, job.folder);
+  if (job.hooks.aggregate) {
+    if (table.Has("strategy")) table.Fail("strategy", "the aggregate hook takes its place");
+    config.name = "hook";
+    config.strategy =
+        std::make_shared<Strategy>(StrategyTraits{.needs_every_update = true, .is_external = true});
+  } else {
+    config.strategy = makers.at(config.name)(table, job.folder);
+  }
   FitToStrategy(*config.strategy, table, job);
   if (config.max_examples && !config.by_examples)
     table.Fail("max_examples", "it has no effect, since updates weigh equally");

@@ -158,12 +158,17 @@ class JobFileParser {
     rules.grace = table.Duration("grace");
 
     config_.task_config = TaskConfig::Read(table);
+    config_.hooks = HooksConfig::Read(table);
+    config_.where["job.hooks"] = table.Where("hooks");
   }
 
   void ReadEvaluation(TomlReader& table) {
     EvaluationConfig& evaluation = config_.evaluation;
     evaluation.command = ReadCommand(table, config_.folder);
     config_.where["evaluation.command"] = table.Where("command");
+    evaluation.has_hook = config_.hooks.evaluate;
+    if (evaluation.has_hook && evaluation.command)
+      table.Fail("command", "the evaluate hook takes its place");
     if (const auto clients = table.Integer("clients", 1, kMaxCount)) {
       evaluation.rules = {
           .clients_per_round = static_cast<size_t>(*clients),
@@ -173,7 +178,8 @@ class JobFileParser {
       evaluation.lossless = table.Boolean("lossless").value_or(true);
     }
     if (evaluation.IsOn()) {
-      evaluation.every = static_cast<uint32_t>(table.Integer("every", 1, kMaxCount).value_or(0));
+      evaluation.every = static_cast<uint32_t>(
+          table.Integer("every", 1, kMaxCount).value_or(evaluation.has_hook ? 1 : 0));
       evaluation.best_metric = table.Text("best");
     }
     if (evaluation.best_metric) {
@@ -186,7 +192,8 @@ class JobFileParser {
     for (const char* key : {"timeout", "lossless"})
       table.RefuseUnread(key, "it needs evaluation.clients");
     for (const char* key : {"every", "best"})
-      table.RefuseUnread(key, "it needs evaluation.clients or evaluation.command");
+      table.RefuseUnread(
+          key, R"(it needs evaluation.clients or evaluation.command, or "evaluate" in job.hooks)");
     for (const char* key : {"goal", "patience"})
       table.RefuseUnread(key, "it needs evaluation.best");
   }
@@ -234,8 +241,10 @@ class JobFileParser {
       if (!list) return;
       if (!travels) table.Fail(key, fmt::format("a {} tensor has no {}", NameOf(*rule.role), key));
       for (const CodecSpec& spec : *list) {
-        if (rule.role == Role::kBuffer && !spec.info.lossless) {
-          table.Fail(key, fmt::format("buffers travel lossless, and \"{}\" is not", spec.text));
+        if (rule.role && IsUploaded(*rule.role) && rule.role != Role::kTrainable &&
+            !spec.info.lossless) {
+          table.Fail(key, fmt::format("{}s travel lossless, and \"{}\" is not", NameOf(*rule.role),
+                                      spec.text));
         }
       }
     };

@@ -15,6 +15,7 @@
 #include "fedpress/tensor.h"
 #include "server/aggregation/strategy.h"
 #include "server/config/eligibility.h"
+#include "server/config/hooks_config.h"
 #include "server/config/host_config.h"
 #include "server/config/privacy_config.h"
 #include "server/config/publish_config.h"
@@ -43,12 +44,14 @@ struct LayerRule {
 };
 
 struct EvaluationConfig {
-  bool IsOn() const { return rules || command; }
+  bool IsOn() const { return rules || IsOnServer(); }
+  bool IsOnServer() const { return command || has_hook; }
 
   uint32_t every = 0;               // Rounds; the final model is evaluated in any case.
   std::optional<RoundRules> rules;  // For evaluation on clients.
   bool lossless = true;
   std::optional<Command> command;
+  bool has_hook = false;
   std::optional<std::string> best_metric;
   bool higher_is_better = false;
   std::optional<uint32_t> patience;
@@ -71,6 +74,7 @@ struct JobConfig : HostConfig {
   RoundRules round_rules;
   uint64_t seed = 0;
   TaskConfig task_config;
+  HooksConfig hooks;
 
   Eligibility eligibility;
   AggregationConfig aggregation;

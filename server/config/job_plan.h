@@ -50,6 +50,11 @@ inline bool NeedsEvaluation(const JobConfig& config, const Commit& head) {
   return evaluation.IsOn() && round > 0 && is_due && !head.record.evaluation;
 }
 
+// Raising job.rounds continues such a job.
+inline bool HasHookStopped(const JobConfig& config, const Steering& steering) {
+  return steering.stopped_short_of >= config.rounds;
+}
+
 inline bool IsFinished(const JobConfig& config, const Commit& head) {
   return !NeedsTraining(config, head) && !NeedsEvaluation(config, head);
 }

@@ -9,6 +9,7 @@
 #include "compression/codecs/low_rank.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "privacy/exact_sums.h"
 #include "server/config/budget.h"
 #include "server/config/rule_matching.h"
 #include "server/storage/records.h"
@@ -38,8 +39,27 @@ Result<LayerRule> NotesOn(const std::string& name, const ModelView& model,
   return notes;
 }
 
-Status CheckRole(const TensorSlot& slot, const LayerRule& rule) {
+// What is wrong with a sum or a payload, or "".
+std::string_view WhyUnfit(const TensorSlot& slot, const JobConfig& config) {
+  if (slot.role == Role::kSum) {
+    if (!CanBeSummed(slot.type.dtype())) return "must be I64 or F64";
+    if (config.privacy.IsDifferential()) return "is exact, and so outside differential privacy";
+  } else if (slot.role == Role::kPayload) {
+    if (slot.type.dtype() != DType::kU8 || slot.type.shape().size() != 1 ||
+        slot.type.bytes() < sizeof(uint64_t))
+      return "must be U8, with one axis of 8 or more; fedpress.Payload makes one";
+    if (!config.aggregation.strategy->traits().is_external)
+      return R"(needs a rule of your own: an aggregate hook, or strategy = "external")";
+  }
+  return "";
+}
+
+Status CheckRole(const TensorSlot& slot, const LayerRule& rule, const JobConfig& config) {
   const DType dtype = slot.type.dtype();
+  if (const std::string_view why = WhyUnfit(slot, config); !why.empty()) {
+    return InvalidArgument("{}: tensor {} is {}, and a {} {}", rule.where, Quoted(slot.name),
+                           slot.type.ToString(), NameOf(slot.role), why);
+  }
   if ((slot.role == Role::kTrainable && !IsFloating(dtype)) ||
       (slot.role == Role::kBuffer && dtype == DType::kOpaque)) {
     return InvalidArgument(
@@ -61,6 +81,11 @@ CodecChoices ChooseCodecs(const TensorSlot& slot, bool may_lose, const LayerRule
   };
   const bool trainable = slot.role == Role::kTrainable;
   const bool frozen_by_choice = slot.role == Role::kFrozen && rule.download.has_value();
+  if (slot.role == Role::kPayload) {  // Most of it may be the zeros after its bytes.
+    const CodecList packed = {*ParseCodecSpec("zstd", config.registry), none};
+    return {narrowed(rule.download.value_or(packed), false),
+            narrowed(rule.upload.value_or(packed), false)};
+  }
   CodecChoices choices{{none}, {none}};
   if (slot.role != Role::kLocal) {
     choices.download =
@@ -85,7 +110,7 @@ void ApplyBudget(const JobConfig& config, const std::vector<TensorSlot>& slots,
   for (size_t i = 0; i < slots.size(); ++i) {
     const TensorSlot& slot = slots[i];
     const LayerRule& rule = rules[i] != nullptr ? *rules[i] : no_rule;
-    if (slot.role == Role::kBuffer) {
+    if (slot.role == Role::kBuffer || slot.role == Role::kSum) {
       upload.AddLossless(slot);
       patch.AddLossless(slot);
     }
@@ -192,6 +217,23 @@ std::vector<std::string> WarningsOnBudget(const JobConfig& config, const JobCode
   return warnings;
 }
 
+// A list of integers that begins as zeros. BatchNorm's counter is a scalar, and token ids have two
+// axes.
+bool LooksLikeCounts(const TensorView& tensor) {
+  const DType dtype = tensor.type.dtype();
+  return (dtype == DType::kI64 || dtype == DType::kI32) && tensor.type.shape().size() == 1 &&
+         tensor.type.elements() > 1 &&
+         std::ranges::all_of(tensor.bytes, [](std::byte byte) { return byte == std::byte{0}; });
+}
+
+Status CheckSecureSums(const JobConfig& config, const std::vector<TensorSlot>& slots) {
+  uint64_t values = 0;
+  for (const TensorSlot& slot : slots) values += slot.role == Role::kSum ? slot.type.elements() : 0;
+  if (!config.privacy.secure || values <= kMostSecureSumValues) return {};
+  return InvalidArgument("its sums have {} values, and under secure aggregation they may have {}",
+                         values, kMostSecureSumValues);
+}
+
 // Tools that save a model often keep only one of two tied names, so a rule may add the other.
 bool AddsName(const LayerRule& rule, const ModelView& model) {
   return rule.same_as && !model.tensors.contains(rule.match) &&
@@ -260,6 +302,7 @@ Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView&
   tensors.slots.reserve(names.size());
   std::vector<const LayerRule*> rules_of_slots;
   std::map<std::string, std::vector<std::string>> frozen_by_dtype;
+  std::vector<std::string> counts;
   auto next_match = matches.first_rule.begin();
   for (const auto& [name, tensor] : model.tensors) {
     const LayerRule* first = *next_match++;
@@ -275,7 +318,7 @@ Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView&
     const TensorSlot slot{
         name, tensor.type,
         rule.role.value_or(notes.role.value_or(DefaultRole(name, tensor.type.dtype())))};
-    RETURN_IF_ERROR(CheckRole(slot, rule.role ? rule : notes));
+    RETURN_IF_ERROR(CheckRole(slot, rule.role ? rule : notes, config));
     if (const Status finite =
             slot.IsUploaded() ? CheckFinite(slot.type.dtype(), tensor.bytes) : Status();
         !finite.ok()) {
@@ -286,10 +329,18 @@ Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView&
 
     if (slot.role == Role::kFrozen && !rule.role && !notes.role)
       frozen_by_dtype[slot.type.dtype_name()].push_back(Quoted(name));
+    if (!rule.role && !notes.role && LooksLikeCounts(tensor)) counts.push_back(name);
     tensors.slots.push_back(slot);
     rules_of_slots.push_back(first);
   }
   tensors.warnings = DescribeFrozenByDType(frozen_by_dtype);
+  if (!counts.empty()) {
+    tensors.warnings.push_back(fmt::format(
+        R"(of integer tensors such as {} the job takes the maximum. Give one role = "sum" if it holds counts, or else role = "buffer")",
+        Quoted(counts.front())));
+  }
+  RETURN_IF_ERROR(Within(config.aggregation.strategy->CheckModel(tensors.slots), "{}", where));
+  RETURN_IF_ERROR(Within(CheckSecureSums(config, tensors.slots), "{}", where));
 
   for (const auto& [alias, rule] : aliases) {
     RETURN_IF_ERROR(Tie(alias, rule, model, tensors.slots));

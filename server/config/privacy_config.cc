@@ -19,7 +19,8 @@ void CheckAggregation(const PrivacyConfig& privacy, TomlReader& table, const Job
   const AggregationConfig& config = job.aggregation;
   if (config.strategy->traits().needs_every_update) {
     table.Fail("strategy",
-               fmt::format("{} needs each update, and {}", config.name,
+               fmt::format("{} needs each update, and {}",
+                           job.hooks.aggregate ? "the aggregate hook" : config.name,
                            privacy.secure ? "secure aggregation gives only their sum"
                                           : "the privacy accountant covers only their sum"));
   }
@@ -32,6 +33,8 @@ void CheckAggregation(const PrivacyConfig& privacy, TomlReader& table, const Job
                                                     : "the server cannot measure a masked update");
   }
   if (!privacy.IsDifferential()) return;
+  if (config.strategy->traits().stateful_clients)
+    table.Fail("strategy", "clipping and noise would part the server's state from the clients'");
   constexpr const char* kWhy = "under differential privacy every client weighs the same";
   if (table.Has("weighting") && config.by_examples) table.Fail("weighting", kWhy);
   if (config.max_examples) table.Fail("max_examples", kWhy);

@@ -106,10 +106,25 @@ void TaskConfig::Change(uint32_t round, const Config& entries) {
   for (const auto& [key, value] : entries.entries) change.insert_or_assign(key, value);
 }
 
-Config TaskConfig::At(uint32_t round) const {
+Result<ConfigValue> TaskConfig::Parse(const std::string& key, const ConfigChange& change) {
+  ASSIGN_OR_RETURN(const toml::table document, ParseToml(change.toml, "its value"));
+  if (!document.contains(key)) return InvalidArgument("it has no value");
+  return ToConfigValue(document.at(key), 1);
+}
+
+Config TaskConfig::At(uint32_t round, const ConfigChanges& by_hook) const {
   std::map<std::string, ConfigValue> latest;
+  std::map<std::string, uint32_t> set_from;
+  for (const auto& [key, change] : by_hook) {
+    if (Result<ConfigValue> value = Parse(key, change); value.ok() && change.from_round <= round) {
+      latest[key] = *std::move(value);
+      set_from[key] = change.from_round;
+    }
+  }
   for (auto change = changes_.begin(); change != changes_.upper_bound(round); ++change) {
-    for (const auto& [key, value] : change->second) Merge(value, latest[key]);
+    for (const auto& [key, value] : change->second) {
+      if (change->first > set_from[key]) Merge(value, latest[key]);
+    }
   }
   Config config;
   for (const auto& [key, value] : latest) config.entries.push_back({key, value});

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "fedpress/config.h"
+#include "server/storage/records.h"
 
 namespace fedpress {
 
@@ -17,7 +18,10 @@ class TaskConfig {
   // Sets these keys from `round` on, until a later change sets them again.
   void Change(uint32_t round, const Config& entries);
 
-  Config At(uint32_t round) const;
+  // A hook's value takes the place of all that the file has for its key up to the hook's round.
+  Config At(uint32_t round, const ConfigChanges& by_hook = {}) const;
+
+  static Result<ConfigValue> Parse(const std::string& key, const ConfigChange& change);
 
  private:
   std::map<uint32_t, std::map<std::string, ConfigValue>> changes_;

@@ -112,7 +112,7 @@ double NeedOfUpdates(const JobConfig& config, const ModelSizes& sizes) {
   const auto clients = static_cast<double>(config.round_rules.clients_per_round);
   double need = Uploaders(config.round_rules) * (sizes.master.chunked + kParticipantBytes) +
                 Evaluators(config.evaluation) * kFileBytes;
-  if (config.aggregation.strategy->traits().command) need += (clients + 2) * sizes.master.plain;
+  if (config.aggregation.strategy->traits().is_external) need += (clients + 2) * sizes.master.plain;
   return need;
 }
 
@@ -128,11 +128,13 @@ struct HistorySizes {
     const double evaluators = Evaluators(evaluation);
 
     double commit = kFileBytes + kCommitBytes + uploaders * kParticipantBytes;
+    commit +=
+        3 * static_cast<double>(config.job_tables.size());  // The round's config, as JSON in JSON.
     if (sizes.has_patches()) commit += Patcher::kMaxPatches * kPatchEntryBytes + sizes.codec_states;
     records = (commits + 1) * commit + evaluations * evaluators * kParticipantBytes +
               kReservedBytes + clients * kReservedBytesPerClient;
 
-    double reports = evaluations * (evaluators + (evaluation.command ? 1 : 0)) + evaluators;
+    double reports = evaluations * (evaluators + (evaluation.IsOnServer() ? 1 : 0)) + evaluators;
     if (!config.privacy.WithholdsReports()) reports += commits * clients + uploaders;
     metrics = reports * kMetricsBytes;
   }

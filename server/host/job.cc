@@ -32,7 +32,7 @@ Job::Job(JobConfig config, std::unique_ptr<Store> store, JobResources resources,
       driver_(MakeDriver(relay)),
       published_cache_(MakeModelSource(relay), store_->job().tensors.size(), *executor_, *clock_,
                        telemetry_.log()),
-      clients_(config_, tokens_, current_, scheduler_, downloads_, published_,
+      clients_(config_, store_->job(), tokens_, current_, scheduler_, downloads_, published_,
                config_.privacy.secure ? &secure_ : nullptr, driver_, *executor_, *clock_,
                telemetry_),
       uploads_(tokens_, current_, modes_, scheduler_, relay_hub_, downloads_, *store_, driver_,
@@ -49,7 +49,8 @@ RoundModes Job::MakeModes() {
   return {config_.privacy.secure
               ? std::make_unique<SecureMode>(config_, *store_, pool, *clock_, telemetry_, secure_)
               : std::make_unique<PlainMode>(config_, *store_, pool, *clock_, telemetry_),
-          std::make_unique<EvaluationMode>(config_.evaluation, *store_, *clock_, telemetry_)};
+          std::make_unique<EvaluationMode>(config_.evaluation, config_.hooks.channel.get(), *store_,
+                                           *clock_, telemetry_)};
 }
 
 RoundDriver& Job::MakeDriver(RelayStart* relay) {

@@ -15,6 +15,12 @@ namespace fedpress {
 namespace {
 
 Status CheckCommands(const JobConfig& config) {
+  if (config.hooks.IsOn() && config.hooks.channel == nullptr) {
+    return FailedPrecondition(
+        "{}: hooks are Python functions, so only the job that fedpress.serve is called with can "
+        "have them",
+        config.where.at("job.hooks"));
+  }
   for (const auto& [key, command] : config.Commands())
     RETURN_IF_ERROR(Within(command.Check(), "{}", config.where.at(key)));
   return {};

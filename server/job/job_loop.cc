@@ -8,6 +8,8 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "server/config/job_plan.h"
+#include "server/job/round_hook.h"
+#include "server/job/simulated_round.h"
 #include "server/modes/evaluation.h"
 #include "server/telemetry/round_log.h"
 
@@ -21,11 +23,23 @@ constexpr Milliseconds kReminderPeriod = std::chrono::minutes(1);
 
 void JobLoop::Run() {
   if (is_rolling_back_ && !Retry([this] { return Reopen(); })) return;
-  while (opener_.round()->kind != OpenRound::Kind::kFinished) {
+  while (HearRoundHook()) {
+    if (opener_.round()->kind == OpenRound::Kind::kFinished) return Finish();
     if (!RunRound(*opener_.round())) return;
     if (!Retry([this] { return OpenNext(); })) return;
   }
-  Finish();
+}
+
+// The next round is open already, so that no receipt waits for the hook; but it is not admitted.
+bool JobLoop::HearRoundHook() {
+  const OpenRound::Kind next = opener_.round()->kind;
+  if (next != OpenRound::Kind::kTraining && next != OpenRound::Kind::kFinished) return true;
+  bool changes_next = false;
+  const auto call = [&]() -> Status {
+    ASSIGN_OR_RETURN(changes_next, CallRoundHook(config_, store_, keep_waiting_));
+    return {};
+  };
+  return Retry(call) && (!changes_next || Retry([this] { return OpenNext(); }));
 }
 
 bool JobLoop::RunRound(const OpenRound& round) {
@@ -34,6 +48,13 @@ bool JobLoop::RunRound(const OpenRound& round) {
   const Time opened_at = clock_.Now();
   Announce(scheduler_.Tick());
   if (!Retry([&] { return mode.Begin(keep_waiting_); })) return false;
+
+  const auto simulate = [&] {
+    return SimulateRound(config_, round, scheduler_, clock_, keep_waiting_);
+  };
+  if (config_.hooks.simulation && round.kind != OpenRound::Kind::kServerEvaluation &&
+      !Retry(simulate))
+    return false;
 
   std::optional<ClosedRound> closed = Collect(round, opened_at);
   if (!closed) return false;
@@ -118,6 +139,8 @@ void JobLoop::Finish() {
         "privacy.epsilon",
         head.record.round, head.privacy->epsilon, head.privacy->next_epsilon);
   }
+  if (HasHookStopped(config_, store_.steering()))
+    log_.info("stopping early: the on_round hook has asked for it");
   log_.info(opener_.round()->is_stopped ? "an admin has stopped the job" : "the job is finished");
   Announce({}, /*finished=*/true);
   // Relays still call, and their long polls have to time out.
@@ -209,6 +232,11 @@ bool JobLoop::Retry(const std::function<Status()>& step) {
     const Status status = step();
     if (status.ok()) return true;
     if (stop_.stop_requested() || !store_.damage().ok()) break;
+    if (status.code() ==
+        StatusCode::kCancelled) {  // By the hooks' process, which stops the server next.
+      clock_.Sleep(kTick);
+      continue;
+    }
     store_.spare_files().Drop();  // Their disk may be what is missing.
 
     const std::shared_ptr<const OpenRound> round = opener_.round();

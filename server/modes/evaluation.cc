@@ -67,15 +67,17 @@ Result<PrintedMetrics> ParseMetrics(std::string_view output) {
 
 }  // namespace
 
-std::string PrintedMetrics::Warning() const {
+std::string PrintedMetrics::Warning(const EvaluationConfig& config) const {
   constexpr size_t kMostNamed = 8;
-  if (left_out.empty()) return finite.empty() ? "evaluation.command printed no metric" : "";
+  const std::string gave =
+      config.has_hook ? "the evaluate hook returned" : "evaluation.command printed";
+  if (left_out.empty()) return finite.empty() ? gave + " no metric" : "";
   std::vector<std::string> names;
   for (const std::string& name : left_out) {
     if (names.size() < kMostNamed) names.push_back(Quoted(name));
   }
   const size_t more = left_out.size() - names.size();
-  return fmt::format("evaluation.command printed no finite value for {}{}", Joined(names),
+  return fmt::format("{} no finite value for {}{}", gave, Joined(names),
                      more > 0 ? fmt::format(" and {} more", more) : "");
 }
 
@@ -86,6 +88,38 @@ Result<PrintedMetrics> EvaluateOnServer(const Command& command, const Store& sto
   RETURN_IF_ERROR(store.snapshot().Export(store.head().record.round, model));
   ASSIGN_OR_RETURN(const std::string output, command.Run(model, keep_waiting));
   return ParseMetrics(output);
+}
+
+nlohmann::json ModelForHook(const Store& store) {
+  using Json = nlohmann::json;
+  const Path folder = Absolute(store.snapshot().folder);
+  Json model = {{"files", {folder / store.head().master.path, folder / store.job().fixed.path}},
+                {"dtypes", Json::object()},
+                {"aliases", Json::object()},
+                {"roles", Json::object()}};
+  for (const TensorSlot& slot : store.job().tensors) {
+    if (slot.MasterType() != slot.type) model["dtypes"][slot.name] = slot.type.dtype_name();
+    if (slot.role != Role::kTrainable) model["roles"][slot.name] = NameOf(slot.role);
+    for (const std::string& alias : slot.aliases) model["aliases"][alias] = slot.name;
+  }
+  return model;
+}
+
+Result<PrintedMetrics> EvaluateByHook(HookChannel& hooks, const Store& store,
+                                      const std::function<bool()>& keep_waiting) {
+  ASSIGN_OR_RETURN(const nlohmann::json metrics,
+                   hooks.Call("evaluate", {{"model", ModelForHook(store)}}, keep_waiting));
+  PrintedMetrics returned;
+  for (const auto& [name, value] : metrics.items()) {
+    if (value.is_number()) {
+      returned.finite[name] = value.get<double>();
+    } else {
+      returned.left_out.insert(name);
+    }
+  }
+  const Status valid = Within(CheckReport({.metrics = returned.finite}), "the evaluate hook");
+  if (!valid.ok()) return hooks.Refuse(valid, keep_waiting);
+  return returned;
 }
 
 Metrics DecidingMetrics(const Evaluation& evaluation, const PrintedMetrics& printed) {

@@ -9,20 +9,25 @@ namespace fedpress {
 
 Status EvaluationMode::Begin(const KeepWaiting& keep_waiting) {
   const uint64_t version = store_.head().version;
-  if (config_.command && commanded_version_ != version) RETURN_IF_ERROR(RunCommand(keep_waiting));
+  if (config_.IsOnServer() && commanded_version_ != version)
+    RETURN_IF_ERROR(RunCommand(keep_waiting));
   return config_.rules ? MakeDirectories(store_.SpoolFolder(EvaluationVersion(version))) : Status();
 }
 
-// A command that fails is a result like any other. Only the server's own failures are tried again.
+// A command that fails is a result like any other. A hook that does ends the server, and is called
+// again in its next run.
 Status EvaluationMode::RunCommand(const KeepWaiting& keep_waiting) {
   bool is_stopping = false;
-  const Result<PrintedMetrics> printed = EvaluateOnServer(config_.command.value(), store_, [&] {
-    is_stopping = !keep_waiting("evaluation.command");
+  const auto waits = [&] {
+    is_stopping = !keep_waiting(config_.has_hook ? "the evaluate hook" : "evaluation.command");
     return !is_stopping;
-  });
+  };
+  const Result<PrintedMetrics> printed =
+      config_.has_hook ? EvaluateByHook(*hooks_, store_, waits)
+                       : EvaluateOnServer(config_.command.value(), store_, waits);
   RETURN_IF_ERROR(store_.CheckUnchanged(store_.master().checksums));
   RETURN_IF_ERROR(store_.CheckUnchanged(store_.fixed().checksums));
-  if (is_stopping || printed.status().code() == StatusCode::kIoError)
+  if (is_stopping || config_.has_hook || printed.status().code() == StatusCode::kIoError)
     RETURN_IF_ERROR(printed.status());
   commanded_version_ = store_.head().version;
   printed_ = printed.ok() ? *printed : PrintedMetrics();
@@ -41,7 +46,7 @@ Result<std::optional<PreparedCommit>> EvaluationMode::Close(ClosedRound& closed,
                                                             const KeepWaiting& /*keep_waiting*/) {
   const Commit& head = store_.head();
   Evaluation evaluation{.server_metrics = printed_.finite, .failure = failure_};
-  if (config_.command && failure_.empty()) evaluation.warning = printed_.Warning();
+  if (config_.IsOnServer() && failure_.empty()) evaluation.warning = printed_.Warning(config_);
   if (config_.rules) {
     ASSIGN_OR_RETURN(const auto reports, store_.OpenSpool(EvaluationVersion(head.version)));
     evaluation.participants = ParticipantsOf(reports);

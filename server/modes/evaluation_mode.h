@@ -11,14 +11,14 @@
 
 namespace fedpress {
 
-// Evaluates the newest model: with evaluation.command, and then on clients, which report metrics
-// and send no frames. Its commit takes the place of that model's.
+// Evaluates the newest model: with evaluation.command or the hook, and then on clients, which
+// report metrics and send no frames. Its commit takes the place of that model's.
 class EvaluationMode final : public RoundMode {
  public:
   // All must outlive this.
-  EvaluationMode(const EvaluationConfig& config, const Store& store, Clock& clock,
-                 Telemetry& telemetry)
-      : config_(config), store_(store), clock_(clock), telemetry_(telemetry) {}
+  EvaluationMode(const EvaluationConfig& config, HookChannel* hooks, const Store& store,
+                 Clock& clock, Telemetry& telemetry)
+      : config_(config), hooks_(hooks), store_(store), clock_(clock), telemetry_(telemetry) {}
 
   Status Begin(const KeepWaiting& keep_waiting) override;
   Result<UploadTarget> Receive(const OpenRound& round, uint64_t version,
@@ -31,6 +31,7 @@ class EvaluationMode final : public RoundMode {
   Status RunCommand(const KeepWaiting& keep_waiting);
 
   const EvaluationConfig& config_;
+  HookChannel* const hooks_;  // Null, unless the job has hooks.
   const Store& store_;
   Clock& clock_;
   Telemetry& telemetry_;

@@ -25,6 +25,7 @@ struct OpenRound {
   uint32_t number = 0;      // For an evaluation on clients, the round that made the model.
   uint64_t seed = 0;        // From the job's seed and the round, so that reruns agree.
   RoundRules rules;
+  Config config;         // Of its tasks.
   PrivacyTerms privacy;  // Of the job's train tasks.
 
   // The newest commit without its past, and with its patches only if they are served.

@@ -6,8 +6,10 @@
 #include <functional>
 #include <utility>
 
+#include <nlohmann/json.hpp>
 #include <spdlog/logger.h>
 
+#include "core/config_json.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "server/aggregation/external_rule.h"
@@ -98,6 +100,7 @@ Result<UploadTarget> PlainMode::Receive(const OpenRound& /*round*/, uint64_t /*v
     from.clip_vote.reset();
   if (privacy.IsOn()) from.sent_share.reset();
   from.masked.reset();
+  RETURN_IF_ERROR(config_.aggregation.strategy->CheckUpdate(from.report));
   return UploadTarget();
 }
 
@@ -129,11 +132,10 @@ Result<PreparedCommit> PlainMode::Combine(const std::vector<SpooledUpdate>& upda
   closed.relayed.AddParticipantsTo(record.participants);
 
   std::optional<PrivacySpent> account = store_.head().privacy;
-  const Status combined =
-      config_.privacy.IsOn()
-          ? FoldPrivately(config_, store_, pool_, std::move(members), secure, reservation, record,
-                          account)
-          : Aggregate(std::move(members), record.round, reservation, keep_waiting);
+  const Status combined = config_.privacy.IsOn()
+                              ? FoldPrivately(config_, store_, pool_, std::move(members), secure,
+                                              reservation, record, account)
+                              : Aggregate(std::move(members), record, reservation, keep_waiting);
   // These come first, since a damaged model may be why the fold has failed.
   RETURN_IF_ERROR(store_.CheckUnchanged(store_.master().checksums));
   RETURN_IF_ERROR(store_.CheckUnchanged(store_.state().checksums));
@@ -145,6 +147,7 @@ Result<PreparedCommit> PlainMode::Combine(const std::vector<SpooledUpdate>& upda
 
   record.seconds = std::chrono::duration<double>(clock_.Now() - closed.first_task_at).count();
   record.closed_at = UtcText(std::time(nullptr));
+  record.config = ToJson(config_.task_config.At(record.round, store_.steering().config));
   if (account) account = participation_.Charge(config_.privacy, *account, record);
   ASSIGN_OR_RETURN(
       PreparedCommit prepared,
@@ -153,20 +156,46 @@ Result<PreparedCommit> PlainMode::Combine(const std::vector<SpooledUpdate>& upda
   return prepared;
 }
 
-Status PlainMode::Aggregate(std::vector<Member> members, uint32_t round, Reservation& reservation,
-                            const KeepWaiting& keep_waiting) const {
+Result<ExternalResult> PlainMode::RunUsersRule(const FoldInput& input, uint32_t round,
+                                               const KeepWaiting& keep_waiting) const {
+  const std::optional<Command>& command = input.strategy.traits().command;
+  const std::string name = command ? "aggregation.command" : "the aggregate hook";
+  const std::function<bool()> waits = [&] { return keep_waiting(name); };
+  const auto run = [&](const Path& folder) {
+    if (command) return command->Run(folder, waits).status();
+    nlohmann::json arguments = {{"folder", Absolute(folder)},
+                                {"payloads", nlohmann::json::array()}};
+    for (const TensorSlot& slot : input.tensors) {
+      if (slot.role == Role::kPayload) arguments["payloads"].push_back(slot.name);
+    }
+    return config_.hooks.channel->Call("aggregate", std::move(arguments), waits).status();
+  };
+  Result<ExternalResult> result =
+      RunExternalRule({name, run}, input, round, store_.epoch_folder(), pool_);
+  if (command || result.status().code() != StatusCode::kUnavailable) return result;
+  return config_.hooks.channel->Refuse(result.status(), waits);
+}
+
+Status PlainMode::Aggregate(std::vector<Member> members, RoundRecord& record,
+                            Reservation& reservation, const KeepWaiting& keep_waiting) const {
   if (members.empty()) return FailedPrecondition("every client reported zero examples");
   const Strategy& strategy = *config_.aggregation.strategy;
+  const Cohort as_sent(members, config_.registry);
+  RETURN_IF_ERROR(strategy.Reweigh(members, Piece::Split(as_sent, store_.job().tensors), pool_));
+  for (const Member& member : members) {
+    if (member.weight > 0) continue;
+    std::ranges::lower_bound(record.participants, member.update->participant().name, {},
+                             &Participant::name)
+        ->passed_over = true;
+  }
   const Cohort cohort(std::move(members), config_.registry);
   FoldInput input{strategy,        cohort,         store_.job().tensors,
                   store_.master(), store_.state(), Lag::Of(store_)};
-  if (!strategy.traits().command)
+  if (!strategy.traits().is_external)
     return Fold(input, reservation.master, reservation.state ? &*reservation.state : nullptr,
                 pool_);
 
-  ASSIGN_OR_RETURN(const ExternalResult result,
-                   RunExternalRule(*strategy.traits().command, input, round, store_.epoch_folder(),
-                                   pool_, [&] { return keep_waiting("aggregation.command"); }));
+  ASSIGN_OR_RETURN(const ExternalResult result, RunUsersRule(input, record.round, keep_waiting));
   if (!result.state.tensors.empty() || store_.head().state) {
     std::map<std::string, TensorType> types;
     for (const auto& [name, file] : result.state.tensors) types.emplace(name, file.type);
@@ -175,7 +204,7 @@ Status PlainMode::Aggregate(std::vector<Member> members, uint32_t round, Reserva
     for (const auto& [name, file] : result.state.tensors) RETURN_IF_ERROR(state.Write(name, file));
     reservation.state.emplace(std::move(state));
   }
-  input.trainable = &result.trainable;
+  input.given.tensors = result.next.tensors;
   return Fold(input, reservation.master, nullptr, pool_);
 }
 

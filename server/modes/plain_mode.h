@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "server/aggregation/cohort.h"
+#include "server/aggregation/external_rule.h"
 #include "server/config/job_config.h"
 #include "server/modes/privacy/participation.h"
 #include "server/modes/round_mode.h"
@@ -57,8 +57,10 @@ class PlainMode : public RoundMode {
 
   std::map<uint64_t, Scheduler::Tasks> EarlierTasks() const;
   Status ChooseDraw(Scheduler::Opening& opening) const;
-  Status Aggregate(std::vector<Member> members, uint32_t round, Reservation& reservation,
+  Status Aggregate(std::vector<Member> members, RoundRecord& record, Reservation& reservation,
                    const KeepWaiting& keep_waiting) const;
+  Result<ExternalResult> RunUsersRule(const FoldInput& input, uint32_t round,
+                                      const KeepWaiting& keep_waiting) const;
   void WarnOfLateness(const RoundRecord& record);
 
   ThreadPool& pool_;

@@ -5,11 +5,14 @@
 #include <spdlog/logger.h>
 
 #include "core/errors.h"
+#include "privacy/exact_sums.h"
 
 namespace fedpress {
 
 Status SecureMode::Recover() {
-  may_resume_ = true;
+  // A led client runs only when it is drawn, so none would answer an earlier run's attempt.
+  const Simulation* simulation = config_.hooks.simulation.get();
+  may_resume_ = simulation == nullptr || simulation->kind != Simulation::Kind::kLed;
   return PlainMode::Recover();
 }
 
@@ -37,8 +40,9 @@ Result<UploadTarget> SecureMode::Receive(const OpenRound& round, uint64_t versio
     if (version == round.version) return FailedPrecondition("the job takes only masked updates");
     return UploadTarget();  // Its round is over, so it gets only a verdict.
   }
-  if (masked.tallies.size() != Tallies::kCodes)
-    return InvalidArgument("expected {} masked tallies", Tallies::kCodes);
+  const size_t tallies = Tallies::kCodes + SumDigitCount(store_.job().tensors);
+  if (masked.tallies.size() != tallies)
+    return InvalidArgument("expected {} masked tallies", tallies);
   from.masked = std::move(masked);
   return UploadTarget{&exchange_.masked_scheduler(), std::move(manifest)};
 }

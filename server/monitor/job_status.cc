@@ -26,13 +26,15 @@ Status JobStatus::Refresh(const JobConfig& config) {
   const Commit& head = snapshot->head;
   started = true;
   rounds = std::max(rounds, head.record.round);
-  finished = is_served && (live->finished || rounds != config.rounds) ? live->finished
-                                                                      : IsFinished(config, head);
+  ASSIGN_OR_RETURN(const Steering steering, snapshot->ReadSteering());
+  const bool has_ended = IsFinished(config, head) || HasHookStopped(config, steering);
+  finished = is_served && (live->finished || rounds != config.rounds) ? live->finished : has_ended;
   ASSIGN_OR_RETURN(const bool has_marker, IsPresent(config.state_dir / kStoppedFile));
-  is_stopped = has_marker && !IsFinished(config, head);
+  is_stopped = has_marker && !has_ended;
   finished = finished && !is_stopped;
   early_stop.reset();
   if (HasStoppedEarly(config, head)) early_stop = DescribeEarlyStop(config.evaluation, head);
+  if (HasHookStopped(config, steering)) early_stop = "the on_round hook has asked for it";
   has_spent_budget = HasSpentBudget(config, head);
   privacy = head.privacy;
   budget = config.privacy.epsilon;
@@ -75,47 +77,6 @@ Traffic JobStatus::TotalTraffic() const {
     if (round.evaluation) total += round.evaluation->traffic;
   }
   return total;
-}
-
-nlohmann::ordered_json JsonOf(const RoundSummary& round) {
-  nlohmann::ordered_json json = {
-      {"round", round.round},
-      {"clients", round.clients},
-      {"examples", round.examples},
-      {"bytes_up", round.traffic.up},
-      {"bytes_down", round.traffic.down},
-      {"uncompressed_bytes_up", round.traffic.uncompressed_up},
-      {"uncompressed_bytes_down", round.traffic.uncompressed_down},
-      {"metrics", round.metrics},
-      {"seconds", round.seconds},
-      {"closed_at", round.closed_at},
-  };
-  if (const auto& secure = round.secure) {
-    json["secure"] = {{"cohort", secure->cohort},
-                      {"ring_bits", secure->ring_bits},
-                      {"largest_step", secure->largest_step}};
-    if (secure->clipped_share) json["secure"]["clipped_share"] = *secure->clipped_share;
-  }
-  if (round.privacy) {
-    json["epsilon"] = round.privacy->epsilon;
-    json["next_clip_norm"] = round.privacy->clip_norm;
-  }
-  if (round.sent_share) json["sent_share"] = *round.sent_share;
-  if (round.patch_sent_share) json["patch_sent_share"] = *round.patch_sent_share;
-  if (round.is_lost) json["record_lost"] = true;
-  if (!round.failure.empty()) json["failure"] = round.failure;
-  if (const auto& evaluation = round.evaluation) {
-    json["evaluation"] = {{"metrics", evaluation->metrics},
-                          {"clients", evaluation->clients},
-                          {"examples", evaluation->examples},
-                          {"client_metrics", evaluation->client_metrics},
-                          {"server_metrics", evaluation->server_metrics},
-                          {"bytes_down", evaluation->traffic.down},
-                          {"uncompressed_bytes_down", evaluation->traffic.uncompressed_down}};
-    if (!evaluation->failure.empty()) json["evaluation"]["failure"] = evaluation->failure;
-    if (!evaluation->warning.empty()) json["evaluation"]["warning"] = evaluation->warning;
-  }
-  return json;
 }
 
 nlohmann::ordered_json JsonWithoutHistory(const JobStatus& status) {

@@ -13,7 +13,7 @@
 
 #include "server/config/job_config.h"
 #include "server/storage/snapshot.h"
-#include "server/telemetry/round_log.h"
+#include "server/telemetry/round_json.h"
 
 namespace fedpress {
 
@@ -29,8 +29,9 @@ class JobStatus {
   uint32_t rounds = 0;
   bool started = false;
   bool finished = false;
-  bool is_stopped = false;                // By an admin, before it was finished.
-  std::optional<std::string> early_stop;  // Why patience has run out.
+  bool is_stopped = false;  // By an admin, before it was finished.
+  std::optional<std::string>
+      early_stop;  // Why it has ended before job.rounds, unless by its budget.
   bool has_spent_budget = false;
   std::optional<PrivacySpent> privacy;
   std::optional<double> budget;
@@ -44,7 +45,6 @@ class JobStatus {
   std::vector<std::string> hashes_;  // Of the commits in `history`.
 };
 
-nlohmann::ordered_json JsonOf(const RoundSummary& round);
 nlohmann::ordered_json JsonWithoutHistory(const JobStatus& status);
 
 }  // namespace fedpress

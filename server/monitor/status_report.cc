@@ -18,15 +18,26 @@ using Json = nlohmann::ordered_json;
 
 constexpr size_t kRoundsShown = 10;
 
-void PrintStatusJson(const JobStatus& status, StatusReport& out) {
+// `snapshot` is null if the job has not started. It may be a little newer than `status`.
+Status PrintStatusJson(const JobStatus& status, const Snapshot* snapshot, StatusReport& out) {
   Json json = JsonWithoutHistory(status);
-  json["history"] = Json::array();
-  for (const RoundSummary& round : status.history) json["history"].push_back(JsonOf(round));
+  Json& history = json["history"] = Json::array();
+  for (const RoundSummary& round : status.history) history.push_back(JsonOf(round));
+  const auto add_details = [&](const StoredFile& /*file*/, const Commit& commit) {
+    const RoundRecord& record = commit.record;
+    if (record.round == 0 || record.round > history.size()) return true;
+    Json& entry = history[record.round - 1] = JsonOf(RoundSummary::Of(commit));
+    AddDetails(record, entry);
+    return true;
+  };
+  if (snapshot != nullptr) RETURN_IF_ERROR(snapshot->WalkHistory(add_details));
   out.Print("{}\n", json.dump(2));
+  return {};
 }
 
 void PrintRoundJson(const Commit& commit, StatusReport& out) {
   Json round = JsonOf(RoundSummary::Of(commit));
+  AddDetails(commit.record, round);
   round["model_sha256"] = commit.master.sha256;
   round["model_file"] = commit.master.path;
   Json& clients = round["participants"] = Json::array();
@@ -40,6 +51,7 @@ void PrintRoundJson(const Commit& commit, StatusReport& out) {
                        {"staleness", commit.record.round - client.task_round}});
     if (client.norm) clients.back()["norm"] = *client.norm;
     if (client.sent_share) clients.back()["sent_share"] = *client.sent_share;
+    if (client.passed_over) clients.back()["passed_over"] = true;
     if (!client.relay.empty()) clients.back()["relay"] = client.relay;
   }
   for (const auto& [name, outcome, reason] : commit.record.absences) {
@@ -61,6 +73,7 @@ void PrintRoundText(const Commit& commit, uint32_t rounds, StatusReport& out) {
       out.Print(", staleness {}", record.round - client.task_round);
     if (client.norm) out.Print(", norm {:.4g}", *client.norm);
     if (client.sent_share) out.Print(", {:.0f}% got through", 100 * *client.sent_share);
+    if (client.passed_over) out.Print(", passed over by the strategy");
     if (!client.relay.empty()) out.Print(", through {}", client.relay);
     for (const auto& [name, value] : client.report.metrics) out.Print(", {} {:.4g}", name, value);
     out.Print("; {}; certificate {}\n", HumanBytes(client.bytes),
@@ -123,13 +136,15 @@ Result<StatusReport> ReportStatus(const JobConfig& config, const StatusQuery& qu
     return report;
   }
   RETURN_IF_ERROR(status.Refresh(config));
+  Result<Snapshot> snapshot = NotFound("it is not needed");
   if (status.started && query.format != kCsv) {
-    const Result<Snapshot> snapshot = Snapshot::ReadStarted(config.state_dir);
+    snapshot = Snapshot::ReadStarted(config.state_dir);
     const auto published = snapshot.ok() ? PublishedRound(config, *snapshot) : snapshot.status();
     status.published = published.ok() ? *published : std::nullopt;
     if (!published.ok()) report.warnings.push_back(published.status().message());
   }
-  if (query.format == kJson) PrintStatusJson(status, report);
+  if (query.format == kJson)
+    RETURN_IF_ERROR(PrintStatusJson(status, snapshot.ok() ? &*snapshot : nullptr, report));
   if (query.format == kCsv) PrintCsv(status, report);
   if (query.format == kText) PrintText(status, report);
   return report;

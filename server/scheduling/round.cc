@@ -179,7 +179,13 @@ void Round::Restart(Time now) {
   if (std::exchange(started_, std::nullopt)) Start(now);
 }
 
+void Round::CloseAt(size_t updates, Time now) {
+  closes_at_ = updates;
+  CloseIfDue(now);
+}
+
 void Round::CloseIfDue(Time now) {
+  closed_ = closed_ || accepted_.size() >= closes_at_;
   if (rules_.is_relayed) return;
   if (rules_.takes_all) {
     closed_ = closed_ || overdue_;

@@ -135,6 +135,7 @@ class Round {
   // Applies the deadlines that have passed.
   void Tick(Time now);
   void Close() { closed_ = true; }
+  void CloseAt(size_t updates, Time now);  // If its rules have not closed it before.
 
   size_t free_places() const;
   bool has_free_place() const { return !closed_ && free_places() > 0; }
@@ -184,6 +185,7 @@ class Round {
   std::set<std::string> provisional_;
   std::map<uint64_t, Loan> loans_;  // By relay; `most` is what it has.
   size_t quota_ = 0;
+  size_t closes_at_ = SIZE_MAX;
   std::optional<Time> started_;
   Time deadline_ = Time::max();
   Time grace_ends_ = Time::max();

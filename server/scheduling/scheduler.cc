@@ -278,6 +278,11 @@ void Scheduler::Admit() {
   AnswerAllThatCanBe();
 }
 
+void Scheduler::CloseAt(size_t updates) {
+  const MutexLock lock(mutex_);
+  round_.CloseAt(updates, clock_.Now());
+}
+
 Scheduler::Progress Scheduler::Tick() {
   const MutexLock lock(mutex_);
   const Time now = clock_.Now();
@@ -288,7 +293,7 @@ Scheduler::Progress Scheduler::Tick() {
           .updates_wanted = round_.rules().clients_per_round,
           .tasks_out = round_.tasks_out(),
           .places_held = round_.places_held(),
-          .population = Population(),
+          .population = std::max(seen_.size(), check_ins_.size() + pacer_.sleepers()),
           .wanted_clients = round_.rules().is_relayed ? CountDemand(now) : 0,
           .is_handing_out = IsHandingOut(),
           .waiting_clients = check_ins_.size(),

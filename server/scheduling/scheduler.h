@@ -214,6 +214,11 @@ class Scheduler {
   void Open(Opening opening);
   void Admit();
 
+  // For a simulation, which knows all clients and when each will deliver. The first gives the
+  // positions of those that may have a task, in the order of the draw.
+  std::vector<size_t> DrawAmong(std::span<const std::string> clients) const;
+  void CloseAt(size_t updates);
+
   // Applies the deadlines that have passed.
   Progress Tick();
 
@@ -272,9 +277,6 @@ class Scheduler {
   void NoteSeen(const std::string& client, Time now) FEDPRESS_REQUIRES(mutex_);
   void TimeFreePlaces(Time now) FEDPRESS_REQUIRES(mutex_);
   void ForgetSilentClients(Time now) FEDPRESS_REQUIRES(mutex_);
-  size_t Population() const FEDPRESS_REQUIRES(mutex_) {
-    return std::max(seen_.size(), check_ins_.size() + pacer_.sleepers());
-  }
   bool HasClients(Time now) const FEDPRESS_REQUIRES(mutex_);
   std::optional<Placement> PlacementOf(uint64_t version, const std::string& client,
                                        uint64_t update_id) const FEDPRESS_REQUIRES(mutex_);

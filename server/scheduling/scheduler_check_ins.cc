@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "core/hash.h"
 #include "server/scheduling/scheduler.h"
@@ -53,6 +54,16 @@ void Scheduler::AwaitTask(Poll poll) {
   if (TryToAnswerCheckIn(waiter, now)) return;
   const uint64_t lot = Hash64(waiter.client, seed_);
   check_ins_.emplace(lot, std::move(waiter));
+}
+
+std::vector<size_t> Scheduler::DrawAmong(std::span<const std::string> clients) const {
+  const MutexLock lock(mutex_);
+  std::multimap<uint64_t, size_t> by_lot;
+  for (size_t i = 0; i < clients.size(); ++i) {
+    if (!is_drawn_ || is_drawn_(clients[i])) by_lot.emplace(Hash64(clients[i], seed_), i);
+  }
+  const auto positions = std::views::values(by_lot);
+  return {positions.begin(), positions.end()};
 }
 
 bool Scheduler::TryToAnswerCheckIn(const Waiter& waiter, Time now) {
@@ -187,7 +198,7 @@ void Scheduler::TimeFreePlaces(Time now) {
   } else if (!free_since_) {
     free_since_ = now;
   }
-  if (!free_since_ || !round_.rules().holds_clients || Population() < round_.rules().min_clients) {
+  if (!free_since_ || !round_.rules().holds_clients || seen_.size() < round_.rules().min_clients) {
     fillable_since_.reset();
   } else if (!fillable_since_) {
     fillable_since_ = now;

@@ -78,6 +78,12 @@ FEDPRESS_JSON_RECORD(Checkpoint, round, master)
 FEDPRESS_JSON_RECORD(PublishedRecord, models, policy, rollbacks, changed_ms, issued_ms)
 FEDPRESS_JSON_RECORD(Absence, name, outcome, reason)
 FEDPRESS_JSON_RECORD(SecureSummary, cohort, ring_bits, largest_step, clipped_share)
+FEDPRESS_JSON_RECORD(ConfigChange, from_round, toml)
+
+void ListFields(JsonFields& fields, Steering& steering) {
+  fields.AddId("version", steering.version);
+  FEDPRESS_JSON_MEMBERS(steering, config, stopped_short_of);
+}
 
 void ListFields(JsonFields& fields, Rollback& rollback) {
   fields.Add("number", rollback.number);
@@ -116,7 +122,7 @@ void ListFields(JsonFields& fields, Participant& participant) {
   if (!valid.ok()) throw std::invalid_argument(valid.message());
   FEDPRESS_JSON_MEMBERS(participant, bytes, certificate, task_round, norm, clip_vote, masked);
   fields.AddUnlessEmpty("relay", participant.relay);
-  fields.Add("sent_share", participant.sent_share);
+  FEDPRESS_JSON_MEMBERS(participant, sent_share, passed_over);
 }
 
 void ListFields(JsonFields& fields, Evaluation& evaluation) {
@@ -148,6 +154,8 @@ void ListFields(JsonFields& fields, Commit& commit) {
   FEDPRESS_JSON_MEMBERS(record, evaluation, secure);
   fields.Add("privacy", commit.privacy);
   fields.AddUnlessEmpty("rollbacks", commit.rollbacks);
+  fields.AddUnlessEmpty("config", record.config);
+  fields.AddUnlessEmpty("config_changes", commit.config_changes);
 }
 
 // NOLINTEND(misc-use-internal-linkage)
@@ -187,6 +195,8 @@ template Result<Participant> FromJson(std::string_view);
 template Result<LiveStatus> FromJson(std::string_view);
 template std::string ToJson(const PublishedRecord&);
 template Result<PublishedRecord> FromJson(std::string_view);
+template std::string ToJson(const Steering&);
+template Result<Steering> FromJson(std::string_view);
 
 std::string IdText(uint64_t id) { return fmt::format("{:016x}", id); }
 

@@ -66,6 +66,7 @@ struct Participant {
   std::optional<MaskedPart> masked;  // In the spool only.
   std::string relay;                 // If it came through one.
   std::optional<double> sent_share;  // As the client says; see UploadHeader.
+  std::optional<bool> passed_over;   // By the strategy.
 };
 
 // The bytes of frames, and what the same tensors would have taken as they are.
@@ -126,6 +127,7 @@ struct RoundRecord {
   Traffic traffic;
   double seconds = 0;
   std::string closed_at;  // RFC 3339, in UTC.
+  std::string config;     // Of its tasks, as JSON. Empty if an earlier version ran the round.
 
   std::optional<Evaluation> evaluation;
   std::optional<SecureSummary> secure;
@@ -198,6 +200,20 @@ struct Rollback {
   std::vector<StoredFile> kept;  // Those of its models that the new history may share.
 };
 
+// A value that the on_round hook has given to a key of the tasks' config.
+struct ConfigChange {
+  uint32_t from_round = 0;
+  std::string toml;  // A document with that one key.
+};
+using ConfigChanges = std::map<std::string, ConfigChange>;  // The last for each key.
+
+// What the on_round hook has decided.
+struct Steering {
+  uint64_t version = 0;  // Of the commit for which it was last called.
+  ConfigChanges config;
+  std::optional<uint32_t> stopped_short_of;  // The job.rounds under which it has stopped the job.
+};
+
 // The job after one round. Each commit names its parent, so the newest holds the whole history.
 struct Commit {
   uint64_t version = 0;
@@ -211,6 +227,7 @@ struct Commit {
   std::optional<FruitlessSearch> fruitless_search;
   std::vector<Rollback> rollbacks;  // All that the job has had, oldest first.
   std::optional<PrivacySpent> privacy;
+  ConfigChanges config_changes;  // Those in force during its round.
 };
 
 struct Checkpoint {
@@ -267,7 +284,7 @@ struct LiveStatus {
   bool operator==(const LiveStatus&) const = default;
 };
 
-// For Pointer, JobRecord, Commit, Participant, PublishedRecord and LiveStatus.
+// For Pointer, JobRecord, Commit, Participant, PublishedRecord, Steering and LiveStatus.
 template <typename Record>
 std::string ToJson(const Record& record);
 template <typename Record>

@@ -293,6 +293,12 @@ Status Snapshot::WalkHistory(const std::function<bool(const StoredFile&, const C
   return {};
 }
 
+Result<Steering> Snapshot::ReadSteering() const {
+  Result<Steering> stored = ReadRecord<Steering>(folder / kSteeringFile);
+  if (stored.ok() ? stored->version == head.version : !IsLoss(stored.status())) return stored;
+  return Steering{.config = head.config_changes};
+}
+
 Result<Commit> Snapshot::FindRound(uint32_t round) const {
   if (round > head.record.round + lost_rounds) {
     return NotFound("there is no round {}: the job has committed {}", round,
@@ -380,6 +386,8 @@ Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) c
         continue;
       }
       if (slot.role == Role::kLocal) metadata[kLocalNotePrefix + name] = "true";
+      if (slot.role == Role::kSum || slot.role == Role::kPayload)
+        metadata[kRoleNotePrefix + name] = NameOf(slot.role);
       types.emplace(name, slot.type);
       sources[name] = &(slot.IsUploaded() ? master : fixed).tensors.at(slot.name);
     }

@@ -18,6 +18,7 @@ inline constexpr const char* kPausedFile = "PAUSED";
 inline constexpr const char* kStoppedFile = "STOPPED";
 inline constexpr const char* kFewestInSumFile = "FEWEST_IN_SUM";
 inline constexpr const char* kDrawsAheadFile = "DRAWS_AHEAD";
+inline constexpr const char* kSteeringFile = "steering.json";
 inline constexpr const char* kLiveStatusFile = "live.json";
 inline constexpr size_t kMaxRecordBytes = 1'000'000'000;
 
@@ -51,6 +52,10 @@ struct Snapshot {
   // records are damaged or missing, and tells `on_damage` of the first file of each gap.
   Status WalkHistory(const std::function<bool(const StoredFile&, const Commit&)>& visit,
                      const std::function<void(const Status&)>& on_damage = {}) const;
+
+  // What holds for the round after the head. A file that is damaged, or is about another commit,
+  // counts as none, so that the hook is asked again.
+  Result<Steering> ReadSteering() const;
 
   // The commit that ended `round`.
   Result<Commit> FindRound(uint32_t round) const;

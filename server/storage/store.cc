@@ -214,7 +214,8 @@ Result<PreparedCommit> Store::Prepare(Reservation reservation, RoundRecord recor
                            .best = head().best,
                            .fruitless_search = head().fruitless_search,
                            .rollbacks = head().rollbacks,
-                           .privacy = head().privacy},
+                           .privacy = head().privacy,
+                           .config_changes = steering().config},
                           master_,
                           state_,
                           std::move(reservation.room_for_records)};
@@ -290,6 +291,13 @@ Status Store::MakeCurrent(PreparedCommit& prepared) {
 Status Store::SetPaused(bool paused) const {
   RETURN_IF_ERROR(Confirm());
   return SetMarker(folder_ / kPausedFile, paused);
+}
+
+Status Store::SetSteering(Steering steering) {
+  RETURN_IF_ERROR(Confirm());
+  RETURN_IF_ERROR(WriteFile(folder_ / kSteeringFile, ToJson(steering)));
+  steering_ = std::move(steering);
+  return {};
 }
 
 void Store::Announce(const LiveStatus& status) const {

@@ -108,6 +108,13 @@ class Store {
   const Commit& head() const { return snapshot_.head; }
   const MappedModel& master() const { return master_; }
 
+  // For the round after the head; see Snapshot::ReadSteering.
+  Steering steering() const {
+    return steering_.version == head().version ? steering_
+                                               : Steering{.config = head().config_changes};
+  }
+  Status SetSteering(Steering steering);
+
   const MappedModel& state() const { return state_; }  // The strategy's; empty if there is none.
 
   // The updates in a version's spool.
@@ -198,6 +205,7 @@ class Store {
   MappedModel fixed_;
   MappedModel master_;
   MappedModel state_;
+  Steering steering_;
 
   mutable Mutex damage_mutex_;
   mutable Status damage_ FEDPRESS_GUARDED_BY(damage_mutex_);

@@ -174,6 +174,7 @@ Status Store::ResumeJob(const JobStart& start) {
                     read.message(), head().record.round - 1);
   }
   RETURN_IF_ERROR(ReadHistory());
+  ASSIGN_OR_RETURN(steering_, snapshot_.ReadSteering());
   return BeginEpoch();
 }
 

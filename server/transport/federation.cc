@@ -69,7 +69,7 @@ void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request, const
   }
   task.set_kind(round.is_evaluation() ? 1 : 0);
   task.set_is_last(offer->is_last && request.job() != kAnyJob);
-  *task.mutable_config() = ToProto(api.config.task_config.At(round.number));
+  *task.mutable_config() = ToProto(round.config);
   if (round.is_evaluation()) task.mutable_job_privacy();
   if (!api.config.privacy.IsOn()) return;
   v1::Privacy& privacy =

@@ -39,7 +39,7 @@ using fedpress::internal::Guarded;
 
 static_assert(FEDPRESS_DEADLINE_EXCEEDED ==
               static_cast<int>(fedpress::StatusCode::kDeadlineExceeded));
-static_assert(FEDPRESS_LOCAL == static_cast<int>(fedpress::Role::kLocal));
+static_assert(FEDPRESS_PAYLOAD == static_cast<int>(fedpress::Role::kPayload));
 
 template <typename T>
 Status Give(Result<T> result, T* out) {

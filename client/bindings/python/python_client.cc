@@ -44,7 +44,7 @@ py::tuple DescribeTask(const Task& task) {
   return py::make_tuple(static_cast<int>(task.kind()), task.round(), task.rounds(),
                         task.download_bytes(), ToDict(task.config()),
                         DescribeTensors(task.tensors()), task.version(), task.resumed(),
-                        Text(task.job()));
+                        Text(task.job()), py::bytes(task.app_dir().native()));
 }
 
 }  // namespace

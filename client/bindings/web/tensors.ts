@@ -15,7 +15,7 @@ const ARRAYS = {
   U32: Uint32Array,
   U64: BigUint64Array,
 };
-const ROLES = ["trainable", "buffer", "frozen", "local"] as const;
+const ROLES = ["trainable", "buffer", "frozen", "local", "sum", "payload"] as const;
 
 export type Values =
   | Float32Array

@@ -17,7 +17,8 @@ std::unique_ptr<Strategy> MakeFedProx(TomlReader& table, const Path& /*folder*/)
 
 // A user's own rule, which server/aggregation/external_rule.h runs.
 std::unique_ptr<Strategy> MakeExternal(TomlReader& table, const Path& folder) {
-  StrategyTraits traits{.needs_every_update = true, .command = ReadCommand(table, folder)};
+  StrategyTraits traits{
+      .needs_every_update = true, .is_external = true, .command = ReadCommand(table, folder)};
   if (!traits.command) table.Fail("command", R"(required, as in command = ["python3", "rule.py"])");
   return std::make_unique<Strategy>(std::move(traits));
 }
@@ -29,7 +30,9 @@ std::map<std::string, StrategyMaker> StrategyMakers() {
           {"fedadam", MakeFedAdam},   {"fedavg", MakeFedAvg},
           {"fedavgm", MakeFedAvgM},   {"fedbuff", MakeFedBuff},
           {"fedprox", MakeFedProx},   {"fedyogi", MakeFedYogi},
-          {"median", MakeMedian},     {"trimmed_mean", MakeTrimmedMean}};
+          {"median", MakeMedian},     {"trimmed_mean", MakeTrimmedMean},
+          {"fednova", MakeFedNova},   {"scaffold", MakeScaffold},
+          {"krum", MakeKrum},         {"multi_krum", MakeMultiKrum}};
 }
 
 }  // namespace fedpress

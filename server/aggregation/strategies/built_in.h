@@ -20,6 +20,12 @@ std::unique_ptr<Strategy> MakeFedAdagrad(TomlReader& table, const Path& folder);
 std::unique_ptr<Strategy> MakeFedBuff(TomlReader& table, const Path& folder);
 std::unique_ptr<Strategy> MakeMedian(TomlReader& table, const Path& folder);
 std::unique_ptr<Strategy> MakeTrimmedMean(TomlReader& table, const Path& folder);
+std::unique_ptr<Strategy> MakeKrum(TomlReader& table, const Path& folder);
+std::unique_ptr<Strategy> MakeMultiKrum(TomlReader& table, const Path& folder);
+std::unique_ptr<Strategy> MakeFedNova(TomlReader& table, const Path& folder);
+std::unique_ptr<Strategy> MakeScaffold(TomlReader& table, const Path& folder);
+
+double MedianOf(std::span<double> values);  // It reorders them.
 
 using StrategyMaker = std::unique_ptr<Strategy> (*)(TomlReader& table, const Path& folder);
 

@@ -13,7 +13,7 @@ class FedAvgM final : public Strategy {
 
   std::vector<StateArray> StateArrays() const override { return {{"velocity"}}; }
 
-  void Step(std::span<double> change, State state) const override {
+  void Step(const Piece& /*piece*/, std::span<double> change, State state) const override {
     const std::span<double> velocity = state[0];
     for (size_t i = 0; i < change.size(); ++i) {
       velocity[i] = momentum_ * velocity[i] + change[i];

@@ -19,7 +19,7 @@ class FedBuff final : public Strategy {
     return std::pow(1.0 + staleness, -exponent_);
   }
 
-  void Step(std::span<double> change, State /*state*/) const override {
+  void Step(const Piece& /*piece*/, std::span<double> change, State /*state*/) const override {
     for (double& value : change) value *= rate_;
   }
 

@@ -20,7 +20,7 @@ class FedOpt final : public Strategy {
 
   std::vector<StateArray> StateArrays() const override { return {{"m"}, {"v", tau_ * tau_}}; }
 
-  void Step(std::span<double> change, State state) const override {
+  void Step(const Piece& /*piece*/, std::span<double> change, State state) const override {
     const std::span<double> m = state[0];
     const std::span<double> v = state[1];
     for (size_t i = 0; i < change.size(); ++i) {

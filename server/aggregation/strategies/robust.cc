@@ -27,7 +27,10 @@ class TrimmedMean final : public Strategy {
   explicit TrimmedMean(double trim)
       : Strategy({.needs_every_update = true, .is_robust = true}), trim_(trim) {}
 
-  bool WorksWith(size_t updates) const override { return ShareOf(updates, trim_) > 0; }
+  Status CheckCohort(size_t updates) const override {
+    if (ShareOf(updates, trim_) > 0) return {};
+    return FailedPrecondition("it would drop none, and be a plain mean");
+  }
 
   Status Combine(const Piece& piece, std::span<double> combined) const override {
     const size_t dropped = ShareOf(piece.cohort().members().size(), trim_);
@@ -44,6 +47,8 @@ class TrimmedMean final : public Strategy {
 };
 
 }  // namespace
+
+double MedianOf(std::span<double> values) { return MeanOfMiddle(values, (values.size() - 1) / 2); }
 
 std::unique_ptr<Strategy> MakeMedian(TomlReader& /*table*/, const Path& /*folder*/) {
   return std::make_unique<TrimmedMean>(0.5);

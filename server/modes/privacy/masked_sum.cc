@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/errors.h"
+#include "core/text.h"
+#include "privacy/exact_sums.h"
 #include "privacy/ring.h"
 
 namespace fedpress {
@@ -25,6 +27,19 @@ double MaskedSum::Votes() const {
   std::vector<uint32_t> codes = secure_.tally_codes();
   Tallies::AddVoteNoise(seed_, noise_.vote_stddev, codes);
   return Tallies::FromCodes(codes).clip_vote;
+}
+
+Result<Model> MaskedSum::Sums(std::span<const TensorSlot> tensors) const {
+  const std::vector<uint32_t> codes = secure_.tally_codes();
+  std::span<const uint32_t> digits = std::span(codes).subspan(Tallies::kCodes);
+  Model sums;
+  for (const TensorSlot& slot : tensors) {
+    if (slot.role != Role::kSum) continue;
+    ASSIGN_OR_RETURN(Tensor sum,
+                     Within(TakeSum(slot.type, digits), "tensor {}", Quoted(slot.name)));
+    sums.tensors.emplace(slot.name, std::move(sum));
+  }
+  return sums;
 }
 
 Status MaskedSum::ForEachRun(std::span<const Piece> pieces, ThreadPool& pool,

@@ -27,6 +27,7 @@ class MaskedSum {
             const Secret& seed);
 
   double Votes() const;
+  Result<Model> Sums(std::span<const TensorSlot> tensors) const;  // Of those with the role kSum.
 
   // Calls `use` with runs of `pieces`, which are all of the cohort's. Meanwhile any thread may
   // Read the pieces of that run.

@@ -24,8 +24,9 @@ PrivacyTerms PrivacyTerms::For(const JobConfig& config,
   return terms;
 }
 
-Status CheckCanKeepPrivacy(const PrivacyConfig& config, const Capabilities& client) {
+Status CheckCanKeepPrivacy(const PrivacyConfig& config, bool has_sums, const Capabilities& client) {
   for (const auto& [feature, is_needed] : {std::pair{kSecureAggregationFeature, config.secure},
+                                           {kSecureSumsFeature, config.secure && has_sums},
                                            {kClientNoiseFeature, config.clients_add_noise}}) {
     if (is_needed && client.trains && !client.features.contains(feature))
       return FailedPrecondition("the job needs the feature {}, which the client lacks", feature);

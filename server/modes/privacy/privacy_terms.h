@@ -24,7 +24,7 @@ struct PrivacyTerms {
   bool withholds_report = false;
 };
 
-Status CheckCanKeepPrivacy(const PrivacyConfig& config, const Capabilities& client);
+Status CheckCanKeepPrivacy(const PrivacyConfig& config, bool has_sums, const Capabilities& client);
 
 // For the start-up log: what holds, and what is outside it.
 std::vector<std::string> DescribePrivacy(const JobConfig& config,

@@ -179,6 +179,9 @@ Status FoldPrivately(const JobConfig& config, const Store& store, ThreadPool& po
                   store.master(),
                   store.state(),
                   Lag::Of(store)};
+  ASSIGN_OR_RETURN(const Model sums, masked_sum ? masked_sum->Sums(store.job().tensors) : Model());
+  for (const auto& [name, sum] : sums.tensors)
+    input.given.tensors.emplace(name, TensorView{sum.type(), sum.bytes()});
   input.change = [&](const Piece& piece, std::span<double> change) -> Status {
     RETURN_IF_ERROR(masked_sum ? masked_sum->Read(piece, change) : open.Read(piece, change));
     if (is_central && !masked_sum) AddNoise(seed, piece.position(), noise.stddev, change);

@@ -9,6 +9,7 @@
 #include "core/hash.h"
 #include "core/report.h"
 #include "core/text.h"
+#include "privacy/exact_sums.h"
 #include "privacy/ring.h"
 #include "privacy/rotation.h"
 #include "server/storage/layout.h"
@@ -41,6 +42,7 @@ SecureServer::Settings SettingsOfAttempt(const JobConfig& config, const Store& s
       .weight_cap =
           static_cast<uint64_t>(by_examples ? aggregation.max_examples.value_or(INT64_MAX) : 1),
       .tensors = static_cast<size_t>(std::ranges::count_if(tensors, &TensorSlot::IsUploaded)),
+      .tallies = Tallies::kCodes + SumDigitCount(tensors),
       .range = privacy.range};
   if (!privacy.IsDifferential()) return settings;
 

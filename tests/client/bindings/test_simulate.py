@@ -94,7 +94,7 @@ def test_one_clients_exception_ends_the_simulation():
 
 
 def test_an_exception_ends_it_though_another_client_waits_for_that_one(monkeypatch, caplog):
-    monkeypatch.setattr("fedpress._simulate._PARTING_SECONDS", 0.1)
+    monkeypatch.setattr("fedpress._on_threads._PARTING_SECONDS", 0.1)
     never = threading.Event()
     with pytest.raises(ZeroDivisionError):
         fedpress.simulate(MODEL, lambda _, index: never.wait(200) if index else 1 / 0, clients=2)

@@ -7,7 +7,9 @@ public final class TensorInfo {
     TRAINABLE,
     BUFFER,
     FROZEN,
-    LOCAL
+    LOCAL,
+    SUM,
+    PAYLOAD
   }
 
   private final String name;

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from fedpress._errors import Error
+from fedpress._payload import Payload, pack
 
 Array: TypeAlias = npt.NDArray[Any]
 
@@ -59,7 +60,7 @@ def entries(
         if not isinstance(name, str):
             raise Error(f"expected a tensor's name to be a string, got {name!r}")
         is_extra_state = name.rpartition(".")[2] == "_extra_state"
-        if is_torch(value) or not (is_from_torch or is_extra_state):
+        if is_torch(value) or isinstance(value, Payload) or not (is_from_torch or is_extra_state):
             is_tensor = True
         elif job_names is not None:
             is_tensor = name in job_names
@@ -86,6 +87,8 @@ def is_torch(value: object) -> bool:
 
 def as_array(name: str, value: Any) -> Array:
     """Shares the value's memory where it can."""
+    if isinstance(value, Payload):
+        return pack(value)
     try:
         return _from_torch(value) if is_torch(value) else np.asarray(value)
     except (TypeError, ValueError, RuntimeError, AttributeError) as error:

@@ -1,18 +1,24 @@
+from __future__ import annotations
+
 import logging
 import os
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from fedpress import _arrays, _native
+from fedpress._app_state import StateInMemory
 from fedpress._arrays import Array
 from fedpress._errors import Error
 from fedpress._numbers import to_duration
 from fedpress._published import PublishedModel
 from fedpress._storage import FilePath, paths
 from fedpress._task import KINDS, Task
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _log = logging.getLogger("fedpress")
 
@@ -148,6 +154,7 @@ class Client:
         for tensor, value in _arrays.entries(expect or {}):
             raw = _arrays.to_raw(tensor, value)
             options.expect(tensor, raw.dtype, raw.shape, raw.data.size)
+        self._states: dict[str, StateInMemory] = {}  # By job, without `state_dir`.
         self._progress = progress
         reporter = None if progress is None else _reporter(weakref.ref(self))
         for option, function in [("sign", sign), ("id_token", id_token)]:
@@ -221,9 +228,12 @@ class Client:
         """Ends a call under way, and gives an open task back unless a state folder keeps it."""
         self._native.close()
 
+    def _make_task(self, serial: int, facts: _native.TaskFacts) -> Task:
+        return Task(self, serial, facts)
+
     def _ask(self, *, wait: bool, timeout: float | None) -> CheckIn:
         offer, finished, milliseconds = self._native.ask(wait, to_duration("timeout", timeout))
-        task = None if offer is None else Task(self, *offer)
+        task = None if offer is None else self._make_task(*offer)
         return CheckIn(task=task, finished=finished, come_back_after=milliseconds / 1000)
 
 

@@ -12,6 +12,7 @@ from fedpress import _arrays
 from fedpress._errors import Error
 from fedpress._module_state import ModuleState
 from fedpress._offered_model import TensorInfo
+from fedpress.scaffold import CONTROL_PREFIX
 
 
 class JobFit:
@@ -41,11 +42,17 @@ class JobFit:
             )
 
         used = {job[source].same_as or source for source in self.sources.values()}
-        unused = [
+        lacked = [
             name
             for name, info in job.items()
-            if info.role in ("trainable", "buffer") and not info.same_as and name not in used
+            if info.role not in ("frozen", "local") and not info.same_as and name not in used
         ]
+        extras = {
+            name
+            for name in lacked
+            if job[name].role in ("sum", "payload") or name.startswith(CONTROL_PREFIX)
+        }
+        unused = [name for name in lacked if name not in extras]
         # An array that a module lists as free-form state is in a job made from its state_dict.
         self._absent = [name for name in unused if name not in state.entries]
         if self._absent and not state.is_from_transformers:
@@ -53,11 +60,12 @@ class JobFit:
                 f"tensor {some(self._absent)} is missing from the module. If no site has a "
                 f"use for it, {self._advice()}"
             )
-        self.left_over = {
-            name: np.empty(job[name].shape, _arrays.DTYPES[job[name].dtype]) for name in unused
+        spare = {
+            name: np.empty(job[name].shape, _arrays.DTYPES[job[name].dtype]) for name in lacked
         }
+        self.left_over = {name: spare[name] for name in unused}
         self.targets = {source: state.tensors[name] for name, source in self.sources.items()}
-        self.targets |= self.left_over
+        self.targets |= spare
 
     def warning(self) -> str | None:
         if not self._absent:

@@ -6,7 +6,9 @@ from fedpress._arrays import RawTensor
 
 _Type: TypeAlias = tuple[str, tuple[int, ...], int]
 TensorFacts: TypeAlias = tuple[str, _Type, int, str, str, str, str]
-TaskFacts: TypeAlias = tuple[int, int, int, int, dict[str, Any], list[TensorFacts], int, bool, str]
+TaskFacts: TypeAlias = tuple[
+    int, int, int, int, dict[str, Any], list[TensorFacts], int, bool, str, bytes
+]
 ModelFacts: TypeAlias = tuple[str, int, int, list[TensorFacts]]
 
 version: str

@@ -15,11 +15,13 @@ from fedpress import _arrays, _native
 from fedpress._arrays import Array, RawTensor
 from fedpress._errors import Error
 from fedpress._numbers import to_duration
+from fedpress._payload import unpack
 
 if TYPE_CHECKING:
     from fedpress._client import Client
 
-_ROLES = ("trainable", "buffer", "frozen", "local")  # In the order of the C++ SDK's Role.
+# In the order of the C++ SDK's Role.
+_ROLES = ("trainable", "buffer", "frozen", "local", "sum", "payload")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +31,7 @@ class TensorInfo:
     dtype: str  # The safetensors name, such as "BF16".
     shape: tuple[int, ...]
     nbytes: int
-    role: str  # "trainable", "buffer", "frozen" or "local"
+    role: str  # "trainable", "buffer", "frozen", "local", "sum" or "payload"
     download_codec: str
     upload_codec: str
     patch_codec: str | None
@@ -65,13 +67,20 @@ class OfferedModel(abc.ABC):
         for name, info in self.tensors.items():
             if info.role == "local":
                 continue
-            if wanted is not None and _arrays.DTYPES.get(info.dtype) in _arrays.FLOATING:
+            is_floating = _arrays.DTYPES.get(info.dtype) in _arrays.FLOATING
+            if wanted is not None and is_floating and info.role != "sum":
                 tensors.append(_arrays.to_raw(name, np.empty(info.shape, wanted)))
             else:
                 data = np.empty(info.nbytes, np.uint8)
                 tensors.append(RawTensor(name, info.dtype, info.shape, data))
         self._fill(tensors, to_duration("timeout", timeout))
-        return {raw.name: _arrays.from_bytes(raw.data, raw.dtype, raw.shape) for raw in tensors}
+        weights: dict[str, Any] = {
+            raw.name: unpack(raw.data)
+            if self.tensors[raw.name].role == "payload"
+            else _arrays.from_bytes(raw.data, raw.dtype, raw.shape)
+            for raw in tensors
+        }
+        return weights
 
     def fetch_into(self, weights: Mapping[str, Any], *, timeout: float | None = None) -> None:
         """Overwrites the app's own NumPy arrays or PyTorch tensors.

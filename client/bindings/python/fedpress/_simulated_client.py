@@ -18,6 +18,7 @@ class SimulatedClient(Client):
     Attributes:
         outcome: done once its function has returned or raised.
         is_idle: it is asking for work, or was last given none.
+        is_waiting: it is asking, and waits until it gets some.
         refusal: why the server would not have it, when it last asked.
         delivered_round: the last round that has its update.
     """
@@ -27,6 +28,7 @@ class SimulatedClient(Client):
         self.name = name
         self.outcome: Future[None] = Future()
         self.is_idle = False
+        self.is_waiting = False
         self.refusal = ""
         self.delivered_round = 0
         self._task: Task | None = None
@@ -58,6 +60,7 @@ class SimulatedClient(Client):
 
     def _ask(self, *, wait: bool, timeout: float | None) -> CheckIn:
         self._note_end_of_task()
+        self.is_waiting = wait
         self.is_idle = True
         try:
             answer = super()._ask(wait=wait, timeout=timeout)
@@ -65,6 +68,8 @@ class SimulatedClient(Client):
             if error.code == "failed_precondition":
                 self.refusal = str(error)
             raise
+        finally:
+            self.is_waiting = False
         self.refusal = ""
         self._task = answer.task
         self.is_idle = answer.task is None

@@ -3,7 +3,7 @@
 import json
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from fedpress import _native
 from fedpress._arrays import Array, entries, from_bytes, to_raw
 from fedpress._errors import Error
+from fedpress._payload import Payload, unpack
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -18,12 +19,24 @@ FilePath: TypeAlias = str | os.PathLike[str]
 LOCAL_NOTE = "fedpress.local:"
 # And this one if it has only what the job trained.
 TRAINABLE_NOTE = "fedpress.trainable_only"
+# Any model may state a tensor's role like this.
+ROLE_NOTE = "fedpress.role:"
+# Or the tensor to which it is tied.
+TIE_NOTE = "fedpress.same_as:"
 
 
 class _Export(dict[str, Array]):
     """An export's arrays, which remember its notes on how to load them."""
 
     notes: dict[str, str]
+
+
+def with_notes(weights: dict[str, Any], notes: dict[str, str]) -> dict[str, Any]:
+    if not notes:
+        return weights
+    export = _Export(weights)
+    export.notes = notes
+    return export
 
 
 def notes_on(weights: Mapping[str, Any]) -> dict[str, str]:
@@ -52,30 +65,62 @@ def save(
         if not isinstance(key, str) or not isinstance(text, str):
             raise Error(f"metadata must map strings to strings, got {key!r}: {text!r:.80}")
     tensors = [to_raw(name, value) for name, value in entries(weights)]
-    _native.save(tensors, notes_on(weights) | dict(metadata or {}), os.fsencode(path))
+    roles = {ROLE_NOTE + name: "payload" for name in weights if isinstance(weights[name], Payload)}
+    _native.save(tensors, notes_on(weights) | roles | dict(metadata or {}), os.fsencode(path))
 
 
 def load(path: FilePath) -> dict[str, Array]:
     """Reads a safetensors file, or the shards that an index.json names."""
-    weights = {name: _to_array(tensor) for name, tensor in _native.load(os.fsencode(path)).items()}
-    notes = _read_notes(path)
-    if not notes:
-        return weights
-    export = _Export(weights)
-    export.notes = notes
-    return export
-
-
-def _read_notes(path: FilePath) -> dict[str, str]:
-    """From a file that the SDK has found valid. An export is never sharded."""
-    if os.fsdecode(path).lower().endswith(".json"):
-        return {}
-    with open(path, "rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-    metadata = header.get("__metadata__") or {}
-    return {
-        key: text for key, text in metadata.items() if key.startswith((LOCAL_NOTE, TRAINABLE_NOTE))
+    weights: dict[str, Any] = {
+        name: _to_array(tensor) for name, tensor in _native.load(os.fsencode(path)).items()
     }
+    metadata = metadata_of(path)
+    for name in weights:
+        if metadata.get(ROLE_NOTE + name) == "payload" and weights[name].dtype == np.uint8:
+            weights[name] = unpack(weights[name].reshape(-1))
+    notes = {
+        key: text
+        for key, text in metadata.items()
+        if key.startswith((LOCAL_NOTE, TRAINABLE_NOTE))
+        or (key.startswith(ROLE_NOTE) and text == "sum")
+    }
+    return with_notes(weights, notes)
+
+
+def metadata_of(path: FilePath) -> dict[str, str]:
+    """Of a file that the SDK has found valid. A model with notes is never sharded."""
+    return {} if os.fsdecode(path).lower().endswith(".json") else TensorFile(path).metadata
+
+
+class TensorFile(Mapping[str, Array]):
+    """A safetensors file that is known to be valid. A tensor is read each time it is asked for."""
+
+    def __init__(self, path: FilePath) -> None:
+        self._path = path
+        with open(path, "rb") as file:
+            self._entries: dict[str, Any] = json.loads(
+                file.read(int.from_bytes(file.read(8), "little"))
+            )
+            self._start = file.tell()
+        self.metadata: dict[str, str] = self._entries.pop("__metadata__", None) or {}
+
+    def __getitem__(self, name: str) -> Array:
+        entry = self._entries[name]
+        begin, end = entry["data_offsets"]
+        data = np.fromfile(self._path, np.uint8, end - begin, offset=self._start + begin)
+        return from_bytes(data, entry["dtype"], tuple(entry["shape"]))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def take_out(self, name: str) -> Array:
+        """Reads a tensor, and lists it no more."""
+        array = self[name]
+        del self._entries[name]
+        return array
 
 
 def paths(files: Iterable[FilePath] | FilePath) -> list[bytes]:

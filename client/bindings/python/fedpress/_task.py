@@ -1,18 +1,22 @@
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
 
 from fedpress import _arrays, _native
+from fedpress._app_state import StateInFolder, StateInMemory
 from fedpress._arrays import Array, RawTensor
 from fedpress._errors import Error
 from fedpress._numbers import to_duration, to_examples, to_metrics
 from fedpress._offered_model import OfferedModel
+from fedpress._payload import Payload, capacity_of
 
 if TYPE_CHECKING:
     from fedpress._client import Client
@@ -37,7 +41,7 @@ class Task(OfferedModel):
     """An offer of work in one round. Nothing is fetched until the app asks."""
 
     def __init__(self, owner: Client, serial: int, facts: _native.TaskFacts) -> None:
-        kind, number, rounds, download_bytes, config, tensors, version, resumed, job = facts
+        kind, number, rounds, download_bytes, config, tensors, version, resumed, job, folder = facts
         super().__init__(owner, tensors)
         self.job: str | None = job or None  # Its job's name, unless the client has named no job.
         self.kind: str = KINDS[kind]
@@ -50,6 +54,13 @@ class Task(OfferedModel):
         self._serial = serial
         self._weights: dict[str, Array] | None = None
         self._is_accepted = False
+        self._state: dict[str, Any] | None = None
+        self._step = f"{self.kind} {self.round}"
+        self._keeper = (
+            StateInFolder(Path(os.fsdecode(folder)))
+            if folder
+            else owner._states.setdefault(job, StateInMemory())
+        )
         # Set by fedpress.torch.load, whose module may name its tensors otherwise than the job.
         self._to_job_names: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
 
@@ -70,6 +81,17 @@ class Task(OfferedModel):
     def weights(self) -> dict[str, Array]:
         """What `fetch` gave, which is called on first use. The arrays are the app's to change."""
         return self.fetch() if self._weights is None else self._weights
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Arrays by name that this client keeps for the job, and never sends. It begins empty.
+
+        Changes last if the task is submitted and not turned down. With `state_dir`, they outlast
+        the app.
+        """
+        if self._state is None:
+            self._state = self._keeper.read(self._step)
+        return self._state
 
     def fetch(
         self, dtype: npt.DTypeLike | None = None, *, timeout: float | None = None
@@ -95,21 +117,27 @@ class Task(OfferedModel):
         if weights is None and self.kind == "train":
             raise Error("a train task needs its trained weights")
         sent = {} if weights is None or self.kind != "train" else weights
+        sent = self._with_payloads(sent)
         if self._to_job_names is not None and self.kind == "train":
             sent = self._to_job_names(sent)
         tensors = [
             _arrays.to_raw(name, value, self._dtype_of(name))
             for name, value in self._without(sent, "frozen", "local").items()
         ]
-        accepted, reason, provisional = self._client.submit(
-            self._serial,
-            tensors,
-            to_examples(examples),
-            to_metrics(metrics),
-            to_duration("timeout", timeout),
-        )
-        self._is_accepted = accepted
-        return Receipt(accepted=accepted, reason=reason, provisional=provisional)
+        report = to_examples(examples), to_metrics(metrics)
+        patience = to_duration("timeout", timeout)
+        if self._state is not None:
+            self._keeper.set_aside(self._step, self._state)
+        try:
+            receipt = self._send(tensors, *report, patience)
+        except Error as error:
+            if error.code == "invalid_argument":
+                self._keeper.drop(self._step)
+            raise
+        self._is_accepted = receipt.accepted
+        if not receipt.accepted:
+            self._keeper.drop(self._step)
+        return receipt
 
     def give_back(self) -> None:
         """Ends the task without an update, so that its place goes to another client at once.
@@ -118,6 +146,30 @@ class Task(OfferedModel):
         that, it raises `Error`, and the next submit or check-in sees the update through.
         """
         self._client.give_back(self._serial)
+        if not self._is_accepted:
+            self._keeper.drop(self._step)
+
+    def _send(
+        self,
+        tensors: Sequence[RawTensor],
+        examples: int,
+        metrics: dict[str, float],
+        timeout: timedelta | None,
+    ) -> Receipt:
+        accepted, reason, provisional = self._client.submit(
+            self._serial, tensors, examples, metrics, timeout
+        )
+        return Receipt(accepted=accepted, reason=reason, provisional=provisional)
+
+    def _with_payloads(self, weights: Mapping[str, Any]) -> Mapping[str, Any]:
+        payloads = {
+            name: Payload(weights[name], capacity_of(info.nbytes))
+            for name, info in self.tensors.items()
+            if info.role == "payload"
+            and name in weights
+            and not isinstance(weights[name], np.ndarray)
+        }
+        return {**weights, **payloads} if payloads else weights
 
     def _dtype_of(self, name: str) -> np.dtype[Any] | None:
         return _arrays.DTYPES.get(self.tensors[name].dtype) if name in self.tensors else None

@@ -11,9 +11,11 @@ from fedpress import _arrays, _storage
 from fedpress._errors import Error
 from fedpress._module_fit import JobFit, some
 from fedpress._module_state import ModuleState, is_wide_float
+from fedpress._payload import Payload
 from fedpress._published import PublishedModel
 from fedpress._storage import FilePath
 from fedpress._task import Task
+from fedpress.scaffold import CONTROL_PREFIX
 
 if TYPE_CHECKING:
     import torch
@@ -36,12 +38,12 @@ def save(module: torch.nn.Module, path: FilePath, *, freeze: bool = True) -> Non
     metadata = {"format": "pt"}
     for name, tensor in state.tensors.items():
         if (first := state.first_names[name]) != name:
-            metadata[f"fedpress.same_as:{name}"] = first
+            metadata[_storage.TIE_NOTE + name] = first
         elif state.is_parameter(name):
             if freeze and state.role(name) == "frozen":
-                metadata[f"fedpress.role:{name}"] = "frozen"
+                metadata[_storage.ROLE_NOTE + name] = "frozen"
         elif is_wide_float(tensor) and (role := state.role(name)) != "trainable":
-            metadata[f"fedpress.role:{name}"] = role
+            metadata[_storage.ROLE_NOTE + name] = role
     _storage.save(state.tensors, path, metadata=metadata)
 
 
@@ -111,7 +113,16 @@ def _fetch(task: Task | PublishedModel, state: ModuleState, timeout: float | Non
 
 def _load_weights(weights: Mapping[str, Any], state: ModuleState, include_local: bool) -> None:
     notes = _storage.notes_on(weights)
-    given = dict(_arrays.entries(weights, state.tensors))
+    given = {
+        name: value
+        for name, value in _arrays.entries(weights, state.tensors)
+        if name in state.entries
+        or not (
+            name.startswith(CONTROL_PREFIX)
+            or isinstance(value, Payload)
+            or notes.get(_storage.ROLE_NOTE + name) == "sum"
+        )
+    }
     local = {name for name in given if _storage.LOCAL_NOTE + name in notes}
     sources = state.sources(given)
     strangers = given.keys() - local - set(sources.values()) - state.entries.keys()

@@ -1,0 +1,222 @@
+"""Runs errands in other processes: the simulation's own, or those of the user's executor."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import io
+import os
+import pickle
+import shutil
+import signal
+import tempfile
+import threading
+import time
+import traceback
+import uuid
+import zipfile
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent import futures
+from dataclasses import dataclass
+from pathlib import Path
+
+import cloudpickle
+import loky
+
+from fedpress._errand import Errand, ErrandClient, Outcome, Train
+from fedpress._errors import Error
+
+# Sums that are split over threads round otherwise, so a worker's threads must not depend on how
+# many workers there are. The user's own values come first.
+_DEFAULT_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "PYTHONHASHSEED": "0",
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",
+}
+
+# In a worker: the last training function, by its key. So what it has cached stays loaded.
+_loaded: dict[str, Train] = {}
+
+
+@dataclass(frozen=True)
+class _Reply:
+    outcome: Outcome | None = None  # None if the worker lacks the function, or after a failure.
+    archive: bytes | None = None
+    exception: bytes | None = None
+    traceback: str = ""
+
+
+class WorkerTracebackError(Exception):
+    """The cause that is shown above an exception from a worker."""
+
+
+class Workers:
+    """Each slot runs one errand at a time."""
+
+    def __init__(
+        self,
+        train: Train,
+        count: int,
+        devices: Sequence[int | str] | None,
+        executor: futures.Executor | None,
+    ) -> None:
+        try:
+            self._function: bytes = cloudpickle.dumps(train)
+        except Exception as error:
+            raise Error(
+                f"train must be sent to other processes, and what it refers to cannot be: {error}"
+            ) from error
+        self._key = uuid.uuid4().hex
+        self._is_own = executor is None
+        self._slots = [
+            executor or _start_worker(devices[slot % len(devices)] if devices else None)
+            for slot in range(count)
+        ]
+        self._running: dict[futures.Future[_Reply], tuple[futures.Executor, Errand]] = {}
+        if self._is_own:  # They load it while the server starts.
+            for slot in self._slots:
+                slot.submit(_load, self._key, self._function)
+
+    def run(self, errands: Iterable[Errand], check: Callable[[], None]) -> dict[int, Outcome]:
+        """Returns the outcomes by client. `check` is called often, and may raise."""
+        waiting, idle, outcomes = deque(errands), list(self._slots), {}
+        while waiting or self._running:
+            while waiting and idle:
+                self._submit(idle.pop(), waiting.popleft(), None)
+            done, _ = futures.wait(self._running, 0.2, futures.FIRST_COMPLETED)
+            check()
+            for future in done:
+                slot, errand = self._running.pop(future)
+                reply = _reply_of(future, errand)
+                if reply.outcome is None:
+                    self._submit(slot, errand, self._function)
+                    continue
+                if reply.archive is not None:
+                    _unpack(reply.archive, errand.folder)
+                outcomes[errand.index] = reply.outcome
+                idle.append(slot)
+        return outcomes
+
+    def close(self) -> None:
+        """An executor's workers are not ours to end, so they finish what they have begun."""
+        if not self._is_own:
+            for future in self._running:
+                future.cancel()
+            return
+        for slot in self._slots:
+            assert isinstance(slot, loky.ProcessPoolExecutor)
+            slot.shutdown(kill_workers=True)
+
+    def _submit(self, slot: futures.Executor, errand: Errand, function: bytes | None) -> None:
+        # An executor's workers may be on machines that do not have the client's folder.
+        archive = None if self._is_own else _pack(errand.folder)
+        # As bytes, so that no executor looks into the arguments or takes two calls for one.
+        order = cloudpickle.dumps((uuid.uuid4(), self._key, function, errand, archive))
+        self._running[slot.submit(_run, order)] = slot, errand
+
+
+def _start_worker(device: int | str | None) -> futures.Executor:
+    environment = {
+        name: os.environ.get(name, value) for name, value in _DEFAULT_ENVIRONMENT.items()
+    }
+    if device is not None:
+        environment["CUDA_VISIBLE_DEVICES"] = _visible_name(device)
+    pool: futures.Executor = loky.ProcessPoolExecutor(
+        1, initializer=_follow_parent, initargs=[os.getpid()], env=environment
+    )
+    return pool
+
+
+def _visible_name(device: int | str) -> str:
+    """A number counts among the devices that this process sees, as it does in PyTorch."""
+    name = str(device).removeprefix("cuda:")
+    if name == "cpu":
+        return ""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if not name.isdigit():
+        if name.startswith(("GPU-", "MIG-")):
+            return name
+        raise Error(f'devices: expected a number, "cuda:N", "cpu" or a GPU\'s UUID, got {device!r}')
+    if visible is None:
+        return name
+    if not visible or int(name) > visible.count(","):
+        raise Error(f"devices: there is no {device!r} in CUDA_VISIBLE_DEVICES={visible}")
+    return visible.split(",")[int(name)]
+
+
+def _reply_of(future: futures.Future[_Reply], errand: Errand) -> _Reply:
+    try:
+        reply = future.result()
+    except futures.BrokenExecutor as error:
+        raise Error(
+            f"the worker of {errand} has died, perhaps for want of memory", "unavailable"
+        ) from error
+    if not reply.traceback:
+        return reply
+    cause = WorkerTracebackError(f"{errand}:\n\n{reply.traceback}")
+    raised: BaseException = Error(f"{errand}: {reply.traceback.splitlines()[-1]}", "internal")
+    with contextlib.suppress(Exception):  # Not every exception can be rebuilt.
+        raised = pickle.loads(reply.exception or b"")
+    raise raised from cause
+
+
+def _pack(folder: Path) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path in folder.rglob("*"):
+            archive.write(path, path.relative_to(folder))
+    return buffer.getvalue()
+
+
+def _unpack(archive: bytes, folder: Path) -> None:
+    draft = Path(tempfile.mkdtemp(dir=folder.parent))
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(draft)
+    shutil.rmtree(folder, ignore_errors=True)
+    draft.rename(folder)
+
+
+# The functions below run in a worker.
+
+
+def _follow_parent(parent: int) -> None:
+    """Ctrl-C is the parent's to handle, and a worker must not outlive one that is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _load(key: str, function: bytes) -> Train:
+    train: Train = pickle.loads(function)
+    _loaded.clear()
+    _loaded[key] = train
+    return train
+
+
+def _run(order: bytes) -> _Reply:
+    _, key, function, errand, archive = pickle.loads(order)
+    try:
+        train = _loaded.get(key) or (function and _load(key, function))
+        if not train:
+            return _Reply()
+        if archive is None:
+            return _Reply(_train(errand, train))
+        with tempfile.TemporaryDirectory() as home:
+            errand = dataclasses.replace(errand, folder=Path(home, errand.folder.name))
+            _unpack(archive, errand.folder)
+            return _Reply(_train(errand, train), _pack(errand.folder))
+    except BaseException as error:
+        exception = None
+        with contextlib.suppress(Exception):
+            exception = cloudpickle.dumps(error) if isinstance(error, Exception) else None
+        return _Reply(exception=exception, traceback=traceback.format_exc().rstrip())
+
+
+def _train(errand: Errand, train: Train) -> Outcome:
+    with ErrandClient(errand) as client:
+        return client.train(train)

@@ -1,0 +1,126 @@
+"""The client's side of SCAFFOLD (Karimireddy et al. 2020), with option II of its Algorithm 1.
+
+    controls = fedpress.scaffold.Controls(task, rate)
+    for batch in batches:
+        ...  # One step of the optimizer.
+        controls.correct(weights)
+    task.submit(controls.finish(weights), examples=n)
+
+`weights` are NumPy arrays or PyTorch tensors by the job's names, such as a `state_dict`.
+"""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fedpress import _arrays, _storage
+from fedpress._arrays import Array
+from fedpress._errors import Error
+from fedpress._storage import FilePath
+from fedpress._task import Task
+
+__all__ = ["Controls", "with_controls"]
+
+CONTROL_PREFIX = "scaffold/"
+# As the server tells buffers from trainable tensors, where the model has no note on them.
+_BUFFER_ENDINGS = ("running_mean", "running_var", "moving_mean", "moving_variance")
+
+
+def with_controls(model: Mapping[str, Any] | FilePath) -> dict[str, Any]:
+    """A first model with the server's control variate: zeros for each trainable tensor.
+
+    What `fedpress.torch.save` has noted in a file still holds in the result, and in a file that
+    `fedpress.save` makes of that.
+    """
+    if isinstance(model, str | os.PathLike):
+        weights, notes = dict(_storage.load(model)), _storage.metadata_of(model)
+    else:
+        weights, notes = dict(_arrays.entries(model)), _storage.notes_on(model)
+    for name, value in list(weights.items()):
+        array = _arrays.as_array(name, value)
+        role = notes.get(
+            _storage.ROLE_NOTE + name, "buffer" if name.endswith(_BUFFER_ENDINGS) else "trainable"
+        )
+        is_own = _storage.TIE_NOTE + name not in notes and not name.startswith(CONTROL_PREFIX)
+        if array.dtype in _arrays.FLOATING and role == "trainable" and is_own:
+            weights.setdefault(CONTROL_PREFIX + name, np.zeros(array.shape, _wide(array)))
+    return _storage.with_notes(weights, notes)
+
+
+class Controls:
+    """One task's corrections. The client's own control variate is kept in `task.state`.
+
+    `rate` is the learning rate of its steps. In a job that has no control variate this corrects
+    nothing, so one training function serves every strategy.
+
+    Attributes:
+        correction: what each step adds to each tensor, for arrays that cannot be changed in place.
+        steps: how often `correct` has been called. Set it if you apply `correction` yourself.
+    """
+
+    def __init__(self, task: Task, rate: float) -> None:
+        if not rate > 0:
+            raise Error(f"rate: expected more than 0, got {rate!r}")
+        self._task = task
+        self._rate = rate
+        self.steps = 0
+        names = [
+            name.removeprefix(CONTROL_PREFIX)
+            for name in task.tensors
+            if name.startswith(CONTROL_PREFIX)
+        ]
+        names = [name for name in names if task.tensors[name].role == "trainable"]
+        handed = task.weights if names else {}
+        self._start = {name: handed[name].astype(_wide(handed[name])) for name in names}
+        self.correction: dict[str, Array] = {
+            name: rate * (self._own(name) - handed[CONTROL_PREFIX + name]) for name in names
+        }
+        self._on_device: dict[str, Any] = {}
+
+    def correct(self, weights: Mapping[str, Any]) -> None:
+        """Call it after each step of the optimizer. It changes the arrays in place."""
+        self.steps += 1
+        for name, correction in self.correction.items():
+            values = _tensor_in(weights, name)
+            if not _arrays.is_torch(values):
+                values += correction
+                continue
+            if name not in self._on_device:
+                self._on_device[name] = _arrays.to_torch(_arrays.to_raw(name, correction)).to(
+                    values.device
+                )
+            values.detach().add_(self._on_device[name])
+
+    def finish(self, weights: Mapping[str, Any]) -> dict[str, Any]:
+        """The trained weights with the moved control variate, which is what to submit."""
+        update = dict(weights)
+        for name in self._task.tensors:
+            if name.startswith(CONTROL_PREFIX):
+                update[name] = self._task.weights[name]
+        if self.steps == 0:
+            return update
+        for name, start in self._start.items():
+            trained = _arrays.as_array(name, _tensor_in(weights, name))
+            # The client's own moves by this less the server's, and so does what it sends.
+            mean_step = (start - trained) / (self.steps * self._rate)
+            control = CONTROL_PREFIX + name
+            self._task.state[control] = self._own(name) + mean_step - update[control]
+            update[control] = mean_step
+        return update
+
+    def _own(self, name: str) -> Any:
+        return self._task.state.get(CONTROL_PREFIX + name, 0)
+
+
+def _tensor_in(weights: Mapping[str, Any], name: str) -> Any:
+    if name not in weights:
+        raise Error(
+            f"the weights lack the job's tensor {name!r}; SCAFFOLD needs the job's own names"
+        )
+    return weights[name]
+
+
+def _wide(array: Array) -> np.dtype[Any]:
+    return np.dtype(np.float64 if array.dtype == np.float64 else np.float32)
