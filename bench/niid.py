@@ -1,7 +1,7 @@
-"""NIID-Bench's FedAvg row for Fashion-MNIST under Dirichlet(0.5), through the real server.
+"""NIID-Bench's row for Fashion-MNIST under Dirichlet(0.5), through the real server.
 
-Ten parties, all in each of 50 rounds, train ten epochs each. The published figure, the best test
-accuracy over all rounds, is 88.1%.
+Ten parties, all in each of 50 rounds, train ten epochs each. The published figures, the best test
+accuracy over all rounds, are 88.1% for FedAvg, 88.4% for SCAFFOLD and 88.2% for FedNova.
 """
 
 import argparse
@@ -11,10 +11,16 @@ from pathlib import Path
 from counting_proxy import CountingProxy
 from local_job import LocalJob, await_all
 
+import fedpress
+import fedpress.scaffold
+
 PARTIES = 10
+LOSSLESS = '[compression]\ndownload = "none"\nupload = "none"\n'
 SETTINGS = {
-    "none": 'download = "none"\nupload = "none"',
-    "budget": "budget_bits = 0.5",
+    "none": LOSSLESS,
+    "budget": "[compression]\nbudget_bits = 0.5",
+    "scaffold": f'{LOSSLESS}[aggregation]\nstrategy = "scaffold"\nclients = {PARTIES}',
+    "fednova": f'{LOSSLESS}[aggregation]\nstrategy = "fednova"\nclient_momentum = 0.9',
 }
 
 
@@ -33,7 +39,10 @@ async def count_bytes(job: LocalJob, seed: int) -> int:
 def table_row(build: Path, setting: str, seed: int, rounds: int) -> str:
     with LocalJob(build) as job:
         job.call("niid_bench", "new", "first.safetensors", seed)
-        job.serve(f'rounds = {rounds}\nround_timeout = "1d"\n[compression]\n{SETTINGS[setting]}')
+        if setting == "scaffold":
+            first = job.folder / "first.safetensors"
+            fedpress.save(fedpress.scaffold.with_controls(fedpress.load(first)), first)
+        job.serve(f'rounds = {rounds}\nround_timeout = "1d"\n{SETTINGS[setting]}')
         moved = asyncio.run(count_bytes(job, seed))
         accuracies = [
             float(job.call("niid_bench", "accuracy", job.export(entry["round"])))
@@ -51,7 +60,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--only", action="append", choices=SETTINGS)
     options = parser.parse_args()
-    print("| Codecs | Seed | Best accuracy, % | Last accuracy, % | MB |")
+    print("| Setting | Seed | Best accuracy, % | Last accuracy, % | MB |")
     print("|---|---|---|---|---|")
     for seed in range(1, options.seeds + 1):
         for setting in options.only or SETTINGS:

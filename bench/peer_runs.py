@@ -18,11 +18,12 @@ TUNED_ALLOCATOR = ":".join(
 )
 
 
-def install_peer(build: Path, package: str) -> str:
+def install_peer(build: Path, package: str, extra: str = "") -> str:
     """Installs the newest release into the environment build/PACKAGE, and returns its version."""
     subprocess.check_call([sys.executable, "-m", "venv", build / package])
     python = build / package / "bin/python"
-    subprocess.check_call([python, "-m", "pip", "install", "-qU", package, "safetensors"])
+    wanted = f"{package}[{extra}]" if extra else package
+    subprocess.check_call([python, "-m", "pip", "install", "-qU", wanted, "safetensors"])
     asked = f"import importlib.metadata as m; print(m.version({package!r}))"
     return subprocess.check_output([python, "-c", asked], text=True).strip()
 

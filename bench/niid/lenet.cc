@@ -137,7 +137,8 @@ Model RandomModel(uint64_t seed) {
   return model;
 }
 
-double Train(Model& model, const fashion::Dataset& data, int epochs, uint64_t seed) {
+Training Train(Model& model, const fashion::Dataset& data, int epochs, uint64_t seed,
+               Model correction) {
   const auto pass = std::make_unique<Pass>(model);
   Model gradient = model;
   Model velocity;
@@ -145,6 +146,7 @@ double Train(Model& model, const fashion::Dataset& data, int epochs, uint64_t se
   std::mt19937_64 random(seed);
   std::vector<size_t> order = AllOf(data);
   double loss = 0;
+  int steps = 0;
   for (int epoch = 0; epoch < epochs; ++epoch) {
     std::ranges::shuffle(order, random);
     loss = 0;
@@ -163,11 +165,13 @@ double Train(Model& model, const fashion::Dataset& data, int epochs, uint64_t se
         auto weights = MatrixOf(model, name, 1);
         auto speed = MatrixOf(velocity, name, 1);
         speed = 0.9F * speed + MatrixOf(gradient, name, 1) + 1e-5F * weights;
-        weights -= 0.01F * speed;
+        weights -= kRate * speed;
+        if (correction.tensors.contains(name)) weights -= kRate * MatrixOf(correction, name, 1);
       }
+      ++steps;
     });
   }
-  return loss / static_cast<double>(order.size());
+  return {loss / static_cast<double>(order.size()), steps};
 }
 
 double Accuracy(Model& model, const fashion::Dataset& data) {

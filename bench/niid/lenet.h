@@ -12,9 +12,17 @@ namespace niid {
 
 fedpress::Model RandomModel(uint64_t seed);
 
-// SGD on the cross-entropy in batches of 64, with rate 0.01, momentum 0.9 and weight decay 1e-5.
-// Returns the last epoch's mean loss.
-double Train(fedpress::Model& model, const fashion::Dataset& data, int epochs, uint64_t seed);
+inline constexpr float kRate = 0.01F;
+
+struct Training {
+  double loss = 0;  // The last epoch's mean.
+  int steps = 0;
+};
+
+// SGD on the cross-entropy in batches of 64, with momentum 0.9 and weight decay 1e-5. Each step
+// also takes away kRate times `correction`, where that has the tensor.
+Training Train(fedpress::Model& model, const fashion::Dataset& data, int epochs, uint64_t seed,
+               fedpress::Model correction = {});
 
 double Accuracy(fedpress::Model& model, const fashion::Dataset& data);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <exception>
+#include <functional>
 #include <numeric>
 #include <random>
 #include <stdexcept>
@@ -16,6 +17,7 @@ namespace {
 
 constexpr size_t kParties = 10;
 constexpr int kEpochs = 10;
+constexpr const char* kControlPrefix = "scaffold/";
 
 // Each class is split in Dirichlet(0.5) shares among the parties that do not have a tenth of the
 // data yet, and all is drawn again until every party has ten examples.
@@ -55,6 +57,36 @@ fashion::Dataset Select(const fashion::Dataset& all, const std::vector<size_t>& 
   return part;
 }
 
+// SCAFFOLD's option II. `own` is the party's control variate, and the model has the server's.
+Training TrainWithControls(fedpress::Model& model, fedpress::Model& own,
+                           const fashion::Dataset& data, uint64_t seed) {
+  fedpress::Model weights;
+  fedpress::Model correction;
+  for (const auto& [name, tensor] : model.tensors) {
+    if (name.starts_with(kControlPrefix)) continue;
+    weights.tensors.emplace(name, tensor);
+    const auto mine = own.tensors.try_emplace(name, tensor.type()).first->second.values<float>();
+    const auto values = correction.tensors.emplace(name, model.tensors.at(kControlPrefix + name))
+                            .first->second.values<float>();
+    std::ranges::transform(values, mine, values.begin(), std::minus());
+  }
+  const Training done = Train(weights, data, kEpochs, seed, correction);
+  for (auto& [name, trained] : weights.tensors) {
+    const auto before = model.tensors.at(name).values<float>();
+    const auto control = model.tensors.at(kControlPrefix + name).values<float>();
+    const auto mine = own.tensors.at(name).values<float>();
+    for (size_t i = 0; i < mine.size(); ++i) {
+      const float change =
+          (before[i] - trained.values<float>()[i]) / (kRate * static_cast<float>(done.steps)) -
+          control[i];
+      mine[i] += change;
+      control[i] += change;
+    }
+    model.tensors.at(name) = std::move(trained);
+  }
+  return done;
+}
+
 void TakePart(const std::string& credentials, size_t party, uint64_t seed,
               const std::string& first_model) {
   const fashion::Dataset all = fashion::LoadTrainingSet();
@@ -62,10 +94,15 @@ void TakePart(const std::string& credentials, size_t party, uint64_t seed,
   fedpress::ClientOptions options = *fedpress::ReadCredentials(credentials);
   options.first_model = first_model;
   fedpress::Client client = *fedpress::Client::Create(options);
+  fedpress::Model control;
   while (std::optional<fedpress::Task> task = *client.NextTask()) {
     fedpress::Model weights = *task->Fetch();
-    const double loss = Train(weights, data, kEpochs, task->round() * kParties + party);
-    std::ignore = *task->Submit(weights, {std::ssize(data.labels), {{"loss", loss}}});
+    const uint64_t order = task->round() * kParties + party;
+    const auto [loss, steps] = weights.tensors.rbegin()->first.starts_with(kControlPrefix)
+                                   ? TrainWithControls(weights, control, data, order)
+                                   : Train(weights, data, kEpochs, order);
+    std::ignore =
+        *task->Submit(weights, {std::ssize(data.labels), {{"loss", loss}, {"steps", steps}}});
   }
 }
 
