@@ -1,4 +1,4 @@
-"""Flower's side of the simulation benchmark. Usage: flower_simulation CLIENTS ROUNDS WORKERS"""
+"""Flower's side of the simulation benchmark. Its arguments: CLIENTS COHORT ROUNDS WORKERS"""
 
 import json
 import sys
@@ -12,7 +12,7 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 from flwr.simulation import run_simulation
 
-CLIENTS, ROUNDS, WORKERS = map(int, sys.argv[1:])
+CLIENTS, COHORT, ROUNDS, WORKERS = map(int, sys.argv[1:])
 
 
 def to_record(model: dict[str, Any]) -> ArrayRecord:
@@ -32,7 +32,12 @@ def train(message: Message, context: Context) -> Message:
 
 
 def lead(grid: Grid, context: Context) -> None:
-    strategy = FedAvg(fraction_evaluate=0, min_train_nodes=CLIENTS, min_available_nodes=CLIENTS)
+    strategy = FedAvg(
+        fraction_train=COHORT / CLIENTS,
+        fraction_evaluate=0,
+        min_train_nodes=COHORT,
+        min_available_nodes=CLIENTS,
+    )
     result = strategy.start(
         grid,
         to_record(demo_task.first_model()),

@@ -42,13 +42,18 @@ def simulate_demo(rounds: int, **arguments: Any) -> tuple[float, fedpress.Simula
     return time.perf_counter() - began, result
 
 
-def run_fedpress(rounds: int) -> list[float]:
+def run_fedpress(cohort: int, rounds: int, folder: str | None = None) -> list[float]:
     ends: list[float] = []
-    seconds, result = simulate_demo(rounds, on_round=lambda _: ends.append(time.perf_counter()))
+    seconds, result = simulate_demo(
+        rounds,
+        clients_per_round=cohort,
+        folder=folder,
+        on_round=lambda _: ends.append(time.perf_counter()),
+    )
     return [seconds, (ends[-1] - ends[0]) / (rounds - 1), demo_task.accuracy(result.weights)]
 
 
-def run_flower(build: Path, rounds: int) -> list[float]:
+def run_flower(build: Path, cohort: int, rounds: int) -> list[float]:
     environment = os.environ | {
         "FLWR_TELEMETRY_ENABLED": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -60,7 +65,7 @@ def run_flower(build: Path, rounds: int) -> list[float]:
         str(build / "flwr/bin/python"),
         "-m",
         "flower_simulation",
-        *map(str, [CLIENTS, rounds, WORKERS]),
+        *map(str, [CLIENTS, cohort, rounds, WORKERS]),
     ]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode != 0:
@@ -68,20 +73,26 @@ def run_flower(build: Path, rounds: int) -> list[float]:
     return list(json.loads(done.stdout.splitlines()[-1]))
 
 
-def compare(build: Path, rounds: int, repeats: int) -> None:
+def compare(build: Path, cohort: int, rounds: int, repeats: int) -> None:
     version = install_peer(build, "flwr", "simulation")
-    runs = [(run_flower(build, rounds), run_fedpress(rounds)) for _ in range(repeats)]
-    flower, ours = np.median(runs, axis=0)
-    print(
-        f"| {CLIENTS} clients, {rounds} rounds | Whole call, s | A later round, s | Accuracy, % |"
-    )
+    runs = []
+    for _ in range(repeats):
+        with tempfile.TemporaryDirectory() as folder:
+            runs.append(
+                [
+                    run_flower(build, cohort, rounds),
+                    run_fedpress(cohort, rounds),
+                    run_fedpress(cohort, rounds, folder),
+                ]
+            )
+    medians = np.median(runs, axis=0)
+    names = [f"Flower {version} on Ray", "fedpress", "the same, kept and synced in `folder=`"]
+    print(f"\n| {rounds} rounds of {cohort} | Whole call, s | A later round, s | Accuracy, % |")
     print("|---|---|---|---|")
-    for name, (seconds, each, accuracy) in [
-        (f"Flower {version} on Ray", flower),
-        ("fedpress", ours),
-    ]:
-        print(f"| {name} | {seconds:.1f} | {each:.2f} | {100 * accuracy:.2f} |")
-    print(f"| ratio | {ours[0] / flower[0]:.2f} | {ours[1] / flower[1]:.2f} | |\n", flush=True)
+    for name, figures in zip(names, medians, strict=True):
+        (seconds, each, accuracy), shares = figures, figures / medians[0]
+        cells = f"{seconds:.1f} ({shares[0]:.2f}) | {each:.2f} ({shares[1]:.2f})"
+        print(f"| {name} | {cells} | {100 * accuracy:.2f} |", flush=True)
 
 
 def measure_hook(rounds: int, repeats: int) -> None:
@@ -171,7 +182,8 @@ def main() -> None:
     if "hook" in parts:
         measure_hook(rounds=50, repeats=options.repeats)
     if "flower" in parts:
-        compare(options.build, rounds=10, repeats=options.repeats)
+        compare(options.build, cohort=10, rounds=50, repeats=options.repeats)
+        compare(options.build, cohort=CLIENTS, rounds=10, repeats=options.repeats)
 
 
 if __name__ == "__main__":

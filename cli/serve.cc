@@ -10,6 +10,7 @@
 #include "cli/output.h"
 #include "cli/serving.h"
 #include "core/errors.h"
+#include "core/throwaway.h"
 #include "server/host/start_up.h"
 #include "server/host/submissions.h"
 #include "server/process/etcd/etcd_lease.h"
@@ -45,6 +46,7 @@ Result<JobReader> ReaderOf(const ServeArguments& arguments) {
   const auto channel = std::make_shared<HookChannel>(*arguments.hooks);
   ASSIGN_OR_RETURN(const nlohmann::json facts,
                    channel->Call("describe", nlohmann::json::object(), [] { return true; }));
+  if (facts.value("is_throwaway", false)) TreatFilesAsThrowaway();
   ServeArguments with_hooks = arguments;
   if (!facts.at("hooks").empty())
     with_hooks.settings.push_back("job.hooks=" + facts.at("hooks").dump());

@@ -5,12 +5,21 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 
 #include "core/errors.h"
 #include "core/platform/file_system.h"
+#include "core/throwaway.h"
 
 namespace fedpress {
+namespace {
+
+std::atomic<bool> files_are_throwaway = false;
+
+}  // namespace
+
+void TreatFilesAsThrowaway() { files_are_throwaway = true; }
 
 int OpenDescriptor(const Path& path, OpenMode mode, Access access, std::error_code& error) {
   const int flags = mode == OpenMode::kRead ? O_RDONLY | O_NONBLOCK  // Or a named pipe would hang.
@@ -67,6 +76,7 @@ Status File::Truncate(uint64_t size) const {
 }
 
 Status File::Sync() const {
+  if (files_are_throwaway) return {};
 #ifdef __APPLE__  // There, fsync leaves the data in the drive's cache.
   if (::fcntl(descriptor_, F_FULLFSYNC) == 0) return {};
 #endif

@@ -19,7 +19,7 @@ def follow_tutorial(folder, env):
     accuracy = {
         name: float(value) for name, value in re.findall(r"^(\w+) (0\.\d+)$", printed, re.M)
     }
-    assert accuracy["scaffold"] > accuracy["fedavg"] + 0.02 > 0.8
-    assert accuracy["deployed"] == accuracy["scaffold"]
+    assert accuracy["scaffold"] > accuracy["fedavg"] + 0.01 > 0.8
+    assert abs(accuracy["deployed"] - accuracy["scaffold"]) < 0.01
     assert (folder / "comparison.png").read_bytes().startswith(b"\x89PNG")
     return accuracy

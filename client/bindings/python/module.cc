@@ -4,6 +4,7 @@
 
 #include "client/bindings/python/python_client.h"
 #include "core/safetensors_format.h"
+#include "core/throwaway.h"
 #include "fedpress/encoded_tensor.h"
 #include "fedpress/safetensors.h"
 
@@ -101,6 +102,7 @@ void BindOptions(py::module_& module) {
 PYBIND11_MODULE(_native, module) {  // NOLINT: the macro's own code.
   module.attr("version") = FEDPRESS_VERSION;
   module.def("encode", Encode).def("decode", Decode).def("save", Save).def("load", Load);
+  module.def("treat_files_as_throwaway", TreatFilesAsThrowaway);
 
   py::class_<Tensor>(module, "Tensor", py::buffer_protocol())
       .def("describe", [](const Tensor& tensor) { return Describe(tensor.type()); })

@@ -63,6 +63,7 @@ class LocalServer:
     ) -> None:
         self.job_file = job_file
         self.address = ""
+        self.url = ""  # Of its HTTPS door, if that is open.
         self.has_logged_error = False
         self.has_finished = False
         self._answers = answers
@@ -174,6 +175,8 @@ class LocalServer:
         if listening := re.match(r"listening on (\S+)", message):
             self.address = listening[1]
             self._started.set()
+        elif door := re.match(r"the HTTPS door is at (\S+)", message):
+            self.url = door[1]
         elif held := re.match(r"round (\d+) is held up, and will be retried: (.*)", message):
             earlier = self._failures if held[1] == self._held_round else []
             self._held_round, self._failures = held[1], [*earlier, held[2]]

@@ -61,7 +61,14 @@ class Crew:
 
 
 def run_on_workers(
-    job: SimulatedJob, job_file: Path, train: Train, crew: Crew, hooks: Hooks, bar: ProgressBar
+    job: SimulatedJob,
+    job_file: Path,
+    train: Train,
+    crew: Crew,
+    hooks: Hooks,
+    bar: ProgressBar,
+    *,
+    is_throwaway: bool,
 ) -> None:
     if not callable(train):
         raise Error(f"train: expected a function, got {type(train).__name__}")
@@ -79,9 +86,9 @@ def run_on_workers(
     def errand_of(index: int, number: int, evaluates: bool, holds: bool) -> Errand:
         name = job.names[index]
         folder = home / "clients" / name
-        options = {"server": server.address, **job.options}
+        options = dict(job.options)
         if crew.host is None:
-            options |= {"name": name, "insecure": True}
+            options |= {"server": server.url, "name": name, "insecure": True}
         else:
             options["server"] = address = f"{job_host}:{server.address.rpartition(':')[2]}"
             if not (folder / CREDENTIALS_FILE).exists():
@@ -106,12 +113,21 @@ def run_on_workers(
 
     job_host = f"[{crew.host}]" if ":" in (crew.host or "") else crew.host
     with contextlib.closing(
-        Workers(train, crew.count_workers(job), crew.devices, crew.executor)
+        Workers(
+            train, crew.count_workers(job), crew.devices, crew.executor, is_throwaway=is_throwaway
+        )
     ) as workers:
         timeline = Timeline(functools.cache(crew.conditions_of), seed)
         leader = Leader(timeline, workers, errand_of, job.names, clock)
-        facts = {"hooks": hooks.names, "clients": job.names, "leads": True}
+        facts = {
+            "hooks": hooks.names,
+            "clients": job.names,
+            "leads": True,
+            "is_throwaway": is_throwaway,
+        }
+        # A client connects anew for each task, which costs far less over HTTP than over gRPC.
+        door = ["--set=server.https=127.0.0.1:0"] if crew.host is None else []
         with LocalServer(
-            job_file, hooks.answers | {"describe": lambda _: facts, "lead": lead}, bar
+            job_file, hooks.answers | {"describe": lambda _: facts, "lead": lead}, bar, *door
         ) as server:
             leader.run(server)

@@ -24,6 +24,7 @@ from pathlib import Path
 import cloudpickle
 import loky
 
+from fedpress import _native
 from fedpress._errand import Errand, ErrandClient, Outcome, Train
 from fedpress._errors import Error
 
@@ -52,7 +53,7 @@ class WorkerTracebackError(Exception):
 
 
 class Workers:
-    """Each slot runs one errand at a time."""
+    """Each slot runs one errand at a time. With `is_throwaway`, our own workers sync no file."""
 
     def __init__(
         self,
@@ -60,6 +61,8 @@ class Workers:
         count: int,
         devices: Sequence[int | str] | None,
         executor: futures.Executor | None,
+        *,
+        is_throwaway: bool,
     ) -> None:
         try:
             self._function: bytes = cloudpickle.dumps(train)
@@ -70,20 +73,26 @@ class Workers:
         self._key = uuid.uuid4().hex
         self._is_own = executor is None
         self._slots = [
-            executor or _start_worker(devices[slot % len(devices)] if devices else None)
+            executor
+            or _start_worker(devices[slot % len(devices)] if devices else None, is_throwaway)
             for slot in range(count)
         ]
-        self._running: dict[futures.Future[_Reply], tuple[futures.Executor, Errand]] = {}
+        self._running: dict[futures.Future[_Reply], tuple[int, Errand]] = {}
         if self._is_own:  # They load it while the server starts.
             for slot in self._slots:
                 slot.submit(_load, self._key, self._function)
 
     def run(self, errands: Iterable[Errand], check: Callable[[], None]) -> dict[int, Outcome]:
         """Returns the outcomes by client. `check` is called often, and may raise."""
-        waiting, idle, outcomes = deque(errands), list(self._slots), {}
+        waiting, loads, outcomes = deque(errands), [0] * len(self._slots), {}
         while waiting or self._running:
-            while waiting and idle:
-                self._submit(idle.pop(), waiting.popleft(), None)
+            # A worker finds its next errand ready, but not near the end, where another may be idle.
+            while waiting and min(loads) < (
+                2 if self._is_own and len(waiting) > 2 * len(loads) else 1
+            ):
+                slot = loads.index(min(loads))
+                loads[slot] += 1
+                self._submit(slot, waiting.popleft(), None)
             done, _ = futures.wait(self._running, 0.2, futures.FIRST_COMPLETED)
             check()
             for future in done:
@@ -95,7 +104,7 @@ class Workers:
                 if reply.archive is not None:
                     _unpack(reply.archive, errand.folder)
                 outcomes[errand.index] = reply.outcome
-                idle.append(slot)
+                loads[slot] -= 1
         return outcomes
 
     def close(self) -> None:
@@ -108,22 +117,22 @@ class Workers:
             assert isinstance(slot, loky.ProcessPoolExecutor)
             slot.shutdown(kill_workers=True)
 
-    def _submit(self, slot: futures.Executor, errand: Errand, function: bytes | None) -> None:
+    def _submit(self, slot: int, errand: Errand, function: bytes | None) -> None:
         # An executor's workers may be on machines that do not have the client's folder.
         archive = None if self._is_own else _pack(errand.folder)
         # As bytes, so that no executor looks into the arguments or takes two calls for one.
         order = cloudpickle.dumps((uuid.uuid4(), self._key, function, errand, archive))
-        self._running[slot.submit(_run, order)] = slot, errand
+        self._running[self._slots[slot].submit(_run, order)] = slot, errand
 
 
-def _start_worker(device: int | str | None) -> futures.Executor:
+def _start_worker(device: int | str | None, is_throwaway: bool) -> futures.Executor:
     environment = {
         name: os.environ.get(name, value) for name, value in _DEFAULT_ENVIRONMENT.items()
     }
     if device is not None:
         environment["CUDA_VISIBLE_DEVICES"] = _visible_name(device)
     pool: futures.Executor = loky.ProcessPoolExecutor(
-        1, initializer=_follow_parent, initargs=[os.getpid()], env=environment
+        1, initializer=_set_up, initargs=[os.getpid(), is_throwaway], env=environment
     )
     return pool
 
@@ -179,7 +188,7 @@ def _unpack(archive: bytes, folder: Path) -> None:
 # The functions below run in a worker.
 
 
-def _follow_parent(parent: int) -> None:
+def _set_up(parent: int, is_throwaway: bool) -> None:
     """Ctrl-C is the parent's to handle, and a worker must not outlive one that is killed."""
 
     def watch() -> None:
@@ -187,6 +196,8 @@ def _follow_parent(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    if is_throwaway:
+        _native.treat_files_as_throwaway()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
 
