@@ -1,14 +1,14 @@
-"""Runs a Flower `NumPyClient`, unchanged, against a fedpress server.
+"""Runs a Flower `ClientApp` or `NumPyClient`, unchanged, against a fedpress server.
 
-Flower's weights are a list without names, and a safetensors file keeps no order. So the order
-never comes from the file: either the names are positions, which `save` writes, or it is that of a
-PyTorch module, checked against what the client really gives.
+Flower's weights are often a list without names, and a safetensors file keeps no order. So the order
+never comes from the file: either the names are positions, which `save` writes, or the caller states
+it.
 """
 
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -17,13 +17,16 @@ from fedpress import _arrays, _storage
 from fedpress._arrays import Array
 from fedpress._client import Client
 from fedpress._errors import Error
+from fedpress._flower_names import list_keys, positions
 from fedpress._storage import FilePath
-from fedpress._task import Task
+from fedpress._task import Receipt, Task
 
 if TYPE_CHECKING:
     import torch
+    from flwr.app import ArrayRecord
+    from flwr.clientapp import ClientApp
 
-__all__ = ["run", "save", "to_list"]
+__all__ = ["from_app", "run", "save", "to_list"]
 
 
 class _NumPyClient(Protocol):
@@ -38,9 +41,47 @@ class _NumPyClient(Protocol):
     ) -> tuple[float, int, dict[str, Any]]: ...
 
 
-def save(parameters: Sequence[Any], path: FilePath) -> None:
-    """Writes a Flower client's list as a job's first model, with positions as names."""
-    _storage.save(dict(zip(_positions(len(parameters)), parameters, strict=True)), path)
+def from_app(
+    app: ClientApp | FilePath,
+    *,
+    run_config: Mapping[str, Any] | None = None,
+    node_config: Mapping[str, Any] | Callable[[int], Mapping[str, Any]] | None = None,
+    order: Iterable[str] | None = None,
+) -> Callable[[Task, int], Receipt | None]:
+    """Makes a `train(task, index)` of a `ClientApp`, for `simulate` or a client's own loop.
+
+    The app gets the messages that Flower's FedAvg sends, with the job's config, and its
+    `context.state` is kept in `task.state`. The function returns the receipt. After an error reply
+    it logs the reason, gives the task back and returns None. What the app raises is passed on.
+
+    Args:
+        app: the app, or the folder of a project whose pyproject.toml names it.
+        run_config: overrides the project's. For an app object it is the whole run config.
+        node_config: such as {"num-partitions": 10}, or a function from the index to that.
+            "partition-id" is the index, unless it is given.
+        order: the job's names in the app's order, such as a `state_dict`. An app that takes a model
+            with real names as a list needs it.
+    """
+    from fedpress._flower_app import AppRunner  # Nothing else here needs Flower.
+
+    return AppRunner(app, run_config or {}, node_config or {}, order)
+
+
+def save(parameters: Sequence[Any] | ArrayRecord, path: FilePath) -> None:
+    """Writes a list or an `ArrayRecord` as a job's first model.
+
+    A list gets positions as names, and so does a record that was made from one.
+    """
+    if isinstance(parameters, Mapping):
+        arrays = {
+            key: value.numpy() if hasattr(value, "stype") else value
+            for key, value in parameters.items()
+        }
+        if arrays.keys() != set(list_keys(len(arrays))):
+            _storage.save(arrays, path)
+            return
+        parameters = [arrays[key] for key in list_keys(len(arrays))]
+    _storage.save(dict(zip(positions(len(parameters)), parameters, strict=True)), path)
 
 
 def to_list(weights: dict[str, Array]) -> list[Array]:
@@ -78,12 +119,8 @@ def run(
         )
 
 
-def _positions(count: int) -> list[str]:
-    return [f"flower.{position:05}" for position in range(count)]
-
-
 def _positional_names(tensors: dict[str, Any]) -> list[str]:
-    names = _positions(len(tensors))
+    names = positions(len(tensors))
     if set(names) != set(tensors):
         raise Error(
             "this model's file does not say in which order Flower lists its tensors. Make the "
