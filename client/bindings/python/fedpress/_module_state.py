@@ -47,7 +47,7 @@ class ModuleState:
         firsts: dict[object, str] = {}
         for name, tensor in self.tensors.items():
             original = self._originals[name]
-            memory = _memory(tensor if original is None else original)
+            memory = memory_of(tensor if original is None else original)
             self.first_names[name] = firsts.setdefault(memory, name)
 
     def role(self, name: str) -> str:
@@ -120,7 +120,7 @@ def is_wide_float(tensor: torch.Tensor) -> bool:
     return bool(tensor.is_floating_point() and tensor.element_size() > 1)
 
 
-def _memory(tensor: torch.Tensor) -> object:
+def memory_of(tensor: torch.Tensor) -> object:
     """What is equal for tied tensors."""
     try:
         if tensor.numel() and tensor.data_ptr():

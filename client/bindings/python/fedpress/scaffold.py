@@ -18,6 +18,7 @@ import numpy as np
 from fedpress import _arrays, _storage
 from fedpress._arrays import Array
 from fedpress._errors import Error
+from fedpress._module_state import memory_of
 from fedpress._storage import FilePath
 from fedpress._task import Task
 
@@ -82,8 +83,10 @@ class Controls:
     def correct(self, weights: Mapping[str, Any]) -> None:
         """Call it after each step of the optimizer. It changes the arrays in place."""
         self.steps += 1
-        for name, correction in self.correction.items():
-            values = _tensor_in(weights, name)
+        tensors = {name: _tensor_in(weights, name) for name in self.correction}
+        # Tied tensors have a name each in a job that was made from a plain state_dict.
+        for name in {_memory(values): name for name, values in tensors.items()}.values():
+            values, correction = tensors[name], self.correction[name]
             if not _arrays.is_torch(values):
                 values += correction
                 continue
@@ -120,6 +123,10 @@ def _tensor_in(weights: Mapping[str, Any], name: str) -> Any:
             f"the weights lack the job's tensor {name!r}; SCAFFOLD needs the job's own names"
         )
     return weights[name]
+
+
+def _memory(values: Any) -> object:
+    return memory_of(values) if _arrays.is_torch(values) else id(values)
 
 
 def _wide(array: Array) -> np.dtype[Any]:
