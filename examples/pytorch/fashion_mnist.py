@@ -19,7 +19,7 @@ def read(part: str) -> tuple[torch.Tensor, torch.Tensor]:
         images = np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 1, 28, 28)
     with gzip.open(f"{DATA}/{part}-labels-idx1-ubyte.gz") as file:
         labels = np.frombuffer(file.read(), np.uint8, offset=8)
-    return torch.tensor(images) / 255, torch.tensor(labels).long()
+    return torch.tensor(images), torch.tensor(labels).long()
 
 
 def network() -> nn.Module:
@@ -27,29 +27,27 @@ def network() -> nn.Module:
     return nn.Sequential(*features, nn.Flatten(), nn.Linear(576, 64), nn.ReLU(), nn.Linear(64, 10))
 
 
-def train(client: fedpress.Client, index: int) -> None:
-    x, y = images[index::CLIENTS], labels[index::CLIENTS]
+def train(task: fedpress.Task, index: int) -> None:
+    x, y = images[index::CLIENTS] / 255, labels[index::CLIENTS]
     model = network()
-    for task in client:
-        fedpress.torch.load(task, model)
-        optimizer = torch.optim.SGD(model.parameters(), task.config["learning_rate"])
-        pairs = [(now, now.detach().clone()) for now in model.parameters()]
-        for batch in torch.randperm(len(x)).split(32):
-            optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(model(x[batch]), y[batch])
-            drift = sum((now - start).square().sum() for now, start in pairs)
-            (loss + task.config.get("mu", 0) / 2 * drift).backward()  # fedprox gives mu.
-            optimizer.step()
-        task.submit(model.state_dict(), examples=len(x), metrics={"loss": loss})
+    fedpress.torch.load(task, model)
+    optimizer = torch.optim.SGD(model.parameters(), task.config["learning_rate"])
+    pairs = [(now, now.detach().clone()) for now in model.parameters()]
+    for batch in torch.randperm(len(x)).split(32):
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(model(x[batch]), y[batch])
+        drift = sum((now - start).square().sum() for now, start in pairs)
+        (loss + task.config.get("mu", 0) / 2 * drift).backward()  # fedprox gives mu.
+        optimizer.step()
+    task.submit(model.state_dict(), examples=len(x), metrics={"loss": loss})
 
 
-torch.set_num_threads(1)  # The clients already run side by side.
-images, labels = read("train")
+images, labels = read("train")  # Each worker gets a copy, once.
 model = network().eval()
 rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 10
 result = fedpress.simulate(
-    model.state_dict(), train, clients=CLIENTS, rounds=rounds, config={"learning_rate": 0.1}
+    model.state_dict(), train=train, clients=CLIENTS, rounds=rounds, config={"learning_rate": 0.1}
 )
 fedpress.torch.load(result.weights, model)
 test_images, test_labels = read("t10k")
-print(f"accuracy: {(model(test_images).argmax(1) == test_labels).float().mean():.2%}")
+print(f"accuracy: {(model(test_images / 255).argmax(1) == test_labels).float().mean():.2%}")

@@ -7,7 +7,6 @@ job, and `fedpress export FOLDER/simulation.toml --trainable -o FILE` writes the
 """
 
 import sys
-import threading
 from pathlib import Path
 
 import peft
@@ -20,13 +19,12 @@ import fedpress.torch
 BASE = "distilbert/distilgpt2"
 CONTEXT = 64
 
-loading = threading.Lock()  # Loading a model changes process-wide state in transformers.
+loaded: dict[str, torch.nn.Module] = {}  # Each worker fills its own, and keeps it between tasks.
 
 
 def network() -> torch.nn.Module:
     lora = peft.LoraConfig(r=8, lora_alpha=32, target_modules=["c_attn"], fan_in_fan_out=True)
-    with loading:
-        return peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(BASE), lora)
+    return peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(BASE), lora)
 
 
 def passages(path: Path) -> torch.Tensor:
@@ -37,21 +35,21 @@ def passages(path: Path) -> torch.Tensor:
     return torch.tensor(tokens).unfold(0, CONTEXT, CONTEXT)
 
 
-def train(client: fedpress.Client, index: int) -> None:
-    model = network()
-    data = texts[index]
-    for task in client:
-        fedpress.torch.load(task, model)
-        adapter = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        optimizer = torch.optim.AdamW(adapter, task.config["learning_rate"])
-        for _ in range(task.config["steps"]):
-            batch = data[torch.randint(len(data), (2,))]
-            optimizer.zero_grad()
-            model(batch, labels=batch).loss.backward()
-            optimizer.step()
-        with torch.no_grad():
-            loss = model(data[:4], labels=data[:4]).loss
-        task.submit(model.state_dict(), examples=len(data), metrics={"loss": loss})
+def train(task: fedpress.Task, index: int) -> None:
+    if BASE not in loaded:
+        loaded[BASE] = network()
+    model, data = loaded[BASE], texts[index]
+    fedpress.torch.load(task, model)
+    adapter = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(adapter, task.config["learning_rate"])
+    for _ in range(task.config["steps"]):
+        batch = data[torch.randint(len(data), (2,))]
+        optimizer.zero_grad()
+        model(batch, labels=batch).loss.backward()
+        optimizer.step()
+    with torch.no_grad():
+        loss = model(data[:4], labels=data[:4]).loss
+    task.submit(model.state_dict(), examples=len(data), metrics={"loss": loss})
 
 
 if len(sys.argv) < 3:
@@ -63,7 +61,9 @@ if not first.exists():
     folder.mkdir(parents=True, exist_ok=True)
     fedpress.torch.save(network(), first)
 config = {"learning_rate": 2e-3, "steps": 4}
-result = fedpress.simulate(first, train, clients=len(texts), rounds=3, config=config, folder=folder)
+result = fedpress.simulate(
+    first, train=train, clients=len(texts), rounds=3, config=config, folder=folder
+)
 for entry in result.history:
     print(
         f"round {entry['round']}: loss {entry['metrics']['loss']:.3f}, "
