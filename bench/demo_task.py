@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 Array = npt.NDArray[Any]
 DATA = "/usr/share/datasets/fashion-mnist"
-RATE, BATCH = 0.05, 64
+EXAMPLES, RATE, BATCH = 60_000, 0.05, 64
 
 
 @functools.cache
@@ -36,22 +36,27 @@ def forward(model: dict[str, Array], images: Array) -> tuple[Array, Array]:
     return features, features @ model["output.weight"] + model["output.bias"]
 
 
+def take_step(model: dict[str, Array], examples: Array) -> None:
+    """One step of SGD, in place, on these examples of the training set."""
+    pixels, labels = read("train")
+    images = pixels[examples] / np.float32(255)
+    features, scores = forward(model, images)
+    step = np.exp(scores - scores.max(1, keepdims=True))
+    step /= step.sum(1, keepdims=True)
+    step[np.arange(len(examples)), labels[examples]] -= 1
+    step *= np.float32(RATE / BATCH)
+    hidden_step = (features > 0) * (step @ model["output.weight"].T)
+    for name, inputs, change in [("output", features, step), ("hidden", images, hidden_step)]:
+        model[f"{name}.weight"] -= inputs.T @ change
+        model[f"{name}.bias"] -= change.sum(0)
+
+
 def train_epoch(model: dict[str, Array], shard: int, shards: int, number: int) -> int:
     """Changes the model in place, and returns the number of examples."""
-    pixels, labels = (array[shard::shards] for array in read("train"))
-    order = np.random.default_rng([shard, number]).permutation(len(labels))
+    order = np.random.default_rng([shard, number]).permutation(range(shard, EXAMPLES, shards))
     for batch in np.split(order, range(BATCH, len(order), BATCH)):
-        images = pixels[batch] / np.float32(255)
-        features, scores = forward(model, images)
-        step = np.exp(scores - scores.max(1, keepdims=True))
-        step /= step.sum(1, keepdims=True)
-        step[np.arange(len(batch)), labels[batch]] -= 1
-        step *= np.float32(RATE / BATCH)
-        hidden_step = (features > 0) * (step @ model["output.weight"].T)
-        for name, inputs, change in [("output", features, step), ("hidden", images, hidden_step)]:
-            model[f"{name}.weight"] -= inputs.T @ change
-            model[f"{name}.bias"] -= change.sum(0)
-    return len(labels)
+        take_step(model, batch)
+    return len(order)
 
 
 def accuracy(model: dict[str, Array]) -> float:

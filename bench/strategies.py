@@ -4,20 +4,15 @@ Ten clients with equal random shards train the demo's 784-200-10 network through
 """
 
 import argparse
-import gzip
-import os
 import threading
 import time
 from typing import Any
 
-os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The clients already run side by side.
-
 import numpy as np
-import numpy.typing as npt
+from demo_task import BATCH, EXAMPLES, Array, accuracy, first_model, read, take_step
 
 import fedpress
 
-Array = npt.NDArray[Any]
 Weights = dict[str, Array]
 
 CLIENTS = 10
@@ -26,47 +21,12 @@ ATTACK_SCALE = -10
 TARGET = 0.8
 
 
-def read(part: str) -> tuple[Array, Array]:
-    folder = "/usr/share/datasets/fashion-mnist"
-    with gzip.open(f"{folder}/{part}-images-idx3-ubyte.gz") as file:
-        images = np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 784)
-    with gzip.open(f"{folder}/{part}-labels-idx1-ubyte.gz") as file:
-        return images / np.float32(255), np.frombuffer(file.read(), np.uint8, offset=8)
-
-
-def first_model() -> Weights:
-    random = np.random.default_rng(0)
-    shapes = {"hidden": (784, 200), "output": (200, 10)}
-    return {
-        name: random.normal(0, (2 / shape[0]) ** 0.5, shape).astype(np.float32)
-        for name, shape in shapes.items()
-    } | {f"{name}.bias": np.zeros(shape[1], np.float32) for name, shape in shapes.items()}
-
-
-def forward(w: Weights, x: Array) -> tuple[Array, Array]:
-    features = np.maximum(x @ w["hidden"] + w["hidden.bias"], 0)
-    return features, features @ w["output"] + w["output.bias"]
-
-
 def train(start: Weights, index: int, number: int, steps: int) -> Weights:
-    w = {name: tensor.copy() for name, tensor in start.items()}
-    shard = np.arange(index, len(LABELS), CLIENTS)
-    for batch in np.random.default_rng([index, number]).choice(shard, (steps, 64)):
-        x = IMAGES[batch]
-        features, scores = forward(w, x)
-        slope = np.exp(scores - scores.max(1, keepdims=True))
-        slope /= slope.sum(1, keepdims=True)
-        slope[np.arange(64), LABELS[batch]] -= 1
-        slope *= 0.05 / 64
-        hidden_slope = slope @ w["output"].T * (features > 0)
-        for name, before, after in [("output", features, slope), ("hidden", x, hidden_slope)]:
-            w[name] -= before.T @ after
-            w[f"{name}.bias"] -= after.sum(0)
-    return w
-
-
-def accuracy(w: Weights) -> float:
-    return float(np.mean(forward(w, TEST_IMAGES)[1].argmax(1) == TEST_LABELS))
+    model = {name: tensor.copy() for name, tensor in start.items()}
+    shard = np.arange(index, EXAMPLES, CLIENTS)
+    for batch in np.random.default_rng([index, number]).choice(shard, (steps, BATCH)):
+        take_step(model, batch)
+    return model
 
 
 def under_attack(strategy: str, attackers: int, rounds: int) -> float:
@@ -81,7 +41,8 @@ def under_attack(strategy: str, attackers: int, rounds: int) -> float:
             usable = all((np.abs(tensor) < 1e15).all() for tensor in w.values())
             task.submit(w if usable else start, examples=1)
 
-    settings = {"aggregation": {"strategy": strategy}}
+    expected = {"attackers": ATTACKERS} if "krum" in strategy else {}
+    settings = {"aggregation": {"strategy": strategy, **expected}}
     result = fedpress.simulate(
         first_model(), run, clients=CLIENTS, rounds=rounds, settings=settings
     )
@@ -117,9 +78,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=20, help="under attack")
     parser.add_argument("--pace", type=float, default=0.5, help="a fast client's seconds per task")
     options = parser.parse_args()
+    read("train")  # Before any client's time counts.
 
     print(f"| Strategy | Clean, % | With {ATTACKERS} attackers, % |\n|---|---|---|")
-    for strategy in ["fedavg", "median", "trimmed_mean"]:
+    for strategy in ["fedavg", "median", "trimmed_mean", "krum", "multi_krum"]:
         clean, attacked = (under_attack(strategy, n, options.rounds) for n in (0, ATTACKERS))
         print(f"| `{strategy}` | {100 * clean:.2f} | {100 * attacked:.2f} |", flush=True)
 
@@ -140,6 +102,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    IMAGES, LABELS = read("train")
-    TEST_IMAGES, TEST_LABELS = read("t10k")
     main()

@@ -11,6 +11,7 @@
 #include "cli/serving.h"
 #include "core/errors.h"
 #include "core/throwaway.h"
+#include "server/config/simulation.h"
 #include "server/host/start_up.h"
 #include "server/host/submissions.h"
 #include "server/process/etcd/etcd_lease.h"
@@ -55,7 +56,10 @@ Result<JobReader> ReaderOf(const ServeArguments& arguments) {
       RETURN_IF_ERROR(Within(stated->hooks.CheckAreAmong(facts.at("hooks")), "{}",
                              stated->where.at("job.hooks")));
     ASSIGN_OR_RETURN(JobConfig config, with_hooks.ReadJob());
-    RETURN_IF_ERROR(AttachHooks(channel, facts, config));
+    config.hooks.channel = channel;
+    if (!facts.contains("clients")) return config;
+    using enum Simulation::Kind;
+    RETURN_IF_ERROR(Simulate(facts.at("leads") ? kLed : kGathered, facts.at("clients"), config));
     return config;
   });
 }

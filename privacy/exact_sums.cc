@@ -1,103 +1,98 @@
 #include "privacy/exact_sums.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
-#include <optional>
 
 #include "core/errors.h"
+#include "privacy/grid.h"
 
 namespace fedpress {
 namespace {
 
-constexpr int kDigitBits = 16;
-constexpr int64_t kBase = int64_t{1} << kDigitBits;
-constexpr int kIntegerDigits = 4;
-constexpr int kFloatDigits = 9;
-constexpr int kFractionDigits = 4;
+constexpr int kWordBits = 32;
+constexpr int kWords = 5;
+constexpr int kFractionWords = 2;  // Of a floating value. An integer has none.
 
-int DigitsOf(DType dtype) { return dtype == DType::kI64 ? kIntegerDigits : kFloatDigits; }
+using Wide = std::array<uint32_t, kWords>;
 
-// A total as a sign and digits within the base, lowest first, with two more for what is carried.
-struct Total {
-  explicit Total(std::span<const uint32_t> sums) : is_negative(Carry(sums, 1) < 0) {
-    if (is_negative) Carry(sums, -1);
+void AddWithCarry(std::span<uint32_t> total, std::span<const uint32_t> more, bool subtracts) {
+  uint64_t carry = subtracts ? 1 : 0;
+  for (size_t i = 0; i < total.size(); ++i, carry >>= kWordBits) {
+    carry += uint64_t{total[i]} + (subtracts ? ~more[i] : more[i]);
+    total[i] = static_cast<uint32_t>(carry);
   }
+}
 
-  // Returns what is carried beyond the last digit, which is negative if the total is.
-  int64_t Carry(std::span<const uint32_t> sums, int64_t sign) {
-    int64_t carry = 0;
-    for (size_t i = 0; i < digits.size(); ++i) {
-      carry += i < sums.size() ? sign * static_cast<int32_t>(sums[i]) : 0;
-      digits[i] = static_cast<uint16_t>(carry & (kBase - 1));
-      carry >>= kDigitBits;
-    }
-    return carry;
+Wide NegatedIf(bool is_negative, std::span<const uint32_t> value) {
+  Wide result{};
+  AddWithCarry(result, value, is_negative);
+  return result;
+}
+
+Wide WideOf(int64_t value) {
+  const auto bits = static_cast<uint64_t>(value);
+  const uint32_t sign = value < 0 ? UINT32_MAX : 0;
+  return {static_cast<uint32_t>(bits), static_cast<uint32_t>(bits >> kWordBits), sign, sign, sign};
+}
+
+Wide WideOf(double value) {
+  Wide magnitude{};
+  for (int i = 0; i < kWords; ++i) {
+    const double shifted = std::ldexp(std::abs(value), (kFractionWords - i) * kWordBits);
+    magnitude[i] = static_cast<uint32_t>(std::fmod(shifted, 0x1p32));
   }
+  return NegatedIf(value < 0, magnitude);
+}
 
-  std::optional<int64_t> AsInteger() const {
-    uint64_t magnitude = 0;
-    for (size_t i = digits.size(); i-- > 0;) {
-      if (magnitude >> (64 - kDigitBits) != 0) return std::nullopt;
-      magnitude = magnitude << kDigitBits | digits[i];
-    }
-    if (magnitude > INT64_MAX) return std::nullopt;
-    return (is_negative ? -1 : 1) * static_cast<int64_t>(magnitude);
-  }
-
-  double AsFloat() const {
-    double magnitude = 0;
-    for (size_t i = 0; i < digits.size(); ++i)
-      magnitude += std::ldexp(digits[i], (static_cast<int>(i) - kFractionDigits) * kDigitBits);
-    return is_negative ? -magnitude : magnitude;
-  }
-
-  std::array<uint16_t, kFloatDigits + 2> digits{};
-  bool is_negative;
-};
+double FloatOf(std::span<const uint32_t> total) {
+  const bool is_negative = total.back() > INT32_MAX;
+  const Wide magnitude = NegatedIf(is_negative, total);
+  double value = 0;
+  for (int i = 0; i < kWords; ++i)
+    value += std::ldexp(magnitude[i], (i - kFractionWords) * kWordBits);
+  return is_negative ? -value : value;
+}
 
 }  // namespace
 
-size_t SumDigitCount(std::span<const TensorSlot> tensors) {
+size_t SumWordCount(std::span<const TensorSlot> tensors) {
   size_t count = 0;
-  for (const TensorSlot& slot : tensors) {
-    if (slot.role == Role::kSum) count += slot.type.elements() * DigitsOf(slot.type.dtype());
-  }
+  for (const TensorSlot& slot : tensors)
+    count += slot.role == Role::kSum ? kWords * slot.type.elements() : 0;
   return count;
 }
 
-Status AppendDigits(const TensorView& tensor, std::vector<uint32_t>& digits) {
-  for (size_t offset = 0; offset < tensor.bytes.size(); offset += sizeof(int64_t)) {
-    if (tensor.type.dtype() == DType::kI64) {
-      auto rest = Load<int64_t>(tensor.bytes.subspan(offset));
-      for (int i = 0; i < kIntegerDigits; ++i, rest /= kBase)
-        digits.push_back(static_cast<uint32_t>(rest % kBase));
-      continue;
-    }
-    const auto value = Load<double>(tensor.bytes.subspan(offset));
-    if (!(std::abs(value) < 0x1p80))
-      return InvalidArgument("a secure sum takes values below 2^80, got {}", value);
-    for (int i = 0; i < kFloatDigits; ++i) {
-      const double shifted = std::ldexp(value, (kFractionDigits - i) * kDigitBits);
-      digits.push_back(static_cast<uint32_t>(static_cast<int32_t>(std::fmod(shifted, kBase))));
-    }
+Status AppendWords(const TensorView& tensor, std::vector<uint32_t>& words) {
+  const bool is_floating = tensor.type.dtype() == DType::kF64;
+  for (ByteView rest = tensor.bytes; !rest.empty(); rest = rest.subspan(sizeof(int64_t))) {
+    if (is_floating && !(std::abs(Load<double>(rest)) < 0x1p80))
+      return InvalidArgument("a secure sum takes values below 2^80, got {}", Load<double>(rest));
+    const Wide value = is_floating ? WideOf(Load<double>(rest)) : WideOf(Load<int64_t>(rest));
+    words.insert(words.end(), value.begin(), value.end());
   }
   return {};
 }
 
-Result<Tensor> TakeSum(const TensorType& type, std::span<const uint32_t>& digits) {
+Result<Tensor> TakeSum(const TensorType& type, std::span<const uint32_t>& words) {
   Tensor sum(type);
-  const size_t width = DigitsOf(type.dtype());
-  for (size_t i = 0; i < type.elements(); ++i, digits = digits.subspan(width)) {
-    const Total total(digits.first(width));
+  for (size_t i = 0; i < type.elements(); ++i, words = words.subspan(kWords)) {
+    const std::span<const uint32_t> total = words.first(kWords);
     if (type.dtype() == DType::kF64) {
-      sum.values<double>()[i] = total.AsFloat();
-    } else if (const std::optional<int64_t> value = total.AsInteger()) {
-      sum.values<int64_t>()[i] = *value;
-    } else {
-      return FailedPrecondition("a sum is beyond I64");
+      sum.values<double>()[i] = FloatOf(total);
+      continue;
     }
+    const int64_t value = sum.values<int64_t>()[i] = Load<int64_t>(std::as_bytes(total));
+    if (!std::ranges::equal(WideOf(value), total)) return FailedPrecondition("a sum is beyond I64");
   }
   return sum;
+}
+
+void AddTallies(std::span<uint32_t> total, std::span<const uint32_t> more, bool subtracts) {
+  for (size_t first = 0, width = 0; first < total.size(); first += width) {
+    width = std::min<size_t>(first < Tallies::kCodes ? 1 : kWords, total.size() - first);
+    AddWithCarry(total.subspan(first, width), more.subspan(first, width), subtracts);
+  }
 }
 
 }  // namespace fedpress

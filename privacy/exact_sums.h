@@ -1,5 +1,6 @@
-// Sums that stay exact under masks. Each value is cut into signed digits of 16 bits, and those of
-// the largest cohort add up within 32 bits with no carry. They travel after the client's Tallies.
+// Sums that stay exact under masks. Each value is a fixed-point number in the ring of 160 bits, as
+// five words, lowest first, which holds the total of the largest cohort. Words that were added
+// apart would show the server more than that total. The values travel after the client's Tallies.
 
 #ifndef FEDPRESS_PRIVACY_EXACT_SUMS_H_
 #define FEDPRESS_PRIVACY_EXACT_SUMS_H_
@@ -12,17 +13,20 @@
 
 namespace fedpress {
 
-// Of all of a secure job's sums together, since their digits must fit one request.
-inline constexpr uint64_t kMostSecureSumValues = 16384;
+// Of all of a secure job's sums together, since their words must fit one request.
+inline constexpr uint64_t kMostSecureSumValues = 32768;
 
 // For those of the tensors that have the role kSum.
-size_t SumDigitCount(std::span<const TensorSlot> tensors);
+size_t SumWordCount(std::span<const TensorSlot> tensors);
 
 // `tensor` is I64, or F64 of a magnitude below 2^80. What is below 2^-64 is cut off.
-Status AppendDigits(const TensorView& tensor, std::vector<uint32_t>& digits);
+Status AppendWords(const TensorView& tensor, std::vector<uint32_t>& words);
 
-// Takes a tensor's totals off the front of `digits`. Fails if one does not fit I64.
-Result<Tensor> TakeSum(const TensorType& type, std::span<const uint32_t>& digits);
+// Takes a tensor's totals off the front of `words`. Fails if one does not fit I64.
+Result<Tensor> TakeSum(const TensorType& type, std::span<const uint32_t>& words);
+
+// Adds or subtracts codes of Tallies, and the values that follow them, each in its ring.
+void AddTallies(std::span<uint32_t> total, std::span<const uint32_t> more, bool subtracts = false);
 
 }  // namespace fedpress
 

@@ -1,5 +1,7 @@
 #include "privacy/masks.h"
 
+#include "privacy/exact_sums.h"
+
 namespace fedpress {
 
 void Masks::AddOwn(const Secret& seed) {
@@ -15,7 +17,9 @@ void Masks::Apply(uint64_t chunk, uint32_t sign, std::span<uint32_t> values) con
   const std::span<uint32_t> mask = memory.ResetAs<uint32_t>(values.size());
   for (const Stream& stream : streams_) {
     FillWithKeyStream(stream.key, chunk, memory.bytes());
-    if (sign * stream.sign == 1) {
+    if (chunk == kTallyChunk) {
+      AddTallies(values, mask, /*subtracts=*/sign * stream.sign != 1);
+    } else if (sign * stream.sign == 1) {
       for (size_t i = 0; i < values.size(); ++i) values[i] += mask[i];
     } else {
       for (size_t i = 0; i < values.size(); ++i) values[i] -= mask[i];

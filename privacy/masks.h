@@ -13,7 +13,7 @@ namespace fedpress {
 // A sum of pseudo-random streams, which is made one chunk at a time. Thread-safe once it is filled.
 class Masks {
  public:
-  // The chunk of an update that holds its tallies.
+  // The chunk of an update that holds its tallies, and its sums in their wider ring.
   static constexpr uint64_t kTallyChunk = UINT64_MAX;
 
   // `context` is all that the cohort must agree on for the masks to cancel.

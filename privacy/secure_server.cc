@@ -9,6 +9,7 @@
 
 #include "core/crypto.h"
 #include "core/errors.h"
+#include "privacy/exact_sums.h"
 #include "privacy/ring.h"
 
 namespace fedpress {
@@ -161,8 +162,7 @@ Status SecureServer::TakeUpdate(uint32_t position, std::span<const uint32_t> mas
   if (masked_tallies.size() != state_.masked_tallies.size())
     return InvalidArgument("expected {} tallies, got {}", state_.masked_tallies.size(),
                            masked_tallies.size());
-  std::ranges::transform(state_.masked_tallies, masked_tallies, state_.masked_tallies.begin(),
-                         std::plus());
+  AddTallies(state_.masked_tallies, masked_tallies);
   answered_.insert(position);
   return {};
 }

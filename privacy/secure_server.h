@@ -34,7 +34,7 @@ class SecureServer {
     int bits = 8;
     uint64_t weight_cap = 1;
     size_t tensors = 0;
-    size_t tallies = Tallies::kCodes;  // With the digits of the job's sums.
+    size_t tallies = Tallies::kCodes;  // With the words of the job's sums.
     std::optional<double> range;       // Without it, the cohort finds one for each tensor.
     // These need `range`.
     uint64_t rotation_span = 0;  // If not 0, updates are rotated, provided that every member can.

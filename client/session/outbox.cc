@@ -126,7 +126,7 @@ Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const 
          .started_from_residual = std::bind_front(StartsFromResidual, std::cref(task)),
          .in_memory = is_private || privacy.votes()},
         stop));
-    if (IsSecure(privacy)) RETURN_IF_ERROR(SumDigits(model_.manifest(), values_.Views()).status());
+    if (IsSecure(privacy)) RETURN_IF_ERROR(SumWords(model_.manifest(), values_.Views()).status());
     header.set_clip_vote(ApplyNoise(privacy, values_));
     if (AddsNoise(privacy)) values_.AddResiduals();
     RETURN_IF_ERROR(Encode(task, stop));

@@ -51,9 +51,9 @@ std::string BoundTerms(const v1::Privacy& privacy, const Manifest& manifest) {
   return Sha256(terms);
 }
 
-Result<std::vector<uint32_t>> SumDigits(const Manifest& manifest,
-                                        std::span<const TensorView> values) {
-  std::vector<uint32_t> digits;
+Result<std::vector<uint32_t>> SumWords(const Manifest& manifest,
+                                       std::span<const TensorView> values) {
+  std::vector<uint32_t> words;
   uint64_t count = 0;
   auto next = values.begin();
   for (const ManifestEntry& entry : manifest) {
@@ -63,9 +63,9 @@ Result<std::vector<uint32_t>> SumDigits(const Manifest& manifest,
     count += entry.type.elements();
     if (count > kMostSecureSumValues)
       return InvalidArgument("the job's sums are too large to mask");
-    RETURN_IF_ERROR(Within(AppendDigits(tensor, digits), "tensor {}", Quoted(entry.name)));
+    RETURN_IF_ERROR(Within(AppendWords(tensor, words), "tensor {}", Quoted(entry.name)));
   }
-  return digits;
+  return words;
 }
 
 double ApplyNoise(const v1::Privacy& privacy, UpdateValues& update) {

@@ -31,8 +31,8 @@ inline bool SendsExactSums(const v1::Privacy& privacy) {
 }
 
 // See privacy/exact_sums.h. `values` are those of the manifest's uploaded tensors.
-Result<std::vector<uint32_t>> SumDigits(const Manifest& manifest,
-                                        std::span<const TensorView> values);
+Result<std::vector<uint32_t>> SumWords(const Manifest& manifest,
+                                       std::span<const TensorView> values);
 
 }  // namespace fedpress::internal
 

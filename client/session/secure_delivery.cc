@@ -18,7 +18,7 @@ SecureDelivery::SecureDelivery(const ClientOptions& options, v1::Task task, v1::
     : options_(options),
       task_(std::move(task)),
       header_(std::move(header)),
-      sum_digits_(SumDigits(manifest, values)),
+      sum_words_(SumWords(manifest, values)),
       values_(std::move(values)),
       terms_(BoundTerms(task_.privacy(), manifest)) {
   size_t tensor = 0;
@@ -26,7 +26,7 @@ SecureDelivery::SecureDelivery(const ClientOptions& options, v1::Task task, v1::
     if (!manifest[position].IsUploaded()) continue;
     for (uint32_t index = 0; index < ChunkCount(values_[tensor].type); ++index)
       chunks_.push_back({position, tensor, index});
-    if (manifest[position].role == Role::kSum && sum_digits_.ok()) {
+    if (manifest[position].role == Role::kSum && sum_words_.ok()) {
       zeros_.resize(kMostSecureSumValues * sizeof(int64_t));
       values_[tensor].bytes = ByteView(zeros_).first(values_[tensor].bytes.size());
     }
@@ -128,8 +128,8 @@ Status SecureDelivery::PrepareUpload(const std::string& token) {
     series_.Add(Record(chunk, /*only_for_size=*/true).size());
   std::vector<uint32_t> tallies =
       Tallies{privacy.withholds_report() ? 0 : clipped, header_.clip_vote()}.ToCodes();
-  RETURN_IF_ERROR(sum_digits_.status());
-  tallies.insert(tallies.end(), sum_digits_->begin(), sum_digits_->end());
+  RETURN_IF_ERROR(sum_words_.status());
+  tallies.insert(tallies.end(), sum_words_->begin(), sum_words_->end());
   if (!SendsExactSums(privacy)) std::fill(tallies.begin() + Tallies::kCodes, tallies.end(), 0);
   protocol_->masks().AddTo(Masks::kTallyChunk, tallies);
   upload_ = header_;

@@ -57,8 +57,8 @@ class SecureDelivery {
   const ClientOptions& options_;
   const v1::Task task_;
   const v1::UploadHeader header_;
-  const Result<std::vector<uint32_t>> sum_digits_;
-  std::vector<TensorView> values_;  // With zeros for the sums, which go as digits.
+  const Result<std::vector<uint32_t>> sum_words_;
+  std::vector<TensorView> values_;  // With zeros for the sums, which go as words.
   std::vector<std::byte> zeros_;
   const std::string terms_;
   std::vector<ChunkLocation> chunks_;

@@ -12,6 +12,8 @@ namespace fedpress::internal {
 namespace {
 
 constexpr const char* kTaskFile = "task";
+constexpr const char* kAppStateFile = "app/state";  // See Task::app_dir.
+constexpr const char* kNextAppStateFile = "app/next";
 constexpr const char* kTrustedMark = "trusted";
 
 // A digest of the options by which the client verifies its server.
@@ -97,7 +99,7 @@ void Session::Restore() {
   if (const Status offered = checks_.CheckPrivacyOf(task_->offer); !offered.ok()) {
     Log(LogLevel::kWarning,
         "nothing is sent for the task that an earlier run left: " + offered.message());
-    return outbox().Finish(/*accepted=*/false);
+    return FinishUpdate(/*accepted=*/false);
   }
   if (!outbox().RestoreUpdate(task_->offer)) EndTask({});
 }
@@ -147,7 +149,7 @@ std::optional<PendingUpdate> Session::pending() const {
 void Session::DiscardPending() {
   if (!outbox().has_update()) return;
   if (!AwaitsFinalReceipt()) return Release("", {});
-  outbox().Finish(/*accepted=*/true);
+  FinishUpdate(/*accepted=*/true);
   EndTask(task_->receipt);
 }
 
@@ -167,6 +169,13 @@ void Session::Release(std::string_view reason, const std::stop_token& stop) {
   if (!task->round_closed) ReleaseLease(task->offer, reason, *transport_, stop);
 }
 
+// The app's state goes first. After a crash in between, the update is sent and accepted again.
+void Session::FinishUpdate(bool accepted) {
+  if (folder_.Has(kNextAppStateFile))
+    accepted ? folder_.Rename(kNextAppStateFile, kAppStateFile) : folder_.Drop(kNextAppStateFile);
+  outbox().Finish(accepted);
+}
+
 void Session::EndTask(std::optional<Receipt> receipt) {
   watcher_ = {};
   if (task_ != nullptr) {
@@ -176,7 +185,7 @@ void Session::EndTask(std::optional<Receipt> receipt) {
     task_->receipt = std::move(receipt);
   }
   folder_.Drop(kTaskFile);
-  outbox().Finish(/*accepted=*/false);
+  FinishUpdate(/*accepted=*/false);
   task_.reset();
   task_is_with_app_ = false;
 }

@@ -113,6 +113,7 @@ class Session {
   // `until_final`, it also waits for a relay's provisional receipt to become final.
   Status Deliver(const RetryPolicy& retry, bool until_final, const std::stop_token& stop);
   void SpareDownloads(PublishedCopy& copy, std::vector<uint32_t> missing);
+  void FinishUpdate(bool accepted);
   void EndTask(std::optional<Receipt> receipt);
   Status CheckUsable(const OpenTask& task) const;
   bool AwaitsFinalReceipt() const { return outbox().has_update() && task_->receipt; }

@@ -172,7 +172,7 @@ Status Session::Deliver(const RetryPolicy& retry, bool until_final, const std::s
         fmt::format("the update that a relay took for round {} was not counted: {}",
                     task_->offer.round(), sent.ok() ? receipt.reason() : sent.message()));
   }
-  outbox().Finish(accepted);
+  FinishUpdate(accepted);
   RETURN_IF_ERROR(sent);
   EndTask(Receipt{accepted, receipt.reason()});
   if (receipt.outcome() == v1::Receipt::OUTDATED) last_round_is_over_ = false;

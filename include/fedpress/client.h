@@ -180,6 +180,8 @@ class Task {
   const std::string& job() const;  // Its job's name; empty if the client has named no job.
   // Where the app may make a folder for what it keeps about this job. That is within `state_dir`,
   // and is deleted with the SDK's own files of the job. Empty without `state_dir`.
+  // A file "next" that is written there before Submit replaces the file "state" if the update is
+  // accepted, and is deleted if the task ends otherwise; also if that is known only in a later run.
   const std::filesystem::path& app_dir() const;
   TaskKind kind() const;
   uint32_t round() const;  // From 1. For kEvaluate, the round whose result is to be evaluated.

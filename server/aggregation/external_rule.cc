@@ -124,8 +124,7 @@ Result<ExternalResult> RunExternalRule(const ExternalRule& rule, const FoldInput
   RETURN_IF_ERROR(Within(rule.run(folder.path()), "{}", rule.name));
   const Result<MappedModel> next = ReadNextModel(folder.path() / "next.safetensors", input.tensors);
   if (!next.ok())
-    return Unavailable("{} must write a valid next.safetensors: {}", rule.name,
-                       next.status().message());
+    return Unavailable("{} must {}: {}", rule.name, rule.duty, next.status().message());
   const Result<MappedModel> state = ReadState(folder.path() / "state");
   if (!state.ok()) return Unavailable("{}'s state: {}", rule.name, state.status().message());
   for (const auto& [name, file] : state->tensors) {

@@ -18,7 +18,8 @@ struct ExternalResult {
 
 // A command or a hook.
 struct ExternalRule {
-  std::string name;  // For messages.
+  std::string name;  // These two are for messages.
+  std::string duty;
   std::function<Status(const Path& folder)> run;
 };
 

@@ -50,8 +50,10 @@ class Strategy {
 
   const StrategyTraits& traits() const { return traits_; }
 
-  // These fail for a model, a report, or a round of so few updates, that it cannot work with.
-  virtual Status CheckModel(std::span<const TensorSlot> /*tensors*/) const { return {}; }
+  // Settles the roles of tensors that the model has only for the strategy's sake.
+  virtual Status FitModel(std::span<TensorSlot> /*tensors*/) const { return {}; }
+
+  // These fail for a report, or a round of so few updates, that it cannot work with.
   virtual Status CheckUpdate(const Report& /*report*/) const { return {}; }
   virtual Status CheckCohort(size_t /*updates*/) const { return {}; }
 

@@ -198,7 +198,7 @@ void ClientApi::Secure(const Caller& caller, SecureExchange::Request request, Mi
   request.version = *version;
   request.from.name = caller.name;
   request.from.certificate = caller.certificate;
-  if (request.takes_any_job) patience = std::min(patience, config_.round_rules.timeout / 4);
+  if (request.has_other_jobs) patience = std::min(patience, config_.round_rules.timeout / 4);
   PollSecure(std::make_shared<const SecureExchange::Request>(std::move(request)),
              clock_.Now() + std::min(patience, kLongestPoll * 5 / 6), abandoned, reply);
 }

@@ -252,7 +252,8 @@ UploadStep Upload::Judge(const std::optional<Scheduler::Placement>& placement) c
       break;
   }
   const std::string trouble = scheduler_.trouble();
-  return Unavailable("the server is waiting for {}", trouble.empty() ? "its disk" : trouble);
+  return Unavailable("the server is waiting for {}",
+                     trouble.empty() ? "its round to open, or its disk" : trouble);
 }
 
 Status Upload::Verify(const ChunkRecord& record) {

@@ -41,6 +41,8 @@ void FitToStrategy(const Strategy& strategy, TomlReader& table, JobConfig& job) 
     WeighEqually("a robust rule weighs equally, since a client can claim any count", table, job);
   if (traits.stateful_clients) {
     WeighEqually("the server's state is the plain mean of the clients'", table, job);
+    if (job.aggregation.max_norm)
+      table.Fail("max_norm", "clipping would part the server's state from the clients'");
     if (*traits.stateful_clients < job.round_rules.clients_per_round)
       table.Fail("clients", "it is less than job.clients_per_round");
   }

@@ -2,30 +2,15 @@
 #define FEDPRESS_SERVER_CONFIG_HOOKS_CONFIG_H_
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "server/scheduling/round.h"
 #include "server/system/hook_channel.h"
 
 namespace fedpress {
 
 class TomlReader;
-struct JobConfig;
-
-// The clients of a simulation, all of which the process with the hooks knows.
-struct Simulation {
-  enum class Kind : uint8_t {
-    kGathered,  // They run by themselves. Each draw waits for them, so that it can be repeated.
-    kLed,       // They run when they are told to, and the rules' times are simulated.
-  };
-
-  Kind kind = Kind::kGathered;
-  std::vector<std::string> clients;
-  RoundRules training;  // As the job file has them.
-  std::optional<RoundRules> evaluation;
-};
+struct Simulation;
 
 // The Python functions that a job calls.
 struct HooksConfig {
@@ -42,10 +27,6 @@ struct HooksConfig {
   std::shared_ptr<HookChannel> channel;
   std::shared_ptr<const Simulation> simulation;
 };
-
-// `facts` are the channel's reply to "describe", which say whether the job is simulated.
-Status AttachHooks(const std::shared_ptr<HookChannel>& channel, const nlohmann::json& facts,
-                   JobConfig& job);
 
 }  // namespace fedpress
 

@@ -37,26 +37,27 @@ inline bool HasSpentBudget(const JobConfig& config, const Commit& head) {
          head.privacy->next_epsilon > *config.privacy.epsilon;
 }
 
-inline bool NeedsTraining(const JobConfig& config, const Commit& head) {
-  return head.record.round < config.rounds && !HasStoppedEarly(config, head) &&
-         !HasSpentBudget(config, head);
-}
-
-inline bool NeedsEvaluation(const JobConfig& config, const Commit& head) {
-  const EvaluationConfig& evaluation = config.evaluation;
-  const uint32_t round = head.record.round;
-  const bool is_due = round >= config.rounds || HasSpentBudget(config, head) ||
-                      (evaluation.every > 0 && round % evaluation.every == 0);
-  return evaluation.IsOn() && round > 0 && is_due && !head.record.evaluation;
-}
-
 // Raising job.rounds continues such a job.
 inline bool HasHookStopped(const JobConfig& config, const Steering& steering) {
   return steering.stopped_short_of >= config.rounds;
 }
 
-inline bool IsFinished(const JobConfig& config, const Commit& head) {
-  return !NeedsTraining(config, head) && !NeedsEvaluation(config, head);
+inline bool NeedsTraining(const JobConfig& config, const Commit& head, const Steering& steering) {
+  return head.record.round < config.rounds && !HasStoppedEarly(config, head) &&
+         !HasSpentBudget(config, head) && !HasHookStopped(config, steering);
+}
+
+inline bool NeedsEvaluation(const JobConfig& config, const Commit& head, const Steering& steering) {
+  const EvaluationConfig& evaluation = config.evaluation;
+  const uint32_t round = head.record.round;
+  const bool is_due = round >= config.rounds || HasSpentBudget(config, head) ||
+                      HasHookStopped(config, steering) ||
+                      (evaluation.every > 0 && round % evaluation.every == 0);
+  return evaluation.IsOn() && round > 0 && is_due && !head.record.evaluation;
+}
+
+inline bool IsFinished(const JobConfig& config, const Commit& head, const Steering& steering) {
+  return !NeedsTraining(config, head, steering) && !NeedsEvaluation(config, head, steering);
 }
 
 }  // namespace fedpress

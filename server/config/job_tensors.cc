@@ -339,7 +339,7 @@ Result<JobTensors> JobTensors::Resolve(const JobConfig& config, const ModelView&
         R"(of integer tensors such as {} the job takes the maximum. Give one role = "sum" if it holds counts, or else role = "buffer")",
         Quoted(counts.front())));
   }
-  RETURN_IF_ERROR(Within(config.aggregation.strategy->CheckModel(tensors.slots), "{}", where));
+  RETURN_IF_ERROR(Within(config.aggregation.strategy->FitModel(tensors.slots), "{}", where));
   RETURN_IF_ERROR(Within(CheckSecureSums(config, tensors.slots), "{}", where));
 
   for (const auto& [alias, rule] : aliases) {

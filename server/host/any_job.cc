@@ -100,6 +100,12 @@ std::map<uint64_t, size_t> JobsAhead(const std::vector<JobTable::Entry>& entries
 
 }  // namespace
 
+bool RunsAnotherJob(const JobTable& jobs, const JobHandle& job) {
+  return std::ranges::any_of(jobs.List(), [&](const JobTable::Entry& entry) {
+    return entry.job != job && entry.State() == "running";
+  });
+}
+
 void CheckInAtAnyJob(const JobTable& jobs, const Caller& caller, const std::set<uint64_t>& declined,
                      Milliseconds patience, const std::stop_token& abandoned, AnyJobReply reply) {
   std::vector<JobTable::Entry> entries = jobs.List();

@@ -17,6 +17,8 @@ using AnyJobReply = std::function<void(const JobHandle& job, const Result<CheckI
 void CheckInAtAnyJob(const JobTable& jobs, const Caller& caller, const std::set<uint64_t>& declined,
                      Milliseconds patience, const std::stop_token& abandoned, AnyJobReply reply);
 
+bool RunsAnotherJob(const JobTable& jobs, const JobHandle& job);
+
 }  // namespace fedpress
 
 #endif  // FEDPRESS_SERVER_HOST_ANY_JOB_H_

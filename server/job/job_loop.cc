@@ -23,7 +23,7 @@ constexpr Milliseconds kReminderPeriod = std::chrono::minutes(1);
 
 void JobLoop::Run() {
   if (is_rolling_back_ && !Retry([this] { return Reopen(); })) return;
-  while (HearRoundHook()) {
+  while (FollowRoundHook()) {
     if (opener_.round()->kind == OpenRound::Kind::kFinished) return Finish();
     if (!RunRound(*opener_.round())) return;
     if (!Retry([this] { return OpenNext(); })) return;
@@ -31,7 +31,7 @@ void JobLoop::Run() {
 }
 
 // The next round is open already, so that no receipt waits for the hook; but it is not admitted.
-bool JobLoop::HearRoundHook() {
+bool JobLoop::FollowRoundHook() {
   const OpenRound::Kind next = opener_.round()->kind;
   if (next != OpenRound::Kind::kTraining && next != OpenRound::Kind::kFinished) return true;
   bool changes_next = false;

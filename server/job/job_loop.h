@@ -55,7 +55,7 @@ class JobLoop final : public RoundDriver {
  private:
   // Those that return a bool or an optional give up when the server stops.
   void Run();
-  bool HearRoundHook();
+  bool FollowRoundHook();
   bool RunRound(const OpenRound& round);
   std::optional<ClosedRound> Collect(const OpenRound& round, Time opened_at);
   std::optional<Scheduler::Progress> AwaitClose();

@@ -47,6 +47,7 @@ Result<bool> CallRoundHook(const JobConfig& config, Store& store, const KeepWait
       const nlohmann::json reply,
       hooks.Call("on_round",
                  {{"entry", entry},
+                  {"version", IdText(head.version)},
                   {"rounds", config.rounds},
                   {"model", ModelForHook(store)},
                   {"next_config", ToJson(config.task_config.At(next, steering.config))}},

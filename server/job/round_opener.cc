@@ -11,17 +11,15 @@
 
 namespace fedpress {
 
-bool RoundOpener::HasEnded() const {
-  return IsFinished(config_, store_.head()) || HasHookStopped(config_, store_.steering());
-}
-
 Result<OpenRound::Kind> RoundOpener::Plan() const {
   const Commit& head = store_.head();
   ASSIGN_OR_RETURN(const bool is_stopped, store_.IsStopped());
-  if (is_stopped || HasEnded()) return OpenRound::Kind::kFinished;
+  const Steering steering = store_.steering();
+  if (is_stopped || IsFinished(config_, head, steering)) return OpenRound::Kind::kFinished;
   // Evaluation may have been turned on in the middle of a round, which must not be disturbed.
   ASSIGN_OR_RETURN(const std::vector<Path> updates, store_.SpooledFiles(head.version));
-  if (!NeedsEvaluation(config_, head) || (!updates.empty() && NeedsTraining(config_, head)))
+  if (!NeedsEvaluation(config_, head, steering) ||
+      (!updates.empty() && NeedsTraining(config_, head, steering)))
     return OpenRound::Kind::kTraining;
   return config_.evaluation.rules ? OpenRound::Kind::kEvaluation
                                   : OpenRound::Kind::kServerEvaluation;
@@ -43,7 +41,8 @@ std::shared_ptr<const OpenRound> RoundOpener::Describe(OpenRound::Kind kind) con
                            .chain = downloads_.has_patches() ? head.chain : std::nullopt,
                            .privacy = head.privacy}};
   round.rules.is_relayed = config_.is_relay;
-  round.is_stopped = kind == OpenRound::Kind::kFinished && !config_.is_relay && !HasEnded();
+  round.is_stopped = kind == OpenRound::Kind::kFinished && !config_.is_relay &&
+                     !IsFinished(config_, head, store_.steering());
   round.head.config_changes = store_.steering().config;
   round.config = config_.task_config.At(round.number, round.head.config_changes);
   // A round that opens again keeps what it has encoded.

@@ -50,7 +50,6 @@ class RoundOpener {
   std::shared_ptr<const OpenRound> round() const { return current_.Get(); }
 
  private:
-  bool HasEnded() const;
   std::shared_ptr<const OpenRound> Describe(OpenRound::Kind kind) const;
   Status OpenInScheduler(const OpenRound& round, std::set<uint64_t>& versions);
   Status ReadSpool(Scheduler::Opening& opening);

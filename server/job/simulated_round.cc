@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/errors.h"
+#include "server/config/simulation.h"
 
 namespace fedpress {
 namespace {

@@ -39,7 +39,7 @@ std::string WithNullForNonFinite(std::string_view json) {
 }
 
 // Programs log before they print their result, so this takes the last object that starts a line.
-Result<PrintedMetrics> ParseMetrics(std::string_view output) {
+Result<ServerMetrics> ParseMetrics(std::string_view output) {
   const size_t line = output.rfind("\n{");
   const std::string_view text = line == std::string_view::npos ? output : output.substr(line + 1);
   const Status malformed = InvalidArgument(
@@ -50,7 +50,7 @@ Result<PrintedMetrics> ParseMetrics(std::string_view output) {
   const auto json = nlohmann::json::parse(WithNullForNonFinite(text), nullptr,
                                           /*allow_exceptions=*/false);
   if (!json.is_object()) return malformed;
-  PrintedMetrics printed;
+  ServerMetrics printed;
   for (const auto& [name, value] : json.items()) {
     if (value.is_number()) {
       printed.finite[name] = value.get<double>();
@@ -67,7 +67,7 @@ Result<PrintedMetrics> ParseMetrics(std::string_view output) {
 
 }  // namespace
 
-std::string PrintedMetrics::Warning(const EvaluationConfig& config) const {
+std::string ServerMetrics::Warning(const EvaluationConfig& config) const {
   constexpr size_t kMostNamed = 8;
   const std::string gave =
       config.has_hook ? "the evaluate hook returned" : "evaluation.command printed";
@@ -81,7 +81,7 @@ std::string PrintedMetrics::Warning(const EvaluationConfig& config) const {
                      more > 0 ? fmt::format(" and {} more", more) : "");
 }
 
-Result<PrintedMetrics> EvaluateOnServer(const Command& command, const Store& store,
+Result<ServerMetrics> EvaluateByCommand(const Command& command, const Store& store,
                                         const std::function<bool()>& keep_waiting) {
   ASSIGN_OR_RETURN(const ScratchFolder folder, ScratchFolder::Create(store.epoch_folder()));
   const Path model = folder.path() / "model.safetensors";
@@ -105,11 +105,11 @@ nlohmann::json ModelForHook(const Store& store) {
   return model;
 }
 
-Result<PrintedMetrics> EvaluateByHook(HookChannel& hooks, const Store& store,
-                                      const std::function<bool()>& keep_waiting) {
+Result<ServerMetrics> EvaluateByHook(HookChannel& hooks, const Store& store,
+                                     const std::function<bool()>& keep_waiting) {
   ASSIGN_OR_RETURN(const nlohmann::json metrics,
                    hooks.Call("evaluate", {{"model", ModelForHook(store)}}, keep_waiting));
-  PrintedMetrics returned;
+  ServerMetrics returned;
   for (const auto& [name, value] : metrics.items()) {
     if (value.is_number()) {
       returned.finite[name] = value.get<double>();
@@ -122,7 +122,7 @@ Result<PrintedMetrics> EvaluateByHook(HookChannel& hooks, const Store& store,
   return returned;
 }
 
-Metrics DecidingMetrics(const Evaluation& evaluation, const PrintedMetrics& printed) {
+Metrics DecidingMetrics(const Evaluation& evaluation, const ServerMetrics& printed) {
   Metrics metrics = evaluation.failure.empty() ? evaluation.AllMetrics() : Metrics();
   for (const std::string& name : printed.left_out) metrics.erase(name);
   return metrics;

@@ -13,7 +13,7 @@
 namespace fedpress {
 
 // What evaluation.command has printed, or the evaluate hook has returned.
-struct PrintedMetrics {
+struct ServerMetrics {
   // What an operator should hear of it, or "".
   std::string Warning(const EvaluationConfig& config) const;
 
@@ -22,19 +22,19 @@ struct PrintedMetrics {
 };
 
 // Gives the head's model to evaluation.command.
-Result<PrintedMetrics> EvaluateOnServer(const Command& command, const Store& store,
+Result<ServerMetrics> EvaluateByCommand(const Command& command, const Store& store,
                                         const std::function<bool()>& keep_waiting);
 
 // The same for the evaluate hook. Fails with kCancelled if that has not answered.
-Result<PrintedMetrics> EvaluateByHook(HookChannel& hooks, const Store& store,
-                                      const std::function<bool()>& keep_waiting);
+Result<ServerMetrics> EvaluateByHook(HookChannel& hooks, const Store& store,
+                                     const std::function<bool()>& keep_waiting);
 
 // Where a hook finds the head's model, and how that differs from an export. Nothing is copied.
 nlohmann::json ModelForHook(const Store& store);
 
 // The metrics by which the model may be chosen as the best. Where the command has failed, or has
 // left a metric out, the clients' metric of the same name does not stand in for its.
-Metrics DecidingMetrics(const Evaluation& evaluation, const PrintedMetrics& printed);
+Metrics DecidingMetrics(const Evaluation& evaluation, const ServerMetrics& printed);
 
 // Fails if `metrics` lack the one by which the best model is chosen.
 Status CheckHasBestMetric(const EvaluationConfig& config, const Metrics& metrics);

@@ -9,28 +9,28 @@ namespace fedpress {
 
 Status EvaluationMode::Begin(const KeepWaiting& keep_waiting) {
   const uint64_t version = store_.head().version;
-  if (config_.IsOnServer() && commanded_version_ != version)
-    RETURN_IF_ERROR(RunCommand(keep_waiting));
+  if (config_.IsOnServer() && evaluated_version_ != version)
+    RETURN_IF_ERROR(EvaluateOnServer(keep_waiting));
   return config_.rules ? MakeDirectories(store_.SpoolFolder(EvaluationVersion(version))) : Status();
 }
 
 // A command that fails is a result like any other. A hook that does ends the server, and is called
 // again in its next run.
-Status EvaluationMode::RunCommand(const KeepWaiting& keep_waiting) {
+Status EvaluationMode::EvaluateOnServer(const KeepWaiting& keep_waiting) {
   bool is_stopping = false;
   const auto waits = [&] {
     is_stopping = !keep_waiting(config_.has_hook ? "the evaluate hook" : "evaluation.command");
     return !is_stopping;
   };
-  const Result<PrintedMetrics> printed =
+  const Result<ServerMetrics> printed =
       config_.has_hook ? EvaluateByHook(*hooks_, store_, waits)
-                       : EvaluateOnServer(config_.command.value(), store_, waits);
+                       : EvaluateByCommand(config_.command.value(), store_, waits);
   RETURN_IF_ERROR(store_.CheckUnchanged(store_.master().checksums));
   RETURN_IF_ERROR(store_.CheckUnchanged(store_.fixed().checksums));
   if (is_stopping || config_.has_hook || printed.status().code() == StatusCode::kIoError)
     RETURN_IF_ERROR(printed.status());
-  commanded_version_ = store_.head().version;
-  printed_ = printed.ok() ? *printed : PrintedMetrics();
+  evaluated_version_ = store_.head().version;
+  own_metrics_ = printed.ok() ? *printed : ServerMetrics();
   failure_ = Within(printed.status(), "evaluation.command").message();
   return {};
 }
@@ -45,8 +45,8 @@ Result<UploadTarget> EvaluationMode::Receive(const OpenRound& /*round*/, uint64_
 Result<std::optional<PreparedCommit>> EvaluationMode::Close(ClosedRound& closed,
                                                             const KeepWaiting& /*keep_waiting*/) {
   const Commit& head = store_.head();
-  Evaluation evaluation{.server_metrics = printed_.finite, .failure = failure_};
-  if (config_.IsOnServer() && failure_.empty()) evaluation.warning = printed_.Warning(config_);
+  Evaluation evaluation{.server_metrics = own_metrics_.finite, .failure = failure_};
+  if (config_.IsOnServer() && failure_.empty()) evaluation.warning = own_metrics_.Warning(config_);
   if (config_.rules) {
     ASSIGN_OR_RETURN(const auto reports, store_.OpenSpool(EvaluationVersion(head.version)));
     evaluation.participants = ParticipantsOf(reports);
@@ -55,7 +55,7 @@ Result<std::optional<PreparedCommit>> EvaluationMode::Close(ClosedRound& closed,
       return DataLoss("an accepted report has gone from the spool");
     evaluation.traffic = telemetry_.traffic().Read();
   }
-  const Metrics metrics = DecidingMetrics(evaluation, printed_);
+  const Metrics metrics = DecidingMetrics(evaluation, own_metrics_);
   PreparedCommit evaluated =
       store_.PrepareEvaluated(evaluation, ChooseBest(config_, head, metrics));
   evaluated.commit.fruitless_search = CountIfFruitless(config_, head, metrics);
@@ -68,7 +68,7 @@ void EvaluationMode::OnCommitted(const ClosedRound& closed, Time /*prepared_at*/
   telemetry_.instruments().CountPhase(Phase::kEvaluating, clock_.Now() - closed.opened_at);
   telemetry_.instruments().CountEvaluation(evaluation);
 
-  const Status has_metric = CheckHasBestMetric(config_, DecidingMetrics(evaluation, printed_));
+  const Status has_metric = CheckHasBestMetric(config_, DecidingMetrics(evaluation, own_metrics_));
   const bool lacks_clients = config_.rules && evaluation.participants.empty();
   const bool is_whole =
       has_metric.ok() && evaluation.failure.empty() && evaluation.warning.empty() && !lacks_clients;

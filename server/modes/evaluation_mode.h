@@ -28,7 +28,7 @@ class EvaluationMode final : public RoundMode {
   void OnCommitted(const ClosedRound& closed, Time prepared_at) override;
 
  private:
-  Status RunCommand(const KeepWaiting& keep_waiting);
+  Status EvaluateOnServer(const KeepWaiting& keep_waiting);
 
   const EvaluationConfig& config_;
   HookChannel* const hooks_;  // Null, unless the job has hooks.
@@ -36,9 +36,9 @@ class EvaluationMode final : public RoundMode {
   Clock& clock_;
   Telemetry& telemetry_;
 
-  // The command runs once for a model, even if its clients' round has to open again.
-  uint64_t commanded_version_ = 0;
-  PrintedMetrics printed_;
+  // The server evaluates a model once, even if its clients' round has to open again.
+  uint64_t evaluated_version_ = 0;
+  ServerMetrics own_metrics_;
   std::string failure_;
 };
 

@@ -170,8 +170,9 @@ Result<ExternalResult> PlainMode::RunUsersRule(const FoldInput& input, uint32_t 
     }
     return config_.hooks.channel->Call("aggregate", std::move(arguments), waits).status();
   };
-  Result<ExternalResult> result =
-      RunExternalRule({name, run}, input, round, store_.epoch_folder(), pool_);
+  Result<ExternalResult> result = RunExternalRule(
+      {name, command ? "write a valid next.safetensors" : "return weights that fit", run}, input,
+      round, store_.epoch_folder(), pool_);
   if (command || result.status().code() != StatusCode::kUnavailable) return result;
   return config_.hooks.channel->Refuse(result.status(), waits);
 }

@@ -6,6 +6,7 @@
 
 #include "core/errors.h"
 #include "privacy/exact_sums.h"
+#include "server/config/simulation.h"
 
 namespace fedpress {
 
@@ -40,7 +41,7 @@ Result<UploadTarget> SecureMode::Receive(const OpenRound& round, uint64_t versio
     if (version == round.version) return FailedPrecondition("the job takes only masked updates");
     return UploadTarget();  // Its round is over, so it gets only a verdict.
   }
-  const size_t tallies = Tallies::kCodes + SumDigitCount(store_.job().tensors);
+  const size_t tallies = Tallies::kCodes + SumWordCount(store_.job().tensors);
   if (masked.tallies.size() != tallies)
     return InvalidArgument("expected {} masked tallies", tallies);
   from.masked = std::move(masked);

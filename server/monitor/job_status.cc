@@ -27,7 +27,7 @@ Status JobStatus::Refresh(const JobConfig& config) {
   started = true;
   rounds = std::max(rounds, head.record.round);
   ASSIGN_OR_RETURN(const Steering steering, snapshot->ReadSteering());
-  const bool has_ended = IsFinished(config, head) || HasHookStopped(config, steering);
+  const bool has_ended = IsFinished(config, head, steering);
   finished = is_served && (live->finished || rounds != config.rounds) ? live->finished : has_ended;
   ASSIGN_OR_RETURN(const bool has_marker, IsPresent(config.state_dir / kStoppedFile));
   is_stopped = has_marker && !has_ended;

@@ -36,9 +36,10 @@ Result<std::optional<uint32_t>> PublishedRound(const JobConfig& config, const Sn
   // As the server does, this starts afresh if the record is damaged.
   const Result<PublishedRecord> last = PublishedFolder(snapshot.folder).Read();
   if (!last.ok() && !IsLoss(last.status())) return last.status();
-  const Result<Checkpoint> chosen =
-      ChoosePublished(config.publish, snapshot.job, Checkpoints::Of(snapshot.head),
-                      IsFinished(config, snapshot.head), last.ok() ? *last : PublishedRecord());
+  ASSIGN_OR_RETURN(const Steering steering, snapshot.ReadSteering());
+  const Result<Checkpoint> chosen = ChoosePublished(
+      config.publish, snapshot.job, Checkpoints::Of(snapshot.head),
+      IsFinished(config, snapshot.head, steering), last.ok() ? *last : PublishedRecord());
   return chosen.ok() ? std::optional(chosen->round) : std::nullopt;
 }
 

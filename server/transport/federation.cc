@@ -179,7 +179,8 @@ void Handle(Call& call, const v1::SecureRequest& request, v1::SecureResponse& re
        .attempt = request.attempt(),
        .step = static_cast<SecureStep>(request.step()),
        .answer = request.answer(),
-       .takes_any_job = request.takes_any_job()},
+       .has_other_jobs =
+           request.takes_any_job() && RunsAnotherJob(call.admission().host().jobs(), call.job())},
       unary.patience, unary.abandoned,
       [&, done = unary.done](const Result<SecureExchange::Response>& answer) {
         if (answer.ok()) Write(*answer, call, response);

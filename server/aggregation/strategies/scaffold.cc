@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/errors.h"
+#include "core/text.h"
 #include "server/aggregation/strategies/built_in.h"
 
 namespace fedpress {
@@ -17,13 +18,25 @@ class Scaffold final : public Strategy {
  public:
   Scaffold(double rate, size_t clients) : Strategy({.stateful_clients = clients}), rate_(rate) {}
 
-  Status CheckModel(std::span<const TensorSlot> tensors) const override {
-    const auto is_usable = [](const TensorSlot& slot) {
-      return IsControl(slot) && slot.role == Role::kTrainable;
-    };
-    if (std::ranges::any_of(tensors, is_usable)) return {};
+  // Only a tensor that is trained has a use for its control.
+  Status FitModel(std::span<TensorSlot> tensors) const override {
+    bool has_control = false;
+    for (TensorSlot& control : tensors) {
+      if (!IsControl(control)) continue;
+      const std::string name = control.name.substr(kControlPrefix.size());
+      const auto own = std::ranges::lower_bound(tensors, name, {}, &TensorSlot::name);
+      const bool is_used =
+          own != tensors.end() && own->name == name && own->role == Role::kTrainable;
+      if (is_used &&
+          (!IsFloating(control.type.dtype()) || control.type.shape() != own->type.shape()))
+        return InvalidArgument("tensor {}: expected {}, got {}", Quoted(control.name),
+                               own->MasterType().ToString(), control.type.ToString());
+      control.role = is_used ? Role::kTrainable : Role::kLocal;
+      has_control = has_control || is_used;
+    }
+    if (has_control) return {};
     return InvalidArgument(
-        "scaffold needs a control variate in the model: for each trainable tensor NAME, trainable "
+        "scaffold needs a control variate in the model: for each trainable tensor NAME, "
         "zeros named {}NAME. In Python, fedpress.scaffold.with_controls adds them",
         kControlPrefix);
   }

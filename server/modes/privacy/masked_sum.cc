@@ -31,12 +31,11 @@ double MaskedSum::Votes() const {
 
 Result<Model> MaskedSum::Sums(std::span<const TensorSlot> tensors) const {
   const std::vector<uint32_t> codes = secure_.tally_codes();
-  std::span<const uint32_t> digits = std::span(codes).subspan(Tallies::kCodes);
+  std::span<const uint32_t> words = std::span(codes).subspan(Tallies::kCodes);
   Model sums;
   for (const TensorSlot& slot : tensors) {
     if (slot.role != Role::kSum) continue;
-    ASSIGN_OR_RETURN(Tensor sum,
-                     Within(TakeSum(slot.type, digits), "tensor {}", Quoted(slot.name)));
+    ASSIGN_OR_RETURN(Tensor sum, Within(TakeSum(slot.type, words), "tensor {}", Quoted(slot.name)));
     sums.tensors.emplace(slot.name, std::move(sum));
   }
   return sums;

@@ -42,7 +42,7 @@ SecureServer::Settings SettingsOfAttempt(const JobConfig& config, const Store& s
       .weight_cap =
           static_cast<uint64_t>(by_examples ? aggregation.max_examples.value_or(INT64_MAX) : 1),
       .tensors = static_cast<size_t>(std::ranges::count_if(tensors, &TensorSlot::IsUploaded)),
-      .tallies = Tallies::kCodes + SumDigitCount(tensors),
+      .tallies = Tallies::kCodes + SumWordCount(tensors),
       .range = privacy.range};
   if (!privacy.IsDifferential()) return settings;
 
@@ -125,7 +125,7 @@ Result<SecureExchange::Response> SecureExchange::Join(const Request& request,
   auto& [member, since] =
       gathered_.try_emplace(from.name, Gathered{.since = clock_.Now()}).first->second;
   member = {from.name, request.answer, static_cast<uint64_t>(from.report.examples), expires};
-  if (request.takes_any_job && clock_.Now() >= since + config_.round_rules.timeout &&
+  if (request.has_other_jobs && clock_.Now() >= since + config_.round_rules.timeout &&
       scheduler_.LetGo(request.version, from.name)) {
     gathered_.erase(from.name);
     return Verdict::kLetGo;

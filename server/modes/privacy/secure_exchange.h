@@ -42,7 +42,7 @@ class SecureExchange {
     uint64_t attempt = 0;
     SecureStep step = SecureStep::KEYS;
     std::string answer;
-    bool takes_any_job = false;  // It is then let go if the round does not fill in round_timeout.
+    bool has_other_jobs = false;  // It is then let go if the round does not fill in round_timeout.
   };
 
   struct Wait {

@@ -44,3 +44,19 @@ def test_another_job_at_the_same_address_begins_with_no_state(site):
     server.wait()
     site.serve("--set=server.state_dir=other")
     assert count(client)[0] == 0
+
+
+@pytest.mark.parametrize("is_in_time", [False, True])
+def test_a_later_run_learns_whether_a_change_counts(site, is_in_time):
+    server = site.serve_plainly({"w": np.zeros(2)}, "[selection]\nextra_clients = 1")
+    client = join(server, state_dir=site.folder / "app")
+    task = client.next_task(timeout=60)
+    weights, task.state["count"] = task.weights, 1
+    server.kill()
+    server.wait()
+    with pytest.raises(fedpress.Error, match="time"):
+        task.submit(weights, examples=1, timeout=0.5)
+    client.close()
+    site.serve()
+    assert is_in_time or deliver(join(server, "b")).accepted
+    assert count(join(server, state_dir=site.folder / "app"))[0] == is_in_time

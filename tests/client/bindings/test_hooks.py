@@ -102,6 +102,46 @@ def test_on_round_changes_the_config_until_the_schedule_does_and_stops_the_job(t
     assert [number for number, *_ in heard] == list(range(1, 11))
 
 
+def test_the_model_that_a_hook_stops_at_is_evaluated():
+    settings = {"evaluation": {"every": 3, "best": "w", "goal": "max"}}
+    result = simulate(
+        on_round=lambda ended: ended.number == 2 and ended.stop(),
+        evaluate=lambda weights: {"w": weights["w"][0]},
+        settings=settings,
+    )
+    assert (result.curve("w"), result.best_round) == (([2], [2]), 2)
+
+
+def test_a_reload_within_a_hook_neither_ends_the_job_nor_repeats_a_round(tmp_path, site):
+    heard, rounds = [], iter([5, 6])
+
+    def reload():
+        file = tmp_path / "simulation.toml"
+        if more := next(rounds, None):
+            file.write_text(re.sub(r"\brounds = \d+", f"rounds = {more}", file.read_text()))
+            site.run("reload", file)
+
+    def aggregate(weights, updates):
+        if updates.round == 1 and not heard:
+            heard.append(0)
+            reload()
+        return {"w": weights["w"] + updates[0].change["w"]}
+
+    def on_round(ended):
+        heard.append(ended.number)
+        if ended.number == 2:
+            reload()
+
+    result = simulate(
+        aggregate=aggregate,
+        on_round=on_round,
+        folder=tmp_path,
+        settings={"server": {"listen": f"127.0.0.1:{free_port()}"}},
+    )
+    assert heard == list(range(7))
+    assert list(result.weights["w"]) == [6] * 3
+
+
 def test_a_rollback_takes_back_what_the_hook_has_set_since(tmp_path, site):
     def double(ended):
         ended.next_config["step"] *= 2
@@ -154,7 +194,7 @@ def test_an_exception_ends_the_call_and_loses_no_update(tmp_path, failing):
         ({"evaluate": lambda weights: {"curve": [1, 2]}}, "expected one number"),
         ({"evaluate": lambda weights: {"a" * 999: 1}}, "the evaluate hook: "),
         ({"aggregate": lambda weights, updates: None}, "must return the next weights"),
-        ({"aggregate": lambda weights, updates: {}}, 'do not fit: tensor "w" is missing'),
+        ({"aggregate": lambda weights, updates: {}}, 'weights that fit: tensor "w" is missing'),
         ({"aggregate": lambda weights, updates: {"w": np.full(3, np.nan)}}, '"w": .*NaN'),
         (
             {"on_round": lambda ended: ended.next_config.update(step=None)},
@@ -216,7 +256,7 @@ def test_serve_runs_a_deployed_job_with_hooks(site, caplog):
         add_step(fedpress.Client(server=address, name="a", insecure=True), 0)
         result = served.result()
     assert list(result.weights["w"]) == [1 + 2 + 3] * 3
-    assert result.curve("w") == ([2], [3])
+    assert result.curve("w") == ([2, 3], [3, 6])
     assert result.history[2]["config"] == {"step": 3, "a b": [{"c": "d\n"}]}
     assert "the on_round hook has asked" in site.run("status", "job.toml", "--set=job.rounds=7")
 

@@ -167,6 +167,32 @@ fedpress.simulate({"w": [0.0]}, train=train, clients=2, workers=2, folder="job")
     wait_for(lambda: all(map(has_ended, children)))
 
 
+def test_a_scripts_cached_function_runs_once_in_a_worker_which_can_fork(site):
+    (site.folder / "study.py").write_text("""
+import functools, multiprocessing, fedpress
+@functools.cache
+def data():
+    print("loading", flush=True)
+    return [1.0]
+def train(task, index):
+    loader = multiprocessing.Process(target=data)
+    task.submit({"w": task.weights["w"] + data()}, examples=1)
+    loader.start()
+    loader.join()
+    assert loader.exitcode == 0
+print(fedpress.simulate({"w": [0.0]}, train=train, clients=2, rounds=2, workers=1).weights["w"])
+""")
+    printed = site.run("study.py", program=sys.executable, env=PYTHON_ENVIRONMENT)
+    assert printed.split() == ["loading", "[2.]"]
+
+
+def test_a_function_of_the_other_kind_is_told_where_it_belongs():
+    with pytest.raises(fedpress.Error, match="run_client="):
+        on_threads(lambda client, index: list(client), clients=1)
+    with pytest.raises(AttributeError, match="train="):
+        fedpress.simulate(MODEL, adding_index(), clients=1)
+
+
 def test_each_worker_sees_its_own_device(monkeypatch):
     def train(task, index):
         task.submit(task.weights, examples=1, metrics={os.environ["CUDA_VISIBLE_DEVICES"]: 1})

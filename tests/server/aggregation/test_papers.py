@@ -24,7 +24,7 @@ def simulate(train, aggregation, **arguments):
     settings = LOSSLESS | {"aggregation": aggregation} | arguments.pop("settings", {})
     with ThreadPoolExecutor(2) as executor:
         return fedpress.simulate(
-            {"w": np.zeros(4)},
+            arguments.pop("model", {"w": np.zeros(4)}),
             train=train,
             clients=5,
             executor=executor,
@@ -45,13 +45,14 @@ def train_with_controls(task, index):
 @pytest.mark.parametrize(
     ("privacy", "tolerance"), [({}, 1e-12), ({"secure_aggregation": True, "bits": 24}, 1e-4)]
 )
-def test_scaffold_is_algorithm_1_with_option_ii(privacy, tolerance):
+def test_scaffold_is_algorithm_1_with_option_ii(tmp_path, privacy, tolerance):
     aggregation = {"strategy": "scaffold", "learning_rate": 0.7}
     result = simulate(
         train_with_controls,
         aggregation,
         clients_per_round=3,
         rounds=6,
+        folder=tmp_path,
         settings={"privacy": privacy},
     )
     x, c, own = np.zeros(4), np.zeros(4), np.zeros((5, 4))
@@ -67,7 +68,9 @@ def test_scaffold_is_algorithm_1_with_option_ii(privacy, tolerance):
             own[i] = new
         x, c = x + 0.7 * np.mean(moves, 0), c + 3 / 5 * np.mean(control_moves, 0)
     np.testing.assert_allclose(
-        [result.weights["w"], result.weights["scaffold/w"]], [x, c], atol=tolerance
+        [result.weights["w"], fedpress.load(tmp_path / "final.safetensors")["scaffold/w"]],
+        [x, c],
+        atol=tolerance,
     )
 
 
@@ -83,6 +86,28 @@ def test_scaffold_reaches_the_optimum_from_which_averaging_drifts():
         for name in ["fedavg", "scaffold"]
     }
     assert errors["scaffold"] < 1e-3 < 0.1 < errors["fedavg"]
+
+
+def test_a_control_travels_only_if_its_tensor_is_trained():
+    def train(task, index):
+        roles = {name: info.role for name, info in task.tensors.items() if "/" in name}
+        assert roles == {
+            "scaffold/w": "trainable",
+            "scaffold/base": "local",
+            "scaffold/bn.running_var": "local",
+        }
+        task.submit(fedpress.scaffold.Controls(task, RATE).finish(task.weights), examples=1)
+
+    layers = [
+        {"match": "w", "role": "trainable"},
+        {"match": "bn.*", "role": "buffer"},
+        {"match": "*", "role": "frozen"},
+    ]
+    model = {"w": np.zeros(4), "base": np.zeros(4), "bn.running_var": np.ones(4)}
+    result = simulate(
+        train, {"strategy": "scaffold"}, model=model, rounds=1, settings={"layer": layers}
+    )
+    assert result.weights.keys() == model.keys()
 
 
 @pytest.mark.parametrize("momentum", [0, 0.9])
@@ -166,6 +191,7 @@ def test_krum_keeps_the_updates_with_the_lowest_scores(site, settings, kept):
             "strategy = 'scaffold'\nclients = 10\n[privacy]\nclip_norm = 1\nepsilon = 1",
             "clipping and noise",
         ),
+        ("strategy = 'scaffold'\nclients = 10\nmax_norm = 1", "clipping would part"),
         ("strategy = 'fednova'\n[privacy]\nsecure_aggregation = true", "needs each update"),
     ],
 )

@@ -1,5 +1,7 @@
 """The roles that are not averaged."""
 
+import copy
+
 import numpy as np
 import pytest
 from clients import Crowd, join
@@ -66,7 +68,7 @@ def test_each_round_gives_the_plain_sum_of_its_own_values(site, settings):
 
 @both_doors
 def test_the_largest_secure_sum_is_exact_without_those_who_drop_out(site):
-    size = 16384 - 3
+    size = 32768 - 3
     first = model() | {"total.counts": np.zeros(3, np.int64), "total.x": np.zeros(size)}
     server = site.serve_plainly(first, f"clients_per_round = 3\n{SECURE}{SUMS}")
     sent = [
@@ -112,7 +114,7 @@ def test_relays_pass_on_sums_and_their_overflow(site, second):
             SUMS + "[privacy]\nclip_norm = 1\nepsilon = 1",
             "outside differential privacy",
         ),
-        (np.zeros(16385), SUMS + SECURE, "may have 16384"),
+        (np.zeros(32769), SUMS + SECURE, "may have 32768"),
         (np.zeros(9, np.uint8), SUMS.replace("sum", "payload"), "needs a rule of your own"),
         (np.zeros(9), SUMS.replace("sum", "payload"), "must be U8"),
     ],
@@ -155,3 +157,8 @@ def test_a_hook_gets_each_clients_bytes_and_its_own_go_to_them_all(tmp_path):
     assert max(entry["bytes_up"] + entry["bytes_down"] for entry in result.history) < 10_000
     fedpress.save(result.weights, tmp_path / "again")
     assert fedpress.load(tmp_path / "again")["notes"].capacity == 2**20
+
+
+def test_a_large_payload_is_copied_with_its_capacity():
+    copied = copy.deepcopy(fedpress.Payload(bytes(2**20 + 1), capacity=2**21))
+    assert (len(copied), copied.capacity) == (2**20 + 1, 2**21)

@@ -1,5 +1,7 @@
 """Clients that take any job, where secure rounds hold them until they have a cohort."""
 
+import time
+
 import numpy as np
 from clients import Crowd, join
 from harness import both_doors, wait_for
@@ -12,10 +14,10 @@ def secure(clients, more=""):
     return f"clients_per_round = {clients}\n{more}\n[privacy]\nsecure_aggregation = true"
 
 
-def work(client, tasks=100):
+def work(client):
     """Returns the job of each task, and its receipt."""
     done = []
-    while len(done) < tasks and (task := client.next_task(timeout=60)):
+    while task := client.next_task(timeout=60):
         receipt = task.submit({"w": task.weights["w"] + 1}, examples=1, timeout=60)
         done.append((task.job, receipt))
     return done
@@ -52,8 +54,11 @@ def test_a_round_that_does_not_fill_lets_go_of_those_that_take_any_job_and_keeps
     join(server, "gone").next_task(timeout=60).give_back()
     with Crowd() as crowd:
         named = crowd.deliver(join(server, "named"), 2)
-        shared = join(server, "shared", job="*")
-        ((_, receipt),) = work(shared, tasks=1)
+        shared = crowd.deliver(join(server, "shared", job="*"), 100)
+        time.sleep(2)
+        assert not shared.done()  # It has nothing else to do.
+        submit(site, "other")
+        receipt = shared.result()
         assert not receipt.accepted
         assert "has not filled within round_timeout" in receipt.reason
         wait_for(lambda: site.waiting_for().startswith("2 more updates"))

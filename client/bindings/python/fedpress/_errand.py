@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -113,6 +113,9 @@ class _ErrandTask(Task):
         self.has_ended = False
         self._errand = owner.errand
         self._has_fetched = False
+
+    def __iter__(self) -> NoReturn:
+        raise Error("train is given one task; a function that loops over a client is run_client=")
 
     def seed_generators(self) -> None:
         errand = self._errand

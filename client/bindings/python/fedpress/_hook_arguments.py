@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from fedpress import _arrays, _storage
 from fedpress._arrays import Array
 from fedpress._payload import unpack
 from fedpress._storage import TensorFile
+from fedpress.scaffold import CONTROL_PREFIX
 
 
 class Round:
@@ -78,7 +79,7 @@ class Update:
         return f"<fedpress.Update from {self.client!r}>"
 
 
-class Updates(list[Update]):
+class Updates(Sequence[Update]):
     """A round's updates, in order of name.
 
     Attributes:
@@ -88,9 +89,15 @@ class Updates(list[Update]):
 
     def __init__(self, folder: Path, payloads: Collection[str]) -> None:
         facts = json.loads((folder / "round.json").read_bytes())
-        super().__init__(Update(update, folder, payloads) for update in facts["updates"])
+        self._updates = [Update(update, folder, payloads) for update in facts["updates"]]
         self.round: int = facts["round"]
         self.state_dir = folder / "state"
+
+    def __len__(self) -> int:
+        return len(self._updates)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._updates[index]
 
 
 def read_model(model: dict[str, Any]) -> dict[str, Any]:
@@ -108,4 +115,12 @@ def read_model(model: dict[str, Any]) -> dict[str, Any]:
         weights[alias], roles[alias] = weights[name], roles.get(name)
     notes = {_storage.LOCAL_NOTE + name: "true" for name in roles if roles[name] == "local"}
     notes |= {_storage.ROLE_NOTE + name: "sum" for name in roles if roles[name] == "sum"}
-    return _storage.with_notes(dict(sorted(weights.items())), notes)
+    return without_controls(_storage.with_notes(dict(sorted(weights.items())), notes))
+
+
+def without_controls(weights: dict[str, Any]) -> dict[str, Any]:
+    """So that what loads a model works under every strategy."""
+    for name in [name for name in weights if name.startswith(CONTROL_PREFIX)]:
+        if name.removeprefix(CONTROL_PREFIX) in weights:
+            del weights[name]
+    return weights

@@ -37,6 +37,7 @@ class Hooks:
     ) -> None:
         self._evaluate = evaluate
         self._aggregate = aggregate
+        self._last_decision: tuple[str, dict[str, Any]] | None = None
         self.callbacks = (
             list(on_round) if isinstance(on_round, Iterable) else [on_round] if on_round else []
         )
@@ -70,10 +71,18 @@ class Hooks:
         }
 
     def _answer_aggregate(self, facts: dict[str, Any]) -> None:
-        assert self._aggregate is not None
         folder = Path(facts["folder"])
+        try:
+            self._aggregate_in(folder, facts["payloads"])
+        except Exception:
+            # A reload or a rollback gives the call up, and deletes what the hook is reading.
+            if (folder / "round.json").exists() and (folder / "model.safetensors").exists():
+                raise
+
+    def _aggregate_in(self, folder: Path, payload_names: list[str]) -> None:
+        assert self._aggregate is not None
         weights: dict[str, Any] = dict(_storage.TensorFile(folder / "model.safetensors"))
-        payloads = {name: unpack(weights[name]) for name in facts["payloads"]}
+        payloads = {name: unpack(weights[name]) for name in payload_names}
         returned = self._aggregate(weights | payloads, Updates(folder, payloads))
         if not isinstance(returned, Mapping):
             raise Error(f"aggregate must return the next weights, got {returned!r:.80}")
@@ -84,6 +93,12 @@ class Hooks:
         _storage.save({**returned, **packed}, folder / "next.safetensors")
 
     def _answer_on_round(self, facts: dict[str, Any]) -> dict[str, Any]:
+        """A reload may make the server ask again, before it has heard the reply."""
+        if self._last_decision is None or self._last_decision[0] != facts["version"]:
+            self._last_decision = facts["version"], self._decide(facts)
+        return self._last_decision[1]
+
+    def _decide(self, facts: dict[str, Any]) -> dict[str, Any]:
         ended = Round(facts)
         for callback in self.callbacks:
             callback(ended)
@@ -99,8 +114,4 @@ class Hooks:
 
 
 def _raise_refusal(facts: dict[str, Any]) -> NoReturn:
-    raise Error(
-        facts["message"].replace(
-            "must write a valid next.safetensors", "has returned weights that do not fit"
-        )
-    )
+    raise Error(facts["message"])

@@ -28,6 +28,7 @@ class Leader:
         self._errand_of = errand_of
         self._indexes = {name: index for index, name in enumerate(names)}
         self._clock = clock
+        self._check: Callable[[], None] = lambda: None  # Raises once the server has failed.
         self._held: dict[int, Outcome] = {}
         self._after_reply: Callable[[], None] | None = None
 

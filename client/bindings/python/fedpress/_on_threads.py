@@ -19,6 +19,8 @@ _log = logging.getLogger("fedpress")
 
 _PARTING_SECONDS = 5.0
 _GATHERING_SECONDS = 60.0
+# A program that states its seed in `settings` may be older than gathering, and count on latecomers.
+_BRIEF_GATHERING_SECONDS = 3.0
 
 
 def run_on_threads(
@@ -32,7 +34,9 @@ def run_on_threads(
     answers = dict(hooks.answers)
     if _has_draw_to_repeat(job):
         answers["describe"] = lambda _: {"hooks": hooks.names, "clients": [], "leads": False}
-        answers["gather"] = _Gathering(members).wait
+        answers["gather"] = _Gathering(
+            members, _GATHERING_SECONDS if job.has_seed_argument else _BRIEF_GATHERING_SECONDS
+        ).wait
     with LocalServer(job_file, answers, bar) as server:
         options = {"server": server.address, "insecure": True, **job.options}
         members += [SimulatedClient(name, **options) for name in job.names]
@@ -60,13 +64,14 @@ def _has_draw_to_repeat(job: SimulatedJob) -> bool:
 class _Gathering:
     """Holds each draw until every client that still runs is asking for a task."""
 
-    def __init__(self, members: list[SimulatedClient]) -> None:
+    def __init__(self, members: list[SimulatedClient], patience: float) -> None:
         self._members = members
+        self._patience = patience
         self._absent: set[SimulatedClient] = set()
 
     def wait(self, _: dict[str, Any]) -> int:
         """Returns how many are waiting in a long poll."""
-        deadline = time.monotonic() + _GATHERING_SECONDS
+        deadline = time.monotonic() + self._patience
         self._absent = {member for member in self._absent if not member.is_idle}
         while busy := [
             m for m in self._members if not (m.is_idle or m.outcome.done() or m in self._absent)

@@ -78,6 +78,11 @@ def run_on_workers(
         raise Error('client_options["kinds"] lacks "train"')
     home = job_file.parent
     (home / "clients").mkdir(mode=0o700, exist_ok=True)
+    earlier = next((home / "clients").glob("client-*"), None)
+    if earlier is not None and len(earlier.name) != len(job.names[0]):
+        raise Error(
+            f"clients: {len(job.names)} would rename those in {home}, such as {earlier.name}"
+        )
     seed = job.tables["job"].get("seed", 0)
     clock = SimulatedClock(home)
     if crew.conditions is not None and hooks.callbacks:
@@ -130,4 +135,6 @@ def run_on_workers(
         with LocalServer(
             job_file, hooks.answers | {"describe": lambda _: facts, "lead": lead}, bar, *door
         ) as server:
-            leader.run(server)
+            # The workers end first, or they would warn that the server has gone.
+            with contextlib.closing(workers):
+                leader.run(server)

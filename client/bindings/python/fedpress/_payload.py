@@ -34,6 +34,9 @@ class Payload(bytes):
             )
         return payload
 
+    def __getnewargs__(self) -> tuple[bytes, int]:  # type: ignore[override]
+        return bytes(self), self.capacity
+
 
 def capacity_of(tensor_bytes: int) -> int:
     return tensor_bytes - _COUNT_BYTES

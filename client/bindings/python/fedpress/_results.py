@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedpress._arrays import Array
 from fedpress._errors import Error
+from fedpress._hook_arguments import without_controls
 from fedpress._local_server import read_status, run_program
 from fedpress._storage import load
 
@@ -164,7 +165,7 @@ def read_result(job_file: Path, *flags: str, final_file: Path | None = None) -> 
 
         def export(path: Path, *which: str) -> dict[str, Array]:
             run_program("export", job_file, "-o", path, *flags, *which)
-            return load(path)
+            return without_controls(load(path))
 
         fields = {
             "history": status["history"],

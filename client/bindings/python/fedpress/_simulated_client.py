@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from fedpress._client import CheckIn, Client
 from fedpress._errors import Error
@@ -33,6 +33,14 @@ class SimulatedClient(Client):
         self.delivered_round = 0
         self._task: Task | None = None
         self._undelivered = (0, 0)  # A round, and how many of its tasks have come to nothing.
+
+    def __getattr__(self, name: str) -> NoReturn:
+        hint = (
+            "; a function that does one task is train="
+            if hasattr(Task, name) or name == "config"
+            else ""
+        )
+        raise AttributeError(f"a client has no attribute {name!r}{hint}")
 
     def start(self, run_client: Callable[[Client, int], object], index: int) -> None:
         def body() -> None:

@@ -40,6 +40,7 @@ class SimulatedJob:
         if clients < 1:
             raise Error(f"clients: expected 1 or more, got {clients}")
         self.names = [f"client-{index:0{len(str(clients - 1))}}" for index in range(clients)]
+        self.has_seed_argument = stated.get("seed") is not None
         self.tables = tables = check_tables(settings)
         share = tables.get("privacy", {}).get("sampling_rate", 1)
         expected = max(1, round(share * clients)) if isinstance(share, float) else clients

@@ -55,7 +55,6 @@ class Task(OfferedModel):
         self._weights: dict[str, Array] | None = None
         self._is_accepted = False
         self._state: dict[str, Any] | None = None
-        self._step = f"{self.kind} {self.round}"
         self._keeper = (
             StateInFolder(Path(os.fsdecode(folder)))
             if folder
@@ -86,11 +85,10 @@ class Task(OfferedModel):
     def state(self) -> dict[str, Any]:
         """Arrays by name that this client keeps for the job, and never sends. It begins empty.
 
-        Changes last if the task is submitted and not turned down. With `state_dir`, they outlast
-        the app.
+        Changes last only if the task's update is accepted. With `state_dir`, they outlast the app.
         """
         if self._state is None:
-            self._state = self._keeper.read(self._step)
+            self._state = self._keeper.read()
         return self._state
 
     def fetch(
@@ -127,16 +125,11 @@ class Task(OfferedModel):
         report = to_examples(examples), to_metrics(metrics)
         patience = to_duration("timeout", timeout)
         if self._state is not None:
-            self._keeper.set_aside(self._step, self._state)
-        try:
-            receipt = self._send(tensors, *report, patience)
-        except Error as error:
-            if error.code == "invalid_argument":
-                self._keeper.drop(self._step)
-            raise
+            self._keeper.offer(self._state)
+        receipt = self._send(tensors, *report, patience)
         self._is_accepted = receipt.accepted
-        if not receipt.accepted:
-            self._keeper.drop(self._step)
+        if receipt.accepted and self._state is not None:
+            self._keeper.accept()
         return receipt
 
     def give_back(self) -> None:
@@ -146,8 +139,6 @@ class Task(OfferedModel):
         that, it raises `Error`, and the next submit or check-in sees the update through.
         """
         self._client.give_back(self._serial)
-        if not self._is_accepted:
-            self._keeper.drop(self._step)
 
     def _send(
         self,

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import io
+import multiprocessing
 import os
 import pickle
 import shutil
@@ -20,6 +22,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 import loky
@@ -65,7 +68,7 @@ class Workers:
         is_throwaway: bool,
     ) -> None:
         try:
-            self._function: bytes = cloudpickle.dumps(train)
+            self._function = _pickled(train)
         except Exception as error:
             raise Error(
                 f"train must be sent to other processes, and what it refers to cannot be: {error}"
@@ -125,6 +128,25 @@ class Workers:
         self._running[self._slots[slot].submit(_run, order)] = slot, errand
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle sends a `functools.cache` by its name, and a worker does not have the script."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, functools._lru_cache_wrapper) and value.__module__ == "__main__":
+            return _with_empty_cache, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def _with_empty_cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _pickled(train: Train) -> bytes:
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(train)
+    return buffer.getvalue()
+
+
 def _start_worker(device: int | str | None, is_throwaway: bool) -> futures.Executor:
     environment = {
         name: os.environ.get(name, value) for name, value in _DEFAULT_ENVIRONMENT.items()
@@ -159,7 +181,7 @@ def _reply_of(future: futures.Future[_Reply], errand: Errand) -> _Reply:
         reply = future.result()
     except futures.BrokenExecutor as error:
         raise Error(
-            f"the worker of {errand} has died, perhaps for want of memory", "unavailable"
+            f"the worker of {errand} has died; a lack of memory is a common cause", "unavailable"
         ) from error
     if not reply.traceback:
         return reply
@@ -196,6 +218,7 @@ def _set_up(parent: int, is_throwaway: bool) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    multiprocessing.set_start_method("fork", force=True)  # A data loader cannot use loky's.
     if is_throwaway:
         _native.treat_files_as_throwaway()
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -25,8 +25,6 @@ from fedpress._task import Task
 __all__ = ["Controls", "with_controls"]
 
 CONTROL_PREFIX = "scaffold/"
-# As the server tells buffers from trainable tensors, where the model has no note on them.
-_BUFFER_ENDINGS = ("running_mean", "running_var", "moving_mean", "moving_variance")
 
 
 def with_controls(model: Mapping[str, Any] | FilePath) -> dict[str, Any]:
@@ -41,9 +39,7 @@ def with_controls(model: Mapping[str, Any] | FilePath) -> dict[str, Any]:
         weights, notes = dict(_arrays.entries(model)), _storage.notes_on(model)
     for name, value in list(weights.items()):
         array = _arrays.as_array(name, value)
-        role = notes.get(
-            _storage.ROLE_NOTE + name, "buffer" if name.endswith(_BUFFER_ENDINGS) else "trainable"
-        )
+        role = notes.get(_storage.ROLE_NOTE + name, "trainable")
         is_own = _storage.TIE_NOTE + name not in notes and not name.startswith(CONTROL_PREFIX)
         if array.dtype in _arrays.FLOATING and role == "trainable" and is_own:
             weights.setdefault(CONTROL_PREFIX + name, np.zeros(array.shape, _wide(array)))
@@ -69,14 +65,15 @@ class Controls:
         self.steps = 0
         names = [
             name.removeprefix(CONTROL_PREFIX)
-            for name in task.tensors
-            if name.startswith(CONTROL_PREFIX)
+            for name, info in task.tensors.items()
+            if name.startswith(CONTROL_PREFIX) and info.role == "trainable"
         ]
-        names = [name for name in names if task.tensors[name].role == "trainable"]
         handed = task.weights if names else {}
         self._start = {name: handed[name].astype(_wide(handed[name])) for name in names}
+        self._servers = {name: handed[CONTROL_PREFIX + name].copy() for name in names}
+        self._own = {name: task.state.get(CONTROL_PREFIX + name, 0) for name in names}
         self.correction: dict[str, Array] = {
-            name: rate * (self._own(name) - handed[CONTROL_PREFIX + name]) for name in names
+            name: rate * (self._own[name] - self._servers[name]) for name in names
         }
         self._on_device: dict[str, Any] = {}
 
@@ -98,23 +95,16 @@ class Controls:
 
     def finish(self, weights: Mapping[str, Any]) -> dict[str, Any]:
         """The trained weights with the moved control variate, which is what to submit."""
-        update = dict(weights)
-        for name in self._task.tensors:
-            if name.startswith(CONTROL_PREFIX):
-                update[name] = self._task.weights[name]
-        if self.steps == 0:
-            return update
-        for name, start in self._start.items():
+        update = {**weights, **{CONTROL_PREFIX + name: c for name, c in self._servers.items()}}
+        for name, start in self._start.items() if self.steps > 0 else []:
             trained = _arrays.as_array(name, _tensor_in(weights, name))
             # The client's own moves by this less the server's, and so does what it sends.
             mean_step = (start - trained) / (self.steps * self._rate)
-            control = CONTROL_PREFIX + name
-            self._task.state[control] = self._own(name) + mean_step - update[control]
-            update[control] = mean_step
+            self._task.state[CONTROL_PREFIX + name] = (
+                self._own[name] + mean_step - self._servers[name]
+            )
+            update[CONTROL_PREFIX + name] = mean_step
         return update
-
-    def _own(self, name: str) -> Any:
-        return self._task.state.get(CONTROL_PREFIX + name, 0)
 
 
 def _tensor_in(weights: Mapping[str, Any], name: str) -> Any:
