@@ -18,11 +18,11 @@ class Leader:
         self,
         timeline: Timeline,
         workers: Workers,
-        errand_of: Callable[[int, int, bool, bool], Errand],
+        errand_of: Callable[..., Errand],
         names: Sequence[str],
         clock: SimulatedClock,
     ) -> None:
-        """`errand_of` takes a client, a round, whether it evaluates and whether it holds."""
+        """`errand_of` takes a client and a round, and `evaluates` and `holds` as an Errand does."""
         self._timeline = timeline
         self._workers = workers
         self._errand_of = errand_of
@@ -57,7 +57,8 @@ class Leader:
             # Where tasks end with their round, those that come too late need not be trained.
             flights = begun if rules.max_staleness else arrived
             errands = [
-                self._errand_of(flight.client, number, evaluates, holds) for flight in flights
+                self._errand_of(flight.client, number, evaluates=evaluates, holds=holds)
+                for flight in flights
             ]
             self._held |= self._workers.run(errands, self._check)
             outcomes = [(flight, self._held.pop(flight.client)) for flight in arrived]
@@ -96,7 +97,7 @@ class Leader:
             pool = stack.enter_context(futures.ThreadPoolExecutor(max(1, len(held))))
             running = {}
             for flight, outcome in held:
-                errand = self._errand_of(flight.client, flight.round, False, False)
+                errand = self._errand_of(flight.client, flight.round, evaluates=False, holds=False)
                 running[pool.submit(stack.enter_context(ErrandClient(errand)).deliver)] = outcome
             while running:
                 done, _ = futures.wait(running, 0.2, futures.FIRST_EXCEPTION)

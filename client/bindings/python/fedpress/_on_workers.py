@@ -17,7 +17,7 @@ from fedpress._leader import Leader
 from fedpress._local_server import LocalServer, run_program
 from fedpress._progress_bar import ProgressBar
 from fedpress._simulated_clock import SimulatedClock
-from fedpress._simulated_job import SimulatedJob
+from fedpress._simulated_job import SimulatedJob, address_of
 from fedpress._timeline import Conditions, Timeline
 from fedpress._workers import Workers
 
@@ -88,14 +88,14 @@ def run_on_workers(
     if crew.conditions is not None and hooks.callbacks:
         hooks.callbacks.insert(0, lambda ended: clock.stamp(ended.entry))
 
-    def errand_of(index: int, number: int, evaluates: bool, holds: bool) -> Errand:
+    def errand_of(index: int, number: int, *, evaluates: bool, holds: bool) -> Errand:
         name = job.names[index]
         folder = home / "clients" / name
         options = dict(job.options)
         if crew.host is None:
             options |= {"server": server.url, "name": name, "insecure": True}
         else:
-            options["server"] = address = f"{job_host}:{server.address.rpartition(':')[2]}"
+            options["server"] = address = address_of(crew.host, server.address.rpartition(":")[2])
             if not (folder / CREDENTIALS_FILE).exists():
                 folder.mkdir(exist_ok=True)
                 run_program(
@@ -116,25 +116,24 @@ def run_on_workers(
             call["drawn"] = []
         return leader.lead(call)
 
-    job_host = f"[{crew.host}]" if ":" in (crew.host or "") else crew.host
-    with contextlib.closing(
-        Workers(
-            train, crew.count_workers(job), crew.devices, crew.executor, is_throwaway=is_throwaway
-        )
-    ) as workers:
-        timeline = Timeline(functools.cache(crew.conditions_of), seed)
-        leader = Leader(timeline, workers, errand_of, job.names, clock)
-        facts = {
-            "hooks": hooks.names,
-            "clients": job.names,
-            "leads": True,
-            "is_throwaway": is_throwaway,
-        }
-        # A client connects anew for each task, which costs far less over HTTP than over gRPC.
-        door = ["--set=server.https=127.0.0.1:0"] if crew.host is None else []
-        with LocalServer(
-            job_file, hooks.answers | {"describe": lambda _: facts, "lead": lead}, bar, *door
-        ) as server:
-            # The workers end first, or they would warn that the server has gone.
-            with contextlib.closing(workers):
-                leader.run(server)
+    facts = {
+        "hooks": hooks.names,
+        "clients": job.names,
+        "leads": True,
+        "is_throwaway": is_throwaway,
+    }
+    answers = hooks.answers | {"describe": lambda _: facts, "lead": lead}
+    # A client connects anew for each task, which costs far less over HTTP than over gRPC.
+    door = ["--set=server.https=127.0.0.1:0"] if crew.host is None else []
+    workers = Workers(
+        train, crew.count_workers(job), crew.devices, crew.executor, is_throwaway=is_throwaway
+    )
+    leader = Leader(
+        Timeline(functools.cache(crew.conditions_of), seed), workers, errand_of, job.names, clock
+    )
+    with (
+        contextlib.closing(workers),  # If the server does not start.
+        LocalServer(job_file, answers, bar, *door) as server,
+        contextlib.closing(workers),  # Before the server, or they would warn that it has gone.
+    ):
+        leader.run(server)

@@ -18,6 +18,10 @@ _log = logging.getLogger("fedpress")
 NO_WAIT = "100ms"  # The shortest timeout that a job may have.
 
 
+def address_of(host: str, port: str) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 class SimulatedJob:
     """The job that a call of `simulate` describes.
 
@@ -75,7 +79,7 @@ class SimulatedJob:
         else:
             model_file = Path("first.safetensors")
             save(model, home / model_file)
-        listen = "127.0.0.1:0" if host is None else f"[{host}]:0" if ":" in host else f"{host}:0"
+        listen = address_of(host or "127.0.0.1", "0")
         server = {
             "listen": listen,
             "monitor": "",
