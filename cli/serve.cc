@@ -85,10 +85,12 @@ Status Run(const ServeArguments& arguments) {
   ASSIGN_OR_RETURN(const JobReader read_job, ReaderOf(arguments));
   ASSIGN_OR_RETURN(JobConfig config, read_job());
   if (arguments.check) {
+    const bool has_hooks = config.hooks.IsOn();
     config.hooks = {};  // A check calls none.
     RETURN_IF_ERROR(Check(config, /*reads_state=*/true, *MakeLog(config.logs_json)));
     RETURN_IF_ERROR(CheckSubmittedJobs(config));
-    fmt::print("{} is ready to serve.\n", arguments.job_file);
+    fmt::print("{} is ready to serve{}.\n", arguments.job_file,
+               has_hooks ? ", by fedpress.serve" : "");
     return {};
   }
 

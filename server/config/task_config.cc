@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "core/config_json.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "core/toml_reader.h"
@@ -106,6 +107,17 @@ void TaskConfig::Change(uint32_t round, const Config& entries) {
   for (const auto& [key, value] : entries.entries) change.insert_or_assign(key, value);
 }
 
+std::string TaskConfig::JsonOf(const std::string& key, uint32_t round) const {
+  Config alone;
+  for (auto change = changes_.begin(); change != changes_.upper_bound(round); ++change) {
+    const auto found = change->second.find(key);
+    if (found == change->second.end()) continue;
+    if (alone.entries.empty()) alone.entries.push_back({key, {}});
+    Merge(found->second, alone.entries.front().value);
+  }
+  return ToJson(alone);
+}
+
 Result<ConfigValue> TaskConfig::Parse(const std::string& key, const ConfigChange& change) {
   ASSIGN_OR_RETURN(const toml::table document, ParseToml(change.toml, "its value"));
   if (!document.contains(key)) return InvalidArgument("it has no value");
@@ -116,7 +128,8 @@ Config TaskConfig::At(uint32_t round, const ConfigChanges& by_hook) const {
   std::map<std::string, ConfigValue> latest;
   std::map<std::string, uint32_t> set_from;
   for (const auto& [key, change] : by_hook) {
-    if (Result<ConfigValue> value = Parse(key, change); value.ok() && change.from_round <= round) {
+    if (change.from_round > round || change.replaced != JsonOf(key, change.from_round)) continue;
+    if (Result<ConfigValue> value = Parse(key, change); value.ok()) {
       latest[key] = *std::move(value);
       set_from[key] = change.from_round;
     }

@@ -18,8 +18,12 @@ class TaskConfig {
   // Sets these keys from `round` on, until a later change sets them again.
   void Change(uint32_t round, const Config& entries);
 
-  // A hook's value takes the place of all that the file has for its key up to the hook's round.
+  // A hook's value takes the place of all that the file has for its key up to the hook's round,
+  // unless that has been edited since.
   Config At(uint32_t round, const ConfigChanges& by_hook = {}) const;
+
+  // What the file alone gives the key in this round.
+  std::string JsonOf(const std::string& key, uint32_t round) const;
 
   static Result<ConfigValue> Parse(const std::string& key, const ConfigChange& change);
 

@@ -21,7 +21,8 @@ Status Apply(const nlohmann::json& changes, const JobConfig& config, uint32_t ro
     return FailedPrecondition(
         "a job with relays cannot change its config, since they read it from the job file");
   for (const auto& [key, toml] : changes.items()) {
-    const ConfigChange& change = steering.config[key] = {round, toml.get<std::string>()};
+    const ConfigChange& change = steering.config[key] = {round, toml.get<std::string>(),
+                                                         config.task_config.JsonOf(key, round)};
     RETURN_IF_ERROR(Within(TaskConfig::Parse(key, change).status(), "{}", Quoted(key)));
   }
   const size_t bytes = ToJson(config.task_config.At(round, steering.config)).size();

@@ -78,7 +78,7 @@ FEDPRESS_JSON_RECORD(Checkpoint, round, master)
 FEDPRESS_JSON_RECORD(PublishedRecord, models, policy, rollbacks, changed_ms, issued_ms)
 FEDPRESS_JSON_RECORD(Absence, name, outcome, reason)
 FEDPRESS_JSON_RECORD(SecureSummary, cohort, ring_bits, largest_step, clipped_share)
-FEDPRESS_JSON_RECORD(ConfigChange, from_round, toml)
+FEDPRESS_JSON_RECORD(ConfigChange, from_round, toml, replaced)
 
 void ListFields(JsonFields& fields, Steering& steering) {
   fields.AddId("version", steering.version);

@@ -203,7 +203,8 @@ struct Rollback {
 // A value that the on_round hook has given to a key of the tasks' config.
 struct ConfigChange {
   uint32_t from_round = 0;
-  std::string toml;  // A document with that one key.
+  std::string toml;      // A document with that one key.
+  std::string replaced;  // What the job file had for the key in that round, as JSON.
 };
 using ConfigChanges = std::map<std::string, ConfigChange>;  // The last for each key.
 

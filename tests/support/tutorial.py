@@ -13,9 +13,9 @@ def follow_tutorial(folder, env):
     for name, code in re.findall(r"Save [^`]* as `(\w+\.py)`.*?```python\n(.*?)```", PAGE, re.S):
         (folder / name).write_text(code)
     ports = {"FEDPRESS_SERVER__LISTEN": f"127.0.0.1:{free_port()}", "FEDPRESS_SERVER__MONITOR": ""}
-    study, deployment = STEPS
+    study, *deployment = STEPS
     printed = call("bash", "-ec", study, cwd=folder, env=env)
-    printed += call("bash", "-ec", deployment, cwd=folder, env=env | ports)
+    printed += call("bash", "-ec", "".join(deployment), cwd=folder, env=env | ports)
     accuracy = {
         name: float(value) for name, value in re.findall(r"^(\w+) (0\.\d+)$", printed, re.M)
     }

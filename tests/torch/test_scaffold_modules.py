@@ -88,3 +88,13 @@ def test_tied_weights_are_corrected_once_in_a_job_that_does_not_know_of_the_tie(
     net = network()
     fedpress.torch.load(result.weights, net)
     torch.testing.assert_close(net.state_dict(), by_the_paper().state_dict())
+
+
+def test_a_file_gets_the_same_controls_by_its_path_and_once_it_is_loaded(tmp_path):
+    path = tmp_path / "module.safetensors"
+    fedpress.torch.save(
+        nn.Sequential(nn.BatchNorm1d(2).requires_grad_(False), nn.Linear(2, 1)), path
+    )
+    for model in path, fedpress.load(path):
+        controls = {name for name in fedpress.scaffold.with_controls(model) if "/" in name}
+        assert controls == {"scaffold/1.weight", "scaffold/1.bias"}

@@ -73,7 +73,9 @@ class Krum final : public Strategy {
   Status CheckCohort(size_t updates) const override {
     const size_t fewest = std::max(2 * attackers_ + 3, attackers_ + kept_.value_or(0));
     if (updates >= fewest) return {};
-    return FailedPrecondition("it needs {} to withstand attackers = {}", fewest, attackers_);
+    const std::string keep = kept_ > 1u ? fmt::format(" with keep = {}", kept_.value_or(0)) : "";
+    return FailedPrecondition("it needs {} to withstand attackers = {}{}", fewest, attackers_,
+                              keep);
   }
 
   // A tie goes to the earlier name.

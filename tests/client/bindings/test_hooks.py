@@ -102,6 +102,18 @@ def test_on_round_changes_the_config_until_the_schedule_does_and_stops_the_job(t
     assert [number for number, *_ in heard] == list(range(1, 11))
 
 
+def test_an_edit_of_the_file_takes_the_place_of_a_hooks_value(tmp_path):
+    def double_once(ended):
+        if ended.number == 1:
+            ended.next_config["step"] *= 2
+
+    arguments = {"folder": tmp_path, "on_round": double_once}
+    simulate(rounds=2, config={"step": 1}, **arguments)
+    simulate(rounds=3, config={"step": 1, "other": 0}, **arguments)
+    result = simulate(rounds=4, config={"step": 10}, **arguments)
+    assert [entry["config"]["step"] for entry in result.history] == [1, 2, 2, 10]
+
+
 def test_the_model_that_a_hook_stops_at_is_evaluated():
     settings = {"evaluation": {"every": 3, "best": "w", "goal": "max"}}
     result = simulate(
@@ -233,6 +245,7 @@ def test_serve_runs_a_deployed_job_with_hooks(site, caplog):
     assert "only the job that fedpress.serve is called with" in site.run(
         "serve", "job.toml", code=1
     )
+    assert "ready to serve, by fedpress.serve" in site.run("serve", "job.toml", "--check")
     with pytest.raises(fedpress.Error, match="the call has no evaluate="):
         fedpress.serve(site.folder / "job.toml", on_round=print)
 
@@ -241,14 +254,12 @@ def test_serve_runs_a_deployed_job_with_hooks(site, caplog):
         if ended.number == 3:
             ended.stop()
 
-    settings = {"job": {"rounds": 7, "config": {"a b": [{"c": "d\n"}]}}}
     with ThreadPoolExecutor() as pool:
         served = pool.submit(
             fedpress.serve,
             site.folder / "job.toml",
             evaluate=lambda weights: {"w": weights["w"][0]},
             on_round=steer,
-            settings=settings,
         )
         address = wait_for(lambda: served.done() or re.search(r"listening on (\S+)", caplog.text))[
             1
@@ -257,8 +268,8 @@ def test_serve_runs_a_deployed_job_with_hooks(site, caplog):
         result = served.result()
     assert list(result.weights["w"]) == [1 + 2 + 3] * 3
     assert result.curve("w") == ([2, 3], [3, 6])
-    assert result.history[2]["config"] == {"step": 3, "a b": [{"c": "d\n"}]}
-    assert "the on_round hook has asked" in site.run("status", "job.toml", "--set=job.rounds=7")
+    assert result.history[2]["config"] == {"step": 3}
+    assert "the on_round hook has asked" in site.run("status", "job.toml")
 
 
 def test_results_are_plotted_by_round_or_by_bytes():

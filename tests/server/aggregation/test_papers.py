@@ -96,7 +96,9 @@ def test_a_control_travels_only_if_its_tensor_is_trained():
             "scaffold/base": "local",
             "scaffold/bn.running_var": "local",
         }
-        task.submit(fedpress.scaffold.Controls(task, RATE).finish(task.weights), examples=1)
+        controls = fedpress.scaffold.Controls(task, RATE)
+        with pytest.warns(UserWarning, match="correct was never called"):
+            task.submit(controls.finish(task.weights), examples=1)
 
     layers = [
         {"match": "w", "role": "trainable"},

@@ -6,7 +6,8 @@ import json
 import os
 import random
 import sys
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -125,6 +126,15 @@ class _ErrandTask(Task):
         np.random.seed(seed)
         if torch := sys.modules.get("torch"):
             torch.manual_seed(seed)
+
+    def submit(self, weights: Mapping[str, Any] | None = None, **report: Any) -> Receipt:
+        if weights is not None and self.kind == "evaluate":
+            warnings.warn(
+                "train has submitted weights for a task whose kind is 'evaluate'; if it has trained"
+                " them, its metrics are not those of the model that it was given",
+                stacklevel=2,
+            )
+        return super().submit(weights, **report)
 
     def give_back(self) -> None:
         super().give_back()

@@ -20,7 +20,7 @@ class Round:
         number, rounds: from 1, and how many the job has.
         entry: its entry of the history, as in `fedpress status --json`.
         next_config: the next round's config. Values that are set here hold until they are set
-            again, here or by `[[job.schedule]]`.
+            again, here or in the job file.
     """
 
     def __init__(self, facts: dict[str, Any]) -> None:

@@ -29,18 +29,26 @@ class _Export(dict[str, Array]):
     """An export's arrays, which remember its notes on how to load them."""
 
     notes: dict[str, str]
+    # `save` does not write these, since its caller may have made the arrays into something else.
+    roles_and_ties: dict[str, str]
 
 
-def with_notes(weights: dict[str, Any], notes: dict[str, str]) -> dict[str, Any]:
-    if not notes:
+def with_notes(
+    weights: dict[str, Any], notes: dict[str, str], roles_and_ties: dict[str, str] | None = None
+) -> dict[str, Any]:
+    if not notes and not roles_and_ties:
         return weights
     export = _Export(weights)
-    export.notes = notes
+    export.notes, export.roles_and_ties = notes, roles_and_ties or {}
     return export
 
 
 def notes_on(weights: Mapping[str, Any]) -> dict[str, str]:
     return weights.notes if isinstance(weights, _Export) else {}
+
+
+def all_notes_on(weights: Mapping[str, Any]) -> dict[str, str]:
+    return weights.roles_and_ties | weights.notes if isinstance(weights, _Export) else {}
 
 
 def encode(array: Any, codec: str, *, seed: int = 0, plugins: Iterable[FilePath] = ()) -> bytes:
@@ -84,7 +92,10 @@ def load(path: FilePath) -> dict[str, Array]:
         if key.startswith((LOCAL_NOTE, TRAINABLE_NOTE))
         or (key.startswith(ROLE_NOTE) and text == "sum")
     }
-    return with_notes(weights, notes)
+    roles_and_ties = {
+        key: text for key, text in metadata.items() if key.startswith((ROLE_NOTE, TIE_NOTE))
+    }
+    return with_notes(weights, notes, roles_and_ties)
 
 
 def metadata_of(path: FilePath) -> dict[str, str]:

@@ -10,6 +10,7 @@
 """
 
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,7 +37,7 @@ def with_controls(model: Mapping[str, Any] | FilePath) -> dict[str, Any]:
     if isinstance(model, str | os.PathLike):
         weights, notes = dict(_storage.load(model)), _storage.metadata_of(model)
     else:
-        weights, notes = dict(_arrays.entries(model)), _storage.notes_on(model)
+        weights, notes = dict(_arrays.entries(model)), _storage.all_notes_on(model)
     for name, value in list(weights.items()):
         array = _arrays.as_array(name, value)
         role = notes.get(_storage.ROLE_NOTE + name, "trainable")
@@ -95,6 +96,8 @@ class Controls:
 
     def finish(self, weights: Mapping[str, Any]) -> dict[str, Any]:
         """The trained weights with the moved control variate, which is what to submit."""
+        if self._start and self.steps == 0:
+            warnings.warn("correct was never called, so SCAFFOLD corrects nothing", stacklevel=2)
         update = {**weights, **{CONTROL_PREFIX + name: c for name, c in self._servers.items()}}
         for name, start in self._start.items() if self.steps > 0 else []:
             trained = _arrays.as_array(name, _tensor_in(weights, name))
