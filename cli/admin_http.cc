@@ -13,6 +13,8 @@
 #include "core/errors.h"
 #include "core/http.h"
 #include "core/pem.h"
+#include "core/system_authorities.h"
+#include "server/system/httplib_versions.h"
 
 namespace fedpress::cli {
 namespace {
@@ -22,12 +24,15 @@ std::unique_ptr<httplib::ClientImpl> DialWithTls(const Address& server,
                                                  const ClientOptions& options) {
   auto client = std::make_unique<httplib::SSLClient>(server.host, server.port);
   client->enable_server_certificate_verification(false);
-  SSL_CTX* tls = client->ssl_context();
+  SSL_CTX* tls = TlsContextOf(*client);
   SSL_CTX_set_verify(tls, SSL_VERIFY_PEER, nullptr);
-  if (options.ca.empty()) {
-    SSL_CTX_set_default_verify_paths(tls);
-  } else {
+  if (!options.ca.empty()) {
     SSL_CTX_set_cert_store(tls, StoreOf(options.ca).release());
+  } else if (const auto paths = SystemAuthoritiesUnknownToOpenSsl()) {
+    if (!paths->bundle.empty()) SSL_CTX_load_verify_file(tls, paths->bundle.c_str());
+    if (!paths->folder.empty()) SSL_CTX_load_verify_dir(tls, paths->folder.c_str());
+  } else {
+    SSL_CTX_set_default_verify_paths(tls);
   }
   const std::string& name = options.server_name.empty() ? server.host : options.server_name;
   X509_VERIFY_PARAM* expected = SSL_CTX_get0_param(tls);
@@ -71,7 +76,7 @@ HttpClient MakeAdminHttpClient(const ClientOptions& options) {
     request.headers = {asked.headers.begin(), asked.headers.end()};
     request.body = asked.body;
     const httplib::Result reply = client->send(request);
-    if (reply.error() == httplib::Error::SSLConnection) {
+    if (reply.error() == httplib::Error::SSLConnection || IsUntrustedServer(reply.error())) {
       return call->Finish(Unauthenticated(
           "TLS with {} has failed; check the credentials' ca and server_name", url->Origin()));
     }

@@ -3,6 +3,7 @@
 #include "server/backup/backup.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "cli/commands.h"
 #include "cli/output.h"

@@ -15,7 +15,11 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 if(FEDPRESS_WITH_GRPC)
   find_package(CURL 7.87 REQUIRED)
-  find_package(Protobuf REQUIRED)
+  # From 22 on, Protocol Buffers needs Abseil, which only its own package file says. Debian has none.
+  find_package(Protobuf CONFIG QUIET)
+  if(NOT Protobuf_FOUND)
+    find_package(Protobuf REQUIRED)
+  endif()
   find_package(gRPC CONFIG REQUIRED)
 endif()
 

@@ -27,7 +27,7 @@ if(FEDPRESS_EDGE)
   set(backend SOURCES mbedtls/certificate.cc mbedtls/crypto.cc LINKS mbedtls::mbedtls)
 else()
   set(backend SOURCES network.cc openssl/certificate.cc openssl/crypto.cc openssl/pem.cc
-                      toml_overrides.cc LINKS OpenSSL::Crypto)
+                      openssl/system_authorities.cc toml_overrides.cc LINKS OpenSSL::Crypto)
 endif()
 fedpress_library(fedpress_settings
   SOURCES address.cc certificate.cc crypto.cc http.cc toml_parser.cc toml_reader.cc

@@ -1,6 +1,7 @@
 #include "core/crypto.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/text.h"
 

@@ -6,6 +6,8 @@
 #include <bcrypt.h>
 #else
 #include <unistd.h>
+
+#include "core/platform/old_glibc.h"
 #endif
 
 #include <cstdlib>

@@ -10,6 +10,7 @@
 
 #include "core/errors.h"
 #include "core/platform/file_system.h"
+#include "core/platform/old_glibc.h"
 #include "core/text.h"
 
 namespace fedpress {

@@ -9,6 +9,7 @@
 
 #include "core/errors.h"
 #include "core/platform/file_system.h"
+#include "core/platform/old_glibc.h"
 
 namespace fedpress {
 

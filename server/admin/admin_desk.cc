@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include <fmt/ranges.h>
 #include <spdlog/logger.h>
 
 #include "core/crypto.h"

@@ -5,8 +5,10 @@
 #include <algorithm>
 
 #include "core/errors.h"
+#include "core/system_authorities.h"
 #include "core/text.h"
 #include "server/enrolment/json_fields.h"
+#include "server/system/httplib_versions.h"
 
 namespace fedpress {
 namespace {
@@ -28,11 +30,15 @@ Result<nlohmann::json> GetJson(const std::string& url, const std::optional<Path>
   if (!std::ranges::all_of(path, [](char letter) { return letter > ' ' && letter <= '~'; }))
     return Unavailable("{} is no URL", Quoted(url));
   httplib::Client client(origin.Origin());
-  client.set_url_encode(false);
+  SendPathsUnencoded(client);
   client.set_connection_timeout(kFetchTimeout);
   client.set_read_timeout(kFetchTimeout);
   client.set_write_timeout(kFetchTimeout);
-  if (ca) client.set_ca_cert_path(ca->string());
+  if (ca) {
+    client.set_ca_cert_path(ca->string());
+  } else if (const auto paths = SystemAuthoritiesUnknownToOpenSsl()) {
+    client.set_ca_cert_path(paths->bundle, paths->folder);
+  }
 
   std::string body;
   const Time deadline = std::chrono::steady_clock::now() + kFetchTimeout;
@@ -43,7 +49,7 @@ Result<nlohmann::json> GetJson(const std::string& url, const std::optional<Path>
   });
   if (body.size() > kMostDocumentBytes)
     return Unavailable("{} has more than {}", Quoted(url), HumanBytes(kMostDocumentBytes));
-  if (answer.error() == httplib::Error::SSLServerVerification)
+  if (IsUntrustedServer(answer.error()))
     return Unavailable("{} has a certificate that is not trusted for it", Quoted(url));
   if (!answer) return Unavailable("{} does not answer: {}", Quoted(url), to_string(answer.error()));
   if (answer->status != 200)

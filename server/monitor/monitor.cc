@@ -49,11 +49,21 @@ class Monitor::Router : public httplib::Server {
   std::string Answer(const std::string& request) {
     httplib::detail::BufferStream stream;
     stream.write(request.data(), request.size());
-    bool is_closed = false;
     // A list of ranges could ask for one file a thousand times over.
-    process_request(stream, /*close_connection=*/true, is_closed,
-                    [](httplib::Request& parsed) { parsed.ranges.clear(); });
+    Process(*this, stream, [](httplib::Request& parsed) { parsed.ranges.clear(); });
     return stream.get_buffer().substr(request.size());
+  }
+
+ private:
+  // Later versions of the library also take the addresses and ports of both ends.
+  static void Process(auto& self, httplib::Stream& stream, const auto& adjust) {
+    constexpr bool kCloses = true;
+    bool is_closed = false;
+    if constexpr (requires { self.process_request(stream, kCloses, is_closed, adjust); }) {
+      self.process_request(stream, kCloses, is_closed, adjust);
+    } else {
+      self.process_request(stream, "", 0, "", 0, kCloses, is_closed, adjust);
+    }
   }
 };
 

@@ -1,5 +1,6 @@
 #include "server/process/server.h"
 
+#include <fmt/ranges.h>
 #include <spdlog/logger.h>
 
 #include "core/errors.h"

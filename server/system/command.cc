@@ -1,8 +1,10 @@
 #include "server/system/command.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,6 +16,7 @@
 #include <thread>
 
 #include "core/errors.h"
+#include "core/platform/old_glibc.h"
 #include "core/text.h"
 #include "core/toml_reader.h"
 
@@ -60,9 +63,10 @@ class Capture {
   int descriptor_ = ::memfd_create("output", MFD_CLOEXEC);
 };
 
-// In a process group of its own, and with none of the server's descriptors or signal settings.
-Result<pid_t> Spawn(std::vector<std::string> words, const Path& folder, const Capture& output,
-                    const Capture& errors) {
+// Starts the program as Spawn describes. Returns an errno value, or 0 and sets `child`.
+#if __GLIBC_PREREQ(2, 34)
+int StartChild(pid_t& child, char* const* words, char* const* environment, const Path& folder,
+               const Capture& output, const Capture& errors) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
@@ -81,12 +85,75 @@ Result<pid_t> Spawn(std::vector<std::string> words, const Path& folder, const Ca
   posix_spawnattr_setflags(&settings,
                            POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
-  std::vector<std::string> environment = kOriginalEnvironment;
-  pid_t child = 0;
-  const int error = ::posix_spawnp(&child, words[0].c_str(), &files, &settings,
-                                   PointersTo(words).data(), PointersTo(environment).data());
+  const int error = ::posix_spawnp(&child, words[0], &files, &settings, words, environment);
   posix_spawnattr_destroy(&settings);
   posix_spawn_file_actions_destroy(&files);
+  return error;
+}
+#else
+// An older posix_spawn can neither change the folder nor close all other descriptors.
+
+// Runs between vfork and exec, and so must not allocate.
+bool CloseOtherDescriptors() {
+  const int list = ::open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (list < 0) return false;
+  alignas(dirent64) char entries[4096];
+  long size = 0;
+  while ((size = ::syscall(SYS_getdents64, list, entries, sizeof(entries))) > 0) {
+    for (long at = 0; at < size;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(entries + at);
+      const int descriptor = std::atoi(entry->d_name);
+      if (descriptor > STDERR_FILENO && descriptor != list) ::close(descriptor);
+      at += entry->d_reclen;
+    }
+  }
+  return size == 0;
+}
+
+// Returns only if it fails, with errno set.
+void BecomeProgram(char* const* words, char* const* environment, const Path& folder,
+                   const Capture& output, const Capture& errors) {
+  for (int number = 1; number < NSIG; ++number) std::signal(number, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  if (::setpgid(0, 0) == 0 && ::dup2(output.descriptor(), STDOUT_FILENO) >= 0 &&
+      ::dup2(errors.descriptor(), STDERR_FILENO) >= 0 &&
+      ::dup2(::open("/dev/null", O_RDONLY), STDIN_FILENO) >= 0 && CloseOtherDescriptors() &&
+      (folder.empty() || ::chdir(folder.c_str()) == 0) &&
+      ::sigprocmask(SIG_SETMASK, &none, nullptr) == 0) {
+    ::execvpe(words[0], words, environment);
+  }
+}
+
+int StartChild(pid_t& child, char* const* words, char* const* environment, const Path& folder,
+               const Capture& output, const Capture& errors) {
+  // The child shares this memory until exec, so none of the server's handlers may run in it.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, &before);
+  volatile int error = 0;
+  const pid_t started = ::vfork();
+  if (started == 0) {
+    BecomeProgram(words, environment, folder, output, errors);
+    error = errno;
+    ::_exit(127);
+  }
+  if (started < 0) error = errno;
+  if (started > 0 && error != 0) ::waitpid(started, nullptr, 0);
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  child = started;
+  return error;
+}
+#endif
+
+// In a process group of its own, and with none of the server's descriptors or signal settings.
+Result<pid_t> Spawn(std::vector<std::string> words, const Path& folder, const Capture& output,
+                    const Capture& errors) {
+  std::vector<std::string> environment = kOriginalEnvironment;
+  pid_t child = 0;
+  const int error = StartChild(child, PointersTo(words).data(), PointersTo(environment).data(),
+                               folder, output, errors);
   if (error == 0) return child;
   return Unavailable("cannot run {}: {}", Quoted(words[0]), std::generic_category().message(error));
 }

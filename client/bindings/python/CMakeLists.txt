@@ -15,6 +15,8 @@ fedpress_configure(fedpress_python)
 target_link_libraries(fedpress_python PRIVATE fedpress_client)
 target_link_options(fedpress_python PRIVATE "LINKER:--exclude-libs,ALL,--as-needed")
 target_compile_definitions(fedpress_python PRIVATE FEDPRESS_VERSION="${PROJECT_VERSION}")
+# This keeps pybind11 from sharing its state with other modules, whose C++ library may be another.
+target_compile_definitions(fedpress_python PRIVATE PYBIND11_COMPILER_TYPE="_fedpress")
 set_target_properties(fedpress_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 

@@ -15,6 +15,7 @@
 #include "core/http.h"
 #include "core/mutex.h"
 #include "core/pem.h"
+#include "core/system_authorities.h"
 #include "core/text.h"
 
 namespace fedpress::internal {
@@ -92,6 +93,9 @@ class CurlHandle {
       SetPem(CURLOPT_CAINFO_BLOB, options_.ca);
       Set(CURLOPT_CAINFO, nullptr);
       Set(CURLOPT_CAPATH, nullptr);
+    } else if (const auto paths = SystemAuthoritiesUnknownToOpenSsl()) {
+      Set(CURLOPT_CAINFO, paths->bundle.empty() ? nullptr : paths->bundle.c_str());
+      Set(CURLOPT_CAPATH, paths->folder.empty() ? nullptr : paths->folder.c_str());
     }
     if (options_.insecure || options_.key.empty()) return;
     SetPem(CURLOPT_SSLCERT_BLOB, options_.certificate);

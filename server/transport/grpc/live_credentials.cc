@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "core/errors.h"
+#include "core/platform/old_glibc.h"
 
 namespace fedpress {
 namespace {
