@@ -6,15 +6,18 @@ readonly cross_targets=(musl-arm64 musl-armv7 windows-x86_64 macos-arm64)
 readonly jvm_packages=(openjdk-17-jdk-headless)
 readonly emulator_packages=(qemu-user wine wine64)
 
-# conda_tools FOLDER PACKAGE...
-conda_tools() {
-  local folder=$PWD/build-edge/$1
+# conda_environment FOLDER PACKAGE...
+conda_environment() {
+  local folder=$PWD/$1
   [[ -f $folder/wanted && $(<"$folder/wanted") == "${*:2}" ]] && return
   need_micromamba "${*:2}"
-  echo "Installing from conda-forge into build-edge/$1: ${*:2}"
+  echo "Installing from conda-forge into $1: ${*:2}"
   micromamba create -q -y -p "$folder" -c conda-forge "${@:2}" >/dev/null
   echo "${*:2}" >"$folder/wanted"
 }
+
+# conda_tools FOLDER PACKAGE...
+conda_tools() { conda_environment "build-edge/$1" "${@:2}"; }
 
 # with_tools_of TARGET COMMAND...
 # They come last, and only for this command, since CMake looks for libraries beside the PATH's folders.
