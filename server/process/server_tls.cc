@@ -13,15 +13,15 @@ Result<std::unique_ptr<ServerTls>> ServerTls::Load(Host& host) {
   RETURN_IF_ERROR(tls->authenticator_.ReloadRevocations().status());
   ASSIGN_OR_RETURN(const auto material, tls->authenticator_.Reload());
   ASSIGN_OR_RETURN(tls->grpc_, LiveCredentials::Create(material.value()));
-  if (const HttpsConfig& https = host.config().https; https.listen && https.has_tls) {
-    tls->https_ = std::make_unique<LiveTlsContext>();
-    RETURN_IF_ERROR(tls->https_->Replace(material.value()));
-  }
-  // gRPC logs these itself.
+  // gRPC logs these itself. The watch comes first, since it misses contexts that are older.
   tls->handshakes_.emplace([&host](const std::string& why) {
     host.telemetry().NoteRefusal(
         {RefusalReason::kUnauthenticated, "a TLS handshake", "a client", why});
   });
+  if (const HttpsConfig& https = host.config().https; https.listen && https.has_tls) {
+    tls->https_ = std::make_unique<LiveTlsContext>();
+    RETURN_IF_ERROR(tls->https_->Replace(material.value()));
+  }
   MutexLock lock(tls->mutex_);
   tls->Announce();
   lock.Unlock();

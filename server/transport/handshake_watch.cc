@@ -6,6 +6,7 @@
 #include <openssl/ssl.h>
 
 #include "core/mutex.h"
+#include "server/transport/new_tls_sessions.h"
 
 namespace fedpress {
 namespace {
@@ -37,6 +38,9 @@ void OnTlsMessage(int is_sent, int /*version*/, int type, const void* message, s
                                           : "no certificate");
 }
 
+void WatchSession(SSL* session) { SSL_set_msg_callback(session, OnTlsMessage); }
+void WatchSessionsOf(SSL_CTX* context) { SSL_CTX_set_msg_callback(context, OnTlsMessage); }
+
 void SetListener(HandshakeWatch::Listener listener) {
   Watcher& watcher = TheWatcher();
   const MutexLock lock(watcher.mutex);
@@ -47,12 +51,7 @@ void SetListener(HandshakeWatch::Listener listener) {
 
 HandshakeWatch::HandshakeWatch(Listener listener) {
   static std::once_flag once;
-  std::call_once(once, [] {
-    const auto on_new_session = [](void* session, void*, CRYPTO_EX_DATA*, int, auto, void*) {
-      SSL_set_msg_callback(static_cast<SSL*>(session), OnTlsMessage);
-    };
-    SSL_get_ex_new_index(0, nullptr, on_new_session, nullptr, nullptr);
-  });
+  std::call_once(once, SetNewTlsSessions<WatchSession, WatchSessionsOf>);
   SetListener(std::move(listener));
 }
 

@@ -13,6 +13,7 @@
 #include <spdlog/logger.h>
 
 #include "core/text.h"
+#include "server/transport/new_tls_sessions.h"
 #include "server/transport/rate_limiter.h"
 
 #define FEDPRESS_GRPC_VERSION (100 * GRPC_CPP_VERSION_MAJOR + GRPC_CPP_VERSION_MINOR)
@@ -67,6 +68,9 @@ void CatchGrpcMessages() {
 }
 #endif
 
+void FreeIdleBuffers(SSL* session) { SSL_set_mode(session, SSL_MODE_RELEASE_BUFFERS); }
+void FreeIdleBuffersOfAll(SSL_CTX* context) { SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS); }
+
 }  // namespace
 
 void TuneGrpcForServing() {
@@ -81,12 +85,7 @@ void TuneGrpcForServing() {
   // This checker is known to abort inside gRPC.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
-  // Idle TLS sessions free their buffers. gRPC has no setting for this, but OpenSSL tells of each
-  // session that it makes.
-  const auto on_new_session = [](void* session, void*, CRYPTO_EX_DATA*, int, auto, void*) {
-    SSL_set_mode(static_cast<SSL*>(session), SSL_MODE_RELEASE_BUFFERS);
-  };
-  SSL_get_ex_new_index(0, nullptr, on_new_session, nullptr, nullptr);
+  SetNewTlsSessions<FreeIdleBuffers, FreeIdleBuffersOfAll>();  // gRPC has no setting for this.
 }
 
 void SendGrpcMessagesTo(std::shared_ptr<spdlog::logger> log) {
