@@ -14,6 +14,7 @@ from harness import ROOT, both_doors, call, free_port, train_together
 from namespaces import AS_ROOT, UNSHARE, needs_namespaces
 from pki import Party
 from providers import APP, ScriptedProvider
+from tutorial import INSTALL, follow_tutorial
 
 pytestmark = pytest.mark.wheels
 PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14"]
@@ -117,6 +118,14 @@ def test_a_simulation_runs_on_workers(site, venv):
     assert Path(source).is_relative_to(venv)
     assert seen[-3:] == pytest.approx([2, 4, 6])
     assert weights == pytest.approx([6, 6, 6])
+
+
+def test_the_tutorial_runs_from_its_pip_install_on(tmp_path):
+    call(ROOT / "build-wheels/python3.12/bin/python", "-m", "venv", tmp_path / "venv")
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    env["PATH"] = f"{tmp_path}/venv/bin:/usr/bin:/bin"
+    call("bash", "-ec", INSTALL, cwd=ROOT, env=env)
+    follow_tutorial(tmp_path, env)
 
 
 @both_doors
