@@ -183,7 +183,8 @@ class CurlHandle {
     if (code == CURLE_SSL_CONNECT_ERROR && cause.find("wrong version number") != std::string::npos)
       return Unauthenticated("the server does not speak TLS; does it run with insecure = true?");
     if (code != CURLE_PEER_FAILED_VERIFICATION) return Unavailable("{}", cause);
-    if (cause.find("host name") != std::string::npos) {
+    // The rest of this message differs between versions, and between names and addresses.
+    if (cause.find("subject name") != std::string::npos) {
       return Unauthenticated(
           "the server's certificate is not valid for this host; dial another, or set server_name: "
           "{}",
