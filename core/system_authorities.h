@@ -14,9 +14,9 @@ struct AuthorityPaths {
   std::string folder;  // Of certificates that are named by their hashes.
 };
 
-// Nothing if OpenSSL's built-in paths exist, since the libraries' defaults are then right. A wheel's
-// OpenSSL was built elsewhere: for it, SSL_CERT_FILE and SSL_CERT_DIR, or else the paths that Linux
-// distributions use.
+// Nothing if OpenSSL's built-in paths exist, since the libraries' defaults are then right. A
+// wheel's OpenSSL was built elsewhere: for it, SSL_CERT_FILE and SSL_CERT_DIR, or else the paths
+// that Linux distributions use.
 std::optional<AuthorityPaths> SystemAuthoritiesUnknownToOpenSsl();
 
 }  // namespace fedpress

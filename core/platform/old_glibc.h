@@ -9,10 +9,11 @@
 #ifdef __GLIBC__
 #if !__GLIBC_PREREQ(2, 27)
 
-#include <linux/memfd.h>
 #include <sys/syscall.h>
 
 #include <cerrno>
+
+#include <linux/memfd.h>
 
 #ifndef F_OFD_GETLK
 #define F_OFD_GETLK 36

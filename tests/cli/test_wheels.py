@@ -125,15 +125,20 @@ def test_the_program_and_the_module_run_on_glibc_2_17(site, venv, tmp_path):
     assert (glibc / "libc-2.17.so").exists()
     for name in ("libgcc_s.so.1", "libz.so.1"):  # The sysroot lacks these.
         shutil.copy(TOOLS / "lib" / name, tmp_path)
-    loader = f"{glibc}/ld-linux-x86-64.so.2 --inhibit-cache --library-path {glibc}:{tmp_path}"
-    site.program = script(tmp_path / "old", f'exec {loader} {package_in(venv)}/bin/fedpress "$@"')
+    loader, libraries = glibc / "ld-linux-x86-64.so.2", f"{glibc}:{tmp_path}"
+    # As a command, this loader cannot start a position-independent program. So a copy names it.
+    program = package_in(venv) / "bin/on-old-glibc"
+    shutil.copy(program.with_name("fedpress"), program)
+    call(TOOLS / "bin/patchelf", "--set-interpreter", loader, program)
+    site.program = script(tmp_path / "old", f'LD_LIBRARY_PATH={libraries} exec {program} "$@"')
     train_together(site, [[venv / "bin/python", LINE_FIT]])
 
     # NumPy's wheels for this Python need a later glibc, so the module is imported without it.
     probe = "import _native, os; print(os.confstr('CS_GNU_LIBC_VERSION'))"
     [module] = package_in(venv).glob("_native*.so")
     python = (venv / "bin/python").resolve()
-    assert call(*loader.split(), python, "-c", probe, cwd=module.parent) == "glibc 2.17\n"
+    command = [loader, "--library-path", libraries, python, "-c", probe]
+    assert call(*command, cwd=module.parent) == "glibc 2.17\n"
 
 
 NEIGHBOURS = """
