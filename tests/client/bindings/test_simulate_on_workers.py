@@ -146,7 +146,8 @@ def test_an_exception_comes_with_its_client_and_its_traceback():
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_a_script_needs_no_guard_and_leaves_no_process_when_it_is_ended(site, ending):
     (site.folder / "study.py").write_text("""
-import pathlib, time, fedpress
+import pathlib, signal, time, fedpress
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 def train(task, index):
     pathlib.Path(f"busy-{index}").touch()
     time.sleep(200)
@@ -245,13 +246,14 @@ def test_each_sites_evaluation_is_in_the_result():
             metrics={"gap": task.weights["w"][0] - index},
         )
 
-    result = on_threads(
-        train,
-        clients=3,
-        clients_per_round=1,
-        rounds=2,
-        settings={"evaluation": {"clients": 3, "every": 1}},
-    )
+    with pytest.warns(UserWarning, match="submitted weights for a task whose kind is 'evaluate'"):
+        result = on_threads(
+            train,
+            clients=3,
+            clients_per_round=1,
+            rounds=2,
+            settings={"evaluation": {"clients": 3, "every": 1}},
+        )
     table = result.site_table()
     assert table.loc[2].to_dict("index") == {
         f"client-{index}": {"gap": 2 - index, "examples": index + 1} for index in range(3)
