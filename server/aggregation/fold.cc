@@ -34,7 +34,7 @@ Status WriteMaximum(const Piece& piece, const ModelWriter& writer) {
   for (const Member& member : piece.cohort().members()) {
     if (member.weight == 0) continue;
     RETURN_IF_ERROR(piece.Read(member, chunk.dtype, values.bytes()));
-    if (maximum.size() == 0) Copy(values.bytes(), maximum.Reset(values.size()));
+    if (maximum.empty()) Copy(values.bytes(), maximum.Reset(values.size()));
     KeepMaximum(chunk.dtype, values.bytes(), maximum.bytes());
   }
   return writer.Write(piece.slot().name, chunk.first, chunk.dtype, maximum.bytes());
