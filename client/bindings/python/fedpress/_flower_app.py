@@ -4,7 +4,7 @@ import logging
 import numbers
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import flwr.app
@@ -20,6 +20,7 @@ from fedpress._flower_arrays import ORDER_ADVICE, Layout, UnorderedRecord
 from fedpress._flower_project import Project
 from fedpress._storage import FilePath
 from fedpress._task import Receipt, Task
+from fedpress._toml import flattened
 
 _log = logging.getLogger("fedpress")
 
@@ -136,25 +137,17 @@ def _names_in(order: Iterable[str]) -> list[str]:
     return names
 
 
-def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
 def _user_config(what: str, table: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(table, Mapping):
         raise Error(f"{what}: expected a dict, got {type(table).__name__}")
-    return dict(_flattened(table))
+    return dict(flattened(table))
 
 
 def _config(task: Task, round_key: str, mu_key: str, *, takes_lists: bool) -> ConfigRecord:
     record = _SentConfig({round_key: task.round})
     if "mu" in task.config:
         record[mu_key] = task.config["mu"]
-    for key, value in _flattened(task.config):
+    for key, value in flattened(task.config):
         if isinstance(value, list) and not takes_lists:
             raise Error(f"the job's config has the list {key!r}, and a client_fn app takes none")
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from fedpress._errors import Error
 from fedpress._hook_arguments import without_controls
 from fedpress._local_server import read_status, run_program
 from fedpress._storage import load
+from fedpress._toml import flattened
 
 if TYPE_CHECKING:
     import pandas
@@ -147,15 +148,7 @@ def plot(
 
 def columns_of(entry: Mapping[str, Any]) -> dict[str, Any]:
     """An entry of the history with dotted names. Of an evaluation it has only the metrics."""
-    return dict(_flattened({**entry, "evaluation": entry.get("evaluation", {}).get("metrics", {})}))
-
-
-def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
+    return dict(flattened({**entry, "evaluation": entry.get("evaluation", {}).get("metrics", {})}))
 
 
 def read_result(job_file: Path, *flags: str, final_file: Path | None = None) -> dict[str, Any]:
