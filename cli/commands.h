@@ -143,6 +143,7 @@ struct StatusArguments : AdminArguments {
   bool json = false;
   bool csv = false;
   bool watch = false;
+  bool is_about_privacy = false;
 };
 Status Run(const StatusArguments& arguments);
 

@@ -65,6 +65,7 @@ min_elements = 1024             # smaller tensors travel lossless, except under 
 # secure_aggregation = true     # the server sees only the sum of a round's updates
 # clip_norm = 1.0               # with the next line, differential privacy for each client
 # epsilon = 8.0                 # or noise_multiplier; the job stops before it would pass this
+# noise = "central"             # or "dp-ftrl", "distributed", "client"; see `fedpress privacy`
 
 # The first rule whose glob matches a tensor's name applies to it.
 #

@@ -185,6 +185,13 @@ class CommandLine {
     command_->add_flag("--watch", status.watch, "Follow the job until it is finished")
         ->excludes(one, json, csv);
 
+    auto& privacy =
+        Command<StatusArguments>("privacy", "Say what privacy the job gives, and to whom");
+    privacy.is_about_privacy = true;
+    JobFile(privacy, kJobOrCredentials);
+    JobName(privacy);
+    command_->add_flag("--json", privacy.json, "Print JSON");
+
     auto& model = Command<ExportArguments>("export", "Write the model as a safetensors file");
     JobFile(model, kJobOrCredentials);
     JobName(model);

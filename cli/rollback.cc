@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "core/errors.h"
 #include "server/config/job_config.h"
+#include "server/config/privacy_account.h"
 #include "server/storage/store.h"
 
 namespace fedpress::cli {
@@ -15,10 +16,10 @@ Status Run(const RollbackArguments& arguments) {
   Rollback done;
   if (called.status().code() == StatusCode::kNotFound) {
     ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadChosenJob());
-    const auto charge = [&](const PrivacySpent& spent, uint32_t rounds) {
-      return config.privacy.Charged(spent, spent.rounds_charged + rounds);
-    };
-    ASSIGN_OR_RETURN(done, Store::RollBackAtRest(config.state_dir, arguments.round, charge));
+    ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::Salvage(config.state_dir));
+    ASSIGN_OR_RETURN(const PrivacyConfig privacy, PrivacyConfig::OfFixed(snapshot.job.privacy));
+    ASSIGN_OR_RETURN(done, Store::RollBackAtRest(config.state_dir, arguments.round,
+                                                 std::bind_front(ChargedForUnrecorded, privacy)));
     arguments.Audit("rollback", fmt::format("to round {}", arguments.round), config.name);
   } else {
     RETURN_IF_ERROR(called.status());

@@ -1,4 +1,4 @@
-// fedpress status
+// fedpress status, and fedpress privacy
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -62,6 +62,7 @@ Status AskServer(const StatusArguments& arguments, const StatusQuery& query) {
   if (arguments.watch) return Watch([&](Cursor after) { return AskForNews(server, after); });
   v1::HostRequest request;
   request.mutable_status()->set_format(static_cast<v1::HostRequest::Status::Format>(query.format));
+  request.mutable_status()->set_is_about_privacy(query.is_about_privacy);
   if (query.round) request.mutable_status()->set_round(*query.round);
   ASSIGN_OR_RETURN(const v1::HostResponse response, server.Call(request));
   return server.Fetch(response.parcel(), [](std::string_view part) {
@@ -74,7 +75,7 @@ Status AskServer(const StatusArguments& arguments, const StatusQuery& query) {
 
 Status Run(const StatusArguments& arguments) {
   using enum StatusQuery::Format;
-  StatusQuery query{arguments.json ? kJson : kText, arguments.round};
+  StatusQuery query{arguments.json ? kJson : kText, arguments.round, arguments.is_about_privacy};
   if (arguments.csv) query.format = kCsv;
   ASSIGN_OR_RETURN(const bool is_remote, IsCredentialsFile(arguments.job_file));
   if (is_remote) return AskServer(arguments, query);

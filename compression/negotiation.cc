@@ -16,17 +16,17 @@ namespace {
 
 constexpr size_t kMaxCapabilityBytes = 16384;
 
-// A bit for each download codec and each upload codec, and a byte of flags. No FlatBuffer is so
+// A bit for each download codec and each upload codec, and two bytes of flags. No FlatBuffer is so
 // short.
-constexpr size_t kAbbreviatedBytes = 5;
+constexpr size_t kAbbreviatedBytes = 6;
 constexpr CodecId kAbbreviatedIds = 16;
-constexpr std::array kAbbreviatedFeatures = {kPatchesFeature, kSecureAggregationFeature,
+constexpr std::array kAbbreviatedFeatures = {kPatchesFeature,     kSecureAggregationFeature,
                                              kClientNoiseFeature, kFirstModelFeature,
-                                             kSecureSumsFeature};
+                                             kSecureSumsFeature,  kDistributedNoiseFeature};
 constexpr size_t kTrainsBit = 32;
 constexpr size_t kEvaluatesBit = 33;
 constexpr size_t kFirstFeatureBit = 34;
-constexpr size_t kMarkBit = 39;
+constexpr size_t kMarkBit = 47;
 
 std::optional<Capabilities> Expand(ByteView bytes) {
   if (bytes.size() != kAbbreviatedBytes) return std::nullopt;
@@ -65,7 +65,7 @@ std::vector<schema::CompressType> ToList(const std::set<CodecId>& ids) {
 
 Capabilities Capabilities::Full(const CodecRegistry& registry) {
   Capabilities all{.features = {kPatchesFeature, kSecureAggregationFeature, kClientNoiseFeature,
-                                kSecureSumsFeature}};
+                                kSecureSumsFeature, kDistributedNoiseFeature}};
   for (const CodecInfo& info : registry.List()) all.download.insert(info.id);
   all.upload = all.download;
   return all;

@@ -16,6 +16,7 @@ inline constexpr const char* kPatchesFeature = "patches";
 inline constexpr const char* kSecureAggregationFeature = "secure_aggregation";
 inline constexpr const char* kClientNoiseFeature = "client_noise";
 inline constexpr const char* kSecureSumsFeature = "secure_sums";
+inline constexpr const char* kDistributedNoiseFeature = "distributed_noise";
 inline constexpr const char* kFirstModelFeature = "first_model";  // The app has shipped with one.
 
 // schema/capabilities.fbs, parsed.

@@ -125,9 +125,9 @@ Result<MappedModel> MapModel(std::span<const Path> paths) {
 }
 
 Result<ModelWriter> ModelWriter::Create(const Path& path, std::map<std::string, TensorType> types,
-                                        const Metadata& metadata) {
+                                        const Metadata& metadata, Access access) {
   ASSIGN_OR_RETURN(SafetensorsLayout layout, SafetensorsLayout::Of(types, metadata));
-  ASSIGN_OR_RETURN(DraftFile draft, DraftFile::Create(path));
+  ASSIGN_OR_RETURN(DraftFile draft, DraftFile::Create(path, access));
   RETURN_IF_ERROR(draft.file().Allocate(layout.file_size));
   RETURN_IF_ERROR(draft.file().WriteAt(0, AsBytes(layout.header)));
   std::vector<Place> places;

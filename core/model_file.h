@@ -49,7 +49,7 @@ class ModelWriter {
  public:
   // Takes the whole file's disk space at once.
   static Result<ModelWriter> Create(const Path& path, std::map<std::string, TensorType> types,
-                                    const Metadata& metadata = {});
+                                    const Metadata& metadata = {}, Access access = Access::kShared);
 
   // Writes `values` from element `first` of a tensor, converting from `dtype` to the tensor's.
   // Threads may write different ranges at once.

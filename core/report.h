@@ -13,6 +13,14 @@ namespace fedpress {
 // What a client gives in place of a job's name, to take any job that it fits.
 inline constexpr std::string_view kAnyJob = "*";
 
+// By these metrics a site states the record-level privacy that it has spent. They are no part of
+// any mean or sum.
+inline constexpr const char* kEpsilonMetric = "fedpress.epsilon";
+inline constexpr const char* kDeltaMetric = "fedpress.delta";
+inline bool IsSelfReport(std::string_view metric) {
+  return metric == kEpsilonMetric || metric == kDeltaMetric;
+}
+
 Status CheckClientName(std::string_view name);
 Status CheckReport(const Report& report);
 

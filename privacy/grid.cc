@@ -18,8 +18,7 @@ constexpr size_t kMostGroups = 1024;
 constexpr int kSizeClasses = 128;
 constexpr int kClassOfOne = 88;  // So ranges run from 2^-44 to 2^19.5.
 constexpr double kShareUnits = 1 << 16;
-constexpr double kVoteUnits = 256;
-constexpr double kLargestVote = INT32_MAX / kVoteUnits / kLargestSecureCohort - 1;
+constexpr double kLargestVote = INT32_MAX * Tallies::kVoteStep / kLargestSecureCohort - 1;
 
 double RangeOfClass(int size_class) { return std::exp2((size_class - kClassOfOne) / 2.0); }
 
@@ -105,15 +104,11 @@ std::vector<double> RangesFromSizeMarks(std::span<const uint32_t> sums) {
 std::vector<uint32_t> Tallies::ToCodes() const {
   return {static_cast<uint32_t>(std::ceil(clipped_share * kShareUnits)),
           static_cast<uint32_t>(
-              std::lround(std::clamp(clip_vote, -kLargestVote, kLargestVote) * kVoteUnits))};
+              std::lround(std::clamp(clip_vote, -kLargestVote, kLargestVote) / kVoteStep))};
 }
 
 Tallies Tallies::FromCodes(std::span<const uint32_t> codes) {
-  return {codes[0] / kShareUnits, static_cast<int32_t>(codes[1]) / kVoteUnits};
-}
-
-void Tallies::AddVoteNoise(const Secret& seed, double stddev, std::span<uint32_t> codes) {
-  AddRoundedNoise(seed, kVoteStream, stddev * kVoteUnits, codes.subspan(1, 1));
+  return {codes[0] / kShareUnits, static_cast<int32_t>(codes[kVoteCode]) * kVoteStep};
 }
 
 }  // namespace fedpress

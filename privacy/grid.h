@@ -64,10 +64,11 @@ std::vector<double> RangesFromSizeMarks(std::span<const uint32_t> sums);
 // What a client adds up securely besides its update.
 struct Tallies {
   static constexpr size_t kCodes = 2;
+  static constexpr size_t kVoteCode = 1;
+  static constexpr double kVoteStep = 1.0 / 256;
 
   std::vector<uint32_t> ToCodes() const;
   static Tallies FromCodes(std::span<const uint32_t> codes);
-  static void AddVoteNoise(const Secret& seed, double stddev, std::span<uint32_t> codes);
 
   double clipped_share = 0;  // Of the values, those beyond the grid.
   double clip_vote = 0;

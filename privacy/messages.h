@@ -35,11 +35,16 @@ inline void AddNote(uint32_t position, ByteView bytes, Notes& notes) {
 }
 
 // Masks cancel only among clients that were given the same grid. So a server cannot single one out
-// by making the others' codes vanish.
-inline Octets MaskContext(const Grid& grid) {
+// by making the others' codes vanish. `reports` is null unless the sum has those.
+inline Octets MaskContext(const Grid& grid, const schema::ReportLayoutT* reports) {
   std::string context(AsText(BytesOf(grid.accord)));
   context += AsText(std::as_bytes(std::span(grid.ranges)));
   if (grid.rotation_span > 0) context.append("rotated").append(AsText(BytesOf(grid.rotation_span)));
+  if (reports != nullptr) {
+    context += "reports";
+    for (const std::string& name : reports->metrics)
+      context += fmt::format(" {} {}", name.size(), name);
+  }
   return ToOctets(AsBytes(context));
 }
 

@@ -43,15 +43,9 @@ void AddNoise(const Secret& seed, uint64_t stream, double stddev, std::span<doub
   Wipe(memory.bytes());
 }
 
-void AddRoundedNoise(const Secret& seed, uint64_t stream, double stddev,
-                     std::span<uint32_t> codes) {
-  thread_local Buffer memory;
-  const std::span<double> noise = memory.ResetAs<double>(codes.size());
-  std::ranges::fill(noise, 0.0);
-  AddNoise(seed, stream, stddev, noise);
+void AddInSteps(std::span<const double> noise, double step, std::span<uint32_t> codes) {
   for (size_t i = 0; i < codes.size(); ++i)
-    codes[i] += static_cast<uint32_t>(std::llround(noise[i]));
-  Wipe(memory.bytes());
+    codes[i] += static_cast<uint32_t>(std::llround(noise[i] / step));
 }
 
 std::span<double> ChunkValues(const TensorView& tensor, uint32_t index) {

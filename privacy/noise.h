@@ -39,9 +39,9 @@ double ClipFactor(double norm, double clip_norm);
 void AddNoise(const Secret& seed, uint64_t stream, double stddev, std::span<double> values);
 inline constexpr uint64_t kVoteStream = UINT64_MAX;
 
-// The same noise, rounded to whole numbers and added modulo 2^32. For whole codes that is the
-// Gaussian mechanism with its result rounded and wrapped, so it is at least as private.
-void AddRoundedNoise(const Secret& seed, uint64_t stream, double stddev, std::span<uint32_t> codes);
+// Rounds `noise` to whole steps, and adds it modulo 2^32. For whole codes that is the Gaussian
+// mechanism with its result rounded and wrapped, so it is at least as private.
+void AddInSteps(std::span<const double> noise, double step, std::span<uint32_t> codes);
 
 // What a grid or a ring leaves for noise. More comes twice in a billion values, and costs accuracy
 // alone.

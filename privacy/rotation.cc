@@ -11,24 +11,26 @@ namespace fedpress {
 namespace {
 
 // Flips signs at random, and scales by what makes the transform below keep the norm.
-void FlipSigns(uint64_t seed, std::span<float> values) {
-  const auto scale = static_cast<float>(1 / std::sqrt(static_cast<double>(values.size())));
+template <typename T>
+void FlipSigns(uint64_t seed, std::span<T> values) {
+  const auto scale = static_cast<T>(1 / std::sqrt(static_cast<double>(values.size())));
   for (size_t first = 0; first < values.size(); first += 64) {
     uint64_t signs = RandomBits(seed, first / 64);
-    for (float& value : values.subspan(first, std::min<size_t>(64, values.size() - first))) {
-      value *= scale * static_cast<float>(1 - 2 * static_cast<int>(signs & 1));
+    for (T& value : values.subspan(first, std::min<size_t>(64, values.size() - first))) {
+      value *= scale * static_cast<T>(1 - 2 * static_cast<int>(signs & 1));
       signs >>= 1;
     }
   }
 }
 
 // The Walsh-Hadamard transform of a power of two of values. Up to scale, it is its own inverse.
-void WalshHadamard(std::span<float> values) {
-  float* const end = values.data() + values.size();
+template <typename T>
+void WalshHadamard(std::span<T> values) {
+  T* const end = values.data() + values.size();
   for (size_t half = 1; half < values.size(); half *= 2) {
-    for (float* low = values.data(); low < end; low += 2 * half) {
+    for (T* low = values.data(); low < end; low += 2 * half) {
       for (size_t i = 0; i < half; ++i) {
-        const float other = low[half + i];
+        const T other = low[half + i];
         low[half + i] = low[i] - other;
         low[i] += other;
       }
@@ -74,7 +76,8 @@ size_t Rotation::largest_block() const {
 
 // The transform needs a power of two. Two of them that overlap cover any block, with no padding to
 // upload.
-void Rotation::Apply(size_t block, std::span<float> values) const {
+template <typename T>
+void Rotation::Apply(size_t block, std::span<T> values) const {
   const size_t size = std::bit_floor(values.size());
   FlipSigns(RandomBits(seed_, 2 * block), values.first(size));
   WalshHadamard(values.first(size));
@@ -83,7 +86,8 @@ void Rotation::Apply(size_t block, std::span<float> values) const {
   WalshHadamard(values.last(size));
 }
 
-void Rotation::Undo(size_t block, std::span<float> values) const {
+template <typename T>
+void Rotation::Undo(size_t block, std::span<T> values) const {
   const size_t size = std::bit_floor(values.size());
   if (size < values.size()) {
     WalshHadamard(values.last(size));
@@ -92,5 +96,10 @@ void Rotation::Undo(size_t block, std::span<float> values) const {
   WalshHadamard(values.first(size));
   FlipSigns(RandomBits(seed_, 2 * block), values.first(size));
 }
+
+template void Rotation::Apply(size_t, std::span<float>) const;
+template void Rotation::Apply(size_t, std::span<double>) const;
+template void Rotation::Undo(size_t, std::span<float>) const;
+template void Rotation::Undo(size_t, std::span<double>) const;
 
 }  // namespace fedpress

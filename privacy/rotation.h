@@ -50,9 +50,11 @@ class Rotation {
     return places_[first_chunks_[tensor] + index];
   }
 
-  // `values` are all of the block's.
-  void Apply(size_t block, std::span<float> values) const;
-  void Undo(size_t block, std::span<float> values) const;
+  // `values` are all of the block's, as float or double.
+  template <typename T>
+  void Apply(size_t block, std::span<T> values) const;
+  template <typename T>
+  void Undo(size_t block, std::span<T> values) const;
 
  private:
   uint64_t seed_;

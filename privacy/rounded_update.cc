@@ -128,10 +128,10 @@ void RoundedUpdate::Hold(size_t block, bool excess) const {
           static_cast<float>(std::clamp(values[i] * scale, -kLargest, kLargest));
     }
   }
-  rotation_->Apply(block, held_.values);
+  rotation_->Apply(block, std::span(held_.values));
   if (!excess) return;
   for (float& value : held_.values) value = static_cast<float>(Beyond(1, value * trim_));
-  rotation_->Undo(block, held_.values);
+  rotation_->Undo(block, std::span(held_.values));
 }
 
 }  // namespace fedpress

@@ -65,6 +65,7 @@ Status SecureClient::Take(const schema::PromptT& prompt, std::span<const TensorV
   if (step_ == SecureStep::SHARES) RETURN_IF_ERROR(TakeShares(prompt.notes));
   if (prompt.step == SecureStep::UPDATE) {
     grid_ = Grid::Of(grid_.accord, prompt.ranges, prompt.rotated.get());
+    if (prompt.reports) reports_ = *prompt.reports;
     return MakeMasks(SumAt(prompt.step));
   }
   if (prompt.step != SecureStep::SIZES)
@@ -171,7 +172,7 @@ Status SecureClient::TakeShares(const Notes& notes) {
 }
 
 Status SecureClient::MakeMasks(size_t sum) {
-  masks_ = Masks(MaskContext(grid_));
+  masks_ = Masks(MaskContext(grid_, reports()));
   masks_.AddOwn(secrets_.at(sum).own_seed);
   const ExchangeKey key(secrets_.at(sum).pair);
   for (const auto& [position, neighbour] : neighbours_) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -48,6 +49,8 @@ class SecureClient {
   SecureStep step() const { return step_; }  // The last that it has answered.
   const Grid& grid() const { return grid_; }
   const Masks& masks() const { return masks_; }
+  // From UPDATE on; null unless the cohort adds its reports up.
+  const schema::ReportLayoutT* reports() const { return reports_ ? &*reports_ : nullptr; }
 
   // Neighbours that bind no terms, and so count whatever they were told.
   size_t unbound_neighbours() const;
@@ -87,6 +90,7 @@ class SecureClient {
 
   SecureStep step_ = SecureStep::KEYS;
   Grid grid_;
+  std::optional<schema::ReportLayoutT> reports_;
   uint32_t position_ = 0;
   uint32_t threshold_ = 0;
   std::map<uint32_t, Neighbour> neighbours_;

@@ -13,6 +13,26 @@
 #include "privacy/ring.h"
 
 namespace fedpress {
+namespace {
+
+// A member that masks no report would leave its neighbours' masks in the sum, so all must take
+// part.
+std::unique_ptr<schema::ReportLayoutT> LayOutReports(std::vector<SecureServer::Member>& members) {
+  std::vector<std::vector<std::string>> offered;
+  for (SecureServer::Member& member : members) {
+    if (!member.metrics) return nullptr;
+    offered.push_back(*std::move(member.metrics));
+  }
+  auto layout = std::make_unique<schema::ReportLayoutT>();
+  layout->metrics = CommonMetrics(offered);
+  return layout;
+}
+
+size_t ReportWordsIn(const schema::AttemptT& attempt) {
+  return attempt.reports ? ReportWordCount(attempt.reports->metrics.size()) : 0;
+}
+
+}  // namespace
 
 Result<std::time_t> SecureServer::CheckKeys(ByteView keys, const Occasion& occasion,
                                             const std::string& fingerprint) {
@@ -50,7 +70,8 @@ SecureServer::SecureServer(std::vector<Member> members, const Settings& settings
       MakeAccord(settings.attempt, std::move(weights), settings.weight_cap, settings.bits,
                  settings.noise_stddev / settings.range.value_or(1)));
   state_.has_room_for_noise = settings.noise_stddev > 0;
-  state_.masked_tallies.resize(settings.tallies);
+  state_.reports = LayOutReports(members);
+  state_.masked_tallies.resize(settings.tallies + ReportWordsIn(state_));
   if (rotates) {
     state_.rotated =
         std::make_unique<schema::RotatedGrid>(settings.range.value(), settings.rotation_span);
@@ -67,7 +88,7 @@ Result<SecureServer> SecureServer::Restore(ByteView saved) {
   ASSIGN_OR_RETURN(server.state_, Parsed<schema::AttemptT>(saved));
   const schema::AttemptT& state = server.state_;
   if (!state.accord || state.accord->cohort() != state.seats.size() ||
-      state.masked_tallies.size() < Tallies::kCodes)
+      state.masked_tallies.size() < Tallies::kCodes + ReportWordsIn(state))
     return DataLoss("it is not a whole attempt");
   RETURN_IF_ERROR(server.grid().Check(1));
   server.step_ = SecureStep::REVEAL_UPDATE;
@@ -115,6 +136,7 @@ std::string SecureServer::Prompt(uint32_t position) const {
   if (step_ == SecureStep::UPDATE) {
     prompt.ranges = state_.ranges;
     if (state_.rotated) prompt.rotated = std::make_unique<schema::RotatedGrid>(*state_.rotated);
+    if (state_.reports) prompt.reports = std::make_unique<schema::ReportLayoutT>(*state_.reports);
   }
   return Serialized(prompt);
 }
@@ -223,7 +245,8 @@ Status SecureServer::Unmask() {
     ASSIGN_OR_RETURN(const PublicKeys all, SignedKeys::Peek(AsBytes(seat->keys)));
     keys.push_back(all.sums.at(sum));
   }
-  masks_ = Masks(MaskContext(grid()));
+  masks_ = Masks(
+      MaskContext(grid(), step_ == SecureStep::REVEAL_UPDATE ? state_.reports.get() : nullptr));
   for (uint32_t position = 0; position < cohort(); ++position) {
     const schema::SeatT& owner = seat(position);
     if (!owner.has_shared) continue;
@@ -254,6 +277,12 @@ std::vector<uint32_t> SecureServer::tally_codes() const {
   std::vector<uint32_t> codes = state_.masked_tallies;
   masks_.SubtractFrom(Masks::kTallyChunk, codes);
   return codes;
+}
+
+std::optional<ReportSums> SecureServer::report_sums() const {
+  if (!state_.reports) return std::nullopt;
+  const std::vector<uint32_t> codes = tally_codes();
+  return ReadReportSums(std::span(codes).last(ReportWordsIn(state_)), state_.reports->metrics);
 }
 
 }  // namespace fedpress

@@ -13,6 +13,7 @@
 #include "privacy/grid.h"
 #include "privacy/masks.h"
 #include "privacy/neighbourhood.h"
+#include "privacy/report_sums.h"
 #include "privacy/round_keys.h"
 #include "privacy/shamir.h"
 
@@ -26,7 +27,8 @@ class SecureServer {
     std::string name;
     std::string keys;  // They have passed CheckKeys.
     uint64_t examples = 1;
-    std::time_t expires = 0;  // As CheckKeys has said.
+    std::time_t expires = 0;                          // As CheckKeys has said.
+    std::optional<std::vector<std::string>> metrics;  // If it offers its report: their names.
   };
 
   struct Settings {
@@ -38,7 +40,7 @@ class SecureServer {
     std::optional<double> range;       // Without it, the cohort finds one for each tensor.
     // These need `range`.
     uint64_t rotation_span = 0;  // If not 0, updates are rotated, provided that every member can.
-    double noise_stddev = 0;     // Of what the server will add to the sum.
+    double noise_stddev = 0;     // Of what the server or the clients will add to the sum.
   };
 
   // Refuses what would make other clients leave. `fingerprint` is that of the caller's certificate,
@@ -59,6 +61,7 @@ class SecureServer {
   bool has_room_for_noise() const { return state_.has_room_for_noise; }
   std::optional<uint32_t> PositionOf(const std::string& name) const;
   const schema::SeatT& seat(uint32_t position) const { return *state_.seats.at(position); }
+  size_t tallies() const { return state_.masked_tallies.size(); }
   uint32_t cohort() const { return state_.accord->cohort(); }
 
   bool Awaits(uint32_t position) const {
@@ -79,6 +82,8 @@ class SecureServer {
   // At DONE. What is left in the survivors' sum, and must be subtracted.
   const Masks& masks() const { return masks_; }
   std::vector<uint32_t> tally_codes() const;
+  // Nothing if some member has not offered its report, or has spoilt the sums.
+  std::optional<ReportSums> report_sums() const;
 
  private:
   SecureServer() = default;

@@ -16,6 +16,9 @@ endmacro()
 
 # These need no gRPC, so ThreadSanitizer can check them.
 server_layer(system)
+server_layer(accounting)
+find_package(Eigen3 CONFIG REQUIRED)
+target_link_libraries(fedpress_server_accounting PRIVATE Eigen3::Eigen)
 server_layer(scheduling)
 server_layer(auth PkgConfig::utf8proc)
 server_layer(storage)

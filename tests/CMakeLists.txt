@@ -21,9 +21,11 @@ endfunction()
 faulty_plugin(name_clash_plugin quant 1)
 faulty_plugin(other_version_plugin future 2)
 
-add_library(faulty_disk MODULE support/faulty_disk.cc)
-target_compile_options(faulty_disk PRIVATE -fno-sanitize=all)
-set_target_properties(faulty_disk PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+foreach(preloaded faulty_disk weak_noise)
+  add_library(${preloaded} MODULE support/${preloaded}.cc)
+  target_compile_options(${preloaded} PRIVATE -fno-sanitize=all)
+  set_target_properties(${preloaded} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endforeach()
 
 # A program of all the C++ files in these folders and below them.
 function(fedpress_test target)

@@ -59,7 +59,9 @@ Result<ClientOptions> OptionsIn(const toml::table& document, const std::string& 
       .peer_ca = ReadPem(table, "peer_ca", read),
       .max_rounds = table.Integer("max_rounds", 0, UINT32_MAX),
       .job = std::string(Trimmed(table.Text("job").value_or(""))),
-      .invitation = std::string(Trimmed(table.Text("invitation").value_or("")))};
+      .invitation = std::string(Trimmed(table.Text("invitation").value_or(""))),
+      .min_distributed_noise = table.Number("min_distributed_noise", "[0, inf)").value_or(0),
+      .require_summed_reports = table.Boolean("require_summed_reports").value_or(false)};
   if (table.Boolean("sign_in").value_or(false)) options.id_token = AskForIdToken;
   if (!options.certificate.empty() && (!options.invitation.empty() || options.id_token))
     table.Fail("certificate", "a client either has a certificate or enrols, not both");

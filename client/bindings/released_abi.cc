@@ -84,6 +84,8 @@ Result<Client> CreateWithFirstOptions(FirstOptions options) {
 Result<FirstOptions> ReadCredentials(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(abi2::ClientOptions options, abi2::ReadCredentials(path));
   for (const auto& [key, is_set] : {std::pair{"max_rounds", options.max_rounds.has_value()},
+                                    {"min_distributed_noise", options.min_distributed_noise > 0},
+                                    {"require_summed_reports", options.require_summed_reports},
                                     {"job", !options.job.empty()},
                                     {"invitation", !options.invitation.empty()},
                                     {"sign_in", options.id_token != nullptr}}) {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "client/session/open_task.h"
+#include "client/session/private_report.h"
 #include "client/session/private_update.h"
 #include "client/session/upload_specs.h"
 #include "core/errors.h"
@@ -13,11 +14,6 @@
 
 namespace fedpress::internal {
 namespace {
-
-bool WithholdsReport(const v1::Task& task, const ClientOptions& options) {
-  return IsTraining(task) &&
-         (task.privacy().withholds_report() || options.min_noise_multiplier > 0);
-}
 
 // Whether the app trains this tensor from the model plus its residual.
 //
@@ -100,8 +96,11 @@ Status Outbox::Encode(const v1::Task& task, const std::stop_token& stop) {
 }
 
 void Outbox::Hold(const v1::Task& task, v1::UploadHeader header) {
-  if (IsSecure(task.privacy()))
-    secure_.emplace(options_, task, header, model_.manifest(), values_.Views());
+  if (IsSecure(task.privacy())) {
+    secure_.emplace(options_, round_limit_, task, header, model_.manifest(), values_.Views());
+  } else if (SumsReport(task)) {
+    secure_.emplace(options_, round_limit_, task, header, Manifest(), std::vector<TensorView>());
+  }
   header_ = std::move(header);
   is_training_ = IsTraining(task);
 }
@@ -130,8 +129,9 @@ Status Outbox::Put(const v1::Task& task, const std::string& capabilities, const 
     header.set_clip_vote(ApplyNoise(privacy, values_));
     if (AddsNoise(privacy)) values_.AddResiduals();
     RETURN_IF_ERROR(Encode(task, stop));
-    // Noise is drawn only above. Every later attempt, a secure one too, sends these same values.
-    RETURN_IF_ERROR(round_limit_.CountUpdate());
+    // Every later attempt sends these same values. Only distributed noise is drawn for each, so
+    // SecureDelivery counts those.
+    if (!privacy.noise_is_distributed()) RETURN_IF_ERROR(round_limit_.CountUpdate());
   }
   header.set_token(task.token());
   header.set_capabilities(CapabilitiesFor(task, capabilities));
@@ -183,11 +183,7 @@ void Outbox::CommitSecureUpdate() {
 }
 
 void Outbox::Finish(bool accepted) {
-  if (accepted && secure_) {
-    CommitSecureUpdate();
-  } else if (accepted && is_training_) {
-    encoder_.Commit(header_.value());
-  }
+  if (accepted && is_training_) secure_ ? CommitSecureUpdate() : encoder_.Commit(header_.value());
   header_.reset();
   secure_.reset();
   may_have_arrived_ = false;

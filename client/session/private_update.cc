@@ -7,7 +7,6 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "privacy/exact_sums.h"
-#include "privacy/noise.h"
 
 namespace fedpress::internal {
 
@@ -17,6 +16,8 @@ Status CheckPrivacy(const v1::Privacy& privacy, const ClientOptions& options) {
     if (!(setting >= 0 && setting < 1e100))
       return FailedPrecondition("the job's privacy settings are not usable");
   }
+  if (privacy.noise_is_distributed() && !(IsSecure(privacy) && privacy.clip_norm() > 0))
+    return FailedPrecondition("the job has distributed noise without a secure sum or a clip norm");
   if ((options.require_secure_aggregation || options.min_cohort > 0) && !IsSecure(privacy))
     return FailedPrecondition(
         "the client insists on secure aggregation, which the job does not use");
@@ -26,15 +27,21 @@ Status CheckPrivacy(const v1::Privacy& privacy, const ClientOptions& options) {
         privacy.fewest_in_sum(), options.min_cohort);
   }
   const bool votes_openly = privacy.votes() && privacy.vote_stddev() == 0;
-  const double multiplier =
-      votes_openly ? 0
-                   : NoisePlan{privacy.clip_norm(), privacy.noise_stddev(), privacy.vote_stddev()}
-                         .Multiplier();
-  if (multiplier * (1 + 1e-9) >= options.min_noise_multiplier) return {};
+  const double in_sum = votes_openly ? 0 : NoiseOf(privacy).Multiplier();
+  const double own = AddsNoise(privacy) ? in_sum : 0;
+  if (own * (1 + 1e-9) < options.min_noise_multiplier) {
+    return FailedPrecondition(
+        "the job lets clients add noise with a multiplier of {:.4g}, and the client's "
+        "min_noise_multiplier is {}{}",
+        own, options.min_noise_multiplier,
+        privacy.noise_is_distributed() ? "; min_distributed_noise would accept a cohort's noise"
+                                       : "");
+  }
+  if (in_sum * (1 + 1e-9) >= options.min_distributed_noise) return {};
   return FailedPrecondition(
-      "the job lets clients add noise with a multiplier of {:.4g}, and the client's "
-      "min_noise_multiplier is {}",
-      multiplier, options.min_noise_multiplier);
+      "the job's server can see a sum with a noise multiplier of {:.4g}, and the client's "
+      "min_distributed_noise is {}",
+      in_sum, options.min_distributed_noise);
 }
 
 std::string BoundTerms(const v1::Privacy& privacy, const Manifest& manifest) {
@@ -43,6 +50,7 @@ std::string BoundTerms(const v1::Privacy& privacy, const Manifest& manifest) {
       fmt::format("{} {} {} {} {:d} {:d} {}\n", privacy.fewest_in_sum(), bits(privacy.clip_norm()),
                   bits(privacy.noise_stddev()), bits(privacy.vote_stddev()), privacy.votes(),
                   privacy.withholds_report(), privacy.version());
+  if (privacy.noise_is_distributed()) terms += "distributed\n";
   for (const ManifestEntry& entry : manifest) {
     if (!entry.IsUploaded()) continue;
     terms += fmt::format("{} {} {} {} {}\n", entry.name.size(), entry.name, NameOf(entry.role),

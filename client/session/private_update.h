@@ -8,12 +8,26 @@
 
 #include "client/session/update_values.h"
 #include "fedpress/client.h"
+#include "privacy/noise.h"
 #include "proto/federation.pb.h"
 
 namespace fedpress::internal {
 
 inline bool IsSecure(const v1::Privacy& privacy) { return privacy.fewest_in_sum() > 0; }
-inline bool AddsNoise(const v1::Privacy& privacy) { return privacy.noise_stddev() > 0; }
+
+// In full, and once for each update. Distributed noise is drawn for each secure attempt instead.
+inline bool AddsNoise(const v1::Privacy& privacy) {
+  return privacy.noise_stddev() > 0 && !privacy.noise_is_distributed();
+}
+
+inline NoisePlan NoiseOf(const v1::Privacy& privacy) {
+  return {privacy.clip_norm(), privacy.noise_stddev(), privacy.vote_stddev()};
+}
+
+// Such a client sends no examples or metrics with an update, since those would have no noise.
+inline bool InsistsOnNoise(const ClientOptions& options) {
+  return options.min_noise_multiplier > 0 || options.min_distributed_noise > 0;
+}
 
 // Fails with kFailedPrecondition if a training task offers less than the client insists on.
 Status CheckPrivacy(const v1::Privacy& privacy, const ClientOptions& options);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/session/open_task.h"
 #include "client/session/private_update.h"
 #include "client/transport/connection_options.h"
 #include "compression/chunking.h"
@@ -12,15 +13,31 @@
 #include "privacy/ring.h"
 
 namespace fedpress::internal {
+namespace {
 
-SecureDelivery::SecureDelivery(const ClientOptions& options, v1::Task task, v1::UploadHeader header,
+v1::Privacy TermsOfSum(const v1::Task& task) {
+  if (IsTraining(task)) return task.privacy();
+  v1::Privacy terms;
+  terms.set_fewest_in_sum(task.summed_reports().fewest_in_sum());
+  terms.set_version(task.summed_reports().version());
+  return terms;
+}
+
+}  // namespace
+
+SecureDelivery::SecureDelivery(const ClientOptions& options, RoundLimit& round_limit,
+                               const v1::Task& task, v1::UploadHeader header,
                                const Manifest& manifest, std::vector<TensorView> values)
     : options_(options),
-      task_(std::move(task)),
+      round_limit_(round_limit),
+      job_id_(task.job_id()),
+      privacy_(TermsOfSum(task)),
+      min_cohort_(IsTraining(task) || options.require_summed_reports ? options.min_cohort : 0),
       header_(std::move(header)),
+      report_(task, header_),
       sum_words_(SumWords(manifest, values)),
       values_(std::move(values)),
-      terms_(BoundTerms(task_.privacy(), manifest)) {
+      terms_(BoundTerms(privacy_, manifest)) {
   size_t tensor = 0;
   for (uint32_t position = 0; position < manifest.size(); ++position) {
     if (!manifest[position].IsUploaded()) continue;
@@ -41,6 +58,10 @@ Result<v1::Receipt> SecureDelivery::Continue(Transport& transport, const Uploade
         first_chunk, [this](size_t chunk) { return Record(chunk, /*only_for_size=*/false); }, sink);
   };
   while (true) {
+    if (!protocol_ && privacy_.noise_is_distributed()) {
+      ASSIGN_OR_RETURN(const bool is_at_limit, round_limit_.IsReached());
+      if (is_at_limit) return GiveUp(round_limit_.Refusal().message());
+    }
     if (!protocol_) RETURN_IF_ERROR(BeginAttempt(transport, stop));
     if (upload_) RETURN_IF_ERROR(upload(*upload_, frames).status());
     upload_.reset();
@@ -79,9 +100,9 @@ v1::Receipt SecureDelivery::GiveUp(const std::string& reason) const {
 }
 
 Status SecureDelivery::BeginAttempt(Transport& transport, const std::stop_token& stop) {
-  SecureClient::Settings settings{.occasion = {task_.job_id(), task_.privacy().version()},
-                                  .min_cohort = options_.min_cohort,
-                                  .fewest_in_sum = task_.privacy().fewest_in_sum(),
+  SecureClient::Settings settings{.occasion = {job_id_, privacy_.version()},
+                                  .min_cohort = min_cohort_,
+                                  .fewest_in_sum = privacy_.fewest_in_sum(),
                                   .terms = terms_};
   if (!options_.insecure) {
     if (Enrols(options_)) RETURN_IF_ERROR(transport.Ping(stop));  // Which renews, if that is due.
@@ -95,6 +116,7 @@ Status SecureDelivery::BeginAttempt(Transport& transport, const std::stop_token&
   request_.set_update_id(header_.update_id());
   request_.set_examples(header_.examples());
   request_.set_takes_any_job(options_.job == kAnyJob);
+  report_.Offer(request_);
   Result<std::string> keys = protocol_.emplace(std::move(settings)).Advertise();
   if (!keys.ok()) protocol_.reset();  // A keystore may be locked only for now.
   ASSIGN_OR_RETURN(*request_.mutable_answer(), std::move(keys));
@@ -111,33 +133,55 @@ Status SecureDelivery::Answer(const v1::SecureResponse::Prompt& prompt) {
 }
 
 Status SecureDelivery::PrepareUpload(const std::string& token) {
-  const v1::Privacy& privacy = task_.privacy();
   const Grid& grid = protocol_->grid();
-  const uint64_t weight = std::max<uint64_t>(
-      1, std::min(static_cast<uint64_t>(header_.examples()), grid.accord.weight_cap()));
+  // Distributed noise is sized for codes of weight 1, whatever the server says of weights.
+  const uint64_t cap = privacy_.noise_is_distributed() ? 1 : grid.accord.weight_cap();
+  const uint64_t weight =
+      std::max<uint64_t>(1, std::min(static_cast<uint64_t>(header_.examples()), cap));
   RETURN_IF_ERROR(Within(grid.Check(weight), "the client has left the secure round"));
-  const bool must_clip = privacy.clip_norm() > 0 && !AddsNoise(privacy);
-  const double clipped = rounded_
-                             .emplace(values_, grid, weight,
-                                      must_clip ? std::optional(privacy.clip_norm()) : std::nullopt)
-                             .clipped_share();
+  if (privacy_.noise_is_distributed())
+    RETURN_IF_ERROR(Within(DrawNoiseShare(), "the client has left the secure round"));
+  const bool must_clip = privacy_.clip_norm() > 0 && !AddsNoise(privacy_);
+  rounded_.emplace(values_, grid, weight,
+                   must_clip ? std::optional(privacy_.clip_norm()) : std::nullopt);
   WarnOfClipping();
 
   series_ = {};
   for (size_t chunk = 0; chunk < chunks_.size(); ++chunk)
     series_.Add(Record(chunk, /*only_for_size=*/true).size());
-  std::vector<uint32_t> tallies =
-      Tallies{privacy.withholds_report() ? 0 : clipped, header_.clip_vote()}.ToCodes();
-  RETURN_IF_ERROR(sum_words_.status());
-  tallies.insert(tallies.end(), sum_words_->begin(), sum_words_->end());
-  if (!SendsExactSums(privacy)) std::fill(tallies.begin() + Tallies::kCodes, tallies.end(), 0);
-  protocol_->masks().AddTo(Masks::kTallyChunk, tallies);
+  ASSIGN_OR_RETURN(const std::vector<uint32_t> tallies, MaskedTallies());
   upload_ = header_;
   upload_->set_token(token);
   upload_->set_total_bytes(series_.bytes());
   upload_->clear_clip_vote();
   upload_->mutable_masked_tallies()->Assign(tallies.begin(), tallies.end());
   return {};
+}
+
+// With the same noise in two attempts, the difference of their sums would show whoever is in only
+// one of them. So each has its own, and counts as a round, since the server may unmask it.
+Status SecureDelivery::DrawNoiseShare() {
+  if (protocol_->unbound_neighbours() > 0)
+    return FailedPrecondition("a neighbour's SDK is too old to add its share of the noise");
+  ASSIGN_OR_RETURN(noise_share_,
+                   NoiseShare::Draw(NoiseOf(privacy_), protocol_->grid(), values_.size()));
+  return round_limit_.CountUpdate();
+}
+
+Result<std::vector<uint32_t>> SecureDelivery::MaskedTallies() const {
+  const double clipped =
+      privacy_.withholds_report() || InsistsOnNoise(options_) ? 0 : rounded_->clipped_share();
+  std::vector<uint32_t> tallies = Tallies{clipped, header_.clip_vote()}.ToCodes();
+  if (noise_share_) noise_share_->AddToVote(tallies);
+  RETURN_IF_ERROR(sum_words_.status());
+  tallies.insert(tallies.end(), sum_words_->begin(), sum_words_->end());
+  if (!SendsExactSums(privacy_)) std::fill(tallies.begin() + Tallies::kCodes, tallies.end(), 0);
+  if (const schema::ReportLayoutT* layout = protocol_->reports()) {
+    const std::vector<uint32_t> words = report_.Words(*layout);
+    tallies.insert(tallies.end(), words.begin(), words.end());
+  }
+  protocol_->masks().AddTo(Masks::kTallyChunk, tallies);
+  return tallies;
 }
 
 void SecureDelivery::Warn(const std::string& warning) const {
@@ -156,9 +200,8 @@ void SecureDelivery::WarnOfUnboundNeighbours() const {
 void SecureDelivery::WarnOfClipping() const {
   // Noise that the client has added is most of the norm, so the loss is measured against the norm
   // that the update can have had without it.
-  const v1::Privacy& privacy = task_.privacy();
   const double norm =
-      AddsNoise(privacy) ? std::min(rounded_->norm(), privacy.clip_norm()) : rounded_->norm();
+      AddsNoise(privacy_) ? std::min(rounded_->norm(), privacy_.clip_norm()) : rounded_->norm();
   const double lost =
       rounded_->clipped_norm() > 0 ? std::min(1.0, rounded_->clipped_norm() / norm) : 0;
   if (lost < 0.01 && rounded_->clipped_share() < 1e-3) return;
@@ -177,6 +220,7 @@ ByteView SecureDelivery::Record(size_t chunk, bool only_for_size) const {
   packed.resize(RingBytes(codes.size(), bits));
   if (!only_for_size) {
     rounded_->Codes(tensor, index, codes);
+    if (noise_share_) noise_share_->AddTo(tensor, chunk, codes);
     protocol_->masks().AddTo(chunk, codes);
     PackRing(codes, bits, packed);
   }

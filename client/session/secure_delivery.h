@@ -9,16 +9,20 @@
 #include <string>
 #include <vector>
 
+#include "client/session/private_report.h"
+#include "client/session/round_limit.h"
 #include "client/transport/transport.h"
 #include "compression/manifest.h"
 #include "compression/record_series.h"
 #include "fedpress/client.h"
+#include "privacy/noise_share.h"
 #include "privacy/rounded_update.h"
 #include "privacy/secure_client.h"
 
 namespace fedpress::internal {
 
-// Takes one update through secure aggregation, over as many attempts as its round needs.
+// Takes one update, or an evaluation's report, through secure aggregation, over as many attempts as
+// its round needs.
 class SecureDelivery {
  public:
   // Sends frames, with this header, and reports their progress.
@@ -26,9 +30,10 @@ class SecureDelivery {
       const v1::UploadHeader&,
       const std::function<Status(uint64_t first_chunk, const RecordSeries::FrameSink&)>&)>;
 
-  // `values` are those of the manifest's uploaded tensors. They and `options` must outlive this.
-  SecureDelivery(const ClientOptions& options, v1::Task task, v1::UploadHeader header,
-                 const Manifest& manifest, std::vector<TensorView> values);
+  // `values` are those of the manifest's uploaded tensors. They and the first two arguments must
+  // outlive this.
+  SecureDelivery(const ClientOptions& options, RoundLimit& round_limit, const v1::Task& task,
+                 v1::UploadHeader header, const Manifest& manifest, std::vector<TensorView> values);
 
   // Goes on from where the last call stopped, up to the round's receipt. That is OUTDATED if the
   // round is on other terms than the task.
@@ -49,14 +54,20 @@ class SecureDelivery {
   Status BeginAttempt(Transport& transport, const std::stop_token& stop);
   Status Answer(const v1::SecureResponse::Prompt& prompt);
   Status PrepareUpload(const std::string& token);
+  Status DrawNoiseShare();
+  Result<std::vector<uint32_t>> MaskedTallies() const;
   void Warn(const std::string& warning) const;
   void WarnOfUnboundNeighbours() const;
   void WarnOfClipping() const;
   ByteView Record(size_t chunk, bool only_for_size) const;
 
   const ClientOptions& options_;
-  const v1::Task task_;
-  const v1::UploadHeader header_;
+  RoundLimit& round_limit_;
+  const uint64_t job_id_;
+  const v1::Privacy privacy_;
+  const uint32_t min_cohort_;
+  v1::UploadHeader header_;
+  const HiddenReport report_;
   const Result<std::vector<uint32_t>> sum_words_;
   std::vector<TensorView> values_;  // With zeros for the sums, which go as words.
   std::vector<std::byte> zeros_;
@@ -67,6 +78,7 @@ class SecureDelivery {
   std::optional<SecureClient> protocol_;
   v1::SecureRequest request_;
   std::optional<RoundedUpdate> rounded_;
+  std::optional<NoiseShare> noise_share_;
   RecordSeries series_;
   std::optional<v1::UploadHeader> upload_;  // While the masked update is still to be sent.
 };

@@ -4,6 +4,7 @@
 
 #include "client/session/app_weights.h"
 #include "client/session/open_task.h"
+#include "client/session/private_report.h"
 #include "client/session/private_update.h"
 #include "core/errors.h"
 
@@ -13,8 +14,15 @@ namespace {
 constexpr const char* kTermsFile = "terms";
 
 bool InsistsOnPrivacy(const ClientOptions& options) {
-  return options.require_secure_aggregation || options.min_cohort > 0 ||
-         options.min_noise_multiplier > 0;
+  return options.require_secure_aggregation || options.min_cohort > 0 || InsistsOnNoise(options);
+}
+
+Status CheckReportIsHidden(const v1::Task& task, const ClientOptions& options) {
+  if (!options.require_summed_reports || SumsReport(task) || WithholdsReport(task, options))
+    return {};
+  return FailedPrecondition(
+      "the client insists that its metrics are summed, and the job would see those of its {} tasks",
+      IsTraining(task) ? "train" : "evaluate");
 }
 
 bool TakesKind(const ClientOptions& options, uint32_t kind) {
@@ -48,6 +56,7 @@ Status TaskChecks::CheckModel(const Manifest& manifest) const {
 }
 
 Status TaskChecks::CheckPrivacyOf(const v1::Task& task) const {
+  RETURN_IF_ERROR(CheckReportIsHidden(task, options_));
   if (IsTraining(task)) return CheckPrivacy(task.privacy(), options_);
   if (task.privacy().ByteSizeLong() > 0) {
     return FailedPrecondition(

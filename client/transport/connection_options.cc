@@ -80,9 +80,10 @@ Status CheckConnectionOptions(const ClientOptions& options, bool may_lack_key) {
     RETURN_IF_ERROR(Within(CheckHost(options.server_name), "server_name"));
   if (!options.proxy.empty())
     RETURN_IF_ERROR(Within(Proxy::Parse(options.proxy).status(), "proxy"));
-  if (!(options.min_noise_multiplier >= 0))
-    return InvalidArgument("min_noise_multiplier: expected a number from 0, got {}",
-                           options.min_noise_multiplier);
+  for (const auto& [name, noise] : {std::pair{"min_noise_multiplier", options.min_noise_multiplier},
+                                    {"min_distributed_noise", options.min_distributed_noise}}) {
+    if (!(noise >= 0)) return InvalidArgument("{}: expected a number from 0, got {}", name, noise);
+  }
   const bool is_url = IsUrl(options.server);
   if (!options.insecure && options.ca.empty() && options.certificate.empty() &&
       options.key.empty() && !Enrols(options)) {

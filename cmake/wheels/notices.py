@@ -6,7 +6,7 @@ from pathlib import Path
 
 # These are compiled into the program or the module, so no library's file names them.
 COMPILED_IN = {
-    *("cli11", "cpp-httplib", "flatbuffers", "libboost-headers", "nlohmann_json"),
+    *("cli11", "cpp-httplib", "eigen", "flatbuffers", "libboost-headers", "nlohmann_json"),
     *("pybind11", "tomlplusplus"),
 }
 

@@ -6,7 +6,7 @@ readonly wheel_pythons=(3.10 3.11 3.12 3.13 3.14)
 readonly wheel_glibc=2.17
 readonly wheel_tools=(
   "sysroot_linux-64=$wheel_glibc" gxx_linux-64=15 patchelf=0.19
-  cli11=2 cpp-httplib=0.43 flatbuffers=25 jansson libboost-devel=1.91 libgrpc=1.83
+  cli11=2 cpp-httplib=0.43 eigen flatbuffers=25 jansson libboost-devel=1.91 libgrpc=1.83
   libutf8proc nlohmann_json=3 openssl=3 prometheus-cpp=1 spdlog=1 tomlplusplus=3 zlib zstd
   libcurl=8.20 # Later builds need ICU, which is larger than all else together.
 )

@@ -108,6 +108,12 @@ fedpress_code fedpress_options_require_secure_aggregation(fedpress_options* opti
 fedpress_code fedpress_options_require_noise(fedpress_options* options,
                                              double min_noise_multiplier);
 
+// Refuse a job whose server can see a sum with less noise than this; and one that would see the
+// client's own metrics.
+fedpress_code fedpress_options_require_distributed_noise(fedpress_options* options,
+                                                         double min_noise_multiplier);
+fedpress_code fedpress_options_require_summed_reports(fedpress_options* options);
+
 // The most updates that the client ever sends, as counted in its state folder. After that it acts
 // as if the job were finished.
 fedpress_code fedpress_options_set_max_rounds(fedpress_options* options, uint32_t max_rounds);

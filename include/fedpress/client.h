@@ -144,6 +144,11 @@ struct ClientOptions {
   // From a file that `fedpress invite` made. A client that has this or `id_token`, and no
   // certificate, enrols: it makes a key unless it has one, and keeps both in `state_dir`.
   std::string invitation;
+
+  // More that the client may insist on: the multiplier of the noise in any sum that the server can
+  // see, which the cohort may add together; and that its metrics reach the server only in sums.
+  double min_distributed_noise = 0;
+  bool require_summed_reports = false;
 };
 
 // Reads a file that `fedpress enroll` or `fedpress invite` made.

@@ -210,6 +210,7 @@ Status AdminDesk::Report(const Request& request, v1::HostResponse& response) {
     const Request::Status& asked = request.status();
     StatusQuery query{static_cast<StatusQuery::Format>(asked.format())};
     if (asked.has_round()) query.round = asked.round();
+    query.is_about_privacy = asked.is_about_privacy();
     ASSIGN_OR_RETURN(StatusReport report, ReportStatus(*config, query, status));
     Assign(report.warnings, response.mutable_warnings());
     *response.mutable_parcel() = parcels_.Offer(std::move(report.text));

@@ -15,7 +15,7 @@ std::optional<std::string> WhyNotSplit(const JobConfig& job) {
     return "fedbuff takes updates to many versions, and a relay adds up those to one";
   if (job.privacy.secure)
     return "the masks of secure aggregation cancel only in the sum of the whole cohort";
-  if (job.privacy.IsDifferential() && !job.privacy.clients_add_noise)
+  if (job.privacy.IsDifferential() && job.privacy.ServerAddsNoise())
     return "central noise must cover exactly what is summed, and a relay's sum is rounded after "
            "its updates are clipped";
   if (job.round_rules.min_waiting > 0)

@@ -73,6 +73,8 @@ class JobFileParser {
     config_.privacy = PrivacyConfig::Read(root.Table("privacy"), aggregation, config_);
     config_.aggregation.is_private = config_.privacy.IsOn();
     config_.round_rules.holds_clients = config_.privacy.secure;
+    if (config_.evaluation.rules)
+      config_.evaluation.rules->holds_clients = config_.privacy.smallest_evaluation > 0;
     config_.publish = PublishConfig::Read(root.Table("publish"), config_);
     config_.cluster = ClusterConfig::Read(root.Table("cluster"), tls, config_);
     ReadCompression(root.Table("compression"));

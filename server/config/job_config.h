@@ -77,6 +77,7 @@ struct JobConfig : HostConfig {
   HooksConfig hooks;
 
   Eligibility eligibility;
+  ParticipationLimits participation;
   AggregationConfig aggregation;
   EvaluationConfig evaluation;
   PrivacyConfig privacy;

@@ -11,13 +11,13 @@ namespace fedpress {
 namespace {
 
 // Settings whose names apps use for their own training too.
-constexpr std::array<std::string_view, 37> kAppWords = {
+constexpr std::array<std::string_view, 38> kAppWords = {
     "address",   "best",          "beta1",        "beta2",    "bits",     "client",   "clients",
     "clip_norm", "command",       "config",       "delta",    "epsilon",  "every",    "goal",
     "key",       "learning_rate", "max_examples", "max_norm", "model",    "momentum", "mu",
     "name",      "noise",         "patience",     "range",    "schedule", "seed",     "tau",
     "threads",   "timeout",       "trim",         "origins",  "proxies",  "tls",      "url",
-    "authority", "provider"};
+    "authority", "provider",      "max_rounds"};
 
 bool IsLikelyTheApps(const std::string& key, const toml::table& neighbours) {
   // Either alone is an optimizer's, but together they ask for differential privacy.

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "privacy/noise.h"
+#include "server/accounting/limits.h"
 #include "server/storage/records.h"
 
 namespace fedpress {
@@ -17,20 +18,25 @@ namespace fedpress {
 class TomlReader;
 struct JobConfig;
 
+enum class NoiseKind : uint8_t { kCentral, kFtrl, kDistributed, kClient };
+
 struct PrivacyConfig {
+  using Settings = std::map<std::string, std::string>;
+
   // Refuses what cannot work with the job's other tables, which have been read.
   static PrivacyConfig Read(TomlReader& table, TomlReader& aggregation, const JobConfig& job);
 
+  // The settings that may not change once a job has started, by key; a key without a dot is in
+  // [privacy]. They are all that the account needs, whatever the job file says by now.
+  Settings FixedSettings() const;
+  static Result<PrivacyConfig> OfFixed(const Settings& settings);
+
   bool IsDifferential() const { return clip_norm.has_value(); }
   bool IsOn() const { return secure || IsDifferential(); }
+  bool Has(NoiseKind kind) const { return IsDifferential() && noise == kind; }
+  bool ServerAddsNoise() const { return Has(NoiseKind::kCentral) || Has(NoiseKind::kFtrl); }
   bool WithholdsReports() const { return IsDifferential() && !releases_metrics; }
-
-  // The settings that may not change once a job has started, by key.
-  std::map<std::string, std::string> FixedSettings() const;
-
-  // Opens the privacy account of a new job. Fails if the budget allows no round.
-  Result<std::optional<PrivacySpent>> Begin(uint32_t rounds) const;
-  PrivacySpent Charged(PrivacySpent spent, uint32_t rounds_charged) const;
+  const char* NoiseName() const;
 
   NoisePlan Noise(const PrivacySpent& spent, size_t clients_per_round) const;
 
@@ -38,14 +44,17 @@ struct PrivacyConfig {
   int bits = 8;
   std::optional<double> range;
   Milliseconds step_timeout = std::chrono::seconds(30);
+  bool sums_reports = false;
+  uint32_t smallest_evaluation = 0;  // If not 0, evaluations are secure sums of at least so many.
 
   std::optional<double> clip_norm;
   std::optional<double> clip_quantile;
   std::optional<double> noise_multiplier;
   std::optional<double> epsilon;
   double delta = 1e-6;
-  bool clients_add_noise = false;
+  NoiseKind noise = NoiseKind::kCentral;
   std::optional<double> sampling_rate;
+  ParticipationLimits limits;  // Those of [selection].
   bool releases_metrics = false;
   std::string where_epsilon;
 };

@@ -8,6 +8,7 @@ namespace fedpress {
 
 void ReadSelection(TomlReader& table, JobConfig& job) {
   constexpr int64_t kMostClients = 1'000'000'000;
+  constexpr int64_t kMostRounds = 1'000'000'000;
   RoundRules& rules = job.round_rules;
   rules.extra_places = table.Integer("extra_clients", 0, kMostClients).value_or(0);
   rules.min_waiting = table.Integer("min_waiting", 1, kMostClients).value_or(0);
@@ -18,6 +19,9 @@ void ReadSelection(TomlReader& table, JobConfig& job) {
   // The protocol counts an absence in 32 bits of milliseconds.
   if (rules.max_absence < std::chrono::seconds(1) || rules.max_absence > std::chrono::days(49))
     table.Fail("max_absence", "must be from 1 second to 49 days");
+  job.participation.max_rounds = table.Integer("max_rounds", 1, kMostRounds);
+  job.participation.min_separation =
+      static_cast<uint32_t>(table.Integer("min_separation", 1, kMostRounds).value_or(1));
   job.eligibility = Eligibility::Read(table);
 }
 

@@ -48,6 +48,8 @@ struct ModelSizes {
       const TensorSlot& slot = tensors.slots[i];
       const double name_bytes = JsonBytes(slot.name);
       (slot.IsUploaded() ? master : fixed).Add(slot.MasterType(), name_bytes);
+      if (slot.IsUploaded() && IsFloating(slot.type.dtype()))
+        as_doubles.Add(WithDType(slot.type, DType::kF64), name_bytes);
       job_record += kJobEntryBytes + kAxisBytes * static_cast<double>(slot.type.shape().size());
       for (const std::string& name : slot.Names()) {
         exported.Add(slot.type, JsonBytes(name));
@@ -68,6 +70,7 @@ struct ModelSizes {
   bool has_patches() const { return codec_states > 0; }
 
   FileSizes master;
+  FileSizes as_doubles;
   FileSizes fixed;
   FileSizes patched;
   FileSizes exported;
@@ -84,6 +87,9 @@ double NeedOfModels(const JobConfig& config, const ModelSizes& sizes) {
   // Besides those that are kept: the first checkpoint, the next, and the best model.
   const auto copies = static_cast<double>(1 + config.aggregation.strategy->StateArrays().size());
   double need = static_cast<double>(kept + 2) * copies * sizes.master.plain;
+  // The noise's last state, and its next.
+  if (config.privacy.Has(NoiseKind::kFtrl))
+    need += 2 * BufferedToeplitz::kMostBuffers * sizes.as_doubles.plain;
   if (evaluation.best_metric) need += sizes.master.plain;
   need += sizes.fixed.plain + sizes.job_record;
   // The encoded download, and the exact one that clients evaluate.

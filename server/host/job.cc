@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "core/errors.h"
-#include "server/modes/evaluation_mode.h"
+#include "server/modes/secure_evaluation_mode.h"
 #include "server/modes/secure_mode.h"
 #include "server/system/free_memory.h"
 
@@ -46,11 +46,15 @@ Job::Job(JobConfig config, std::unique_ptr<Store> store, JobResources resources,
 
 RoundModes Job::MakeModes() {
   ThreadPool& pool = executor_->compute();
-  return {config_.privacy.secure
-              ? std::make_unique<SecureMode>(config_, *store_, pool, *clock_, telemetry_, secure_)
-              : std::make_unique<PlainMode>(config_, *store_, pool, *clock_, telemetry_),
-          std::make_unique<EvaluationMode>(config_.evaluation, config_.hooks.channel.get(), *store_,
-                                           *clock_, telemetry_)};
+  return {
+      config_.privacy.secure
+          ? std::make_unique<SecureMode>(config_, *store_, scheduler_, pool, *clock_, telemetry_,
+                                         secure_)
+          : std::make_unique<PlainMode>(config_, *store_, scheduler_, pool, *clock_, telemetry_),
+      config_.privacy.smallest_evaluation > 0
+          ? std::make_unique<SecureEvaluationMode>(config_, *store_, *clock_, telemetry_, secure_)
+          : std::make_unique<EvaluationMode>(config_.evaluation, config_.hooks.channel.get(),
+                                             *store_, *clock_, telemetry_)};
 }
 
 RoundDriver& Job::MakeDriver(RelayStart* relay) {

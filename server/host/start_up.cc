@@ -7,8 +7,10 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "server/config/privacy_account.h"
 #include "server/host/disk_need.h"
 #include "server/modes/privacy/kept_privacy.h"
+#include "server/modes/privacy/statement.h"
 #include "server/publishing/signer.h"
 
 namespace fedpress {
@@ -59,9 +61,11 @@ Status CheckJob(const JobConfig& config, bool reads_state, spdlog::logger& log) 
   ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot,
                    reads_state ? Snapshot::Read(config.state_dir) : std::optional<Snapshot>());
   ASSIGN_OR_RETURN(const std::optional<PrivacySpent> account,
-                   snapshot ? snapshot->head.privacy : config.privacy.Begin(config.rounds));
+                   snapshot ? snapshot->head.privacy : OpenAccount(config.privacy, config.rounds));
   if (snapshot) RETURN_IF_ERROR(CheckSamePrivacy(config, snapshot->job));
-  for (const std::string& line : DescribePrivacy(config, tensors.slots, account)) log.info(line);
+  const uint32_t round = snapshot ? snapshot->head.record.round : 0;
+  for (const std::string& line : DescribePrivacy(config, tensors.slots, account, round))
+    log.info(line);
   if (!snapshot) return {};
   RETURN_IF_ERROR(snapshot->CheckSameModel(model, tensors.slots));
   for (const StoredFile& file :
@@ -93,13 +97,14 @@ Result<std::unique_ptr<Job>> OpenJob(JobConfig config, JobResources resources, L
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
                    Store::Open(config.state_dir,
                                {model, tensors.slots, config.privacy.FixedSettings(),
-                                [&] { return config.privacy.Begin(config.rounds); }},
+                                [&] { return OpenAccount(config.privacy, config.rounds); }},
                                config.keep_checkpoints, lease));
   for (const std::string& warning : store->warnings()) log->warn(warning);
   RETURN_IF_ERROR(CheckSamePrivacy(config, store->job()));
   RETURN_IF_ERROR(CheckSameStrategy(config, store->head()));
   RETURN_IF_ERROR(KeepFewestInSum(config, store->snapshot(), *log));
-  for (const std::string& line : DescribePrivacy(config, tensors.slots, store->head().privacy))
+  for (const std::string& line :
+       DescribePrivacy(config, tensors.slots, store->head().privacy, store->head().record.round))
     log->info(line);
   ReportDiskNeed(config, tensors, model.metadata, *log);
 

@@ -8,6 +8,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "server/config/job_plan.h"
+#include "server/config/privacy_account.h"
 #include "server/job/round_hook.h"
 #include "server/job/simulated_round.h"
 #include "server/modes/evaluation.h"
@@ -205,7 +206,8 @@ std::vector<RoundDriver::Loop> JobLoop::Loops(const std::string& address) {
 Result<Rollback> JobLoop::RollBack(uint32_t round) {
   is_rolling_back_ = true;
   scheduler_.Abandon();
-  Result<Rollback> done = store_.RollBack(round);
+  Result<Rollback> done =
+      store_.RollBack(round, std::bind_front(ChargedForUnrecorded, config_.privacy));
   if (done.ok()) telemetry_.traffic().Deduct(telemetry_.traffic().Read());
   std::ignore = Reopen();  // The loop tries again.
   return done;

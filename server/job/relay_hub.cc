@@ -19,6 +19,8 @@ namespace {
 // How long a relay keeps its share of a round's places, for clients that have yet to ask.
 constexpr Milliseconds kReservationTime(1000);
 
+constexpr size_t kMostAtOnce = 32'768;  // Of rests, and of bars.
+
 }  // namespace
 
 Result<std::string> RelayHub::Sync(const std::string& name, ByteView bytes) {
@@ -54,6 +56,7 @@ Result<std::string> RelayHub::Sync(const std::string& name, ByteView bytes) {
   response.population_elsewhere = own_population_ + PopulationOfRelays() - relay.population;
   response.round_ms = static_cast<uint64_t>(own_fleet_.round.count());
   response.rests = RestsFor(request);
+  response.bars = BarsFor(request);
   if (request.version != round_->version || round_->kind == OpenRound::Kind::kFinished)
     return Serialized(response);
 
@@ -76,7 +79,6 @@ Result<std::string> RelayHub::Sync(const std::string& name, ByteView bytes) {
 }
 
 std::unique_ptr<schema::RestsT> RelayHub::RestsFor(const schema::SyncRequestT& request) const {
-  constexpr size_t kMostAtOnce = 32'768;
   if (config_.round_rules.min_gap.count() == 0) return nullptr;
   const Rests::Batch batch =
       scheduler_.RestsFrom(request.rests_id == rests_id_ ? request.next_rest : 0, kMostAtOnce);
@@ -90,6 +92,20 @@ std::unique_ptr<schema::RestsT> RelayHub::RestsFor(const schema::SyncRequestT& r
     rests->left_ms.push_back(std::chrono::ceil<Milliseconds>(std::max(until, now) - now).count());
   }
   return rests;
+}
+
+std::unique_ptr<schema::BarsT> RelayHub::BarsFor(const schema::SyncRequestT& request) const {
+  if (!config_.participation.IsOn()) return nullptr;
+  const Bars::Batch batch = scheduler_.BarsFrom(request.bars_id, request.next_bar, kMostAtOnce);
+  auto bars = std::make_unique<schema::BarsT>();
+  bars->id = batch.list_id;
+  bars->next = batch.next;
+  bars->has_more = !batch.is_last;
+  for (const auto& [device, first_round] : batch.bars) {
+    bars->clients.push_back(device);
+    bars->first_rounds.push_back(first_round);
+  }
+  return bars;
 }
 
 size_t RelayHub::PopulationOfRelays() const {

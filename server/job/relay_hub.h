@@ -93,6 +93,7 @@ class RelayHub {
   void Reserve() FEDPRESS_REQUIRES(mutex_);
   size_t PopulationOfRelays() const FEDPRESS_REQUIRES(mutex_);
   std::unique_ptr<schema::RestsT> RestsFor(const schema::SyncRequestT& request) const;
+  std::unique_ptr<schema::BarsT> BarsFor(const schema::SyncRequestT& request) const;
   uint32_t Grant(uint64_t instance, Relay& relay, const schema::SyncRequestT& request)
       FEDPRESS_REQUIRES(mutex_);
   void SeatClaims(uint64_t instance, Relay& relay) FEDPRESS_REQUIRES(mutex_);

@@ -42,17 +42,26 @@ Result<UploadTarget> EvaluationMode::Receive(const OpenRound& /*round*/, uint64_
   return UploadTarget{.has_frames = false};
 }
 
+Result<std::vector<Participant>> EvaluationMode::OpenReports() const {
+  ASSIGN_OR_RETURN(const auto reports, store_.OpenSpool(EvaluationVersion(store_.head().version)));
+  return ParticipantsOf(reports);
+}
+
+Status EvaluationMode::CollectReports(const ClosedRound& closed,
+                                      const KeepWaiting& /*keep_waiting*/, Evaluation& evaluation) {
+  ASSIGN_OR_RETURN(evaluation.participants, OpenReports());
+  closed.relayed.AddParticipantsTo(evaluation.participants);
+  if (evaluation.participants.size() >= closed.progress.updates) return {};
+  return DataLoss("an accepted report has gone from the spool");
+}
+
 Result<std::optional<PreparedCommit>> EvaluationMode::Close(ClosedRound& closed,
-                                                            const KeepWaiting& /*keep_waiting*/) {
+                                                            const KeepWaiting& keep_waiting) {
   const Commit& head = store_.head();
   Evaluation evaluation{.server_metrics = own_metrics_.finite, .failure = failure_};
   if (config_.IsOnServer() && failure_.empty()) evaluation.warning = own_metrics_.Warning(config_);
   if (config_.rules) {
-    ASSIGN_OR_RETURN(const auto reports, store_.OpenSpool(EvaluationVersion(head.version)));
-    evaluation.participants = ParticipantsOf(reports);
-    closed.relayed.AddParticipantsTo(evaluation.participants);
-    if (evaluation.participants.size() < closed.progress.updates)
-      return DataLoss("an accepted report has gone from the spool");
+    RETURN_IF_ERROR(CollectReports(closed, keep_waiting, evaluation));
     evaluation.traffic = telemetry_.traffic().Read();
   }
   const Metrics metrics = DecidingMetrics(evaluation, own_metrics_);
@@ -69,7 +78,8 @@ void EvaluationMode::OnCommitted(const ClosedRound& closed, Time /*prepared_at*/
   telemetry_.instruments().CountEvaluation(evaluation);
 
   const Status has_metric = CheckHasBestMetric(config_, DecidingMetrics(evaluation, own_metrics_));
-  const bool lacks_clients = config_.rules && evaluation.participants.empty();
+  const bool lacks_clients =
+      config_.rules && evaluation.participants.empty() && closed.progress.updates == 0;
   const bool is_whole =
       has_metric.ok() && evaluation.failure.empty() && evaluation.warning.empty() && !lacks_clients;
   telemetry_.log().log(is_whole ? spdlog::level::info : spdlog::level::warn, "{}{}{}{}",

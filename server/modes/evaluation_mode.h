@@ -13,7 +13,7 @@ namespace fedpress {
 
 // Evaluates the newest model: with evaluation.command or the hook, and then on clients, which
 // report metrics and send no frames. Its commit takes the place of that model's.
-class EvaluationMode final : public RoundMode {
+class EvaluationMode : public RoundMode {
  public:
   // All must outlive this.
   EvaluationMode(const EvaluationConfig& config, HookChannel* hooks, const Store& store,
@@ -26,6 +26,14 @@ class EvaluationMode final : public RoundMode {
   Result<std::optional<PreparedCommit>> Close(ClosedRound& closed,
                                               const KeepWaiting& keep_waiting) override;
   void OnCommitted(const ClosedRound& closed, Time prepared_at) override;
+
+ protected:
+  // Fills in the participants, once the clients' round has closed. It may be called again.
+  virtual Status CollectReports(const ClosedRound& closed, const KeepWaiting& keep_waiting,
+                                Evaluation& evaluation);
+
+  // Those that clients have sent openly, in order of name.
+  Result<std::vector<Participant>> OpenReports() const;
 
  private:
   Status EvaluateOnServer(const KeepWaiting& keep_waiting);

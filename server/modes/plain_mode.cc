@@ -36,8 +36,7 @@ Status PlainMode::Recover() {
         past_.push_front({record.round, record.base_version, record.participants});
         return true;
       }));
-  ASSIGN_OR_RETURN(participation_, Participation::Count(config_.privacy, store_.snapshot()));
-  return {};
+  return participation_.Recount(store_.snapshot());
 }
 
 Status PlainMode::Configure(Scheduler::Opening& opening) {
@@ -84,19 +83,28 @@ std::map<uint64_t, Scheduler::Tasks> PlainMode::EarlierTasks() const {
 }
 
 Status PlainMode::Begin(const KeepWaiting& /*keep_waiting*/) {
-  if (reservation_) return {};
-  ASSIGN_OR_RETURN(Reservation room,
-                   store_.Reserve(config_.round_rules.clients_per_round,
-                                  StateTypes(*config_.aggregation.strategy, store_.job().tensors)));
+  ASSIGN_OR_RETURN(Reservation room, TakeReservation());
   reservation_.emplace(std::move(room));
   return {};
+}
+
+// A try that has failed has used its reservation up, so the next gets a new one.
+Result<Reservation> PlainMode::TakeReservation() {
+  if (!reservation_) {
+    return store_.Reserve(config_.round_rules.clients_per_round,
+                          StateTypes(*config_.aggregation.strategy, store_.job().tensors),
+                          CentralNoise::StateTypes(store_));
+  }
+  Reservation reservation = *std::move(reservation_);
+  reservation_.reset();
+  return reservation;
 }
 
 Result<UploadTarget> PlainMode::Receive(const OpenRound& /*round*/, uint64_t /*version*/,
                                         Participant& from) {
   const PrivacyConfig& privacy = config_.privacy;
   if (privacy.WithholdsReports()) from.report = {};
-  if (!privacy.clients_add_noise || !privacy.clip_quantile || privacy.secure)
+  if (!privacy.Has(NoiseKind::kClient) || !privacy.clip_quantile || privacy.secure)
     from.clip_vote.reset();
   if (privacy.IsOn()) from.sent_share.reset();
   from.masked.reset();
@@ -117,14 +125,8 @@ Result<std::optional<PreparedCommit>> PlainMode::Close(ClosedRound& closed,
 Result<PreparedCommit> PlainMode::Combine(const std::vector<SpooledUpdate>& updates,
                                           const SecureServer* secure, const ClosedRound& closed,
                                           const KeepWaiting& keep_waiting) {
-  RETURN_IF_ERROR(Begin(keep_waiting));  // A try that failed has used the reservation up.
-  Reservation reservation = *std::move(reservation_);
-  reservation_.reset();
-
-  RoundRecord record{.round = store_.head().record.round + 1,
-                     .participants = ParticipantsOf(updates),
-                     .absences = closed.progress.absences,
-                     .traffic = telemetry_.traffic().Read()};
+  ASSIGN_OR_RETURN(Reservation reservation, TakeReservation());
+  RoundRecord record = BeginRecord(ParticipantsOf(updates), closed);
   ASSIGN_OR_RETURN(std::vector<Member> members,
                    Weigh(updates, record.participants, store_.job().tensors, config_.aggregation,
                          config_.registry, record.round, pool_));
@@ -132,10 +134,11 @@ Result<PreparedCommit> PlainMode::Combine(const std::vector<SpooledUpdate>& upda
   closed.relayed.AddParticipantsTo(record.participants);
 
   std::optional<PrivacySpent> account = store_.head().privacy;
-  const Status combined = config_.privacy.IsOn()
-                              ? FoldPrivately(config_, store_, pool_, std::move(members), secure,
-                                              reservation, record, account)
-                              : Aggregate(std::move(members), record, reservation, keep_waiting);
+  const Status combined =
+      config_.privacy.IsOn()
+          ? FoldPrivately(config_, store_, pool_, telemetry_.log(), std::move(members), secure,
+                          reservation, record, account)
+          : Aggregate(std::move(members), record, reservation, keep_waiting);
   // These come first, since a damaged model may be why the fold has failed.
   RETURN_IF_ERROR(store_.CheckUnchanged(store_.master().checksums));
   RETURN_IF_ERROR(store_.CheckUnchanged(store_.state().checksums));
@@ -144,15 +147,36 @@ Result<PreparedCommit> PlainMode::Combine(const std::vector<SpooledUpdate>& upda
   } else {
     RETURN_IF_ERROR(combined);
   }
+  return Conclude(std::move(reservation), std::move(record), std::move(account), closed);
+}
 
+Result<PreparedCommit> PlainMode::Fail(std::vector<Participant> participants, std::string why,
+                                       const ClosedRound& closed) {
+  ASSIGN_OR_RETURN(Reservation reservation, TakeReservation());
+  RoundRecord record = BeginRecord(std::move(participants), closed);
+  record.failure = std::move(why);
+  return Conclude(std::move(reservation), std::move(record), store_.head().privacy, closed);
+}
+
+RoundRecord PlainMode::BeginRecord(std::vector<Participant> participants,
+                                   const ClosedRound& closed) const {
+  return {.round = store_.head().record.round + 1,
+          .participants = std::move(participants),
+          .absences = closed.progress.absences,
+          .traffic = telemetry_.traffic().Read()};
+}
+
+Result<PreparedCommit> PlainMode::Conclude(Reservation reservation, RoundRecord record,
+                                           std::optional<PrivacySpent> account,
+                                           const ClosedRound& closed) const {
   record.seconds = std::chrono::duration<double>(clock_.Now() - closed.first_task_at).count();
   record.closed_at = UtcText(std::time(nullptr));
   record.config = ToJson(config_.task_config.At(record.round, store_.steering().config));
-  if (account) account = participation_.Charge(config_.privacy, *account, record);
+  if (account) account = participation_.Charge(*account, record);
   ASSIGN_OR_RETURN(
       PreparedCommit prepared,
       store_.Prepare(std::move(reservation), std::move(record), config_.aggregation.name));
-  prepared.commit.privacy = account;
+  prepared.commit.privacy = std::move(account);
   return prepared;
 }
 
@@ -211,7 +235,7 @@ Status PlainMode::Aggregate(std::vector<Member> members, RoundRecord& record,
 
 void PlainMode::OnCommitted(const ClosedRound& closed, Time prepared_at) {
   const RoundRecord& record = store_.head().record;
-  participation_.Add(config_.privacy, record);
+  participation_.Add(record);
   past_.push_back({record.round, record.base_version, record.participants});
   if (past_.size() > config_.round_rules.max_staleness) past_.pop_front();
 

@@ -21,9 +21,14 @@ class SecureServer;
 class PlainMode : public RoundMode {
  public:
   // All must outlive this.
-  PlainMode(const JobConfig& config, const Store& store, ThreadPool& pool, Clock& clock,
-            Telemetry& telemetry)
-      : config_(config), store_(store), telemetry_(telemetry), clock_(clock), pool_(pool) {}
+  PlainMode(const JobConfig& config, const Store& store, Scheduler& scheduler, ThreadPool& pool,
+            Clock& clock, Telemetry& telemetry)
+      : config_(config),
+        store_(store),
+        telemetry_(telemetry),
+        clock_(clock),
+        pool_(pool),
+        participation_(config, scheduler) {}
 
   Status Recover() override;
   Status Configure(Scheduler::Opening& opening) override;
@@ -42,6 +47,10 @@ class PlainMode : public RoundMode {
                                  const SecureServer* secure, const ClosedRound& closed,
                                  const KeepWaiting& keep_waiting);
 
+  // The commit of a round that these clients were in, and that has failed before any fold.
+  Result<PreparedCommit> Fail(std::vector<Participant> participants, std::string why,
+                              const ClosedRound& closed);
+
   const JobConfig& config_;
   const Store& store_;
   Telemetry& telemetry_;
@@ -56,6 +65,11 @@ class PlainMode : public RoundMode {
   };
 
   std::map<uint64_t, Scheduler::Tasks> EarlierTasks() const;
+  Result<Reservation> TakeReservation();
+  RoundRecord BeginRecord(std::vector<Participant> participants, const ClosedRound& closed) const;
+  Result<PreparedCommit> Conclude(Reservation reservation, RoundRecord record,
+                                  std::optional<PrivacySpent> account,
+                                  const ClosedRound& closed) const;
   Status ChooseDraw(Scheduler::Opening& opening) const;
   Status Aggregate(std::vector<Member> members, RoundRecord& record, Reservation& reservation,
                    const KeepWaiting& keep_waiting) const;

@@ -5,47 +5,37 @@
 #include <spdlog/logger.h>
 
 #include "core/errors.h"
-#include "privacy/exact_sums.h"
-#include "server/config/simulation.h"
+#include "server/config/privacy_account.h"
 
 namespace fedpress {
 
 Status SecureMode::Recover() {
-  // A led client runs only when it is drawn, so none would answer an earlier run's attempt.
-  const Simulation* simulation = config_.hooks.simulation.get();
-  may_resume_ = simulation == nullptr || simulation->kind != Simulation::Kind::kLed;
+  exchange_.Recover();
   return PlainMode::Recover();
 }
 
-Status SecureMode::Configure(Scheduler::Opening& opening) {
-  ASSIGN_OR_RETURN(has_resumed_, may_resume_ ? exchange_.Resume() : false);
-  opening.is_closed = has_resumed_;
-  return {};
-}
+Status SecureMode::Configure(Scheduler::Opening& opening) { return exchange_.Configure(opening); }
 
-// The scheduler has its new round by now, so the last attempt's clients learn whether theirs goes
-// on.
 void SecureMode::OnOpened() {
   PlainMode::OnOpened();
   sum_.reset();
-  may_resume_ = false;
-  if (!std::exchange(has_resumed_, false)) exchange_.Reset();
+  exchange_.OnOpened();
 }
 
+// An evaluation's masked reports come here too, since their tokens name only the attempt.
 Result<UploadTarget> SecureMode::Receive(const OpenRound& round, uint64_t version,
                                          Participant& from) {
   MaskedPart masked = from.masked.value_or(MaskedPart());
   RETURN_IF_ERROR(PlainMode::Receive(round, version, from).status());
-  std::shared_ptr<const Manifest> manifest = exchange_.MaskedManifest(version);
-  if (manifest == nullptr) {
+  const std::optional<SecureExchange::MaskedTarget> target = exchange_.TargetOf(version);
+  if (!target) {
     if (version == round.version) return FailedPrecondition("the job takes only masked updates");
     return UploadTarget();  // Its round is over, so it gets only a verdict.
   }
-  const size_t tallies = Tallies::kCodes + SumWordCount(store_.job().tensors);
-  if (masked.tallies.size() != tallies)
-    return InvalidArgument("expected {} masked tallies", tallies);
+  if (masked.tallies.size() != target->tallies)
+    return InvalidArgument("expected {} masked tallies", target->tallies);
   from.masked = std::move(masked);
-  return UploadTarget{&exchange_.masked_scheduler(), std::move(manifest)};
+  return target->upload;
 }
 
 Result<std::optional<PreparedCommit>> SecureMode::Close(ClosedRound& closed,
@@ -53,22 +43,42 @@ Result<std::optional<PreparedCommit>> SecureMode::Close(ClosedRound& closed,
   if (!sum_) {
     Result<SecureSum> sum = exchange_.Conduct(keep_waiting);
     if (sum.status().code() == StatusCode::kCancelled) return sum.status();
-    if (!sum.ok()) return GiveUp(sum.status());
-    sum_ = *std::move(sum);
+    sum_ = std::move(sum);
     closed.closed_at = clock_.Now();
   }
-  Result<PreparedCommit> next = Combine(sum_->updates, sum_->attempt, closed, keep_waiting);
-  if (next.status().code() == StatusCode::kDataLoss) return GiveUp(next.status());
+  const Result<SecureSum>& sum = *sum_;
+  if (!sum.ok()) return GiveUp(sum.status(), closed);
+  Result<PreparedCommit> next = Combine(sum->updates, sum->attempt, closed, keep_waiting);
+  if (next.status().code() == StatusCode::kDataLoss) return GiveUp(next.status(), closed);
   RETURN_IF_ERROR(next.status());
+  WarnOfOpenReports(next->commit.record);
   return *std::move(next);
 }
 
-std::nullopt_t SecureMode::GiveUp(const Status& why) {
+// Late answers could still unmask the sum. Where the account holds against the server, the attempt
+// therefore becomes a round of its own, and its clients are charged for it.
+Result<std::optional<PreparedCommit>> SecureMode::GiveUp(const Status& why,
+                                                         const ClosedRound& closed) {
+  telemetry_.instruments().CountFailedAttempt();
+  if (std::vector<Participant> exposed = exchange_.Exposed();
+      !exposed.empty() && ChargesForUnmasking(config_.privacy)) {
+    ASSIGN_OR_RETURN(PreparedCommit failed,
+                     Fail(std::move(exposed), "unmasking has failed: " + why.message(), closed));
+    return failed;
+  }
   telemetry_.log().warn(
       "a secure attempt at round {} has failed, and the round starts again with fresh keys: {}",
       store_.head().record.round + 1, why.message());
-  telemetry_.instruments().CountFailedAttempt();
   return std::nullopt;
+}
+
+void SecureMode::WarnOfOpenReports(const RoundRecord& record) {
+  if (record.summed || !config_.privacy.sums_reports || std::exchange(has_warned_, true)) return;
+  telemetry_.log().warn(
+      "round {} has no sum of reports, which takes a cohort without an SDK of version 0.1. Such a "
+      "round has only the metrics that those clients send openly; privacy.sum_reports = false has "
+      "all send theirs",
+      record.round);
 }
 
 }  // namespace fedpress

@@ -13,9 +13,9 @@ namespace fedpress {
 class SecureMode final : public PlainMode {
  public:
   // All must outlive this.
-  SecureMode(const JobConfig& config, const Store& store, ThreadPool& pool, Clock& clock,
-             Telemetry& telemetry, SecureExchange& exchange)
-      : PlainMode(config, store, pool, clock, telemetry), exchange_(exchange) {}
+  SecureMode(const JobConfig& config, const Store& store, Scheduler& scheduler, ThreadPool& pool,
+             Clock& clock, Telemetry& telemetry, SecureExchange& exchange)
+      : PlainMode(config, store, scheduler, pool, clock, telemetry), exchange_(exchange) {}
 
   Status Recover() override;
   Status Configure(Scheduler::Opening& opening) override;
@@ -28,12 +28,12 @@ class SecureMode final : public PlainMode {
                                               const KeepWaiting& keep_waiting) override;
 
  private:
-  std::nullopt_t GiveUp(const Status& why);
+  Result<std::optional<PreparedCommit>> GiveUp(const Status& why, const ClosedRound& closed);
+  void WarnOfOpenReports(const RoundRecord& record);
 
   SecureExchange& exchange_;
-  bool may_resume_ = false;   // An attempt that an earlier run was unmasking.
-  bool has_resumed_ = false;  // The round that is being opened has such an attempt.
-  std::optional<SecureSum> sum_;
+  std::optional<Result<SecureSum>> sum_;  // Once the round's attempt is over.
+  bool has_warned_ = false;
 };
 
 }  // namespace fedpress

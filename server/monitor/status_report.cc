@@ -6,10 +6,12 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "server/accounting/accountant.h"
 #include "server/config/job_config.h"
 #include "server/publishing/choice.h"
 #include "server/storage/snapshot.h"
 #include "server/telemetry/round_log.h"
+#include "server/telemetry/self_reports.h"
 
 namespace fedpress {
 namespace {
@@ -17,10 +19,33 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr size_t kRoundsShown = 10;
+constexpr size_t kSitesShown = 20;
+
+// Reading the whole history is spared where the rounds in view show that no site reports.
+Result<SelfReports> ReadSelfReports(const JobStatus& status, const Snapshot* snapshot) {
+  const bool may_have_any = !status.rollbacks.empty() ||
+                            std::ranges::any_of(status.history, [](const RoundSummary& round) {
+                              return round.self_reported_epsilon.has_value();
+                            });
+  return snapshot != nullptr && may_have_any ? SelfReports::Read(*snapshot) : SelfReports();
+}
+
+void PrintSelfReports(const SelfReports& reports, StatusReport& out) {
+  if (reports.by_site.empty()) return;
+  out.Print("record-level privacy, self-reported: {}\n", reports.Describe());
+  if (reports.by_site.size() > kSitesShown) return out.Print("  --json lists the sites\n");
+  for (const auto& [site, report] : reports.by_site)
+    out.Print("  {}: epsilon {} at delta {}\n", site, RoundedUp(report.epsilon), report.delta);
+}
 
 // `snapshot` is null if the job has not started. It may be a little newer than `status`.
-Status PrintStatusJson(const JobStatus& status, const Snapshot* snapshot, StatusReport& out) {
+Status PrintStatusJson(const JobStatus& status, const SelfReports& sites, const Snapshot* snapshot,
+                       StatusReport& out) {
   Json json = JsonWithoutHistory(status);
+  for (const auto& [site, report] : sites.by_site) {
+    json["self_reported_privacy"].push_back(
+        {{"name", site}, {"epsilon", report.epsilon}, {"delta", report.delta}});
+  }
   Json& history = json["history"] = Json::array();
   for (const RoundSummary& round : status.history) history.push_back(JsonOf(round));
   const auto add_details = [&](const StoredFile& /*file*/, const Commit& commit) {
@@ -68,7 +93,9 @@ void PrintRoundText(const Commit& commit, uint32_t rounds, StatusReport& out) {
   if (record.evaluation) out.Print("{}\n", DescribeEvaluation(RoundSummary::Of(commit)));
   out.Print("model: SHA-256 {} of {}\n", commit.master.sha256, commit.master.path);
   for (const Participant& client : record.participants) {
-    out.Print("  {}: accepted, {}", client.name, Counted(client.report.examples, "example"));
+    out.Print("  {}: accepted", client.name);
+    if (client.report.examples > 0 || !record.summed)
+      out.Print(", {}", Counted(client.report.examples, "example"));
     if (client.task_round < record.round)
       out.Print(", staleness {}", record.round - client.task_round);
     if (client.norm) out.Print(", norm {:.4g}", *client.norm);
@@ -84,7 +111,7 @@ void PrintRoundText(const Commit& commit, uint32_t rounds, StatusReport& out) {
   }
 }
 
-void PrintText(const JobStatus& status, StatusReport& out) {
+void PrintText(const JobStatus& status, const SelfReports& sites, StatusReport& out) {
   out.Print("{}: {} of {} rounds committed\n", status.State(), status.history.size(),
             status.rounds);
   if (status.is_stopped) out.Print("an admin has stopped it; `fedpress resume` goes on\n");
@@ -103,10 +130,11 @@ void PrintText(const JobStatus& status, StatusReport& out) {
   }
   if (status.published) out.Print("published: round {}\n", *status.published);
   if (const auto& privacy = status.privacy) {
-    out.Print("privacy: epsilon {:.4g}{} at delta {}{}\n", privacy->epsilon,
+    out.Print("privacy: epsilon {}{} at delta {}{}\n", RoundedUp(privacy->epsilon),
               status.budget ? fmt::format(" of {}", *status.budget) : "", privacy->delta,
               status.has_spent_budget ? "; another round could pass it" : "");
   }
+  PrintSelfReports(sites, out);
   for (const Rollback& rollback : status.rollbacks) out.Print("{}\n", DescribeRollback(rollback));
   for (const RoundSummary& round :
        std::span(status.history).last(std::min(kRoundsShown, status.history.size()))) {
@@ -127,6 +155,7 @@ void PrintText(const JobStatus& status, StatusReport& out) {
 Result<StatusReport> ReportStatus(const JobConfig& config, const StatusQuery& query,
                                   JobStatus& status) {
   using enum StatusQuery::Format;
+  if (query.is_about_privacy) return ReportPrivacy(config, query.format == kJson);
   StatusReport report;
   if (query.round) {
     ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::Salvage(config.state_dir));
@@ -143,10 +172,11 @@ Result<StatusReport> ReportStatus(const JobConfig& config, const StatusQuery& qu
     status.published = published.ok() ? *published : std::nullopt;
     if (!published.ok()) report.warnings.push_back(published.status().message());
   }
-  if (query.format == kJson)
-    RETURN_IF_ERROR(PrintStatusJson(status, snapshot.ok() ? &*snapshot : nullptr, report));
+  const Snapshot* started = snapshot.ok() ? &*snapshot : nullptr;
+  ASSIGN_OR_RETURN(const SelfReports sites, ReadSelfReports(status, started));
+  if (query.format == kJson) RETURN_IF_ERROR(PrintStatusJson(status, sites, started, report));
   if (query.format == kCsv) PrintCsv(status, report);
-  if (query.format == kText) PrintText(status, report);
+  if (query.format == kText) PrintText(status, sites, report);
   return report;
 }
 

@@ -20,6 +20,7 @@ struct StatusQuery {
 
   Format format = Format::kText;
   std::optional<uint32_t> round;  // Who took part in it, in place of the job's state.
+  bool is_about_privacy = false;  // What `fedpress privacy` prints, in place of either.
 };
 
 struct StatusReport {
@@ -50,6 +51,8 @@ Result<StatusReport> ReportStatus(const JobConfig& config, const StatusQuery& qu
                                   JobStatus& status);
 Result<StatusNews> ReportNews(const JobConfig& config, std::optional<StatusNews::Cursor> after,
                               JobStatus& status);
+
+Result<StatusReport> ReportPrivacy(const JobConfig& config, bool as_json);
 
 // RFC 4180, with a row for each round. No cell can be taken for a formula. It warns of metrics that
 // are too many and too rare to get a column.

@@ -174,6 +174,8 @@ schema::SyncRequestT RelayLoop::MakeRequest(const Scheduler::Progress& progress)
   request.sleepers = static_cast<uint32_t>(progress.fleet.sleeping);
   request.rests_id = rests_id_;
   request.next_rest = next_rest_;
+  request.bars_id = bars_id_;
+  request.next_bar = next_bar_;
   const Traffic traffic = telemetry_.traffic().Read();
   request.traffic = {traffic.up, traffic.down, traffic.uncompressed_up, traffic.uncompressed_down};
   request.knows_of_finish = open_.is_finished;
@@ -195,6 +197,7 @@ void RelayLoop::Take(const schema::SyncRequestT& request, schema::SyncResponseT 
   wanted_ = {response.head_version, response.version, response.is_finished};
   if (!response.head.empty()) wanted_head_ = std::move(response.head);
   TakePacing(response);
+  if (response.bars != nullptr) TakeBars(*response.bars);
   quota_ = 0;
   if (request.instance == instance_ && request.version == open_.version &&
       response.version == open_.version) {
@@ -210,8 +213,8 @@ void RelayLoop::Take(const schema::SyncRequestT& request, schema::SyncResponseT 
   changed_.notify_all();
 }
 
-// The root turns down a resting client's update in any case. Its list only spares such clients the
-// work.
+// The root turns down the update of a client that rests or is barred in any case. Its lists only
+// spare such clients the work.
 void RelayLoop::TakePacing(const schema::SyncResponseT& response) {
   const auto span = [](uint64_t ms) {
     constexpr Milliseconds kLongest = std::chrono::years(10);
@@ -227,6 +230,16 @@ void RelayLoop::TakePacing(const schema::SyncResponseT& response) {
   scheduler_.Rest(rests);
   rests_id_ = news.id;
   next_rest_ = news.next;
+  has_news_ = has_news_ || news.has_more;
+}
+
+void RelayLoop::TakeBars(const schema::BarsT& news) {
+  std::vector<Bars::Bar> bars;
+  for (size_t i = 0; i < std::min(news.clients.size(), news.first_rounds.size()); ++i)
+    bars.push_back({news.clients[i], news.first_rounds[i]});
+  if (news.id != bars_id_ || !bars.empty()) scheduler_.Bar(news.id, bars);
+  bars_id_ = news.id;
+  next_bar_ = news.next;
   has_news_ = has_news_ || news.has_more;
 }
 

@@ -84,6 +84,7 @@ class RelayLoop final : public RoundDriver {
   void Take(const schema::SyncRequestT& request, schema::SyncResponseT response)
       FEDPRESS_REQUIRES(mutex_);
   void TakePacing(const schema::SyncResponseT& response) FEDPRESS_REQUIRES(mutex_);
+  void TakeBars(const schema::BarsT& news) FEDPRESS_REQUIRES(mutex_);
   void Listen(const std::stop_token& stop);
   Status Follow(const Position& wanted, const std::string& head, const std::stop_token& stop);
   Status SettleClaims(uint64_t version, const std::stop_token& stop);
@@ -121,6 +122,8 @@ class RelayLoop final : public RoundDriver {
   Status revocations_trouble_ FEDPRESS_GUARDED_BY(mutex_);
   uint64_t rests_id_ FEDPRESS_GUARDED_BY(mutex_) = 0;
   uint64_t next_rest_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  uint64_t bars_id_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  uint64_t next_bar_ FEDPRESS_GUARDED_BY(mutex_) = 0;
 
   bool has_news_ FEDPRESS_GUARDED_BY(mutex_) = true;
   size_t waiting_reported_ FEDPRESS_GUARDED_BY(mutex_) = 0;

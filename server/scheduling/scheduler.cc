@@ -56,7 +56,7 @@ std::optional<Scheduler::Placement> Scheduler::PlacementOf(uint64_t version,
   if (const auto earlier = delivered.find(client); earlier != delivered.end()) {
     disposition = earlier->second == update_id ? Disposition::kAccepted : Disposition::kDuplicate;
   } else if (disposition == Disposition::kWanted && !is_evaluation_ &&
-             clock_.Now() < rests_.Until(client)) {
+             (clock_.Now() < rests_.Until(client) || number_ < bars_.FirstRound(client))) {
     disposition = Disposition::kTooLate;
   } else if ((disposition == Disposition::kWanted && !admitted_at_) ||
              (disposition == Disposition::kTooLate && round_.rules().IsAsynchronous())) {
@@ -209,6 +209,11 @@ Rests::Batch Scheduler::RestsFrom(uint64_t position, size_t most) const {
   return rests_.From(position, most);
 }
 
+Bars::Batch Scheduler::BarsFrom(uint64_t list_id, uint64_t position, size_t most) const {
+  const MutexLock lock(mutex_);
+  return bars_.From(list_id, position, most);
+}
+
 void Scheduler::SetPacing(Pacing pacing, const Pacer::Memory& memory, Milliseconds age) {
   const MutexLock lock(mutex_);
   pacing_ = pacing;
@@ -229,6 +234,12 @@ void Scheduler::Rest(std::span<const Rests::Rest> rests) {
   for (auto& [lot, check_in] : check_ins_) check_in.rests_until = rests_.Until(check_in.client);
 }
 
+void Scheduler::Bar(uint64_t list_id, std::span<const Bars::Bar> bars) {
+  const MutexLock lock(mutex_);
+  bars_.Add(list_id, bars);
+  for (auto& [lot, check_in] : check_ins_) check_in.first_round = bars_.FirstRound(check_in.client);
+}
+
 void Scheduler::Open(Opening opening) {
   const MutexLock lock(mutex_);
   const Time now = Advance();
@@ -241,7 +252,7 @@ void Scheduler::Open(Opening opening) {
   is_drawn_ = std::move(opening.is_drawn);
   rounds_until_drawn_ = std::move(opening.rounds_until_drawn);
   tasks_ = std::move(opening.earlier);
-  tasks_[version_].round = opening.round;
+  tasks_[version_].round = number_ = opening.round;
   const Round previous = std::exchange(round_, Round(opening.rules));
   if (opening.rules.IsAsynchronous()) round_.Continue(previous, now);
   is_evaluation_ = opening.is_evaluation;
@@ -309,8 +320,11 @@ Scheduler::Progress Scheduler::Tick() {
 std::string Scheduler::WaitingFor() const {
   if (admitted_at_ && !is_drawing_ && !round_.closed())
     return fmt::format("clients to gather for the draw: {} so far", check_ins_.size());
-  if (is_evaluation_ || rests_.size() == 0 || !round_.has_free_place()) return round_.WaitingFor();
-  return fmt::format("{}; {} within selection.min_gap", round_.WaitingFor(), rests_.size());
+  std::string what = round_.WaitingFor();
+  if (is_evaluation_ || !round_.has_free_place()) return what;
+  if (rests_.size() > 0) what += fmt::format("; {} within selection.min_gap", rests_.size());
+  if (!bars_.empty()) what += "; some clients are barred by the limits on participation";
+  return what;
 }
 
 std::vector<std::string> Scheduler::Spooled(uint64_t version) {

@@ -18,6 +18,7 @@
 
 #include "core/mutex.h"
 #include "fedpress/status.h"
+#include "server/scheduling/bars.h"
 #include "server/scheduling/pacer.h"
 #include "server/scheduling/rests.h"
 #include "server/scheduling/roster.h"
@@ -200,6 +201,7 @@ class Scheduler {
   // The clients of the job's other servers and, on a relay, what the root has as Fleet::round.
   void SetElsewhere(size_t population, std::optional<Milliseconds> round = std::nullopt);
   Rests::Batch RestsFrom(uint64_t position, size_t most) const;
+  Bars::Batch BarsFrom(uint64_t list_id, uint64_t position, size_t most) const;
 
   // For the thread that runs the job.
 
@@ -209,6 +211,9 @@ class Scheduler {
 
   // Until its rest ends, a client gets no train task, and no update of it is taken.
   void Rest(std::span<const Rests::Rest> rests);
+  // The same until a round; see Bars. A client that is barred for good, and has nothing else to do,
+  // is told that the job is finished.
+  void Bar(uint64_t list_id, std::span<const Bars::Bar> bars);
 
   // Until Admit(), the round hands out no task, takes no update, and its time does not run.
   void Open(Opening opening);
@@ -249,6 +254,7 @@ class Scheduler {
     bool stays = true;   // It goes on waiting from poll to poll. Otherwise it is a sleeper.
     bool is_due = true;  // It has not come before the time that it was told.
     Time rests_until;
+    uint32_t first_round = 0;
 
     Pacer::Device device() const { return {client, trains, evaluates}; }
   };
@@ -258,8 +264,12 @@ class Scheduler {
     return is_drawing_ && !trouble_ && !paused_ && !dismissed_;
   }
   bool IsWanted(const Waiter& waiter, Time now) const FEDPRESS_REQUIRES(mutex_) {
-    return waiter.is_drawn &&
-           (is_evaluation_ ? waiter.evaluates : waiter.trains && now >= waiter.rests_until);
+    return waiter.is_drawn && (is_evaluation_ ? waiter.evaluates
+                                              : waiter.trains && now >= waiter.rests_until &&
+                                                    number_ >= waiter.first_round);
+  }
+  bool MayEvaluate(const Waiter& waiter) const FEDPRESS_REQUIRES(mutex_) {
+    return waiter.evaluates && pacing_.evaluators > 0;
   }
   // Whether it could have a task, if there were a place.
   bool IsDemand(const Waiter& waiter, Time now) const FEDPRESS_REQUIRES(mutex_);
@@ -294,6 +304,7 @@ class Scheduler {
   mutable Mutex mutex_;
   std::condition_variable changed_;
   uint64_t version_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  uint32_t number_ FEDPRESS_GUARDED_BY(mutex_) = 0;
   uint64_t spool_ FEDPRESS_GUARDED_BY(mutex_) = 0;
   std::function<bool(const std::string&)> is_drawn_ FEDPRESS_GUARDED_BY(mutex_);
   std::function<uint64_t(const std::string&)> rounds_until_drawn_ FEDPRESS_GUARDED_BY(mutex_);
@@ -319,6 +330,7 @@ class Scheduler {
   Pacing pacing_ FEDPRESS_GUARDED_BY(mutex_);
   Pacer pacer_ FEDPRESS_GUARDED_BY(mutex_);
   Rests rests_ FEDPRESS_GUARDED_BY(mutex_);
+  Bars bars_ FEDPRESS_GUARDED_BY(mutex_);
   std::optional<Time> free_since_ FEDPRESS_GUARDED_BY(mutex_);      // While places are to be had.
   std::optional<Time> fillable_since_ FEDPRESS_GUARDED_BY(mutex_);  // And clients for them.
   Time turn_since_ FEDPRESS_GUARDED_BY(mutex_);

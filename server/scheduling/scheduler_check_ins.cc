@@ -35,6 +35,7 @@ void Scheduler::AwaitTask(Poll poll) {
   NoteSeen(waiter.client, now);
   waiter.is_drawn = !is_drawn_ || is_drawn_(waiter.client);
   waiter.rests_until = rests_.Until(waiter.client);
+  waiter.first_round = bars_.FirstRound(waiter.client);
 
   const bool is_crowded = pacer_.IsCrowded(waiter.device().lane());
   if (is_crowded) waiter.until = now;
@@ -60,14 +61,16 @@ std::vector<size_t> Scheduler::DrawAmong(std::span<const std::string> clients) c
   const MutexLock lock(mutex_);
   std::multimap<uint64_t, size_t> by_lot;
   for (size_t i = 0; i < clients.size(); ++i) {
-    if (!is_drawn_ || is_drawn_(clients[i])) by_lot.emplace(Hash64(clients[i], seed_), i);
+    const bool is_barred = !is_evaluation_ && number_ < bars_.FirstRound(clients[i]);
+    if (!is_barred && (!is_drawn_ || is_drawn_(clients[i])))
+      by_lot.emplace(Hash64(clients[i], seed_), i);
   }
   const auto positions = std::views::values(by_lot);
   return {positions.begin(), positions.end()};
 }
 
 bool Scheduler::TryToAnswerCheckIn(const Waiter& waiter, Time now) {
-  if (finished_) {
+  if (finished_ || (waiter.first_round == Bars::kForGood && !MayEvaluate(waiter))) {
     seen_.Erase(waiter.client);
     waiter.reply({.kind = Answer::Kind::kFinished});
     return true;
@@ -153,6 +156,11 @@ Milliseconds Scheduler::ComeBack(const Waiter& waiter, Time now) {
   Milliseconds rest = std::chrono::ceil<Milliseconds>(std::max(waiter.rests_until, now) - now);
   if (!is_evaluation_ && round_.HasUpdateOf(waiter.client))
     rest = std::max(rest, pacing_.training.min_gap);
+  // Rounds may well get shorter, so a barred client comes back halfway, and is told again.
+  if (waiter.first_round > number_ && !MayEvaluate(waiter)) {
+    const Milliseconds barred_for = (waiter.first_round - number_) * pacer_.round();
+    rest = std::max(rest, std::min(barred_for / 2, pacing_.training.max_absence / 2));
+  }
   return pacer_.SendAway(waiter.device(), waiter.trains ? rest : Milliseconds(0));
 }
 

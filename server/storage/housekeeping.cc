@@ -91,7 +91,8 @@ Status AdoptSpools(const std::vector<Path>& earlier_epochs, const Path& epoch, c
     if (has_led) first = other;
   }
   std::vector<uint64_t> versions = {head.version, SideVersion(head.version)};
-  if (!head.record.evaluation) versions.push_back(EvaluationVersion(head.version));
+  if (const uint64_t evaluation = EvaluationVersion(head.version); !head.record.evaluation)
+    versions.insert(versions.end(), {evaluation, SideVersion(evaluation)});
   for (const uint64_t version : versions) {
     const Path spool = epoch / SpoolName(version);
     for (const Path& earlier : std::span(first, earlier_epochs.end())) {
@@ -122,6 +123,9 @@ void DropLeftovers(const Path& folder, const std::vector<Path>& earlier_epochs,
           (name.ends_with(kPatchExtension) || name.ends_with(kReferenceExtension)) &&
           !chain.contains(entry);
       if (name.starts_with(kSpoolPrefix)) DiscardSpool(entry);
+      if (name.ends_with(kNoiseStateExtension) &&
+          !(head.noise_state && entry == folder / head.noise_state->path))
+        EraseSecret(entry);
       if (is_old_patch || IsOrphan(entry, head)) Discard(entry);
     }
     if (const auto rest = ListDirectory(epoch); rest.ok() && rest->empty()) Discard(epoch);

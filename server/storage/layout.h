@@ -22,6 +22,7 @@ inline constexpr std::string_view kRoundPrefix = "round-";
 inline constexpr std::string_view kPatchExtension = "patch";
 inline constexpr std::string_view kReferenceExtension = "reference";
 inline constexpr std::string_view kStateExtension = "strategy";
+inline constexpr std::string_view kNoiseStateExtension = "noise";
 inline constexpr const char* kMirrorFolder = "mirror";  // A relay's copies of the root's files.
 
 // In a spool.

@@ -1,5 +1,7 @@
 #include "server/storage/records.h"
 
+#include <algorithm>
+
 #include "core/errors.h"
 #include "core/hash.h"
 #include "core/report.h"
@@ -69,8 +71,9 @@ FEDPRESS_JSON_RECORD(StoredFile, path, sha256)
 FEDPRESS_JSON_RECORD(Traffic, up, down, uncompressed_up, uncompressed_down)
 FEDPRESS_JSON_RECORD(LiveStatus, address, committed, rounds, updates, updates_wanted,
                      waiting_clients, waiting_for, paused, evaluating, finished, epsilon)
-FEDPRESS_JSON_RECORD(PrivacySpent, noise_multiplier, clip_norm, rounds_charged, epsilon,
-                     next_epsilon, delta)
+FEDPRESS_JSON_RECORD(BufferedToeplitz::Buffer, decay, scale)
+FEDPRESS_JSON_RECORD(ReportSums::Metric, weighted, examples)
+FEDPRESS_JSON_RECORD(ReportSums, examples, metrics)
 FEDPRESS_JSON_RECORD(StrategyState, strategy, file)
 FEDPRESS_JSON_RECORD(BestModel, metric, higher_is_better, value, round, master, evaluations_since)
 FEDPRESS_JSON_RECORD(FruitlessSearch, metric, higher_is_better, evaluations)
@@ -80,6 +83,15 @@ FEDPRESS_JSON_RECORD(Absence, name, outcome, reason)
 FEDPRESS_JSON_RECORD(SecureSummary, cohort, ring_bits, largest_step, clipped_share)
 FEDPRESS_JSON_RECORD(ConfigChange, from_round, toml, replaced)
 
+void ListFields(JsonFields& fields, PrivacySpent& spent) {
+  FEDPRESS_JSON_MEMBERS(spent, noise_multiplier, clip_norm, rounds_charged, epsilon, next_epsilon,
+                        delta);
+  fields.AddUnlessZero("rounds_run", spent.rounds_run);
+  fields.AddUnlessZero("rounds_unknown", spent.rounds_unknown);
+  fields.AddUnlessEmpty("correlation", spent.correlation.buffers);
+  if (!spent.correlation.IsDecaying()) throw std::out_of_range("correlation");
+}
+
 void ListFields(JsonFields& fields, Steering& steering) {
   fields.AddId("version", steering.version);
   FEDPRESS_JSON_MEMBERS(steering, config, stopped_short_of);
@@ -88,7 +100,7 @@ void ListFields(JsonFields& fields, Steering& steering) {
 void ListFields(JsonFields& fields, Rollback& rollback) {
   fields.Add("number", rollback.number);
   fields.AddId("version", rollback.version);
-  FEDPRESS_JSON_MEMBERS(rollback, at, from_round, to_round, replaced, kept);
+  FEDPRESS_JSON_MEMBERS(rollback, at, from_round, to_round, replaced, kept, was_unmasking);
 }
 
 void ListFields(JsonFields& fields, Pointer& pointer) {
@@ -126,7 +138,7 @@ void ListFields(JsonFields& fields, Participant& participant) {
 }
 
 void ListFields(JsonFields& fields, Evaluation& evaluation) {
-  FEDPRESS_JSON_MEMBERS(evaluation, participants, traffic, server_metrics, failure);
+  FEDPRESS_JSON_MEMBERS(evaluation, participants, traffic, server_metrics, failure, summed);
   fields.AddUnlessEmpty("warning", evaluation.warning);
 }
 
@@ -151,8 +163,8 @@ void ListFields(JsonFields& fields, Commit& commit) {
   if (fields.IsReading() && !(record.seconds >= 0 && record.seconds < 1e12))
     throw std::out_of_range("seconds");
   FEDPRESS_JSON_MEMBERS(commit, parent, chain, state, best, fruitless_search);
-  FEDPRESS_JSON_MEMBERS(record, evaluation, secure);
-  fields.Add("privacy", commit.privacy);
+  FEDPRESS_JSON_MEMBERS(record, evaluation, secure, summed);
+  FEDPRESS_JSON_MEMBERS(commit, privacy, noise_state);
   fields.AddUnlessEmpty("rollbacks", commit.rollbacks);
   fields.AddUnlessEmpty("config", record.config);
   fields.AddUnlessEmpty("config_changes", commit.config_changes);
@@ -200,6 +212,12 @@ template Result<Steering> FromJson(std::string_view);
 
 std::string IdText(uint64_t id) { return fmt::format("{:016x}", id); }
 
+uint32_t ReplacedRounds(const Commit& head) {
+  uint32_t rounds = 0;
+  for (const Rollback& rollback : head.rollbacks) rounds += rollback.from_round - rollback.to_round;
+  return rounds;
+}
+
 Checkpoints Checkpoints::Of(const Commit& commit) {
   Checkpoints checkpoints{
       .commit = commit.record.evaluation ? EvaluationVersion(commit.version) : commit.version,
@@ -215,12 +233,13 @@ uint64_t SideVersion(uint64_t version) { return Hash64("side", version); }
 
 Metrics Evaluation::AllMetrics() const {
   Metrics all = server_metrics;
-  all.merge(MeanMetrics(participants));
+  all.merge(MeanMetrics(participants, summed));
   return all;
 }
 
-int64_t TotalExamples(const std::vector<Participant>& participants) {
-  int64_t total = 0;
+int64_t TotalExamples(const std::vector<Participant>& participants,
+                      const std::optional<ReportSums>& summed) {
+  int64_t total = summed ? std::clamp<int64_t>(summed->examples, 0, INT64_MAX / 2) : 0;
   for (const Participant& participant : participants) total += participant.report.examples;
   return total;
 }
@@ -244,16 +263,21 @@ std::optional<double> MeanSentShare(const std::vector<Participant>& participants
   return count > 0 ? std::optional(total / count) : std::nullopt;
 }
 
-Metrics MeanMetrics(const std::vector<Participant>& participants) {
+Metrics MeanMetrics(const std::vector<Participant>& participants,
+                    const std::optional<ReportSums>& summed) {
   struct Sum {
     long double weighted = 0;  // Wide enough that no finite metric overflows it.
     long double weight = 0;
   };
   std::map<std::string, Sum> sums;
+  if (summed) {
+    for (const auto& [name, sum] : summed->metrics) sums[name] = {sum.weighted, sum.examples};
+  }
   for (const Participant& participant : participants) {
     const auto weight = static_cast<long double>(participant.report.examples);
     if (weight == 0) continue;
     for (const auto& [name, value] : participant.report.metrics) {
+      if (IsSelfReport(name)) continue;
       sums[name].weighted += weight * value;
       sums[name].weight += weight;
     }

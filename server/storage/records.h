@@ -14,6 +14,8 @@
 #include "compression/manifest.h"
 #include "core/safetensors_format.h"
 #include "fedpress/report.h"
+#include "privacy/report_sums.h"
+#include "server/accounting/buffered_toeplitz.h"
 #include "server/scheduling/round.h"
 
 namespace fedpress {
@@ -90,10 +92,13 @@ struct Traffic {
 
 using Metrics = std::map<std::string, double>;
 
-int64_t TotalExamples(const std::vector<Participant>& participants);
+// `summed` is what the participants have reported under masks, and not each on its own.
+int64_t TotalExamples(const std::vector<Participant>& participants,
+                      const std::optional<ReportSums>& summed = std::nullopt);
 
 // Each is a mean over the clients that reported it, weighted by their examples.
-Metrics MeanMetrics(const std::vector<Participant>& participants);
+Metrics MeanMetrics(const std::vector<Participant>& participants,
+                    const std::optional<ReportSums>& summed = std::nullopt);
 
 // The plain mean, over those who have stated theirs.
 std::optional<double> MeanSentShare(const std::vector<Participant>& participants);
@@ -104,7 +109,8 @@ struct Evaluation {
   Traffic traffic;
   Metrics server_metrics;
   std::string failure;  // Of the server's command.
-  std::string warning;  // What the command's output lacked, though it did not fail.
+  std::string warning;  // What the command's output lacked, or why reports could not be summed.
+  std::optional<ReportSums> summed;
 
   // The clients' means, and the server's, which take precedence.
   Metrics AllMetrics() const;
@@ -131,6 +137,7 @@ struct RoundRecord {
 
   std::optional<Evaluation> evaluation;
   std::optional<SecureSummary> secure;
+  std::optional<ReportSums> summed;
 };
 
 struct StrategyState {
@@ -187,6 +194,11 @@ struct PrivacySpent {
   double epsilon = 0;
   double next_epsilon = 0;  // After one more.
   double delta = 0;
+
+  // Limits on participation need these, and an earlier version's account may lack them.
+  uint32_t rounds_run = 0;      // Replaced ones included.
+  uint32_t rounds_unknown = 0;  // Nobody knows who was in them, so they are charged to everyone.
+  BufferedToeplitz correlation;
 };
 
 // A return to an earlier round.
@@ -196,8 +208,9 @@ struct Rollback {
   std::string at;        // RFC 3339, in UTC.
   uint32_t from_round = 0;
   uint32_t to_round = 0;
-  StoredFile replaced;           // The commit that was the newest. It and its files stay.
-  std::vector<StoredFile> kept;  // Those of its models that the new history may share.
+  StoredFile replaced;                // The commit that was the newest. It and its files stay.
+  std::vector<StoredFile> kept;       // Those of its models that the new history may share.
+  std::optional<bool> was_unmasking;  // It has dropped a secure sum that may have been seen.
 };
 
 // A value that the on_round hook has given to a key of the tasks' config.
@@ -228,8 +241,12 @@ struct Commit {
   std::optional<FruitlessSearch> fruitless_search;
   std::vector<Rollback> rollbacks;  // All that the job has had, oldest first.
   std::optional<PrivacySpent> privacy;
-  ConfigChanges config_changes;  // Those in force during its round.
+  std::optional<StoredFile> noise_state;  // DP-FTRL's. It is erased once there is a newer commit.
+  ConfigChanges config_changes;           // Those in force during its round.
 };
+
+// The rounds that the job's rollbacks have replaced.
+uint32_t ReplacedRounds(const Commit& head);
 
 struct Checkpoint {
   uint32_t round = 0;

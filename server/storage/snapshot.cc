@@ -293,6 +293,31 @@ Status Snapshot::WalkHistory(const std::function<bool(const StoredFile&, const C
   return {};
 }
 
+// Each rollback ends one stretch of rounds, and begins the next.
+Result<uint32_t> Snapshot::WalkEveryRound(
+    const std::function<void(uint32_t place, const RoundRecord&)>& visit) const {
+  uint32_t lost = 0;
+  uint32_t run = 0;   // Before the stretch.
+  uint32_t base = 0;  // The round that the stretch has gone on from.
+  const auto walk = [&](const Snapshot& history, uint32_t last) {
+    lost += last - base;
+    return history.WalkHistory([&](const StoredFile& /*file*/, const Commit& commit) {
+      if (commit.record.round <= base) return false;
+      visit(run + commit.record.round - base, commit.record);
+      --lost;
+      return true;
+    });
+  };
+  for (const Rollback& rollback : head.rollbacks) {
+    const Result<Snapshot> replaced = BeforeRollback(rollback.number);
+    if (!replaced.ok() && !IsLoss(replaced.status())) return replaced.status();
+    RETURN_IF_ERROR(walk(replaced.ok() ? *replaced : Snapshot(), rollback.from_round));
+    run += rollback.from_round - std::exchange(base, rollback.to_round);
+  }
+  RETURN_IF_ERROR(walk(*this, head.record.round));
+  return lost;
+}
+
 Result<Steering> Snapshot::ReadSteering() const {
   Result<Steering> stored = ReadRecord<Steering>(folder / kSteeringFile);
   if (stored.ok() ? stored->version == head.version : !IsLoss(stored.status())) return stored;
@@ -369,7 +394,8 @@ Status Snapshot::CheckSameModel(const ModelView& model,
       folder.string(), difference);
 }
 
-Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) const {
+Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained,
+                        const Metadata& notes) const {
   ASSIGN_OR_RETURN(const Commit commit, FindKeptRound(round));
   ASSIGN_OR_RETURN(const MappedModel master, ReadModel(commit.master));
   ASSIGN_OR_RETURN(const MappedModel fixed, only_trained ? MappedModel() : ReadModel(job.fixed));
@@ -377,6 +403,7 @@ Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained) c
   std::map<std::string, TensorType> types;
   std::map<std::string, const TensorView*> sources;
   Metadata metadata = NotesOnExport(job, head);
+  metadata.insert(notes.begin(), notes.end());
   if (only_trained) metadata[kTrainableOnlyNote] = "true";
   for (const TensorSlot& slot : job.tensors) {
     for (const std::string& name : slot.Names()) {

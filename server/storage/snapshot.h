@@ -53,6 +53,11 @@ struct Snapshot {
   Status WalkHistory(const std::function<bool(const StoredFile&, const Commit&)>& visit,
                      const std::function<void(const Status&)>& on_damage = {}) const;
 
+  // Visits each round that the job has ever run once, also those that rollbacks have replaced, with
+  // its place from 1 in the order in which they ran. Returns how many have lost their records.
+  Result<uint32_t> WalkEveryRound(
+      const std::function<void(uint32_t place, const RoundRecord&)>& visit) const;
+
   // What holds for the round after the head. A file that is damaged, or is about another commit,
   // counts as none, so that the hook is asked again.
   Result<Steering> ReadSteering() const;
@@ -73,8 +78,9 @@ struct Snapshot {
   Status CheckSameModel(const ModelView& model, const std::vector<TensorSlot>& tensors) const;
 
   // Writes the model after `round`, in its own dtypes and with its metadata; or only the
-  // tensors that clients send back.
-  Status Export(uint32_t round, const Path& output, bool only_trained = false) const;
+  // tensors that clients send back. `notes` are added to the metadata.
+  Status Export(uint32_t round, const Path& output, bool only_trained = false,
+                const Metadata& notes = {}) const;
 
   Path folder;
   JobRecord job;

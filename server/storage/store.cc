@@ -75,18 +75,28 @@ Status Store::ReadHistory() {
       [this](const Status& damage) { warnings_.push_back(DescribeGap(damage)); });
 }
 
-Result<Rollback> Store::RollBack(uint32_t round) {
+// No server may have adopted the spool yet, so it can be in any epoch.
+Result<bool> Store::IsUnmasking() const {
+  ASSIGN_OR_RETURN(const std::vector<Path> epochs, EpochFolders(folder_));
+  return std::ranges::any_of(epochs, [this](const Path& epoch) {
+    return Exists(epoch / SpoolName(SideVersion(head().version)) / kAttemptFile);
+  });
+}
+
+Result<Rollback> Store::RollBack(uint32_t round, const Charge& charge) {
+  ASSIGN_OR_RETURN(const bool was_unmasking, IsUnmasking());
   ASSIGN_OR_RETURN(Commit commit, snapshot_.FindRollbackTarget(round));
   MappedModel master;
   MappedModel state;
   RETURN_IF_ERROR(ReadModels(commit, master, state));
   const uint64_t replaced_version = head().version;
   commit.version = RandomId();
-  commit.chain.reset();  // Its files are gone.
+  commit.chain.reset();  // Its files are gone, as is its noise's state.
+  commit.noise_state.reset();
   // Privacy that has been spent stays spent; only the clip norm goes back.
   if (const std::optional<PrivacySpent>& spent = head().privacy) {
     const double clip_norm = commit.privacy.value().clip_norm;
-    commit.privacy = spent;
+    commit.privacy = charge(*spent, snapshot_.lost_rounds, was_unmasking);
     commit.privacy->clip_norm = clip_norm;
   }
   commit.rollbacks = head().rollbacks;
@@ -98,6 +108,7 @@ Result<Rollback> Store::RollBack(uint32_t round) {
               round,
               snapshot_.head_file,
               {commit.master}};
+  if (was_unmasking) rollback.was_unmasking = true;
   if (head().best) rollback.kept.push_back(head().best->master);
   RETURN_IF_ERROR(Within(SwapPointer(commit),
                          "the rollback has failed, though a restart before the disk works again "
@@ -176,8 +187,8 @@ Result<ModelWriter> Store::CreateStateFile(uint64_t version,
       std::move(types));
 }
 
-Result<Reservation> Store::Reserve(size_t clients,
-                                   std::map<std::string, TensorType> state_types) const {
+Result<Reservation> Store::Reserve(size_t clients, std::map<std::string, TensorType> state_types,
+                                   std::map<std::string, TensorType> noise_types) const {
   constexpr uint64_t kRecordBytes = 1 << 20;
   constexpr uint64_t kBytesPerParticipant = 2048;
   const uint64_t version = RandomId();
@@ -188,6 +199,13 @@ Result<Reservation> Store::Reserve(size_t clients,
   RETURN_IF_ERROR(room.Allocate(kRecordBytes + clients * kBytesPerParticipant));
   RETURN_IF_ERROR(MakeDirectories(SpoolFolder(head().version)));
   Reservation reservation{version, std::move(master), std::nullopt, std::move(room)};
+  if (!noise_types.empty()) {
+    const std::string name = RoundFileName(head().record.round + 1, version, kNoiseStateExtension);
+    ASSIGN_OR_RETURN(
+        ModelWriter noise,
+        ModelWriter::Create(epoch_folder_ / name, std::move(noise_types), {}, Access::kOwnerOnly));
+    reservation.noise_state.emplace(std::move(noise));
+  }
   if (state_types.empty()) return reservation;
   ASSIGN_OR_RETURN(ModelWriter state, CreateStateFile(version, std::move(state_types)));
   reservation.state.emplace(std::move(state));
@@ -223,16 +241,25 @@ Result<PreparedCommit> Store::Prepare(Reservation reservation, RoundRecord recor
   // Taking the new model's checksum touches all its pages, so the old one gives its own back first.
   for (const Mapping& old : master_.mappings)
     ::madvise(const_cast<std::byte*>(old.bytes.data()), old.bytes.size(), MADV_DONTNEED);
-  DraftFile& master = reservation.master.draft();
-  ASSIGN_OR_RETURN(prepared.commit.master, Publish(master));
-  ASSIGN_OR_RETURN(prepared.master, MapStoredModel(master.destination()));
-  if (!reservation.state) return prepared;
-  const Result<StoredFile> state = Publish(reservation.state->draft());
-  if (!state.ok()) Discard(master.destination());
-  RETURN_IF_ERROR(state.status());
-  prepared.commit.state = {strategy, *state};
+  const Status published = PublishModels(reservation, strategy, prepared);
+  if (published.ok()) return prepared;
+  Discard(reservation.master.draft().destination());
+  if (reservation.noise_state) EraseSecret(reservation.noise_state->draft().destination());
+  return published;
+}
+
+Status Store::PublishModels(Reservation& reservation, const std::string& strategy,
+                            PreparedCommit& prepared) const {
+  ASSIGN_OR_RETURN(prepared.commit.master, Publish(reservation.master.draft()));
+  ASSIGN_OR_RETURN(prepared.master, MapStoredModel(reservation.master.draft().destination()));
+  if (reservation.noise_state) {
+    ASSIGN_OR_RETURN(prepared.commit.noise_state, Publish(reservation.noise_state->draft()));
+  }
+  if (!reservation.state) return {};
+  ASSIGN_OR_RETURN(StoredFile state, Publish(reservation.state->draft()));
+  prepared.commit.state = {strategy, std::move(state)};
   ASSIGN_OR_RETURN(prepared.state, MapStoredModel(reservation.state->draft().destination()));
-  return prepared;
+  return {};
 }
 
 PreparedCommit Store::PrepareEvaluated(Evaluation evaluation, std::optional<BestModel> best) const {
@@ -253,6 +280,10 @@ Status Store::SwapPointer(const Commit& commit) {
               ToJson(commit)));
   RETURN_IF_ERROR(WritePointer(file));
   Index(file, commit);
+  // Two states in a row would give a round's noise away.
+  if (const std::optional<StoredFile>& old = head().noise_state;
+      old && !(commit.noise_state && commit.noise_state->path == old->path))
+    EraseSecret(folder_ / old->path);
   snapshot_.head = commit;
   snapshot_.head_file = file;
   ShareCheckpoints();

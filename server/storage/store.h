@@ -30,6 +30,7 @@ struct Reservation {
   ModelWriter master;
   std::optional<ModelWriter> state;  // The strategy's.
   std::optional<File> room_for_records;
+  std::optional<ModelWriter> noise_state;
 };
 
 // A commit whose master is on disk, and that is not current yet.
@@ -62,11 +63,14 @@ class Store {
   static Result<std::unique_ptr<Store>> OpenMirror(const Path& folder, Snapshot root);
   Status Follow(const Snapshot& root);
 
+  // Adds to the privacy account what a rollback leaves without a record: rounds whose records are
+  // lost, and a secure sum that was being unmasked.
+  using Charge =
+      std::function<PrivacySpent(const PrivacySpent&, uint32_t lost_rounds, bool was_unmasking)>;
+
   // Rolls back a job that no server is running, even if its pointer, newest record or newest model
-  // is damaged. `charge` adds the rounds whose records are lost to the privacy account. If only the
-  // pointer is damaged, `round` may be the newest: that repairs it, and gives a rollback numbered
-  // 0.
-  using Charge = std::function<PrivacySpent(const PrivacySpent&, uint32_t rounds)>;
+  // is damaged. If only the pointer is, `round` may be the newest: that repairs it, and gives a
+  // rollback numbered 0.
   static Result<Rollback> RollBackAtRest(const Path& folder, uint32_t round, const Charge& charge);
 
   // Problems that were found on opening, and do not stop the job.
@@ -127,7 +131,8 @@ class Store {
   SpareFiles& spare_files() { return spare_files_; }
   UnfinishedUploads& unfinished_uploads() { return unfinished_uploads_; }
 
-  Result<Reservation> Reserve(size_t clients, std::map<std::string, TensorType> state_types) const;
+  Result<Reservation> Reserve(size_t clients, std::map<std::string, TensorType> state_types,
+                              std::map<std::string, TensorType> noise_types) const;
   Result<ModelWriter> CreateStateFile(uint64_t version,
                                       std::map<std::string, TensorType> types) const;
 
@@ -152,7 +157,7 @@ class Store {
 
   // Makes an earlier round the newest, under a new version, and drops the open round's spool. What
   // it replaces is never pruned. After a failure the head is as it was, but the pointer may not be.
-  Result<Rollback> RollBack(uint32_t round);
+  Result<Rollback> RollBack(uint32_t round, const Charge& charge);
 
   // Makes the pointer name the head for certain, if a swap has failed. Until then a restart might
   // not find the open round, so nothing may be acknowledged for it.
@@ -175,6 +180,7 @@ class Store {
   Status TakeOver();
   Status ReadModels(const Commit& commit, MappedModel& master, MappedModel& state) const;
   Status ReadHistory();
+  Result<bool> IsUnmasking() const;
   Status SwapPointer(const Commit& commit);
 
   void ShareCheckpoints();
@@ -186,6 +192,8 @@ class Store {
   void Index(const StoredFile& file, const Commit& commit);
 
   Result<ModelWriter> CreateModelFile(const std::string& name, bool uploaded_tensors) const;
+  Status PublishModels(Reservation& reservation, const std::string& strategy,
+                       PreparedCommit& prepared) const;
   Result<StoredFile> Publish(const std::string& name, std::string_view text,
                              Access access = Access::kShared) const;
 

@@ -60,9 +60,6 @@ Result<Rollback> Store::RollBackAtRest(const Path& folder, uint32_t round, const
   }
   Snapshot& snapshot = store->snapshot_ = std::move(salvaged);
   RETURN_IF_ERROR(snapshot.FindRollbackTarget(round).status());
-  if (std::optional<PrivacySpent>& account = snapshot.head.privacy;
-      account && snapshot.lost_rounds > 0)
-    account = charge(*account, snapshot.lost_rounds);
   ASSIGN_OR_RETURN(const uint64_t sequence, DropDamagedPointers(folder));
   // This pointer must beat etcd's, which may be ahead of every copy that is left. No job commits as
   // often as the clock counts microseconds.
@@ -73,7 +70,7 @@ Result<Rollback> Store::RollBackAtRest(const Path& folder, uint32_t round, const
   if (round == snapshot.head.record.round + snapshot.lost_rounds) {
     RETURN_IF_ERROR(store->WritePointer(snapshot.head_file));  // So the open round keeps its spool.
   } else {
-    done = store->RollBack(round);
+    done = store->RollBack(round, charge);
   }
   for (const Path& path :
        {store->epoch_folder_, folder / store->snapshot_.head_file.path, folder / kPointerFile})
@@ -111,6 +108,7 @@ Status Store::TakeOver() {
   // Restoring a volume, or mounting it for a pod's group, may have widened its mode.
   if (const Status kept = RestrictToOwner(snapshot_.folder / job().token_key.path); !kept.ok())
     warnings_.push_back(kept.message());
+  if (head().noise_state) std::ignore = RestrictToOwner(folder_ / head().noise_state->path);
   ASSIGN_OR_RETURN(fixed_, snapshot_.ReadModel(job().fixed));
   std::ignore = SyncDirectory(folder_ / "..");  // It need not be ours to read.
   RETURN_IF_ERROR(AdoptSpools(earlier_epochs_, epoch_folder_, head()));

@@ -72,6 +72,10 @@ struct JsonFields {
     if (IsReading() ? source->contains(key) : !value.empty()) Add(key, value);
   }
 
+  void AddUnlessZero(const char* key, uint32_t& value) const {
+    if (IsReading() ? source->contains(key) : value != 0) Add(key, value);
+  }
+
   void AddId(const char* key, uint64_t& id) const {
     if (IsReading()) {
       id = IdFrom(source->at(key));

@@ -27,6 +27,7 @@ nlohmann::ordered_json JsonOf(const RoundSummary& round) {
     json["epsilon"] = round.privacy->epsilon;
     json["next_clip_norm"] = round.privacy->clip_norm;
   }
+  if (round.self_reported_epsilon) json["self_reported_epsilon"] = *round.self_reported_epsilon;
   if (round.sent_share) json["sent_share"] = *round.sent_share;
   if (round.patch_sent_share) json["patch_sent_share"] = *round.patch_sent_share;
   if (round.is_lost) json["record_lost"] = true;
@@ -51,8 +52,9 @@ void AddDetails(const RoundRecord& record, nlohmann::ordered_json& entry) {
       config.is_object())
     entry["config"] = std::move(config);
   if (!record.evaluation || record.evaluation->participants.empty()) return;
-  Json& sites = entry["evaluation"]["sites"];
+  Json& sites = entry["evaluation"]["sites"] = Json::array();
   for (const Participant& site : record.evaluation->participants) {
+    if (record.evaluation->summed && site.report.examples == 0) continue;  // It is in that sum.
     sites.push_back({{"name", site.name},
                      {"examples", site.report.examples},
                      {"metrics", site.report.metrics}});

@@ -5,6 +5,8 @@
 #include <fmt/core.h>
 
 #include "core/text.h"
+#include "server/accounting/accountant.h"
+#include "server/telemetry/self_reports.h"
 
 namespace fedpress {
 namespace {
@@ -25,24 +27,25 @@ RoundSummary RoundSummary::Of(const Commit& commit) {
   const RoundRecord& record = commit.record;
   RoundSummary summary{record.round,
                        record.participants.size(),
-                       TotalExamples(record.participants),
-                       MeanMetrics(record.participants),
+                       TotalExamples(record.participants, record.summed),
+                       MeanMetrics(record.participants, record.summed),
                        record.traffic,
                        record.seconds,
                        record.closed_at,
                        record.failure};
   if (const std::optional<Evaluation>& evaluation = record.evaluation) {
     summary.evaluation = {evaluation->AllMetrics(),
-                          MeanMetrics(evaluation->participants),
+                          MeanMetrics(evaluation->participants, evaluation->summed),
                           evaluation->server_metrics,
                           evaluation->participants.size(),
-                          TotalExamples(evaluation->participants),
+                          TotalExamples(evaluation->participants, evaluation->summed),
                           evaluation->traffic,
                           evaluation->failure,
                           evaluation->warning};
   }
   summary.secure = record.secure;
   summary.privacy = commit.privacy;
+  summary.self_reported_epsilon = SelfReportedEpsilon(record);
   summary.sent_share = MeanSentShare(record.participants);
   if (commit.chain) summary.patch_sent_share = commit.chain->sent_share;
   return summary;
@@ -52,8 +55,8 @@ std::string DescribeEvaluation(const RoundSummary& round) {
   const RoundSummary::Evaluated& evaluation = round.evaluation.value();
   // If a command ran, it has left metrics, a failure or a warning.
   const std::string trouble = evaluation.failure + evaluation.warning;
-  const bool by_command_alone =
-      evaluation.clients == 0 && !(evaluation.server_metrics.empty() && trouble.empty());
+  const bool by_command_alone = evaluation.clients == 0 && evaluation.traffic.down == 0 &&
+                                !(evaluation.server_metrics.empty() && trouble.empty());
   std::string line =
       fmt::format("evaluation of round {}: {}{}", round.round,
                   by_command_alone ? "on the server" : Counted(evaluation.clients, "client"),
@@ -93,7 +96,9 @@ std::string DescribeRound(const RoundSummary& round, uint32_t rounds) {
     if (secure->clipped_share > 0)
       line += fmt::format(", {:.3g}% clipped", 100 * *secure->clipped_share);
   }
-  if (round.privacy) line += fmt::format("; epsilon {:.4g}", round.privacy->epsilon);
+  if (round.privacy) line += "; epsilon " + RoundedUp(round.privacy->epsilon);
+  if (round.self_reported_epsilon)
+    line += "; self-reported epsilon " + RoundedUp(*round.self_reported_epsilon);
   if (!round.failure.empty()) line += "; failed, so the model is unchanged: " + round.failure;
   return line;
 }

@@ -36,6 +36,7 @@ struct RoundSummary {
   std::optional<Evaluated> evaluation;
   std::optional<SecureSummary> secure;
   std::optional<PrivacySpent> privacy;
+  std::optional<double> self_reported_epsilon;
   std::optional<double> sent_share;  // Under a budget: the mean of the updates', and the patch's.
   std::optional<double> patch_sent_share;
   bool is_lost = false;  // Its record is damaged or missing, so only `round` is known.

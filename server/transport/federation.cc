@@ -22,6 +22,26 @@ void Write(const SecureExchange::Response& answer, const Call& call, v1::SecureR
   }
 }
 
+void WritePrivacy(const OpenRound& round, v1::Task& task) {
+  const PrivacyTerms& terms = round.privacy;
+  v1::Privacy& privacy =
+      round.is_evaluation() ? *task.mutable_job_privacy() : *task.mutable_privacy();
+  privacy.set_fewest_in_sum(terms.fewest_in_sum);
+  privacy.set_clip_norm(terms.noise.clip_norm);
+  privacy.set_noise_stddev(terms.noise.stddev);
+  privacy.set_vote_stddev(terms.noise.vote_stddev);
+  privacy.set_votes(terms.votes);
+  privacy.set_withholds_report(terms.withholds_report);
+  privacy.set_version(round.version);
+  privacy.set_noise_is_distributed(terms.noise_is_distributed);
+  if (!round.is_evaluation() && terms.sums_reports)
+    task.mutable_summed_reports()->set_needs_examples(terms.needs_examples);
+  if (round.is_evaluation() && terms.fewest_in_evaluation > 0) {
+    task.mutable_summed_reports()->set_fewest_in_sum(terms.fewest_in_evaluation);
+    task.mutable_summed_reports()->set_version(round.version);
+  }
+}
+
 // `job` may be null unless the answer is a task.
 void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request, const HostedJob* job,
            v1::CheckInResponse& response) {
@@ -71,16 +91,7 @@ void Write(const CheckInAnswer& answer, const v1::CheckInRequest& request, const
   task.set_is_last(offer->is_last && request.job() != kAnyJob);
   *task.mutable_config() = ToProto(round.config);
   if (round.is_evaluation()) task.mutable_job_privacy();
-  if (!api.config.privacy.IsOn()) return;
-  v1::Privacy& privacy =
-      round.is_evaluation() ? *task.mutable_job_privacy() : *task.mutable_privacy();
-  privacy.set_fewest_in_sum(round.privacy.fewest_in_sum);
-  privacy.set_clip_norm(round.privacy.noise.clip_norm);
-  privacy.set_noise_stddev(round.privacy.noise.stddev);
-  privacy.set_vote_stddev(round.privacy.noise.vote_stddev);
-  privacy.set_votes(round.privacy.votes);
-  privacy.set_withholds_report(round.privacy.withholds_report);
-  privacy.set_version(round.version);
+  if (api.config.privacy.IsOn()) WritePrivacy(round, task);
 }
 
 void Write(const PublishedOffer& offer, const v1::CheckInRequest& request,
@@ -173,12 +184,15 @@ void Handle(Call& call, const v1::SecureRequest& request, v1::SecureResponse& re
   if (!caller.ok()) return unary.done(caller.status());
   if (request.step() >= static_cast<uint32_t>(SecureStep::DONE))
     return unary.done(InvalidArgument("there is no step {}", request.step()));
+  Report report{request.examples()};
+  for (const std::string& name : request.offered_report().metrics()) report.metrics[name] = 0;
   call.api().clients.Secure(
       *caller,
-      {.from = {.update_id = request.update_id(), .report = {request.examples()}},
+      {.from = {.update_id = request.update_id(), .report = std::move(report)},
        .attempt = request.attempt(),
        .step = static_cast<SecureStep>(request.step()),
        .answer = request.answer(),
+       .offers_report = request.has_offered_report(),
        .has_other_jobs =
            request.takes_any_job() && RunsAnotherJob(call.admission().host().jobs(), call.job())},
       unary.patience, unary.abandoned,

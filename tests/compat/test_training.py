@@ -66,6 +66,11 @@ JOBS = {
         has=("evaluation",),
     ),
     "secure": private("secure_aggregation = true", error=0.02, has=("secure",)),
+    "secure-evaluation": private(
+        f"secure_aggregation = true\n[evaluation]\nclients = {CLIENTS}\nevery = 2",
+        error=0.02,
+        has=("secure", "evaluation"),
+    ),
     "central-noise": private(NOISE, noise=CENTRAL_DEVIATION),
     "client-noise": private(NOISE + "noise = 'client'", noise=CLIENT_DEVIATION),
     "secure-central-noise": private(SECURE + NOISE, noise=CENTRAL_DEVIATION, has=("secure",)),

@@ -15,6 +15,7 @@ import pytest
 from clients import Crowd, join
 from gate import fields_of
 from harness import ROOT, wait_for
+from private_jobs import googles_epsilon
 from sample_jobs import EXAMPLES, FIRST, SIZE, change, contribute, evaluate
 
 
@@ -125,8 +126,9 @@ def test_a_privacy_account_goes_on_for_each_client(site, restore):
     assert site.status()["epsilon"] == pytest.approx(epsilon(2))
     server = site.serve()
     train(server, "ba")
+    # What the release has claimed stands, until the exact account passes it.
     assert site.round(3)["epsilon"] == pytest.approx(epsilon(2))
-    assert site.round(4)["epsilon"] == pytest.approx(epsilon(3))
+    assert site.round(4)["epsilon"] == pytest.approx(googles_epsilon(0.002, 3))
     with join(server) as client:
         assert client.next_task(timeout=60) is None
     assert site.status()["privacy"]["budget_spent"]

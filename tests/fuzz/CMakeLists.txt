@@ -15,7 +15,7 @@ target_link_libraries(fuzz_enrolment PRIVATE fedpress_server_enrolment)
 target_sources(fuzz_http PRIVATE
   ../../proto/connect.cc ../../server/auth/vouchers.cc ../../server/transport/https/forwarding.cc)
 target_sources(fuzz_state_files PRIVATE
-  ../../client/session/state_file.cc ../../server/storage/records.cc
-  ../../server/storage/spool.cc)
+  ../../client/session/state_file.cc ../../server/accounting/buffered_toeplitz.cc
+  ../../server/storage/records.cc ../../server/storage/spool.cc)
 target_compile_definitions(fuzz_state_files PRIVATE
                            SAMPLE_FOLDER="${PROJECT_SOURCE_DIR}/tests/samples/format-1")

@@ -42,9 +42,9 @@ TEST(Rotation, FollowsItsDefinitionAndIsUndone) {
 
     const Rotation rotation(std::vector(3, Floats(size)), size, 7);
     std::vector<float> values = first;
-    rotation.Apply(2, values);
+    rotation.Apply(2, std::span(values));
     EXPECT_THAT(values, testing::Pointwise(testing::FloatNear(1e-5), expected));
-    rotation.Undo(2, values);
+    rotation.Undo(2, std::span(values));
     EXPECT_THAT(values, testing::Pointwise(testing::FloatNear(1e-5), first));
   }
 }

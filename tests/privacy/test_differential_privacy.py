@@ -1,11 +1,11 @@
 import itertools
 import shutil
 
-import dp_accounting
 import numpy as np
 import pytest
 from clients import deliver, join
 from harness import WITH_MONITOR, both_doors, both_doors_slow, fetch, scrape, wait_for
+from private_jobs import SMALL, googles_epsilon, googles_sampled_epsilon, restart, serve
 from safetensors import safe_open
 from scipy import stats
 
@@ -13,30 +13,14 @@ import fedpress
 
 SIZE = 150_000
 MODEL = {"w": np.zeros(SIZE, np.float32)}
-SMALL = {"w": np.zeros(100, np.float32)}
 MODES = {
     "central": "",
     "client": "noise = 'client'",
     "central-secure": "secure_aggregation = true",
+    "distributed": "noise = 'distributed'\nsecure_aggregation = true\nbits = 12",
     "client-secure": "noise = 'client'\nsecure_aggregation = true",
 }
 every_mode = pytest.mark.parametrize("mode", MODES)
-
-
-def serve(site, privacy, job="", model=SMALL, **options):
-    settings = f"{job}\n[compression]\ndownload = 'none'\n[privacy]\n{privacy}"
-    return site.serve_plainly(model, settings, **options)
-
-
-def googles_epsilon(multiplier, rounds, rate=1, delta=1e-6):
-    event = dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(multiplier))
-    return dp_accounting.rdp.RdpAccountant().compose(event, rounds).get_epsilon(delta)
-
-
-def restart(site, server):
-    server.kill()
-    server.wait()
-    return site.serve()
 
 
 @every_mode
@@ -50,6 +34,8 @@ def test_the_noise_is_gaussian_fresh_and_of_the_stated_deviation(site, crowd, mo
         crowd.run_round(clients, [0] * 4)
         noises.append(site.model_after(number)["w"] - site.model_after(number - 1)["w"])
     deviation = 2 * 1.5 / 4 * (2 if "client" in mode else 1)
+    if mode == "distributed":  # Any three of the four have all the noise.
+        deviation *= (4 / 3) ** 0.5
     for noise in noises:
         assert noise.std() == pytest.approx(deviation, rel=0.012)
         if mode != "client-secure":  # Whose sums lie on a grid.
@@ -129,7 +115,7 @@ def test_a_sampled_round_ends_though_nobody_is_drawn_or_waits(site):
 
 @both_doors
 def test_each_client_is_charged_for_its_rounds_through_restarts_and_rollbacks(site):
-    server = serve(site, "clip_norm = 1\nnoise_multiplier = 3\nepsilon = 3.5")
+    server = serve(site, "clip_norm = 1\nnoise_multiplier = 3\nepsilon = 3.3")
     spent = []
 
     def run(name):
@@ -146,12 +132,12 @@ def test_each_client_is_charged_for_its_rounds_through_restarts_and_rollbacks(si
         run(name)
     expected = [googles_epsilon(3, rounds) for rounds in [1, 1, 1, 2, 2, 3, 4]]
     assert spent == pytest.approx(expected)
-    assert spent[-1] < 3.5 < googles_epsilon(3, 5)
+    assert spent[-1] < 3.3 < googles_epsilon(3, 5)
     assert join(server).next_task() is None
     assert "past privacy.epsilon" in server.log()
     site.run("rollback", "job.toml", "--round", 0)
     assert "finished: 0 of 20" in (text := site.run("status", "job.toml"))
-    assert "of 3.5 at delta 1e-06; another round could pass it" in text
+    assert "of 3.3 at delta 1e-06; another round could pass it" in text
 
     site.edit_job("noise_multiplier = 3", "noise_multiplier = 4")
     assert "noise_multiplier was 3" in site.run("serve", "job.toml", "--check", code=1)
@@ -192,20 +178,8 @@ def test_a_sampled_round_draws_each_client_on_its_own_and_waits_for_the_deadline
     assert sum(first == second for first, second in itertools.pairwise(drawn)) < 3
     assert max(record["clients"] for record in records) > 2
     assert min(record["seconds"] for record in records) >= 0.39
-    # At fractional orders, Google's values are upper bounds.
-    assert 0.98 < site.status()["epsilon"] / googles_epsilon(1.2, 12, rate=0.25) <= 1 + 1e-9
-
-
-@pytest.mark.parametrize(
-    ("rate", "multiplier", "rounds"), [(0.001, 0.8, 10_000), (0.02, 4, 500), (0.6, 20, 100)]
-)
-def test_the_accountant_agrees_with_googles(site, rate, multiplier, rounds):
-    privacy = f"clip_norm = 1\nnoise_multiplier = {multiplier}\nsampling_rate = {rate}"
-    log = serve(site, privacy, f"rounds = {rounds}").log()
-    stated = float(log.split("so far, and ")[1].split()[0])
-    assert stated == pytest.approx(googles_epsilon(multiplier, rounds, rate), rel=2e-3)
-    unsampled = float(log.split("sees who is drawn, and against them epsilon is ")[1].split()[0])
-    assert unsampled == pytest.approx(googles_epsilon(multiplier, rounds), rel=2e-3)
+    expected = googles_sampled_epsilon(1.2, 12, rate=0.25)
+    assert site.status()["epsilon"] == pytest.approx(expected, rel=1e-4)
 
 
 def test_an_export_says_all_that_its_own_job_has_spent(site):
@@ -222,6 +196,10 @@ def test_an_export_says_all_that_its_own_job_has_spent(site):
         assert float(found["fedpress.privacy:delta"]) == 1e-5
         spent = float(found["fedpress.privacy:epsilon"])
         assert spent == pytest.approx(googles_epsilon(3, 2, delta=1e-5))
+        assert found["fedpress.privacy:unit"].startswith("one client's whole data")
+        assert "the server" in found["fedpress.privacy:not_against"]
+    site.edit_job("noise_multiplier = 3", "noise_multiplier = 9\nnoise = 'client'")
+    assert notes() == found  # It goes by what the job ran with.
 
     shutil.copy(site.folder / "out.safetensors", site.folder / "next.safetensors")
     site.write_job("next.safetensors", server="insecure = true\nstate_dir = 'next'")
@@ -278,6 +256,7 @@ def test_metrics_leave_only_when_the_job_says_so_and_a_client_can_insist_on_nois
 
 SECURE = "privacy.secure_aggregation=true"
 NOISY = "privacy={clip_norm=1,noise_multiplier=1}"
+FTRL = "privacy.noise=dp-ftrl selection.max_rounds=2"
 
 
 @pytest.mark.parametrize(
@@ -297,6 +276,13 @@ NOISY = "privacy={clip_norm=1,noise_multiplier=1}"
         (f"{NOISY} privacy.epsilon=0.1", "first round alone"),
         (f"{NOISY} {SECURE} privacy.sampling_rate=0.1", "would not be secret"),
         (f"{NOISY} privacy.sampling_rate=0.1 job.min_clients=5", "every drawn client"),
+        (f"{NOISY} privacy.noise=distributed", "needs secure_aggregation = true"),
+        (f"{NOISY} privacy.noise=dp-ftrl", "set selection.min_separation"),
+        (f"{NOISY} {FTRL} job.rounds=100001", "100000 at most"),
+        (f"{NOISY} {FTRL} privacy.sampling_rate=0.1", "either sampling or limits"),
+        (f"{NOISY} {FTRL} tls.relays=r", "a relay's sum is rounded"),
+        (f"{NOISY} privacy.sum_reports=true", "needs secure_aggregation"),
+        ("selection.max_rounds=0", "selection.max_rounds"),
         ("privacy.clip_norm=1", "needs noise_multiplier or epsilon"),
         ("privacy.noise_multiplier=1", "needs privacy.clip_norm"),
         ("privacy.bits=4", "needs secure_aggregation"),

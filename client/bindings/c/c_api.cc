@@ -195,6 +195,15 @@ fedpress_code fedpress_options_require_noise(fedpress_options* options,
   return Do({options}, [&] { options->min_noise_multiplier = min_noise_multiplier; });
 }
 
+fedpress_code fedpress_options_require_distributed_noise(fedpress_options* options,
+                                                         double min_noise_multiplier) {
+  return Do({options}, [&] { options->min_distributed_noise = min_noise_multiplier; });
+}
+
+fedpress_code fedpress_options_require_summed_reports(fedpress_options* options) {
+  return Do({options}, [&] { options->require_summed_reports = true; });
+}
+
 fedpress_code fedpress_options_set_max_rounds(fedpress_options* options, uint32_t max_rounds) {
   return Do({options}, [&] { options->max_rounds = max_rounds; });
 }

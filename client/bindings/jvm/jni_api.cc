@@ -148,6 +148,8 @@ void BindAll(JNIEnv* env, jclass type) {
   Bind<fedpress_options_give_up_after>(env, type, "optionsGiveUpAfter");
   Bind<fedpress_options_require_secure_aggregation>(env, type, "optionsRequireSecureAggregation");
   Bind<fedpress_options_require_noise>(env, type, "optionsRequireNoise");
+  Bind<fedpress_options_require_distributed_noise>(env, type, "optionsRequireDistributedNoise");
+  Bind<fedpress_options_require_summed_reports>(env, type, "optionsRequireSummedReports");
   Bind<fedpress_options_set_max_rounds>(env, type, "optionsSetMaxRounds");
   Bind<SetHooks>(env, type, "optionsSetHooks");
   Bind<fedpress_options_ca>(env, type, "optionsCa");

@@ -68,6 +68,8 @@ void BindOptions(py::module_& module) {
       .def_readwrite("require_secure_aggregation", &ClientOptions::require_secure_aggregation)
       .def_readwrite("min_cohort", &ClientOptions::min_cohort)
       .def_readwrite("min_noise_multiplier", &ClientOptions::min_noise_multiplier)
+      .def_readwrite("min_distributed_noise", &ClientOptions::min_distributed_noise)
+      .def_readwrite("require_summed_reports", &ClientOptions::require_summed_reports)
       .def_readwrite("max_rounds", &ClientOptions::max_rounds)
       .def_readwrite("peer_ca", &ClientOptions::peer_ca)
       .def_readwrite("ca", &ClientOptions::ca)

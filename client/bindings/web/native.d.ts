@@ -40,6 +40,8 @@ export interface Native {
   _fedpress_options_give_up_after(options: Pointer, ms: bigint): Code;
   _fedpress_options_require_secure_aggregation(options: Pointer, minCohort: number): Code;
   _fedpress_options_require_noise(options: Pointer, multiplier: number): Code;
+  _fedpress_options_require_distributed_noise(options: Pointer, multiplier: number): Code;
+  _fedpress_options_require_summed_reports(options: Pointer): Code;
   _fedpress_options_set_max_rounds(options: Pointer, rounds: number): Code;
   _fedpress_options_free(options: Pointer): void;
 

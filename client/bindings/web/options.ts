@@ -56,6 +56,8 @@ export type ClientOptions = (
   requireSecureAggregation?: boolean;
   minCohort?: number;
   minNoiseMultiplier?: number;
+  minDistributedNoise?: number;
+  requireSummedReports?: boolean;
   /** Signs in place of a key in the credentials: ECDSA or RSA PKCS #1 v1.5, over SHA-256. */
   sign?: (message: Uint8Array<ArrayBuffer>) => Promise<ArrayBuffer | Uint8Array>;
   /** Gives a fresh OpenID Connect ID token from the app's sign-in, whenever the client must enrol. */
@@ -83,6 +85,8 @@ const TYPES: Record<string, string> = {
   requireSecureAggregation: "boolean",
   minCohort: "number",
   minNoiseMultiplier: "number",
+  minDistributedNoise: "number",
+  requireSummedReports: "boolean",
   sign: "function",
   idToken: "function",
   fetch: "function",
@@ -185,6 +189,9 @@ export function nativeOptions(
   }
   if (minNoiseMultiplier !== undefined)
     check(native._fedpress_options_require_noise(made, minNoiseMultiplier));
+  if (options.minDistributedNoise !== undefined)
+    check(native._fedpress_options_require_distributed_noise(made, options.minDistributedNoise));
+  if (options.requireSummedReports) check(native._fedpress_options_require_summed_reports(made));
   return made;
 }
 

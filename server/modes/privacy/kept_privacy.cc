@@ -57,9 +57,10 @@ Status CheckSamePrivacy(const JobConfig& config, const JobRecord& job) {
   for (const auto& [key, value] : now) {
     if (const std::string& before = was.try_emplace(key, "absent").first->second; before != value) {
       return FailedPrecondition(
-          "{} holds a job whose privacy.{} was {}, and is now {}. Undo the change, or export the "
+          "{} holds a job whose {}{} was {}, and is now {}. Undo the change, or export the "
           "model and start a job from it with a new server.state_dir",
-          config.state_dir.string(), key, before, value);
+          config.state_dir.string(), key.find('.') == std::string::npos ? "privacy." : "", key,
+          before, value);
     }
   }
   return config.privacy.secure ? CheckFewestInSum(config, job) : Status();

@@ -10,8 +10,8 @@
 namespace fedpress {
 
 MaskedSum::MaskedSum(const SecureServer& secure, std::span<const TensorSlot> tensors,
-                     const NoisePlan& noise, const Secret& seed)
-    : secure_(secure), grid_(secure.grid()), noise_(noise), seed_(seed) {
+                     const CentralNoise* noise)
+    : secure_(secure), grid_(secure.grid()), noise_(noise) {
   std::vector<TensorType> types;
   for (const TensorSlot& slot : tensors) {
     if (!slot.IsUploaded()) continue;
@@ -25,7 +25,9 @@ MaskedSum::MaskedSum(const SecureServer& secure, std::span<const TensorSlot> ten
 
 double MaskedSum::Votes() const {
   std::vector<uint32_t> codes = secure_.tally_codes();
-  Tallies::AddVoteNoise(seed_, noise_.vote_stddev, codes);
+  const double noise = noise_ != nullptr ? noise_->OfVote() : 0;
+  AddInSteps(std::span(&noise, 1), Tallies::kVoteStep,
+             std::span(codes).subspan(Tallies::kVoteCode, 1));
   return Tallies::FromCodes(codes).clip_vote;
 }
 
@@ -47,21 +49,34 @@ Status MaskedSum::ForEachRun(std::span<const Piece> pieces, ThreadPool& pool,
   for (size_t number = 0; number < rotation_->blocks().size(); ++number) {
     const Rotation::Block& block = rotation_->blocks()[number];
     const std::span<const Piece> run = pieces.subspan(block.first_chunk, block.chunks);
-    block_.resize(block.values);
-    RETURN_IF_ERROR(pool.ParallelFor(run.size(), [&](size_t i) -> Status {
-      const Rotation::Place& place = rotation_->PlaceOf(run[i].position());
-      if (place.count == 0) return {};
-      thread_local Buffer memory;
-      const std::span<double> sum = memory.ResetAs<double>(place.count);
-      RETURN_IF_ERROR(Decode(run[i], sum));
-      std::ranges::transform(sum, block_.data() + place.offset,
-                             [](double code) { return static_cast<float>(code); });
-      return {};
-    }));
-    rotation_->Undo(number, block_);
+    RETURN_IF_ERROR(DecodeBlock(number, run, pool));
     RETURN_IF_ERROR(use(run));
   }
   return {};
+}
+
+// Each round has its own rotation, and DP-FTRL's noise must cancel in the model. So noise is drawn
+// for the model's values, and rotated as the updates were.
+Status MaskedSum::DecodeBlock(size_t number, std::span<const Piece> run, ThreadPool& pool) {
+  const auto for_each_piece = [&](const auto& work) {
+    return pool.ParallelFor(run.size(), [&](size_t i) {
+      const std::span<double> part = PartOfBlock(run[i]);
+      return part.empty() ? Status() : work(run[i], part);
+    });
+  };
+  block_.assign(rotation_->blocks()[number].values, 0);
+  if (HasNoiseInRing()) {
+    RETURN_IF_ERROR(for_each_piece(std::bind_front(&CentralNoise::AddTo, noise_)));
+    rotation_->Apply(number, std::span(block_));
+  }
+  RETURN_IF_ERROR(for_each_piece(std::bind_front(&MaskedSum::Decode, this)));
+  rotation_->Undo(number, std::span(block_));
+  return {};
+}
+
+std::span<double> MaskedSum::PartOfBlock(const Piece& piece) {
+  const Rotation::Place& place = rotation_->PlaceOf(piece.position());
+  return std::span(block_).subspan(place.offset, place.count);
 }
 
 Status MaskedSum::Read(const Piece& piece, std::span<double> sum) const {
@@ -69,31 +84,30 @@ Status MaskedSum::Read(const Piece& piece, std::span<double> sum) const {
     std::copy_n(block_.data() + rotation_->PlaceOf(piece.position()).offset, sum.size(),
                 sum.begin());
   } else {
+    std::ranges::fill(sum, 0.0);
+    if (HasNoiseInRing()) RETURN_IF_ERROR(noise_->AddTo(piece, sum));
     RETURN_IF_ERROR(Decode(piece, sum));
   }
   const double worth = WorthOf(piece);
   for (double& value : sum) value *= worth;
   // A stored attempt may have a ring without room, in which the noise would wrap the sum away.
-  if (noise_.stddev > 0 && !secure_.has_room_for_noise())
-    AddNoise(seed_, piece.position(), noise_.stddev, sum);
-  return {};
+  return noise_ != nullptr && !HasNoiseInRing() ? noise_->AddTo(piece, sum) : Status();
 }
 
 double MaskedSum::WorthOf(const Piece& piece) const {
   return grid_.Worth(numbers_.at(&piece.slot()), numbers_.size());
 }
 
-Status MaskedSum::Decode(const Piece& piece, std::span<double> sum) const {
-  RETURN_IF_ERROR(piece.Sum(sum));
+Status MaskedSum::Decode(const Piece& piece, std::span<double> values) const {
   thread_local std::vector<uint32_t> codes;
-  codes.resize(sum.size());
-  std::ranges::transform(sum, codes.begin(), [](double total) {
-    return static_cast<uint32_t>(static_cast<uint64_t>(total));
-  });
+  codes.assign(values.size(), 0);
+  if (HasNoiseInRing()) AddInSteps(values, WorthOf(piece), codes);
+  RETURN_IF_ERROR(piece.Sum(values));
+  for (size_t i = 0; i < values.size(); ++i)
+    codes[i] += static_cast<uint32_t>(static_cast<uint64_t>(values[i]));
   secure_.masks().SubtractFrom(piece.position(), codes);
-  if (noise_.stddev > 0 && secure_.has_room_for_noise())
-    AddRoundedNoise(seed_, piece.position(), noise_.stddev / WorthOf(piece), codes);
-  for (size_t i = 0; i < sum.size(); ++i) sum[i] = SignedValue(codes[i], grid_.accord.ring_bits());
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = SignedValue(codes[i], grid_.accord.ring_bits());
   return {};
 }
 

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "core/thread_pool.h"
-#include "privacy/noise.h"
 #include "privacy/rotation.h"
 #include "privacy/secure_server.h"
 #include "server/aggregation/cohort.h"
+#include "server/modes/privacy/central_noise.h"
 
 namespace fedpress {
 
@@ -22,9 +22,9 @@ namespace fedpress {
 // side the others' codes had put it.
 class MaskedSum {
  public:
-  // `secure` is DONE. It and `tensors` must outlive this. `noise` is all zeros if there is none.
-  MaskedSum(const SecureServer& secure, std::span<const TensorSlot> tensors, const NoisePlan& noise,
-            const Secret& seed);
+  // `secure` is DONE. `noise` is null if the server adds none. All must outlive this.
+  MaskedSum(const SecureServer& secure, std::span<const TensorSlot> tensors,
+            const CentralNoise* noise);
 
   double Votes() const;
   Result<Model> Sums(std::span<const TensorSlot> tensors) const;  // Of those with the role kSum.
@@ -37,16 +37,18 @@ class MaskedSum {
 
  private:
   double WorthOf(const Piece& piece) const;
-  // In codes, and still rotated if the updates are.
-  Status Decode(const Piece& piece, std::span<double> sum) const;
+  bool HasNoiseInRing() const { return noise_ != nullptr && secure_.has_room_for_noise(); }
+  Status DecodeBlock(size_t number, std::span<const Piece> run, ThreadPool& pool);
+  std::span<double> PartOfBlock(const Piece& piece);
+  // Replaces the piece's noise, if there is any in the ring, with its noisy sum in codes.
+  Status Decode(const Piece& piece, std::span<double> values) const;
 
   const SecureServer& secure_;
   const Grid grid_;
-  const NoisePlan noise_;
-  const Secret seed_;
+  const CentralNoise* const noise_;
   std::map<const TensorSlot*, size_t> numbers_;
   std::optional<Rotation> rotation_;
-  std::vector<float> block_;  // Of the rotation: the present run, turned back.
+  std::vector<double> block_;  // Of the rotation: the present run, turned back.
 };
 
 }  // namespace fedpress

@@ -1,48 +1,78 @@
 #include "server/modes/privacy/participation.h"
 
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 #include "core/errors.h"
+#include "core/hash.h"
+#include "server/config/privacy_account.h"
 
 namespace fedpress {
 
-Result<Participation> Participation::Count(const PrivacyConfig& config, const Snapshot& snapshot) {
-  Participation participation;
-  if (!config.IsDifferential() || config.sampling_rate) return participation;
-  // Counts the rounds of `history` that lie after `first` and up to `last`.
-  const auto count = [&](const Snapshot& history, uint32_t first, uint32_t last) {
-    participation.unknown_rounds_ += last - first;
-    return history.WalkHistory([&](const StoredFile& /*file*/, const Commit& commit) {
-      if (commit.record.round <= first) return false;
-      participation.Add(config, commit.record);
-      --participation.unknown_rounds_;
-      return true;
-    });
-  };
-  RETURN_IF_ERROR(count(snapshot, 0, snapshot.head.record.round));
-  for (const Rollback& rollback : snapshot.head.rollbacks) {
-    const Result<Snapshot> replaced = snapshot.BeforeRollback(rollback.number);
-    if (!replaced.ok() && !IsLoss(replaced.status())) return replaced.status();
-    RETURN_IF_ERROR(
-        count(replaced.ok() ? *replaced : Snapshot(), rollback.to_round, rollback.from_round));
-  }
-  return participation;
+bool Participation::IsNeeded() const {
+  return config_.participation.IsOn() ||
+         (config_.privacy.IsDifferential() && !config_.privacy.sampling_rate);
 }
 
-PrivacySpent Participation::Charge(const PrivacyConfig& config, const PrivacySpent& before,
-                                   const RoundRecord& record) const {
-  if (config.sampling_rate) return config.Charged(before, before.rounds_charged + 1);
-  uint32_t most = before.rounds_charged;
+Status Participation::Recount(const Snapshot& snapshot) {
+  replaced_rounds_ = ReplacedRounds(snapshot.head);
+  if (!IsNeeded()) return {};
+  turns_.clear();
+  ASSIGN_OR_RETURN(unknown_rounds_,
+                   snapshot.WalkEveryRound(std::bind_front(&Participation::Note, this)));
+  for (const Rollback& rollback : snapshot.head.rollbacks)
+    unknown_rounds_ += rollback.was_unmasking && ChargesForUnmasking(config_.privacy) ? 1 : 0;
+
+  std::vector<Bars::Bar> bars;
+  for (const auto& [client, turns] : turns_) AddBar(client, turns, bars);
+  std::erase_if(bars, [&](const Bars::Bar& bar) {
+    return bar.first_round <= snapshot.head.record.round + 1;
+  });
+  scheduler_.Bar(list_id_ = RandomId(), bars);
+  return {};
+}
+
+PrivacySpent Participation::Charge(PrivacySpent account, const RoundRecord& record) const {
+  account.rounds_run = replaced_rounds_ + record.round;
+  account.rounds_unknown = std::max(account.rounds_unknown, unknown_rounds_);
+  if (config_.privacy.sampling_rate) {
+    ++account.rounds_charged;
+  } else {
+    for (const Participant& participant : record.participants) {
+      const auto found = turns_.find(participant.name);
+      const uint32_t known = found != turns_.end() ? found->second.count : 0;
+      account.rounds_charged = std::max(account.rounds_charged, 1 + known + account.rounds_unknown);
+    }
+  }
+  return Settled(config_.privacy, std::move(account));
+}
+
+void Participation::Add(const RoundRecord& record) {
+  if (!IsNeeded()) return;
+  Note(replaced_rounds_ + record.round, record);
+  std::vector<Bars::Bar> bars;
+  for (const Participant& participant : record.participants)
+    AddBar(participant.name, turns_.at(participant.name), bars);
+  if (!bars.empty()) scheduler_.Bar(list_id_, bars);
+}
+
+void Participation::Note(uint32_t place, const RoundRecord& record) {
   for (const Participant& participant : record.participants) {
-    const auto found = rounds_.find(participant.name);
-    most = std::max(most, 1 + unknown_rounds_ + (found != rounds_.end() ? found->second : 0));
+    Turns& turns = turns_[participant.name];
+    turns = {turns.count + 1, std::max(turns.last, place)};
   }
-  return config.Charged(before, most);
 }
 
-void Participation::Add(const PrivacyConfig& config, const RoundRecord& record) {
-  if (!config.IsDifferential() || config.sampling_rate) return;
-  for (const Participant& participant : record.participants) ++rounds_[participant.name];
+void Participation::AddBar(const std::string& client, const Turns& turns,
+                           std::vector<Bars::Bar>& bars) const {
+  const auto& [max_rounds, min_separation] = config_.participation;
+  const uint32_t first_place = turns.last + min_separation;
+  if (max_rounds && turns.count >= *max_rounds) {
+    bars.push_back({Rests::IdOf(client), Bars::kForGood});
+  } else if (min_separation > 1 && first_place > replaced_rounds_) {
+    bars.push_back({Rests::IdOf(client), first_place - replaced_rounds_});
+  }
 }
 
 }  // namespace fedpress

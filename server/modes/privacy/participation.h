@@ -4,28 +4,47 @@
 #include <cstdint>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
-#include "server/config/privacy_config.h"
+#include "server/config/job_config.h"
+#include "server/scheduling/scheduler.h"
 #include "server/storage/snapshot.h"
 
 namespace fedpress {
 
-// How many rounds of differential privacy each client has been in.
+// Which rounds each client has been in, for the privacy account and the limits on participation.
+// Rounds that a rollback has replaced count like any others.
 class Participation {
  public:
-  // From the history, and all that rollbacks have replaced.
-  static Result<Participation> Count(const PrivacyConfig& config, const Snapshot& snapshot);
+  // Both must outlive this. It bars clients in the scheduler.
+  Participation(const JobConfig& config, Scheduler& scheduler)
+      : config_(config), scheduler_(scheduler) {}
+
+  // At the start, and after a rollback.
+  Status Recount(const Snapshot& snapshot);
 
   // A secretly sampled round costs everyone. Any other costs only those who are in it.
-  PrivacySpent Charge(const PrivacyConfig& config, const PrivacySpent& before,
-                      const RoundRecord& record) const;
+  PrivacySpent Charge(PrivacySpent account, const RoundRecord& record) const;
 
   // Once the round is committed.
-  void Add(const PrivacyConfig& config, const RoundRecord& record);
+  void Add(const RoundRecord& record);
 
  private:
-  std::unordered_map<std::string, uint32_t> rounds_;
-  uint32_t unknown_rounds_ = 0;  // Their records are lost, so every client may have been in them.
+  struct Turns {
+    uint32_t count = 0;
+    uint32_t last = 0;  // Its place among all rounds that have run.
+  };
+
+  bool IsNeeded() const;
+  void Note(uint32_t place, const RoundRecord& record);
+  void AddBar(const std::string& client, const Turns& turns, std::vector<Bars::Bar>& bars) const;
+
+  const JobConfig& config_;
+  Scheduler& scheduler_;
+  std::unordered_map<std::string, Turns> turns_;
+  uint32_t replaced_rounds_ = 0;
+  uint32_t unknown_rounds_ = 0;  // They have no record, so any client may have been in them.
+  uint64_t list_id_ = 0;
 };
 
 }  // namespace fedpress

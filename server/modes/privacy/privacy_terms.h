@@ -1,12 +1,10 @@
-// What a job with a [privacy] table asks of clients, and tells its operator.
+// What a job with a [privacy] table asks of clients.
 
 #ifndef FEDPRESS_SERVER_MODES_PRIVACY_PRIVACY_TERMS_H_
 #define FEDPRESS_SERVER_MODES_PRIVACY_PRIVACY_TERMS_H_
 
 #include <cstdint>
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "compression/negotiation.h"
 #include "server/config/job_config.h"
@@ -14,7 +12,7 @@
 
 namespace fedpress {
 
-// See message Privacy of proto/federation.proto.
+// See the messages Privacy and SummedReports of proto/federation.proto.
 struct PrivacyTerms {
   static PrivacyTerms For(const JobConfig& config, const std::optional<PrivacySpent>& account);
 
@@ -22,14 +20,14 @@ struct PrivacyTerms {
   NoisePlan noise;
   bool votes = false;
   bool withholds_report = false;
+  bool noise_is_distributed = false;
+
+  bool sums_reports = false;
+  bool needs_examples = false;
+  uint32_t fewest_in_evaluation = 0;
 };
 
 Status CheckCanKeepPrivacy(const PrivacyConfig& config, bool has_sums, const Capabilities& client);
-
-// For the start-up log: what holds, and what is outside it.
-std::vector<std::string> DescribePrivacy(const JobConfig& config,
-                                         const std::vector<TensorSlot>& tensors,
-                                         const std::optional<PrivacySpent>& account);
 
 }  // namespace fedpress
 

@@ -7,45 +7,21 @@
 #include <span>
 #include <string>
 
-#include "core/crypto.h"
 #include "core/errors.h"
 #include "privacy/ring.h"
 #include "server/modes/privacy/masked_sum.h"
-#include "server/storage/housekeeping.h"
-#include "server/storage/layout.h"
 
 namespace fedpress {
 namespace {
 
 constexpr double kClipLearningRate = 0.2;  // As in Andrew et al.
 
-// A repeat of the fold, after a crash, must give the very result that may have been seen already.
-// And the same noise on another set of updates would show their difference.
-Result<Secret> NoiseSeedFor(const Store& store, const std::vector<Participant>& participants,
-                            uint64_t attempt, size_t divisor) {
-  std::string set = fmt::format("{} {}", attempt, divisor);
+std::string OccasionOf(const std::vector<Participant>& participants, uint64_t attempt,
+                       size_t divisor) {
+  std::string occasion = fmt::format("{} {}", attempt, divisor);
   for (const Participant& participant : participants)
-    set += fmt::format("\n{} {}", participant.update_id, participant.name);
-  const std::string hash = Sha256(set);
-  Wiped<sizeof(Secret) + 64> stored{};
-  const MutableBytes stored_hash = MutableBytes(stored).subspan(sizeof(Secret));
-  Secret seed = RandomSecret();
-
-  const Path path = store.SpoolFolder(store.head().version) / kNoiseSeedFile;
-  if (Exists(path)) {
-    ASSIGN_OR_RETURN(const File file, File::Open(path));
-    const Status read = file.ReadAt(0, stored);
-    if (read.code() == StatusCode::kIoError) return read;
-    if (read.ok() && AsText(stored_hash) == hash) {
-      std::copy_n(stored.begin(), seed.size(), seed.begin());
-      return seed;
-    }
-  }
-  EraseSecret(path);
-  std::ranges::copy(seed, stored.begin());
-  std::ranges::copy(AsBytes(hash), stored_hash.begin());
-  RETURN_IF_ERROR(WriteFile(path, AsText(stored), Access::kOwnerOnly));
-  return seed;
+    occasion += fmt::format("\n{} {}", participant.update_id, participant.name);
+  return occasion;
 }
 
 // The sum of updates that the server can read. Unless clients have done so, it clips them.
@@ -94,7 +70,7 @@ class OpenSum {
     const Chunk chunk = piece.chunk();
     const std::span<double> values = memory.ResetAs<double>(chunk.count);
     RETURN_IF_ERROR(piece.Read(member, DType::kF64, memory.bytes()));
-    if (piece.slot().role == Role::kBuffer && !config_.privacy.clients_add_noise) {
+    if (piece.slot().role == Role::kBuffer && config_.privacy.ServerAddsNoise()) {
       const std::span<const double> master =
           ChunkValues(store_.master().tensors.at(piece.slot().name),
                       static_cast<uint32_t>(chunk.first / kChunkElements));
@@ -117,6 +93,7 @@ double Summarize(const SecureServer& secure, bool tells_clipping, RoundRecord& r
   record.secure = {
       secure.cohort(), grid.accord.ring_bits(),
       unit * std::ranges::max(grid.ranges) / static_cast<double>(LevelsOf(grid.accord.bits()))};
+  record.summed = secure.report_sums();
   if (tells_clipping)
     record.secure->clipped_share = Tallies::FromCodes(secure.tally_codes()).clipped_share /
                                    static_cast<double>(record.participants.size());
@@ -134,31 +111,33 @@ double Summarize(const SecureServer& secure, bool tells_clipping, RoundRecord& r
 }  // namespace
 
 Status FoldPrivately(const JobConfig& config, const Store& store, ThreadPool& pool,
-                     std::vector<Member> members, const SecureServer* secure,
+                     spdlog::logger& log, std::vector<Member> members, const SecureServer* secure,
                      Reservation& reservation, RoundRecord& record,
                      std::optional<PrivacySpent>& account) {
   const PrivacyConfig& privacy = config.privacy;
   const size_t expected = config.round_rules.clients_per_round;
   const NoisePlan noise = account ? privacy.Noise(*account, expected) : NoisePlan();
-  const bool is_central = account && !privacy.clients_add_noise;
-
-  ASSIGN_OR_RETURN(const Secret seed,
-                   is_central ? NoiseSeedFor(store, record.participants,
-                                             secure != nullptr ? secure->id() : 0, expected)
-                              : Secret());
+  const ModelWriter* next_noise = reservation.noise_state ? &*reservation.noise_state : nullptr;
+  std::optional<CentralNoise> central;
+  if (privacy.ServerAddsNoise()) {
+    const uint64_t attempt = secure != nullptr ? secure->id() : 0;
+    ASSIGN_OR_RETURN(central, CentralNoise::Draw(store, noise,
+                                                 OccasionOf(record.participants, attempt, expected),
+                                                 next_noise, log));
+  }
 
   OpenSum open(config, store, pool, std::move(members));
   std::optional<MaskedSum> masked_sum;
   auto divisor = static_cast<double>(expected);
   double votes = 0;
   if (secure != nullptr) {
-    masked_sum.emplace(*secure, store.job().tensors, is_central ? noise : NoisePlan(), seed);
+    masked_sum.emplace(*secure, store.job().tensors, central ? &*central : nullptr);
     votes = masked_sum->Votes();
     const double weight = Summarize(*secure, !privacy.WithholdsReports(), record);
     if (!account) divisor = weight;
-  } else if (is_central) {
+  } else if (central) {
     ASSIGN_OR_RETURN(votes, open.Clip(noise.clip_norm));
-    AddNoise(seed, kVoteStream, noise.vote_stddev, std::span(&votes, 1));
+    votes += central->OfVote();
   } else {
     for (const Participant& participant : record.participants)
       votes += participant.clip_vote.value_or(0);
@@ -184,7 +163,7 @@ Status FoldPrivately(const JobConfig& config, const Store& store, ThreadPool& po
     input.given.tensors.emplace(name, TensorView{sum.type(), sum.bytes()});
   input.change = [&](const Piece& piece, std::span<double> change) -> Status {
     RETURN_IF_ERROR(masked_sum ? masked_sum->Read(piece, change) : open.Read(piece, change));
-    if (is_central && !masked_sum) AddNoise(seed, piece.position(), noise.stddev, change);
+    if (central && !masked_sum) RETURN_IF_ERROR(central->AddTo(piece, change));
     for (double& value : change) value /= divisor;
     return {};
   };

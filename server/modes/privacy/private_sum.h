@@ -8,6 +8,7 @@
 
 #include "server/aggregation/fold.h"
 #include "server/config/job_config.h"
+#include "server/modes/privacy/central_noise.h"
 #include "server/modes/privacy/secure_exchange.h"
 #include "server/storage/store.h"
 
@@ -16,7 +17,7 @@ namespace fedpress {
 // Folds `members`, whose updates are those of `secure` if there is one, and completes `record`.
 // `account` gets the next clip norm.
 Status FoldPrivately(const JobConfig& config, const Store& store, ThreadPool& pool,
-                     std::vector<Member> members, const SecureServer* secure,
+                     spdlog::logger& log, std::vector<Member> members, const SecureServer* secure,
                      Reservation& reservation, RoundRecord& record,
                      std::optional<PrivacySpent>& account);
 

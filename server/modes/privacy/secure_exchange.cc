@@ -1,7 +1,7 @@
 #include "server/modes/privacy/secure_exchange.h"
 
 #include <algorithm>
-#include <set>
+#include <ranges>
 #include <string_view>
 #include <utility>
 
@@ -9,9 +9,13 @@
 #include "core/hash.h"
 #include "core/report.h"
 #include "core/text.h"
+#include "privacy/discrete_gaussian.h"
 #include "privacy/exact_sums.h"
+#include "privacy/noise_share.h"
 #include "privacy/ring.h"
 #include "privacy/rotation.h"
+#include "server/config/simulation.h"
+#include "server/modes/privacy/central_noise.h"
 #include "server/storage/layout.h"
 
 namespace fedpress {
@@ -31,7 +35,15 @@ Milliseconds LongestWait(const JobConfig& config) {
   return std::max(config.round_rules.timeout, config.privacy.step_timeout);
 }
 
-SecureServer::Settings SettingsOfAttempt(const JobConfig& config, const Store& store) {
+// Of the noise that the ring must have room for, besides the updates.
+double NoiseInRing(NoiseKind kind, double stddev, uint32_t cohort, double step) {
+  if (kind == NoiseKind::kClient) return 0;
+  if (kind == NoiseKind::kDistributed) return NoiseShare::MostInSum(stddev, cohort, step);
+  return kind == NoiseKind::kFtrl ? CentralNoise::kMostGrowth * stddev : stddev;
+}
+
+SecureServer::Settings SettingsOfTraining(const JobConfig& config, const Store& store,
+                                          uint32_t cohort) {
   const PrivacyConfig& privacy = config.privacy;
   const AggregationConfig& aggregation = config.aggregation;
   const std::vector<TensorSlot>& tensors = store.job().tensors;
@@ -51,11 +63,22 @@ SecureServer::Settings SettingsOfAttempt(const JobConfig& config, const Store& s
   for (const TensorSlot& slot : tensors) elements += slot.IsUploaded() ? slot.type.elements() : 0;
   const NoisePlan noise =
       privacy.Noise(store.head().privacy.value(), config.round_rules.clients_per_round);
-  const double range = RangeForNorm(noise.clip_norm, elements, privacy.bits);
-  settings.range = range + (privacy.clients_add_noise ? kDeviationsOfRoom * noise.stddev : 0);
+  const auto levels = static_cast<double>(LevelsOf(privacy.bits));
+  double range = RangeForNorm(noise.clip_norm, elements, privacy.bits);
+  if (privacy.Has(NoiseKind::kDistributed))
+    range = std::max(range, levels * noise.stddev / kLargestDiscreteDeviation);
+  settings.range = range + (privacy.Has(NoiseKind::kClient) ? kDeviationsOfRoom * noise.stddev : 0);
   settings.rotation_span = Rotation::SpanFor(noise.clip_norm, range);
-  settings.noise_stddev = privacy.clients_add_noise ? 0 : noise.stddev;
+  settings.noise_stddev = NoiseInRing(privacy.noise, noise.stddev, cohort, range / levels);
   return settings;
+}
+
+std::set<std::string> Survivors(const SecureServer& attempt) {
+  std::set<std::string> names;
+  for (uint32_t position = 0; position < attempt.cohort(); ++position) {
+    if (attempt.seat(position).is_alive) names.insert(attempt.seat(position).name);
+  }
+  return names;
 }
 
 // Nothing, if none was saved or it is damaged. A disk that fails for the moment is no ground for a
@@ -77,7 +100,7 @@ Result<SecureExchange::Response> SecureExchange::Exchange(const Request& request
   const Participant& from = request.from;
   {
     const MutexLock lock(mutex_);
-    if (attempt_ && request.version == version_) return Converse(request);
+    if (attempt_ && request.version == purpose_.version) return Converse(request);
   }
   if (const auto placement = scheduler_.Consider(request.version, from.name, from.update_id)) {
     return request.step == SecureStep::KEYS ? Join(request, *placement) : Response(Again());
@@ -125,6 +148,8 @@ Result<SecureExchange::Response> SecureExchange::Join(const Request& request,
   auto& [member, since] =
       gathered_.try_emplace(from.name, Gathered{.since = clock_.Now()}).first->second;
   member = {from.name, request.answer, static_cast<uint64_t>(from.report.examples), expires};
+  if (const auto names = std::views::keys(from.report.metrics); request.offers_report)
+    member.metrics.emplace(names.begin(), names.end());
   if (request.has_other_jobs && clock_.Now() >= since + config_.round_rules.timeout &&
       scheduler_.LetGo(request.version, from.name)) {
     gathered_.erase(from.name);
@@ -133,29 +158,67 @@ Result<SecureExchange::Response> SecureExchange::Join(const Request& request,
   return Wait{long_polls_.generation()};
 }
 
-std::shared_ptr<const Manifest> SecureExchange::MaskedManifest(uint64_t attempt) {
+std::optional<SecureExchange::MaskedTarget> SecureExchange::TargetOf(uint64_t attempt) {
   const MutexLock lock(mutex_);
-  return attempt_ && attempt_->id() == attempt ? masked_manifest_ : nullptr;
+  if (!attempt_ || attempt_->id() != attempt || masked_manifest_ == nullptr) return std::nullopt;
+  return MaskedTarget{{&masked_scheduler_, masked_manifest_, !purpose_.is_evaluation},
+                      attempt_->tallies()};
 }
 
-Result<bool> SecureExchange::Resume() {
-  ASSIGN_OR_RETURN(std::optional<SecureServer> saved,
-                   ReadAttempt(store_.SpoolFolder(SideVersion(store_.head().version))));
-  const bool is_unmasking = saved.has_value();
-  Reset(std::move(saved));
-  return is_unmasking;
+Status SecureExchange::Configure(Scheduler::Opening& opening) {
+  next_ = {opening.version, opening.round, opening.is_evaluation};
+  // A led client runs only when it is drawn, so none would answer an earlier run's attempt.
+  const Simulation* simulation = config_.hooks.simulation.get();
+  const bool is_led = simulation != nullptr && simulation->kind == Simulation::Kind::kLed;
+  std::optional<SecureServer> saved;
+  if (opening.version != opened_version_ && !is_led) {
+    ASSIGN_OR_RETURN(saved, ReadAttempt(store_.SpoolFolder(SideVersion(opening.version))));
+  }
+  opening.is_closed = has_resumed_ = saved.has_value();
+  if (saved) Reset(std::move(saved));
+  return {};
+}
+
+// The scheduler has its new round by now, so the last attempt's clients learn whether theirs goes
+// on.
+void SecureExchange::OnOpened() {
+  opened_version_ = next_.version;
+  if (!std::exchange(has_resumed_, false)) Reset(std::nullopt);
 }
 
 void SecureExchange::Reset(std::optional<SecureServer> attempt) {
   masked_scheduler_.Abandon();
+  exposed_ = attempt ? Survivors(*attempt) : std::set<std::string>();
   const MutexLock lock(mutex_);
-  version_ = store_.head().version;
+  purpose_ = next_;
   gathered_.clear();
   attempt_ = std::move(attempt);
   masked_manifest_.reset();
   is_over_ = false;
-  if (!attempt_) store_.DropSpool(SideVersion(version_));
+  if (!attempt_) store_.DropSpool(SideVersion(purpose_.version));
   long_polls_.WakeAll();
+}
+
+size_t SecureExchange::cohort() const {
+  const MutexLock lock(mutex_);
+  return attempt_ ? attempt_->cohort() : gathered_.size();
+}
+
+// A damaged spool has lost only their updates' ids, and their names must be charged all the same.
+std::vector<Participant> SecureExchange::Exposed() const {
+  if (exposed_.empty()) return {};
+  const MutexLock lock(mutex_);
+  const Result<std::vector<SpooledUpdate>> updates = MaskedUpdates(attempt_.value().id());
+  const std::vector<Participant> known =
+      updates.ok() ? ParticipantsOf(*updates) : std::vector<Participant>();
+  std::vector<Participant> exposed;
+  for (const std::string& name : exposed_) {
+    const auto found = std::ranges::lower_bound(known, name, {}, &Participant::name);
+    const bool is_known = found != known.end() && found->name == name;
+    exposed.push_back(is_known ? *found : Participant{.name = name, .task_round = purpose_.round});
+    exposed.back().masked.reset();
+  }
+  return exposed;
 }
 
 Result<SecureSum> SecureExchange::Conduct(const KeepWaiting& keep_waiting) {
@@ -170,7 +233,11 @@ Result<SecureSum> SecureExchange::Conduct(const KeepWaiting& keep_waiting) {
     std::vector<SecureServer::Member> members;
     for (auto& [name, gathered] : std::exchange(gathered_, {}))
       members.push_back(std::move(gathered.member));
-    attempt_.emplace(std::move(members), SettingsOfAttempt(config_, store_));
+    const SecureServer::Settings settings =
+        purpose_.is_evaluation
+            ? SecureServer::Settings{.attempt = RandomId(), .range = 1}
+            : SettingsOfTraining(config_, store_, static_cast<uint32_t>(members.size()));
+    attempt_.emplace(std::move(members), settings);
     long_polls_.WakeAll();
   }
   for (SecureStep step = attempt_->step(); step != SecureStep::DONE; step = attempt_->step()) {
@@ -182,15 +249,10 @@ Result<SecureSum> SecureExchange::Conduct(const KeepWaiting& keep_waiting) {
     RETURN_IF_ERROR(Within(Advance(), "waiting for {}", WhatIsDueAt(step)));
   }
   ASSIGN_OR_RETURN(std::vector<SpooledUpdate> updates, MaskedUpdates(attempt_->id()));
-  std::set<std::string> survivors;
-  for (uint32_t position = 0; position < attempt_->cohort(); ++position) {
-    if (attempt_->seat(position).is_alive) survivors.insert(attempt_->seat(position).name);
-  }
   std::erase_if(updates, [&](const SpooledUpdate& update) {
-    return !survivors.contains(update.participant().name);
+    return !exposed_.contains(update.participant().name);
   });
-  if (updates.size() != survivors.size())
-    return DataLoss("a masked update has gone from the spool");
+  if (updates.size() != exposed_.size()) return DataLoss("a masked update has gone from the spool");
   return SecureSum{&*attempt_, std::move(updates)};
 }
 
@@ -223,7 +285,8 @@ bool SecureExchange::AwaitUploads(const KeepWaiting& keep_waiting) {
 }
 
 Result<std::vector<SpooledUpdate>> SecureExchange::MaskedUpdates(uint64_t attempt) const {
-  ASSIGN_OR_RETURN(std::vector<SpooledUpdate> updates, store_.OpenSpool(SideVersion(version_)));
+  ASSIGN_OR_RETURN(std::vector<SpooledUpdate> updates,
+                   store_.OpenSpool(SideVersion(purpose_.version)));
   std::erase_if(updates, [&](const SpooledUpdate& update) {
     return !update.participant().masked || update.participant().masked->attempt != attempt;
   });
@@ -246,9 +309,10 @@ Status SecureExchange::Advance() {
   if (attempt_->step() == SecureStep::REVEAL_UPDATE) {
     // Before anyone is asked, so that a restart can never ask about other survivors.
     const std::string saved = attempt_->Save();
-    RETURN_IF_ERROR(WriteFile(store_.SpoolFolder(SideVersion(version_)) / kAttemptFile,
+    RETURN_IF_ERROR(WriteFile(store_.SpoolFolder(SideVersion(purpose_.version)) / kAttemptFile,
                               std::string(AsText(BytesOf(Hash64(saved)))) + saved));
     RETURN_IF_ERROR(store_.Confirm());
+    exposed_ = Survivors(*attempt_);
   }
   is_over_ = false;
   long_polls_.WakeAll();
@@ -261,12 +325,12 @@ void SecureExchange::OpenForUploads() {
       std::make_shared<const Manifest>(ManifestWithUpload(store_.job().tensors, masked));
 
   masked_scheduler_.Open({.version = attempt_->id(),
-                          .round = store_.head().record.round + 1,
+                          .round = purpose_.round,
                           .rules = {.clients_per_round = attempt_->awaited(),
                                     .min_clients = 0,
                                     .timeout = LongestWait(config_),
                                     .lease = config_.privacy.step_timeout},
-                          .spool = SideVersion(version_)});
+                          .spool = SideVersion(purpose_.version)});
   masked_scheduler_.Admit();
   for (uint32_t position = 0; position < attempt_->cohort(); ++position) {
     if (attempt_->Awaits(position))

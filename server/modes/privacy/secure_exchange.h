@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <stop_token>
 #include <string>
 #include <variant>
@@ -33,7 +34,8 @@ struct SecureSum {
 //
 // A client's keys take the place of its update in the scheduler, so the cohort is fixed by the
 // job's usual rules. The masked updates then go through a scheduler of their own. Nothing is
-// acknowledged before the commit, so only the last step has to survive a restart.
+// acknowledged before the commit, so only the last step has to survive a restart. An evaluation
+// goes the same way, with no tensors.
 class SecureExchange {
  public:
   struct Request {
@@ -42,6 +44,7 @@ class SecureExchange {
     uint64_t attempt = 0;
     SecureStep step = SecureStep::KEYS;
     std::string answer;
+    bool offers_report = false;   // `from` then has the names of its metrics, with no values.
     bool has_other_jobs = false;  // It is then let go if the round does not fill in round_timeout.
   };
 
@@ -63,15 +66,28 @@ class SecureExchange {
   // For clients. Thread-safe.
   Result<Response> Exchange(const Request& request);
   LongPolls& long_polls() { return long_polls_; }
-  // Where uploads with a token for this attempt go, and in what form; null if it takes none.
-  std::shared_ptr<const Manifest> MaskedManifest(uint64_t attempt);
+  // Where uploads with a token for this attempt go; nothing if it takes none.
+  struct MaskedTarget {
+    UploadTarget upload;
+    size_t tallies = 0;
+  };
+  std::optional<MaskedTarget> TargetOf(uint64_t attempt);
   Scheduler& masked_scheduler() { return masked_scheduler_; }
 
   // For the thread that runs the job.
-  // Forgets the last attempt.
-  void Reset(std::optional<SecureServer> attempt = std::nullopt);
-  // The same, but takes up one that an earlier run was unmasking, and says if there is one.
-  Result<bool> Resume();
+  // At the start, and after a rollback.
+  void Recover() { opened_version_ = 0; }
+
+  // Before and after the scheduler opens a round; the first only for a secure one. The last attempt
+  // is forgotten, unless an earlier run was unmasking it: then the round opens closed.
+  Status Configure(Scheduler::Opening& opening);
+  void OnOpened();
+
+  // The clients that Conduct would begin or go on with.
+  size_t cohort() const;
+
+  // Those whose sum the attempt has asked to unmask, in order of name; or none, if it has not.
+  std::vector<Participant> Exposed() const;
 
   // Once the scheduler has closed. `keep_waiting` is told what for, and is false when the job
   // closes.
@@ -83,6 +99,13 @@ class SecureExchange {
     Time since;
   };
 
+  struct Purpose {
+    uint64_t version = 0;
+    uint32_t round = 0;
+    bool is_evaluation = false;
+  };
+
+  void Reset(std::optional<SecureServer> attempt);
   Result<Response> Converse(const Request& request) FEDPRESS_REQUIRES(mutex_);
   Result<Response> Join(const Request& request, const Scheduler::Placement& placement);
   bool AwaitAnswers(SecureStep step, const KeepWaiting& keep_waiting);
@@ -98,8 +121,14 @@ class SecureExchange {
   Clock& clock_;
   Scheduler masked_scheduler_{clock_};
 
+  // The job's thread's.
+  Purpose next_;
+  uint64_t opened_version_ = 0;
+  bool has_resumed_ = false;
+  std::set<std::string> exposed_;
+
   mutable Mutex mutex_;
-  uint64_t version_ FEDPRESS_GUARDED_BY(mutex_) = 0;
+  Purpose purpose_ FEDPRESS_GUARDED_BY(mutex_);
 
   std::map<std::string, Gathered> gathered_ FEDPRESS_GUARDED_BY(mutex_);
   std::optional<SecureServer> attempt_ FEDPRESS_GUARDED_BY(mutex_);

@@ -116,6 +116,11 @@ function drawProgress(data) {
     const detail = `${budget ? `of ${budget}, ` : ""}at δ = ${delta}`;
     figures.push(["Privacy spent", `ε = ${short(data.epsilon)}`, detail]);
   }
+  const selfReported = data.history.map((round) => round.self_reported_epsilon ?? 0);
+  if (selfReported.some((epsilon) => epsilon > 0)) {
+    const largest = selfReported.reduce((a, b) => Math.max(a, b));
+    figures.push(["Record-level privacy", `ε = ${short(largest)}`, "as the sites report it"]);
+  }
   if (data.best) {
     figures.push([`Best ${data.best.metric}`, short(data.best.value), `round ${data.best.round}`]);
   }

@@ -330,3 +330,26 @@ def test_discarding_an_update_that_a_relay_has_does_not_count_its_residual_twice
     assert client.pending is None
     deliver(client)
     assert np.array_equal(site.model_after(3)["w"], step)
+
+
+def test_limits_on_participation_hold_at_every_relay(site):
+    def is_barred(server, name):
+        with join(server, name) as client:
+            return client.check_in().task is None
+
+    def run(server, name):
+        number = site.status()["round"] + 1
+        with join(server, name) as client:
+            deliver(client)
+            assert names_in(site.round(number)) == [name]
+
+    root, first, second = start(site, "[selection]\nmax_rounds = 2\nmin_separation = 2")
+    run(first, "a")
+    assert all(is_barred(server, "a") for server in [root, first, second])
+    run(root, "b")
+    run(second, "a")
+    site.run("rollback", "job.toml", "--round", 1)
+    run(first, "b")  # The rounds have other numbers now, and its second is not too soon.
+    third = start_relay(site, "third")
+    for server in [root, first, second, third]:
+        assert join(server, "a").next_task(timeout=60) is None

@@ -49,6 +49,8 @@ public final class ClientOptions {
   private long giveUpAfterMillis = Client.NO_TIMEOUT;
   private Integer minCohort;
   private Double minNoiseMultiplier;
+  private Double minDistributedNoise;
+  private boolean requiresSummedReports;
   private Integer maxRounds;
 
   HttpClient http;
@@ -144,6 +146,18 @@ public final class ClientOptions {
     return this;
   }
 
+  /** Refuses a job whose server can see a sum with less noise. */
+  public ClientOptions requireDistributedNoise(double minNoiseMultiplier) {
+    minDistributedNoise = minNoiseMultiplier;
+    return this;
+  }
+
+  /** Refuses a job that would see the client's own metrics. */
+  public ClientOptions requireSummedReports() {
+    requiresSummedReports = true;
+    return this;
+  }
+
   /** The most updates that the client ever sends, as counted in its state folder. */
   public ClientOptions maxRounds(int maxRounds) {
     this.maxRounds = count("maxRounds", maxRounds);
@@ -217,6 +231,12 @@ public final class ClientOptions {
     Native.optionsGiveUpAfter(options, giveUpAfterMillis);
     if (minNoiseMultiplier != null) {
       Native.optionsRequireNoise(options, minNoiseMultiplier);
+    }
+    if (minDistributedNoise != null) {
+      Native.optionsRequireDistributedNoise(options, minDistributedNoise);
+    }
+    if (requiresSummedReports) {
+      Native.optionsRequireSummedReports(options);
     }
     if (minCohort != null) {
       Native.optionsRequireSecureAggregation(options, minCohort);

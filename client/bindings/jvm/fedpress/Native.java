@@ -114,6 +114,10 @@ final class Native {
 
   static native void optionsRequireNoise(long options, double minNoiseMultiplier);
 
+  static native void optionsRequireDistributedNoise(long options, double minNoiseMultiplier);
+
+  static native void optionsRequireSummedReports(long options);
+
   static native void optionsSetMaxRounds(long options, long maxRounds);
 
   static native void optionsSetHooks(long options, long hooks, boolean signs, boolean signsIn);

@@ -6,6 +6,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedpress import _arrays, _native
@@ -19,6 +20,8 @@ from fedpress._task import KINDS, Task
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+    from fedpress._privacy_engine import PrivacyEngine
 
 _log = logging.getLogger("fedpress")
 
@@ -62,6 +65,8 @@ class Client:
         require_secure_aggregation: refuses a job that would see this client's update.
         min_cohort: refuses a job whose unmasked sums may have fewer updates.
         min_noise_multiplier: refuses a job that lets this client add less noise.
+        min_distributed_noise: refuses a job whose server can see a sum with less noise.
+        require_summed_reports: refuses a job that would see this client's own metrics.
         max_rounds: the most updates to send, ever; then the client acts as if the job were
             finished. Without `state_dir`, the count starts at zero with each new client.
         job: the name of the job to work for, or "*" for any that the client fits. By default it is
@@ -99,6 +104,8 @@ class Client:
         require_secure_aggregation: bool | None = None,
         min_cohort: int | None = None,
         min_noise_multiplier: float | None = None,
+        min_distributed_noise: float | None = None,
+        require_summed_reports: bool | None = None,
         max_rounds: int | None = None,
         job: str | None = None,
         proxy: str | None = None,
@@ -132,6 +139,8 @@ class Client:
             ("require_secure_aggregation", "True or False", require_secure_aggregation),
             ("min_cohort", "a whole number from 0", min_cohort),
             ("min_noise_multiplier", "a number", min_noise_multiplier),
+            ("min_distributed_noise", "a number", min_distributed_noise),
+            ("require_summed_reports", "True or False", require_summed_reports),
             ("max_rounds", "a whole number from 0", max_rounds),
         ]:
             try:
@@ -155,6 +164,8 @@ class Client:
             raw = _arrays.to_raw(tensor, value)
             options.expect(tensor, raw.dtype, raw.shape, raw.data.size)
         self._states: dict[str, StateInMemory] = {}  # By job, without `state_dir`.
+        self._state_dir = Path(os.fsdecode(state_dir)).absolute() if state_dir else None
+        self._privacy: PrivacyEngine | None = None
         self._progress = progress
         reporter = None if progress is None else _reporter(weakref.ref(self))
         for option, function in [("sign", sign), ("id_token", id_token)]:
@@ -232,8 +243,15 @@ class Client:
         return Task(self, serial, facts)
 
     def _ask(self, *, wait: bool, timeout: float | None) -> CheckIn:
+        is_spent = self._privacy is not None and self._privacy.is_spent
+        if is_spent and self.pending is None:
+            _log.warning("the site's privacy budget is spent, so it takes no further part")
+            return CheckIn(task=None, finished=True, come_back_after=0)
         offer, finished, milliseconds = self._native.ask(wait, to_duration("timeout", timeout))
         task = None if offer is None else self._make_task(*offer)
+        if is_spent and task is not None:  # It has asked only to deliver its last update.
+            task.give_back()
+            return self._ask(wait=wait, timeout=timeout)
         return CheckIn(task=task, finished=finished, come_back_after=milliseconds / 1000)
 
 

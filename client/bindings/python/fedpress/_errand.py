@@ -92,7 +92,7 @@ class ErrandClient(Client):
         task = self.next_task()
         if task is not None and task.resumed:
             self.outcome.has_update = task.submit(
-                dict(held), **json.loads(held.metadata["report"])
+                dict(held) or None, **json.loads(held.metadata["report"])
             ).accepted
         elif task is not None:
             task.give_back()

@@ -31,6 +31,8 @@ class Options:
     require_secure_aggregation: bool
     min_cohort: int
     min_noise_multiplier: float
+    min_distributed_noise: float
+    require_summed_reports: bool
     max_rounds: int | None
     peer_ca: str
     ca: str

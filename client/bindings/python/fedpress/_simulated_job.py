@@ -53,6 +53,12 @@ class SimulatedJob:
         self.needed = job.get("min_clients", job["clients_per_round"])
         if isinstance(self.needed, int) and self.needed > clients:
             raise Error(f"a round needs {self.needed} clients, and there are {clients}")
+        apart = tables.get("selection", {}).get("min_separation")
+        if isinstance(apart, int) and isinstance(self.needed, int):
+            rounds = job.get("rounds")
+            in_turn = self.needed * (min(apart, rounds) if isinstance(rounds, int) else apart)
+            if in_turn > clients:
+                raise Error(f"min_separation needs {in_turn} clients, and there are {clients}")
         if "sampling_rate" in tables.get("privacy", {}):
             self.needed = 1  # A sampled round closes with whoever was drawn.
         if tables.get("aggregation", {}).get("strategy") == "scaffold":

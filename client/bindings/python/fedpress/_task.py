@@ -122,11 +122,13 @@ class Task(OfferedModel):
             _arrays.to_raw(name, value, self._dtype_of(name))
             for name, value in self._without(sent, "frozen", "local").items()
         ]
-        report = to_examples(examples), to_metrics(metrics)
+        count, measured = to_examples(examples), to_metrics(metrics)
+        if self._owner._privacy is not None:
+            measured = self._owner._privacy._complete_report(self, measured)
         patience = to_duration("timeout", timeout)
         if self._state is not None:
             self._keeper.offer(self._state)
-        receipt = self._send(tensors, *report, patience)
+        receipt = self._send(tensors, count, measured, patience)
         self._is_accepted = receipt.accepted
         if receipt.accepted and self._state is not None:
             self._keeper.accept()

@@ -1,4 +1,4 @@
-#include "privacy/accountant.h"
+#include "server/accounting/renyi.h"
 
 #include <algorithm>
 #include <cmath>
@@ -34,38 +34,32 @@ double Divergence(double q, double s, double order) {
 
 }  // namespace
 
-Accountant::Accountant(double sampling_rate, double noise_multiplier) {
+RenyiBound::RenyiBound(double sampling_rate, double noise_multiplier, uint64_t rounds) {
   const auto add = [&](double order) {
-    divergence_by_order_.emplace_back(order, Divergence(sampling_rate, noise_multiplier, order));
+    divergence_by_order_.emplace_back(
+        order, static_cast<double>(rounds) * Divergence(sampling_rate, noise_multiplier, order));
   };
   for (int tenths = 11; tenths < 110; ++tenths) add(tenths / 10.0);
   for (int order = 11; order < 64; ++order) add(order);
   for (int order = 128; order <= 1024; order *= 2) add(order);
 }
 
-double Accountant::Epsilon(uint64_t rounds, double delta) const {
-  if (rounds == 0) return 0;
+double RenyiBound::Epsilon(double delta) const {
   double best = std::numeric_limits<double>::infinity();
   for (const auto& [order, divergence] : divergence_by_order_) {
-    best = std::min(best, static_cast<double>(rounds) * divergence + std::log1p(-1 / order) -
-                              std::log(delta * order) / (order - 1));
+    best =
+        std::min(best, divergence + std::log1p(-1 / order) - std::log(delta * order) / (order - 1));
   }
   return std::max(0.0, best);
 }
 
-std::optional<double> Accountant::Calibrate(double sampling_rate, uint64_t rounds, double epsilon,
-                                            double delta) {
-  const auto suffices = [&](double noise) {
-    return Accountant(sampling_rate, noise).Epsilon(rounds, delta) <= epsilon;
-  };
-  double low = 1e-3;
-  double high = 1e6;
-  if (!suffices(high)) return std::nullopt;
-  while (high > 1.001 * low) {
-    const double middle = std::sqrt(low * high);
-    (suffices(middle) ? high : low) = middle;
+RenyiBound::Tail RenyiBound::TailOf(double chance) const {
+  Tail best{std::numeric_limits<double>::infinity(), 0};
+  for (const auto& [order, divergence] : divergence_by_order_) {
+    const double threshold = divergence - std::log(chance) / (order - 1);
+    if (threshold < best.threshold) best = {threshold, order - 1};
   }
-  return high;
+  return best;
 }
 
 }  // namespace fedpress

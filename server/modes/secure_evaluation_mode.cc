@@ -1,0 +1,40 @@
+#include "server/modes/secure_evaluation_mode.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/errors.h"
+
+namespace fedpress {
+
+Result<SecureSum> SecureEvaluationMode::Conduct(const KeepWaiting& keep_waiting) {
+  if (exchange_.cohort() >= smallest_cohort_) return exchange_.Conduct(keep_waiting);
+  return FailedPrecondition("it takes {} clients, and had {}", smallest_cohort_,
+                            exchange_.cohort());
+}
+
+Status SecureEvaluationMode::CollectReports(const ClosedRound& /*closed*/,
+                                            const KeepWaiting& keep_waiting,
+                                            Evaluation& evaluation) {
+  ASSIGN_OR_RETURN(evaluation.participants, OpenReports());
+  if (!sum_) {
+    if (exchange_.cohort() == 0) return {};
+    Result<SecureSum> sum = Conduct(keep_waiting);
+    if (sum.status().code() == StatusCode::kCancelled) return sum.status();
+    sum_ = std::move(sum);
+  }
+  const Result<SecureSum>& sum = *sum_;
+  if (sum.ok()) evaluation.summed = sum->attempt->report_sums();
+  if (!evaluation.summed) {
+    evaluation.warning += fmt::format("{}the secure sum of the reports has failed: {}",
+                                      evaluation.warning.empty() ? "" : "; ",
+                                      sum.ok() ? "a client has spoilt it" : sum.status().message());
+    return {};
+  }
+  const std::vector<Participant> summed = exchange_.Exposed();
+  evaluation.participants.insert(evaluation.participants.end(), summed.begin(), summed.end());
+  std::ranges::sort(evaluation.participants, {}, &Participant::name);
+  return {};
+}
+
+}  // namespace fedpress

@@ -1,0 +1,41 @@
+#ifndef FEDPRESS_SERVER_MODES_SECURE_EVALUATION_MODE_H_
+#define FEDPRESS_SERVER_MODES_SECURE_EVALUATION_MODE_H_
+
+#include <optional>
+
+#include "server/modes/evaluation_mode.h"
+#include "server/modes/privacy/secure_exchange.h"
+
+namespace fedpress {
+
+// An evaluation whose clients' reports are summed securely. Clients with an older SDK take their
+// places as before, and report openly.
+//
+// It has one attempt only. A second would hold training up, and its sum could be set against the
+// first.
+class SecureEvaluationMode final : public EvaluationMode {
+ public:
+  // All must outlive this. The job's SecureMode tells `exchange` of each round that opens.
+  SecureEvaluationMode(const JobConfig& config, const Store& store, Clock& clock,
+                       Telemetry& telemetry, SecureExchange& exchange)
+      : EvaluationMode(config.evaluation, config.hooks.channel.get(), store, clock, telemetry),
+        smallest_cohort_(config.privacy.smallest_evaluation),
+        exchange_(exchange) {}
+
+  Status Configure(Scheduler::Opening& opening) override { return exchange_.Configure(opening); }
+  bool SpoolsUpdates() const override { return false; }
+  void OnOpened() override { sum_.reset(); }
+
+ private:
+  Status CollectReports(const ClosedRound& closed, const KeepWaiting& keep_waiting,
+                        Evaluation& evaluation) override;
+  Result<SecureSum> Conduct(const KeepWaiting& keep_waiting);
+
+  const uint32_t smallest_cohort_;
+  SecureExchange& exchange_;
+  std::optional<Result<SecureSum>> sum_;  // Once the attempt is over.
+};
+
+}  // namespace fedpress
+
+#endif  // FEDPRESS_SERVER_MODES_SECURE_EVALUATION_MODE_H_
