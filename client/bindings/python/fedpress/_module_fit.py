@@ -79,7 +79,9 @@ class JobFit:
         """What to submit for the module's `state_dict`."""
         renamed: dict[str, Any] = {}
         first_names: dict[str, str] = {}
-        for name, value in _arrays.entries(weights, self._job.keys() | self.sources.keys()):
+        for given, value in _arrays.entries(weights, self._job.keys() | self.sources.keys()):
+            # Opacus's wrapper puts this before each name.
+            name = given if given in self.sources else given.removeprefix("_module.")
             if name in self._kept:
                 continue
             source = self.sources.get(name, name)

@@ -21,6 +21,8 @@ class ModuleState:
     """A module's `state_dict`, which may have copies of its tensors, as under FSDP."""
 
     def __init__(self, module: torch.nn.Module) -> None:
+        if type(module).__module__.startswith("opacus.grad_sample."):
+            module = module._module
         self.module = module
         self.entries: dict[str, Any] = module.state_dict(keep_vars=True)
         self.tensors = {name: value for name, value in self.entries.items() if is_torch(value)}

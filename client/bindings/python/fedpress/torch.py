@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fedpress import _arrays, _storage
+from fedpress._client import Client
 from fedpress._errors import Error
 from fedpress._module_fit import JobFit, some
 from fedpress._module_state import ModuleState, is_wide_float
@@ -20,7 +21,9 @@ from fedpress.scaffold import CONTROL_PREFIX
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["load", "save"]
+    from fedpress._privacy_engine import PrivacyEngine
+
+__all__ = ["load", "privacy_engine", "save"]
 
 
 class _MismatchError(Error, RuntimeError):
@@ -76,6 +79,29 @@ def load(
         )
     else:
         _fetch(source, ModuleState(module), timeout)
+
+
+def privacy_engine(
+    site: Client | Task, *, epsilon: float, delta: float, release_metrics: bool = False
+) -> PrivacyEngine:
+    """An `opacus.PrivacyEngine` whose account is a ledger in the client's `state_dir`.
+
+    Each step of an optimizer that it has made private is charged there first, whatever then becomes
+    of the update. A step that would pass the budget raises `Error`; the engine's `is_spent` tells
+    beforehand, and the client then acts as if the job were finished. Each update tells the server
+    what the site has spent.
+
+    Args:
+        site: the client, or one of its tasks.
+        epsilon, delta: the budget for each of the site's records, over all its jobs and runs.
+        release_metrics: lets the client send metrics and sums, which are outside that guarantee.
+    """
+    from fedpress._privacy_engine import PrivacyEngine  # Only this needs Opacus.
+
+    if not isinstance(site, Client | Task):
+        raise Error(f"expected a client or a task, got {type(site).__name__}")
+    client = site._owner if isinstance(site, Task) else site
+    return PrivacyEngine(client, epsilon, delta, release_metrics)
 
 
 def _fetch(task: Task | PublishedModel, state: ModuleState, timeout: float | None) -> None:
