@@ -30,7 +30,8 @@ insecure = false                # true: no TLS, and clients name themselves
 keep_checkpoints = 20           # the newest models that stay on disk; 0 keeps all
 
 [tls]
-admins = ["admin"]              # who may pause and roll back; tls/admin.toml is that credential
+admins = ["admin"]              # who may pause and roll back; tls/admin.toml is that credential,
+                                # and has the server's address, so change the port there too
 
 [job]
 model = {model}

@@ -58,6 +58,7 @@ Result<StatusNews> AskForNews(AdminConnection& server, Cursor after) {
 }
 
 Status AskServer(const StatusArguments& arguments, const StatusQuery& query) {
+  if (!arguments.settings.empty()) Warn("--set applies only to a job file, and is ignored");
   ASSIGN_OR_RETURN(AdminConnection server, AdminConnection::Open(arguments));
   if (arguments.watch) return Watch([&](Cursor after) { return AskForNews(server, after); });
   v1::HostRequest request;

@@ -71,6 +71,8 @@ Status SecureClient::Take(const schema::PromptT& prompt, std::span<const TensorV
   if (prompt.step != SecureStep::SIZES)
     return Reveal(SumAt(prompt.step), prompt.survivors, answer.notes);
 
+  if (settings_.withholds_sizes)
+    return InvalidArgument("the server asks for the sizes of an update that has no noise yet");
   RETURN_IF_ERROR(MakeMasks(SumAt(prompt.step)));
   std::vector<uint32_t> marks = SizeMarks(update);
   masks_.AddTo(0, marks);

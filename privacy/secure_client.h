@@ -31,6 +31,8 @@ class SecureClient {
     std::string_view peer_authorities;
     uint32_t min_cohort = 0;     // The fewest updates in a sum that may be unmasked.
     uint32_t fewest_in_sum = 0;  // The same, as the task has promised it.
+    // The update gets its noise only once it is rounded, so nothing may be told of it before.
+    bool withholds_sizes = false;
     // A digest of what else the task says. A neighbour that binds other terms does not count. Empty
     // to bind none.
     std::string terms;

@@ -103,6 +103,7 @@ Status SecureDelivery::BeginAttempt(Transport& transport, const std::stop_token&
   SecureClient::Settings settings{.occasion = {job_id_, privacy_.version()},
                                   .min_cohort = min_cohort_,
                                   .fewest_in_sum = privacy_.fewest_in_sum(),
+                                  .withholds_sizes = privacy_.noise_is_distributed(),
                                   .terms = terms_};
   if (!options_.insecure) {
     if (Enrols(options_)) RETURN_IF_ERROR(transport.Ping(stop));  // Which renews, if that is due.

@@ -18,8 +18,14 @@ bool InsistsOnPrivacy(const ClientOptions& options) {
 }
 
 Status CheckReportIsHidden(const v1::Task& task, const ClientOptions& options) {
-  if (!options.require_summed_reports || SumsReport(task) || WithholdsReport(task, options))
-    return {};
+  if (!options.require_summed_reports || WithholdsReport(task, options)) return {};
+  if (SumsReport(task)) {
+    const uint32_t fewest = task.summed_reports().fewest_in_sum();
+    if (IsTraining(task) || fewest >= options.min_cohort) return {};
+    return FailedPrecondition(
+        "the evaluation's sum could have as few as {} reports, and min_cohort is {}", fewest,
+        options.min_cohort);
+  }
   return FailedPrecondition(
       "the client insists that its metrics are summed, and the job would see those of its {} tasks",
       IsTraining(task) ? "train" : "evaluate");

@@ -10,6 +10,7 @@
 #include "server/config/privacy_account.h"
 #include "server/host/disk_need.h"
 #include "server/modes/privacy/kept_privacy.h"
+#include "server/modes/privacy/participation.h"
 #include "server/modes/privacy/statement.h"
 #include "server/publishing/signer.h"
 
@@ -60,9 +61,9 @@ Status CheckJob(const JobConfig& config, bool reads_state, spdlog::logger& log) 
   ASSIGN_OR_RETURN(const JobTensors tensors, Examine(config, model, log));
   ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot,
                    reads_state ? Snapshot::Read(config.state_dir) : std::optional<Snapshot>());
-  ASSIGN_OR_RETURN(const std::optional<PrivacySpent> account,
-                   snapshot ? snapshot->head.privacy : OpenAccount(config.privacy, config.rounds));
   if (snapshot) RETURN_IF_ERROR(CheckSamePrivacy(config, snapshot->job));
+  ASSIGN_OR_RETURN(const std::optional<PrivacySpent> account,
+                   AccountOf(config, snapshot ? &*snapshot : nullptr));
   const uint32_t round = snapshot ? snapshot->head.record.round : 0;
   for (const std::string& line : DescribePrivacy(config, tensors.slots, account, round))
     log.info(line);
@@ -103,8 +104,9 @@ Result<std::unique_ptr<Job>> OpenJob(JobConfig config, JobResources resources, L
   RETURN_IF_ERROR(CheckSamePrivacy(config, store->job()));
   RETURN_IF_ERROR(CheckSameStrategy(config, store->head()));
   RETURN_IF_ERROR(KeepFewestInSum(config, store->snapshot(), *log));
+  ASSIGN_OR_RETURN(const auto account, AccountOf(config, &store->snapshot()));
   for (const std::string& line :
-       DescribePrivacy(config, tensors.slots, store->head().privacy, store->head().record.round))
+       DescribePrivacy(config, tensors.slots, account, store->head().record.round))
     log->info(line);
   ReportDiskNeed(config, tensors, model.metadata, *log);
 

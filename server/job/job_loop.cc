@@ -7,11 +7,13 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "server/accounting/accountant.h"
 #include "server/config/job_plan.h"
 #include "server/config/privacy_account.h"
 #include "server/job/round_hook.h"
 #include "server/job/simulated_round.h"
 #include "server/modes/evaluation.h"
+#include "server/modes/privacy/participation.h"
 #include "server/telemetry/round_log.h"
 
 namespace fedpress {
@@ -136,9 +138,9 @@ void JobLoop::Finish() {
   }
   if (HasSpentBudget(config_, head)) {
     log_.warn(
-        "stopping after round {}: another could take epsilon from {:.4g} to {:.4g}, past "
+        "stopping after round {}: another could take epsilon from {} to {}, past "
         "privacy.epsilon",
-        head.record.round, head.privacy->epsilon, head.privacy->next_epsilon);
+        head.record.round, RoundedUp(head.privacy->epsilon), RoundedUp(head.privacy->next_epsilon));
   }
   if (HasHookStopped(config_, store_.steering()))
     log_.info("stopping early: the on_round hook has asked for it");
@@ -159,6 +161,8 @@ Status JobLoop::OpenNext() {
 // At the start, and after a rollback whether or not that has succeeded.
 Status JobLoop::Reopen() {
   RETURN_IF_ERROR(store_.SettlePointer());
+  ASSIGN_OR_RETURN(std::optional<PrivacySpent> account, AccountOf(config_, &store_.snapshot()));
+  store_.Restate(std::move(account));
   opener_.LoadHead();
   RETURN_IF_ERROR(modes_.training->Recover());
   RETURN_IF_ERROR(modes_.evaluation->Recover());

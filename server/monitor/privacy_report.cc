@@ -10,6 +10,7 @@
 #include "server/accounting/accountant.h"
 #include "server/config/privacy_account.h"
 #include "server/modes/privacy/kept_privacy.h"
+#include "server/modes/privacy/participation.h"
 #include "server/modes/privacy/statement.h"
 #include "server/monitor/status_report.h"
 #include "server/telemetry/self_reports.h"
@@ -42,7 +43,11 @@ void AddAccount(const JobConfig& config, const PrivacySpent& account, uint32_t r
   rows.Print("epsilon",
              fmt::format("{} at most, at delta {}, after round {}",
                          RoundedUp(forecast.account.epsilon), account.delta, forecast.last_round));
-  if (forecast.last_round < config.rounds)
+  if (const std::optional<double>& budget = config.privacy.epsilon;
+      budget && account.epsilon > *budget)
+    rows.Print("",
+               fmt::format("the job has spent more than privacy.epsilon = {} already", *budget));
+  else if (forecast.last_round < config.rounds)
     rows.Print("", fmt::format("privacy.epsilon can end the job there, short of its {}",
                                Counted(config.rounds, "round")));
   if (const std::optional<double>& watched = forecast.epsilon_if_watched) {
@@ -64,7 +69,8 @@ void AddFleet(const JobConfig& config, Rows& rows) {
   const uint64_t clients = std::max(cohort * std::min(limits.min_separation, config.rounds),
                                     (cohort * config.rounds + turns - 1) / turns);
   rows.json["fewest_clients"] = clients;
-  rows.Print("needs", fmt::format("at least {} to fill its rounds", Counted(clients, "client")));
+  rows.Print("needs", fmt::format("at least {} to fill its rounds, and some to spare",
+                                  Counted(clients, "client")));
 }
 
 }  // namespace
@@ -73,7 +79,7 @@ Result<StatusReport> ReportPrivacy(const JobConfig& config, bool as_json) {
   ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, Snapshot::Read(config.state_dir));
   if (snapshot) RETURN_IF_ERROR(CheckSamePrivacy(config, snapshot->job));
   ASSIGN_OR_RETURN(const std::optional<PrivacySpent> account,
-                   snapshot ? snapshot->head.privacy : OpenAccount(config.privacy, config.rounds));
+                   AccountOf(config, snapshot ? &*snapshot : nullptr));
   Rows rows{.report = {.warnings = config.warnings}};
   if (account) {
     AddAccount(config, *account, snapshot ? snapshot->head.record.round : 0, rows);

@@ -62,7 +62,7 @@ std::optional<Scheduler::Placement> Scheduler::PlacementOf(uint64_t version,
              (disposition == Disposition::kTooLate && round_.rules().IsAsynchronous())) {
     disposition = Disposition::kUndecided;
   }
-  return Placement{disposition, spool_, round, round_.IsProvisional(client)};
+  return Placement{disposition, spool_, round, round_.IsProvisional(client), is_evaluation_};
 }
 
 std::optional<Scheduler::Placement> Scheduler::Consider(uint64_t version, const std::string& client,

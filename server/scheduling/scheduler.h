@@ -98,6 +98,7 @@ class Scheduler {
     uint64_t spool = 0;
     uint32_t task_round = 0;
     bool is_provisional = false;
+    bool is_evaluation = false;
   };
 
   // What keeps the round from going on.

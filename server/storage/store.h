@@ -110,6 +110,8 @@ class Store {
 
   const Snapshot& snapshot() const { return snapshot_; }
   const Commit& head() const { return snapshot_.head; }
+  // Replaces the head's privacy account in memory. The next commit carries it on.
+  void Restate(std::optional<PrivacySpent> account) { snapshot_.head.privacy = std::move(account); }
   const MappedModel& master() const { return master_; }
 
   // For the round after the head; see Snapshot::ReadSteering.

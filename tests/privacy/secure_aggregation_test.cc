@@ -283,6 +283,13 @@ TEST(SecureAggregation, AClientHoldsTheServerToTheSumThatItsTaskPromised) {
   EXPECT_OK(attempt.Ask(1));
 }
 
+TEST(SecureAggregation, AClientThatHasYetToAddItsNoiseTellsNoSizes) {
+  Attempt attempt(RandomUpdates(3), {1, 1, 1}, {.tensors = 1}, {{.withholds_sizes = true}, {}, {}});
+  ASSERT_OK(attempt.RunUntil(SecureStep::SIZES));
+  EXPECT_FAILS(attempt.Ask(0), "the sizes of an update that has no noise yet");
+  EXPECT_OK(attempt.Ask(1));
+}
+
 TEST(SecureAggregation, UpdatesAreRotatedOnlyIfEveryMemberCan) {
   const std::string able = *SecureClient({}).Advertise();
   schema::RoundKeysT unable = *Parsed<schema::RoundKeysT>(AsBytes(able));

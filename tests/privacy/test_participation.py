@@ -100,6 +100,16 @@ def test_a_round_whose_record_is_lost_is_charged_to_everyone(site):
     assert site.status()["epsilon"] == pytest.approx(googles_epsilon(2, 2))
 
 
+def test_a_lost_record_does_not_let_the_job_pass_its_budget(site):
+    privacy = "clip_norm = 1\nnoise_multiplier = 2\nepsilon = 2"
+    server = serve(site, privacy, "[selection]\nmax_rounds = 1")
+    run(site, server, "ab")
+    next(site.folder.glob("state/*/round-000001-*.json")).unlink()
+    with join(restart(site, server), "a") as client:
+        assert client.check_in().finished
+    assert site.status()["epsilon"] == pytest.approx(googles_epsilon(2, 1))
+
+
 def train(task, index):
     task.submit(task.weights, examples=1, metrics={str(index): 1})
 
@@ -116,3 +126,7 @@ def test_a_simulated_fleet_keeps_to_them(aggregation):
     assert min(b - a for own in rounds for a, b in itertools.pairwise(own)) >= 4
     with pytest.raises(fedpress.Error, match="min_separation needs 12 clients, and there are 11"):
         fedpress.simulate(SMALL, train=train, clients=11, clients_per_round=3, settings=settings)
+    with pytest.raises(fedpress.Error, match="max_rounds needs 20 clients, and there are 19"):
+        fedpress.simulate(
+            SMALL, train=train, clients=19, clients_per_round=3, rounds=20, settings=settings
+        )

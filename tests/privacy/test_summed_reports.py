@@ -139,6 +139,26 @@ def test_where_reports_are_open_a_client_can_refuse(site, crowd, evaluation, pri
     assert evaluation_of(site)["sites"][0]["metrics"] == {"loss": LOSSES[0]}
 
 
+def test_a_client_refuses_a_small_sum_before_it_takes_a_seat(site, crowd):
+    server = serve_evaluation(site, crowd, "clients = 2")
+    options = {"kinds": ["evaluate"], "min_cohort": 3, "require_summed_reports": True}
+    with pytest.raises(fedpress.Error, match="as few as 2 reports, and min_cohort is 3"):
+        join(server, "judge", **options).next_task(timeout=60)
+
+
+def test_a_waiting_evaluator_is_let_go_if_reports_become_open(site, crowd):
+    server = serve_evaluation(site, crowd)
+    waiting = start_evaluating(crowd, server, 0)
+    wait_for(lambda: "3 more" in site.status()["waiting_for"])
+    job_file = site.folder / "job.toml"
+    job_file.write_text(job_file.read_text().replace(SECURE, f"{SECURE}\nsum_reports = false"))
+    server = restart(site, server)
+    assert not waiting.result().accepted
+    for judge in [start_evaluating(crowd, server, number) for number in range(4)]:
+        assert judge.result().accepted
+    assert evaluation_of(site)["examples"] == sum(EXAMPLES)
+
+
 def test_a_sites_own_epsilon_stays_its_own(site, crowd):
     server = serve(site, SECURE, "clients_per_round = 2")
     for name, epsilon in [("a", 1.5), ("b", 2.50001)]:

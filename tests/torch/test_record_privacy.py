@@ -191,12 +191,24 @@ def test_a_stored_ledger_opens(site):
     assert spent == pytest.approx(opacus_epsilon((1.5, 0.1, 10)))
 
 
-@pytest.mark.parametrize("damage", [b"\0\0\n", b"1.5\n", b"-1 0.1\n"])
+def test_an_engine_ends_with_its_client(site):
+    server = serve(site)
+    first = Hospital(site, server)
+    first.train()
+    first.client.close()
+    second = Hospital(site, server)
+    second.train()
+    with pytest.raises(fedpress.Error, match="client is closed"):
+        first.train()
+    assert (site.folder / "hospital/ledger").read_text().count("1.5 0.1") == 20
+
+
+@pytest.mark.parametrize("damage", [b"\0\0\n", b"1.5\n", b"-1 0.1\n", None])
 def test_a_damaged_ledger_stops_the_site(site, damage):
     server = serve(site)
     Hospital(site, server).client.close()
     ledger = site.folder / "hospital/ledger"
-    ledger.write_bytes(ledger.read_bytes() + damage)
+    ledger.write_bytes(ledger.read_bytes() + damage if damage else b"")
     with pytest.raises(fedpress.Error, match="what the site has spent is not known"):
         Hospital(site, server)
 

@@ -65,8 +65,10 @@ Result<CentralNoise> CentralNoise::Draw(const Store& store, const NoisePlan& pla
       noise.state_ = *std::move(state);
       occasion += "\n" + file->sha256;
     } else if (IsLoss(state.status())) {
-      log.warn("dp-ftrl's noise starts afresh, which costs some accuracy and no privacy: {}",
-               state.status().message());
+      log.warn(
+          "dp-ftrl's noise starts afresh, as it does after a restore, which costs some accuracy "
+          "and no privacy: {}",
+          state.status().message());
     } else {
       return state.status();
     }

@@ -58,7 +58,8 @@ Status CheckSamePrivacy(const JobConfig& config, const JobRecord& job) {
     if (const std::string& before = was.try_emplace(key, "absent").first->second; before != value) {
       return FailedPrecondition(
           "{} holds a job whose {}{} was {}, and is now {}. Undo the change, or export the "
-          "model and start a job from it with a new server.state_dir",
+          "model and start a job from it with a new server.state_dir, or a new name if it was "
+          "submitted",
           config.state_dir.string(), key.find('.') == std::string::npos ? "privacy." : "", key,
           before, value);
     }

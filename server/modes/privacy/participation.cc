@@ -10,6 +10,20 @@
 
 namespace fedpress {
 
+Result<std::optional<PrivacySpent>> AccountOf(const JobConfig& config, const Snapshot* snapshot) {
+  if (snapshot == nullptr) return OpenAccount(config.privacy, config.rounds);
+  std::optional<PrivacySpent> account = snapshot->head.privacy;
+  if (!account || config.privacy.sampling_rate) return account;
+  ASSIGN_OR_RETURN(uint32_t unknown, snapshot->WalkEveryRound([](uint32_t, const RoundRecord&) {}));
+  for (const Rollback& rollback : snapshot->head.rollbacks)
+    unknown += rollback.was_unmasking && ChargesForUnmasking(config.privacy) ? 1 : 0;
+  if (unknown > account->rounds_unknown) {
+    account->rounds_unknown = unknown;
+    account->next_epsilon = Settled(config.privacy, *account).next_epsilon;
+  }
+  return account;
+}
+
 bool Participation::IsNeeded() const {
   return config_.participation.IsOn() ||
          (config_.privacy.IsDifferential() && !config_.privacy.sampling_rate);
@@ -19,10 +33,7 @@ Status Participation::Recount(const Snapshot& snapshot) {
   replaced_rounds_ = ReplacedRounds(snapshot.head);
   if (!IsNeeded()) return {};
   turns_.clear();
-  ASSIGN_OR_RETURN(unknown_rounds_,
-                   snapshot.WalkEveryRound(std::bind_front(&Participation::Note, this)));
-  for (const Rollback& rollback : snapshot.head.rollbacks)
-    unknown_rounds_ += rollback.was_unmasking && ChargesForUnmasking(config_.privacy) ? 1 : 0;
+  RETURN_IF_ERROR(snapshot.WalkEveryRound(std::bind_front(&Participation::Note, this)).status());
 
   std::vector<Bars::Bar> bars;
   for (const auto& [client, turns] : turns_) AddBar(client, turns, bars);
@@ -35,16 +46,13 @@ Status Participation::Recount(const Snapshot& snapshot) {
 
 PrivacySpent Participation::Charge(PrivacySpent account, const RoundRecord& record) const {
   account.rounds_run = replaced_rounds_ + record.round;
-  account.rounds_unknown = std::max(account.rounds_unknown, unknown_rounds_);
-  if (config_.privacy.sampling_rate) {
+  const auto has_been_in_most = [&](const Participant& participant) {
+    const auto found = turns_.find(participant.name);
+    const uint32_t known = found != turns_.end() ? found->second.count : 0;
+    return known + account.rounds_unknown >= account.rounds_charged;
+  };
+  if (config_.privacy.sampling_rate || std::ranges::any_of(record.participants, has_been_in_most))
     ++account.rounds_charged;
-  } else {
-    for (const Participant& participant : record.participants) {
-      const auto found = turns_.find(participant.name);
-      const uint32_t known = found != turns_.end() ? found->second.count : 0;
-      account.rounds_charged = std::max(account.rounds_charged, 1 + known + account.rounds_unknown);
-    }
-  }
   return Settled(config_.privacy, std::move(account));
 }
 

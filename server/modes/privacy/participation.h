@@ -2,6 +2,7 @@
 #define FEDPRESS_SERVER_MODES_PRIVACY_PARTICIPATION_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -11,6 +12,10 @@
 #include "server/storage/snapshot.h"
 
 namespace fedpress {
+
+// The account of the job in `snapshot`, or of a new one. Records that have been lost since the last
+// commit raise what the next round may cost.
+Result<std::optional<PrivacySpent>> AccountOf(const JobConfig& config, const Snapshot* snapshot);
 
 // Which rounds each client has been in, for the privacy account and the limits on participation.
 // Rounds that a rollback has replaced count like any others.
@@ -43,7 +48,6 @@ class Participation {
   Scheduler& scheduler_;
   std::unordered_map<std::string, Turns> turns_;
   uint32_t replaced_rounds_ = 0;
-  uint32_t unknown_rounds_ = 0;  // They have no record, so any client may have been in them.
   uint64_t list_id_ = 0;
 };
 

@@ -133,6 +133,9 @@ Result<SecureExchange::Response> SecureExchange::Join(const Request& request,
   using Disposition = Round::Disposition;
   const Participant& from = request.from;
   if (placement.disposition == Disposition::kTooLate) return Verdict::kTooLate;
+  // The task is from a run with other settings, and its successor will ask for an open report.
+  if (placement.is_evaluation && config_.privacy.smallest_evaluation == 0)
+    return Verdict::kOutdated;
   RETURN_IF_ERROR(CheckReport(from.report));
   ASSIGN_OR_RETURN(const std::time_t expires,
                    SecureServer::CheckKeys(AsBytes(request.answer),

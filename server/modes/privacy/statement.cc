@@ -70,7 +70,7 @@ Forecast Forecast::Of(const JobConfig& config, const PrivacySpent& account, uint
   if (more > 0 && !is_affordable(more))
     more = *std::ranges::partition_point(std::views::iota(1U, more + 1), is_affordable) - 1;
 
-  Forecast forecast{round + more, AfterMoreRounds(privacy, account, more)};
+  Forecast forecast{round + more, more > 0 ? AfterMoreRounds(privacy, account, more) : account};
   if (privacy.sampling_rate) {
     forecast.epsilon_if_watched = GaussianEpsilon(
         std::sqrt(forecast.account.rounds_charged) / account.noise_multiplier, account.delta);
@@ -82,17 +82,17 @@ std::vector<std::string> DescribeSecureAggregation(const JobConfig& config) {
   const PrivacyConfig& privacy = config.privacy;
   if (!privacy.secure) return {};
   const PrivacyTerms terms = PrivacyTerms::For(config, std::nullopt);
-  std::string seen = "names";
+  std::vector<std::string_view> seen = {"names"};
   if (!terms.sums_reports && !terms.withholds_report)
-    seen += ", each client's examples and metrics";
-  if (terms.sums_reports && terms.needs_examples) seen += ", each update's examples";
-  if (terms.sums_reports) seen += ", which metrics each client has";
+    seen.emplace_back("each client's examples and metrics");
+  if (terms.sums_reports && terms.needs_examples) seen.emplace_back("each update's examples");
+  if (terms.sums_reports) seen.emplace_back("which metrics each client has");
   if (!privacy.range && !privacy.IsDifferential())
-    seen += ", and how many clients' changes to a tensor have which size";
+    seen.emplace_back("how many clients' changes to a tensor have which size");
   std::vector<std::string> lines = {fmt::format(
       "updates are rounded to {} bits and masked, in place of compression.upload, and no sum of "
-      "fewer than {} is unmasked. The server still sees {}",
-      privacy.bits, terms.fewest_in_sum, seen)};
+      "fewer than {} is unmasked. The server still sees: {}",
+      privacy.bits, terms.fewest_in_sum, fmt::join(seen, "; "))};
   if (terms.fewest_in_evaluation > 0) {
     lines.push_back(fmt::format("evaluations are secure sums too, of no fewer than {} reports",
                                 terms.fewest_in_evaluation));
@@ -106,7 +106,7 @@ std::vector<std::string> DescribeSecureAggregation(const JobConfig& config) {
         fmt::format("{} is on this server, which could therefore pose as a client's neighbours; "
                     "keep it elsewhere",
                     config.tls.ca_key.string()));
-  } else if (config.tls.enrolment) {
+  } else if (config.tls.enrolment && Exists(config.tls.enrolment->key)) {
     lines.emplace_back("this server enrols devices, so it could pose as a client's neighbours");
   }
   return lines;

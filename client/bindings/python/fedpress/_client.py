@@ -166,6 +166,7 @@ class Client:
         self._states: dict[str, StateInMemory] = {}  # By job, without `state_dir`.
         self._state_dir = Path(os.fsdecode(state_dir)).absolute() if state_dir else None
         self._privacy: PrivacyEngine | None = None
+        self._is_closed = False
         self._progress = progress
         reporter = None if progress is None else _reporter(weakref.ref(self))
         for option, function in [("sign", sign), ("id_token", id_token)]:
@@ -237,6 +238,7 @@ class Client:
 
     def close(self) -> None:
         """Ends a call under way, and gives an open task back unless a state folder keeps it."""
+        self._is_closed = True
         self._native.close()
 
     def _make_task(self, serial: int, facts: _native.TaskFacts) -> Task:

@@ -72,7 +72,8 @@ class Leader:
         if updates < rules.fewest:
             raise Error(
                 f"round {number} needs {rules.fewest} updates, and has {updates}: the other "
-                "clients have given their tasks back, or may not join",
+                "clients have given their tasks back, or may not join (see the limits in "
+                "[selection])",
                 "failed_precondition",
             )
 

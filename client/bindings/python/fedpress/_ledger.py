@@ -5,6 +5,7 @@ import collections
 import functools
 import math
 import os
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -25,22 +26,22 @@ class Ledger:
     """A file with a line for each step, which is synced before the step changes the model.
 
     So nothing that an app may send, even from a checkpoint of its own, is ahead of the ledger. It
-    takes nothing from the server, so no late update, rollback or new job can lower it.
+    takes nothing from the server, so no late update, rollback or new job can lower it. Only the
+    holder of the state folder's lock may use it.
     """
 
     def __init__(self, file: Path) -> None:
         self._file = file
         self.steps: collections.Counter[Setting] = collections.Counter()
         try:
-            text = file.read_bytes() if file.exists() else b""
-            # A line that a crash has cut short is of a step that was not taken.
-            self._size = text.rfind(b"\n") + 1
-            if self._size == 0 and _HEADING.startswith(text):
+            if not file.exists():
                 self._begin()
-            else:
-                self._read(text[: self._size])
+            text = file.read_bytes()
         except OSError as error:
             raise Error(f"the privacy ledger cannot be opened: {error}", "io_error") from error
+        # A line that a crash has cut short is of a step that was not taken.
+        self._size = text.rfind(b"\n") + 1
+        self._read(text[: self._size])
 
     def add(self, setting: Setting) -> None:
         try:
@@ -59,8 +60,11 @@ class Ledger:
         return taken < _most_steps(others, setting, 1 << taken.bit_length(), epsilon, delta)
 
     def _begin(self) -> None:
-        self._file.touch(mode=0o600)
-        self._append(_HEADING)
+        """It appears whole, so an empty ledger is a damaged one."""
+        with tempfile.NamedTemporaryFile(dir=self._file.parent, buffering=0, delete=False) as file:
+            file.write(_HEADING)
+            os.fsync(file.fileno())
+        Path(file.name).rename(self._file)
         folder = os.open(self._file.parent, os.O_RDONLY)
         try:
             os.fsync(folder)

@@ -3,6 +3,7 @@
 import math
 import secrets
 import warnings
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,13 +31,14 @@ class PrivacyEngine(opacus.PrivacyEngine):  # type: ignore[misc]
             )
         if client._state_dir is None:
             raise Error("the privacy ledger needs a client with a state_dir")
+        _check_holds_folder(client)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Secure RNG")  # It would need torchcsprng.
             super().__init__()
         # An app may make an engine for each task, and all of them must see each other's steps.
         earlier = client._privacy
         ledger = earlier.accountant.ledger if earlier else Ledger(client._state_dir / _LEDGER_FILE)
-        self.accountant = _Accountant(ledger, epsilon, delta)
+        self.accountant = _Accountant(weakref.ref(client), ledger, epsilon, delta)
         self.secure_rng = _secret_generator(torch.device("cpu"))  # It draws the batches.
         self._releases_metrics = release_metrics
         self._optimizer: Any = None
@@ -90,7 +92,10 @@ class PrivacyEngine(opacus.PrivacyEngine):  # type: ignore[misc]
 
 
 class _Accountant(IAccountant):  # type: ignore[misc]
-    def __init__(self, ledger: Ledger, epsilon: float, delta: float) -> None:
+    def __init__(
+        self, client: weakref.ref[Client], ledger: Ledger, epsilon: float, delta: float
+    ) -> None:
+        self._client = client
         self.ledger = ledger
         self.epsilon = epsilon
         self.delta = delta
@@ -104,6 +109,7 @@ class _Accountant(IAccountant):  # type: ignore[misc]
 
     def step(self, *, noise_multiplier: float, sample_rate: float) -> None:
         """Opacus calls this before the optimizer's step, which an error prevents."""
+        _check_holds_folder(self._client())
         setting = float(noise_multiplier), min(1.0, sample_rate)
         if not self.allows(setting):
             raise Error(
@@ -126,6 +132,15 @@ class _Accountant(IAccountant):  # type: ignore[misc]
     @classmethod
     def mechanism(cls) -> str:
         return "prv"
+
+
+def _check_holds_folder(client: Client | None) -> None:
+    """Once a client has let go of its state folder, another may be writing to the ledger."""
+    if client is None or client._is_closed:
+        raise Error(
+            "the privacy engine's client is closed; each client needs an engine of its own",
+            "failed_precondition",
+        )
 
 
 def _secret_generator(device: torch.device) -> torch.Generator:

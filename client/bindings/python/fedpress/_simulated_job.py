@@ -53,12 +53,8 @@ class SimulatedJob:
         self.needed = job.get("min_clients", job["clients_per_round"])
         if isinstance(self.needed, int) and self.needed > clients:
             raise Error(f"a round needs {self.needed} clients, and there are {clients}")
-        apart = tables.get("selection", {}).get("min_separation")
-        if isinstance(apart, int) and isinstance(self.needed, int):
-            rounds = job.get("rounds")
-            in_turn = self.needed * (min(apart, rounds) if isinstance(rounds, int) else apart)
-            if in_turn > clients:
-                raise Error(f"min_separation needs {in_turn} clients, and there are {clients}")
+        if isinstance(self.needed, int):
+            self._check_participation_limits(job.get("rounds"))
         if "sampling_rate" in tables.get("privacy", {}):
             self.needed = 1  # A sampled round closes with whoever was drawn.
         if tables.get("aggregation", {}).get("strategy") == "scaffold":
@@ -102,6 +98,20 @@ class SimulatedJob:
                 )
                 Path(scratch, "job", "tls").rename(home / "tls")
         return job_file
+
+    def _check_participation_limits(self, rounds: object) -> None:
+        """Values of the wrong kind are left for the server to refuse."""
+        limits = self.tables.get("selection", {})
+        apart, most = limits.get("min_separation"), limits.get("max_rounds")
+        fewest = {}
+        if isinstance(apart, int):
+            in_turn = min(apart, rounds) if isinstance(rounds, int) else apart
+            fewest["min_separation"] = self.needed * in_turn
+        if isinstance(most, int) and most > 0 and isinstance(rounds, int):
+            fewest["max_rounds"] = -(-self.needed * rounds // most)
+        for key, count in fewest.items():
+            if count > len(self.names):
+                raise Error(f"{key} needs {count} clients, and there are {len(self.names)}")
 
     def _spare_waits_for_nobody(self) -> None:
         """Changes what would sit out a timeout to no end. The result stays the same."""

@@ -107,7 +107,7 @@ class StallWatch:
         else:
             cause = (
                 f"run_client has returned for all but {len(running)}; it should loop over its "
-                "client's tasks"
+                "client's tasks, which end early if the client's privacy budget is spent"
             )
         return Error(
             f"round {number} needs {self._needed} clients, but {cause}", "failed_precondition"
