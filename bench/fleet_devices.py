@@ -1,6 +1,6 @@
 """Simulated devices, cheap enough that one process runs 100,000.
 
-Each has a key of its own, and speaks the protocol of docs/protocol.md to the HTTPS door. They come
+Each has a key of its own, and speaks the protocol of docs/reference/protocol.md to the HTTPS door. They come
 as if through a proxy that has ended their TLS: over shared connections, and known by their tokens.
 """
 

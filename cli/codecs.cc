@@ -17,8 +17,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// What a budget must let through of an update, by the tasks in docs/benchmarks.md. The rest is not
-// lost, but comes rounds later.
+// What a budget must let through of an update, by the tasks in docs/explanation/benchmarks.md. The
+// rest is not lost, but comes rounds later.
 constexpr double kMostErrorInBudget = 1.0 / 3;
 
 // The smallest of the trials of `lowrank` that would do as a budget; null if none would.

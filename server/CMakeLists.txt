@@ -1,6 +1,6 @@
 # The server's layers, from the bottom up. Each is a folder and a library, and may use only those
 # before it; cmake/check_layers.py reads this list, and refuses an include that points up.
-# docs/architecture.md says what each is for.
+# docs/explanation/architecture.md says what each is for.
 
 # server_layer(folder LIBRARIES...). The doors within transport/ are layers of their own.
 set(below fedpress_privacy)

@@ -1,5 +1,5 @@
 # libfedpress-edge: the SDK's session and codecs behind the C API, with no gRPC, no HTTP client and
-# no library beside the system's own. docs/edge.md says how to build it for each target.
+# no library beside the system's own. docs/guides/edge.md says how to build it for each target.
 
 option(FEDPRESS_SHARED "Make a shared library, not a static one" ${PROJECT_IS_TOP_LEVEL})
 option(FEDPRESS_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})

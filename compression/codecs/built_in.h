@@ -1,4 +1,4 @@
-// The built-in codecs, one file each. docs/formats.md gives their bytes.
+// The built-in codecs, one file each. docs/reference/formats.md gives their bytes.
 
 #ifndef FEDPRESS_COMPRESSION_CODECS_BUILT_IN_H_
 #define FEDPRESS_COMPRESSION_CODECS_BUILT_IN_H_

@@ -1,4 +1,5 @@
-// How `quant:block=auto` groups a tensor's values. docs/codecs.md gives the rule and its effect.
+// How `quant:block=auto` groups a tensor's values. docs/reference/codecs.md gives the rule and its
+// effect.
 
 #ifndef FEDPRESS_COMPRESSION_CODECS_QUANT_CHOICE_H_
 #define FEDPRESS_COMPRESSION_CODECS_QUANT_CHOICE_H_

@@ -1,4 +1,5 @@
-// The bytes of `lowrank`, and the values that they stand for. docs/formats.md has the layout.
+// The bytes of `lowrank`, and the values that they stand for. docs/reference/formats.md has the
+// layout.
 //
 // A tensor is the product of two thin matrices, its factors, plus a sparse rest. The factors are
 // in its first chunk, and each chunk has its own part of the rest. The limits below keep every

@@ -1,4 +1,4 @@
-# docs/cluster.md says how to install this.
+# docs/guides/cluster.md says how to install this.
 
 image:
   # Required: where you have pushed the image of docker/Dockerfile.

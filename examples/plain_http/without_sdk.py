@@ -1,4 +1,4 @@
-"""The line fit over HTTPS without the SDK, as docs/protocol.md describes it.
+"""The line fit over HTTPS without the SDK, as docs/reference/protocol.md describes it.
 
 It takes a file from `fedpress enroll --https` for a job with TLS, and any F32 model with a tensor
 "line". It declares no capabilities, so nothing is compressed. It never calls Watch, since its task

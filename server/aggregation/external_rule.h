@@ -1,4 +1,4 @@
-// Running a user's own rule. docs/algorithms.md describes the folder that it is given.
+// Running a user's own rule. docs/guides/algorithms.md describes the folder that it is given.
 
 #ifndef FEDPRESS_SERVER_AGGREGATION_EXTERNAL_RULE_H_
 #define FEDPRESS_SERVER_AGGREGATION_EXTERNAL_RULE_H_

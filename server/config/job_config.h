@@ -1,4 +1,4 @@
-// A job file, parsed. docs/job-file.md describes each key.
+// A job file, parsed. docs/reference/job-file.md describes each key.
 
 #ifndef FEDPRESS_SERVER_CONFIG_JOB_CONFIG_H_
 #define FEDPRESS_SERVER_CONFIG_JOB_CONFIG_H_

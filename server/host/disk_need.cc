@@ -13,7 +13,8 @@
 namespace fedpress {
 namespace {
 
-// Upper bounds, in bytes, on the parts of the formats in docs/formats.md. Names come on top.
+// Upper bounds, in bytes, on the parts of the formats in docs/reference/formats.md. Names come on
+// top.
 constexpr double kFileBytes = 4096;        // What a file wastes of its last block.
 constexpr double kHeaderEntryBytes = 80;   // A tensor in a safetensors header,
 constexpr double kJobEntryBytes = 200;     // and in job.json.

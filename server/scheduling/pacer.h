@@ -16,8 +16,8 @@
 namespace fedpress {
 
 // Tells devices that do not wait in long polls, the sleepers, when to come back: so that a few come
-// for each place of a round, however large the fleet. docs/fleets.md has the reasoning. It sees no
-// clock, and all its calls go by the time of the last Advance. Not thread-safe.
+// for each place of a round, however large the fleet. docs/guides/fleets.md has the reasoning. It
+// sees no clock, and all its calls go by the time of the last Advance. Not thread-safe.
 class Pacer {
  public:
   // With fewer, places stand empty for longer: for 1 / kCheckInsPerPlace of each round.

@@ -1,4 +1,4 @@
-// The names within a state folder. docs/formats.md describes it.
+// The names within a state folder. docs/reference/formats.md describes it.
 
 #ifndef FEDPRESS_SERVER_STORAGE_LAYOUT_H_
 #define FEDPRESS_SERVER_STORAGE_LAYOUT_H_

@@ -1,4 +1,4 @@
-// What the state folder remembers, as values. docs/formats.md describes their JSON.
+// What the state folder remembers, as values. docs/reference/formats.md describes their JSON.
 
 #ifndef FEDPRESS_SERVER_STORAGE_RECORDS_H_
 #define FEDPRESS_SERVER_STORAGE_RECORDS_H_

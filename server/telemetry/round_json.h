@@ -1,4 +1,4 @@
-// A round as an entry of the history. docs/commands.md lists its fields.
+// A round as an entry of the history. docs/reference/commands.md lists its fields.
 
 #ifndef FEDPRESS_SERVER_TELEMETRY_ROUND_JSON_H_
 #define FEDPRESS_SERVER_TELEMETRY_ROUND_JSON_H_

@@ -84,7 +84,7 @@ def test_the_shared_libraries_export_only_what_the_headers_name():
 )
 def test_each_languages_page_shows_the_client_that_is_run_here(page, example):
     source = (ROOT / "examples/line_fit" / example).read_text()
-    assert source in (ROOT / "docs" / page).read_text()
+    assert source in (ROOT / "docs/reference" / page).read_text()
 
 
 def memory_rise(site, elements, codecs, state_dir):

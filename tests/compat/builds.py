@@ -28,9 +28,13 @@ class Build:
         paths = {"LD_LIBRARY_PATH": str(self.folder), "PYTHONPATH": str(self.folder / "python")}
         return os.environ | paths
 
+    def page(self, name):
+        """A page of the manual, in whichever folder the release has it."""
+        return next((self.source / "docs").rglob(name)).read_text()
+
     def table(self, page, heading):
         """The rows under a heading of the manual. Each cell is a list of its words in backticks."""
-        section = (self.source / "docs" / page).read_text().split(f"{heading}\n")[1].split("\n#")[0]
+        section = self.page(page).split(f"{heading}\n")[1].split("\n#")[0]
         rows = [line.split("|")[1:-1] for line in section.splitlines() if line.startswith("|")]
         return [[re.findall(r"`([^`]+)`", cell) for cell in row] for row in rows]
 

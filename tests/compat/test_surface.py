@@ -34,7 +34,7 @@ def assert_covers_the_manual(release, found):
     expected = {name.split(".")[-1].removesuffix("[]") for name in fields} - values
     for heading in ["# Monitoring", "## Metrics"]:
         expected |= {name for row in release.table("monitoring.md", heading) for name in row[0]}
-    commands = (release.source / "docs/commands.md").read_text()
+    commands = release.page("commands.md")
     expected |= set(re.findall(r"(?<![\w#-])--[a-z][a-z-]+", commands))
     assert expected - words == set()
 

@@ -1,4 +1,4 @@
-"""The .deb's unit under a real systemd, with the commands of docs/deployment.md."""
+"""The .deb's unit under a real systemd, with the commands of docs/guides/deployment.md."""
 
 import json
 import subprocess

@@ -95,4 +95,4 @@ def test_the_kotlin_example_finds_its_line(site, device_named, tmp_path):
 )
 def test_each_languages_page_shows_the_client_that_is_run_here(page, example):
     source = (ROOT / "examples/line_fit" / example).read_text()
-    assert source in (ROOT / "docs" / page).read_text()
+    assert source in (ROOT / "docs/reference" / page).read_text()

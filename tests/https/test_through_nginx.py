@@ -95,7 +95,7 @@ def test_a_model_far_over_the_cap_on_bodies_trains_through_nginx(open_door, ngin
 
 
 def test_the_configuration_in_the_docs_trains(site, make_door, nginx):
-    page = (ROOT / "docs/https.md").read_text()
+    page = (ROOT / "docs/guides/https.md").read_text()
     configuration, job = re.search(r"```nginx\n(.*?)```\s*```toml\n(.*?)```", page, re.S).groups()
     door = make_door({"w": noise(4 * MB)}, https=tomllib.loads(job)["https"] | {"url": nginx.url})
     for there, here in {

@@ -77,7 +77,7 @@ def test_the_default_grid_follows_the_updates_and_64_clients_cost_14_bits(site, 
 
 
 def payloads_of(update):
-    """Of the chunk records in a spooled update; see docs/formats.md."""
+    """Of the chunk records in a spooled update; see docs/reference/formats.md."""
     [records] = struct.unpack_from("<Q", update, len(update) - 24)
     start = 0
     for _ in range(records):

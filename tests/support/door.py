@@ -121,7 +121,7 @@ def check_in(http, headers=None, **request):
 
 
 def proof(http, credentials, host="127.0.0.1", challenge=None):
-    """A SignInRequest, as docs/protocol.md describes it."""
+    """A SignInRequest, as docs/reference/protocol.md describes it."""
     fields = tomllib.loads(credentials.read_text())
     challenge = challenge or check_in(http).headers["Fedpress-Challenge"]
     key = serialization.load_pem_private_key(fields["key"].encode(), None)

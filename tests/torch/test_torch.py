@@ -143,7 +143,9 @@ def test_the_fashion_mnist_example_is_short_and_learns(tmp_path):
 
 
 def test_the_lora_example_moves_the_base_once_and_lowers_the_loss(site):
-    printed = example("lora.py", "job", ROOT / "LICENSE", ROOT / "docs/codecs.md", cwd=site.folder)
+    printed = example(
+        "lora.py", "job", ROOT / "LICENSE", ROOT / "docs/reference/codecs.md", cwd=site.folder
+    )
     rounds = np.array(re.findall(r"loss (.*), (.*) MB down, (.*) MB up", printed), float)
     loss, down, up = rounds.T
     assert loss[-1] < loss[0]

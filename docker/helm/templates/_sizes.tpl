@@ -18,7 +18,7 @@
 {{- end }}
 {{- end }}
 
-{{/* As many as fit the pod's memory limit, at the 133 KiB of docs/benchmarks.md. They get three
+{{/* As many as fit the pod's memory limit, at the 133 KiB of docs/explanation/benchmarks.md. They get three
      quarters of what transfers and the program itself leave, and an eighth in a very small pod.
      Without a limit this is the server's default, since a relay would take on the root's. */}}
 {{- define "fedpress.connections" -}}

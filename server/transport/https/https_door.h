@@ -11,8 +11,8 @@
 
 namespace fedpress {
 
-// The protocol over plain HTTP/1.1, for clients behind proxies and caches. docs/protocol.md has its
-// routes. Relays use gRPC.
+// The protocol over plain HTTP/1.1, for clients behind proxies and caches.
+// docs/reference/protocol.md has its routes. Relays use gRPC.
 class HttpsDoor final : HttpHandler {
  public:
   // `tls` is null for plain HTTP. All must outlive this.

@@ -280,7 +280,9 @@ def test_bad_settings_are_named(settings, message):
 
 
 def test_the_pages_simulation_runs_as_it_is_written(tmp_path):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/simulation.md").read_text(), re.S)[1]
+    code = re.search(
+        r"```python\n(.*?)```", (ROOT / "docs/guides/simulation.md").read_text(), re.S
+    )[1]
     printed = call(sys.executable, "-c", code, env=PYTHON_ENVIRONMENT, cwd=tmp_path)
     assert 1 < float(printed) < 2  # The mean of the clients' targets is 1.5.
 

@@ -194,7 +194,7 @@ TEST(JobFile, TheReferenceHasEveryKeyOfTheParserAndNoOther) {
   }
 
   std::set<std::string> documented;
-  const std::string page = *ReadFile(SOURCE_FOLDER "/docs/job-file.md", 1 << 20);
+  const std::string page = *ReadFile(SOURCE_FOLDER "/docs/reference/job-file.md", 1 << 20);
   const std::regex row(R"(\n\| `([a-z_]+\.[a-z0-9_.]+)` \|)");
   for (std::sregex_iterator match(page.begin(), page.end(), row), end; match != end; ++match)
     documented.insert((*match)[1]);

@@ -53,5 +53,5 @@ def test_each_alert_fires_for_its_own_trouble_and_none_for_a_healthy_or_paused_j
     tests.write_text(json.dumps({"rule_files": [str(RULES)], "tests": cases}, ensure_ascii=False))
     call(SERVERS / "promtool", "check", "rules", RULES)
     call(SERVERS / "promtool", "test", "rules", tests)
-    for text in [RULES.read_text(), (ROOT / "docs/operating.md").read_text()]:
+    for text in [RULES.read_text(), (ROOT / "docs/guides/operating.md").read_text()]:
         assert re.findall(r"Fedpress(\w+)", text) == list(TROUBLES)

@@ -64,7 +64,7 @@ def test_the_metrics_agree_with_the_history_and_do_not_grow_with_clients(site):
 def test_the_docs_list_every_metric(site):
     server = site.serve_plainly(None, flags=WITH_MONITOR)
     served = re.findall(r"# TYPE (\w+)", fetch(f"{server.monitor}/metrics")[1])
-    page = (ROOT / "docs/monitoring.md").read_text()
+    page = (ROOT / "docs/guides/monitoring.md").read_text()
     assert set(served) == set(re.findall(r"`(fedpress_\w+)", page))
 
 
