@@ -5,8 +5,8 @@ fedpress_library(fedpress_compression
           codecs/diff_sparse_quant.cc codecs/entropy.cc codecs/half.cc codecs/none.cc
           codecs/low_rank.cc codecs/quant.cc codecs/quant_choice.cc codecs/quant_chunk.cc
           codecs/threshold.cc codecs/topk.cc codecs/zstd.cc
-          kernels/bit_packing.cc kernels/kernels.cc kernels/magnitudes.cc kernels/matrix.cc
-          kernels/rans.cc
+          kernels/bit_packing.cc kernels/halves.cc kernels/kernels.cc kernels/magnitudes.cc
+          kernels/matrix.cc kernels/nonzeros.cc kernels/rans.cc
           low_rank/budget.cc low_rank/format.cc low_rank/singular_vectors.cc low_rank/tensor_plan.cc
   LINKS fedpress_core flatbuffers::flatbuffers hwy::hwy zstd::libzstd_shared)
 if(NOT FEDPRESS_EDGE)
@@ -15,5 +15,5 @@ endif()
 add_dependencies(fedpress_compression fedpress_schema)
 # Codecs share the names of their private parts, and Highway includes its file several times.
 file(GLOB codecs CONFIGURE_DEPENDS codecs/*.cc)
-set_source_files_properties(${codecs} kernels/kernels.cc kernels/matrix.cc
-                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(${codecs} kernels/halves.cc kernels/kernels.cc kernels/matrix.cc
+                            kernels/nonzeros.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

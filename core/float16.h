@@ -1,5 +1,5 @@
-// IEEE binary16 and bfloat16, converted with integer operations. SIMD instructions for this round
-// differently from one CPU to the next, and our bits must not.
+// IEEE binary16 and bfloat16, converted with integer operations. Not every CPU's instructions for
+// this round alike, and our bits must.
 
 #ifndef FEDPRESS_CORE_FLOAT16_H_
 #define FEDPRESS_CORE_FLOAT16_H_

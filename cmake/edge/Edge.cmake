@@ -30,7 +30,8 @@ foreach(layer schema core compression privacy proto client)
 endforeach()
 # All else is built for size, but the time goes into these.
 set_property(SOURCE compression/kernels/kernels.cc compression/kernels/bit_packing.cc
-                    compression/kernels/matrix.cc compression/codecs/entropy.cc core/hash.cc
+                    compression/kernels/halves.cc compression/kernels/matrix.cc
+                    compression/kernels/nonzeros.cc compression/codecs/entropy.cc core/hash.cc
                     core/numeric.cc
              DIRECTORY compression core PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
 # What only these builds have is compiled apart, so that the linter need not read the rest again.

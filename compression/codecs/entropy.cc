@@ -11,6 +11,7 @@
 
 #include "compression/codecs/sparse_codec.h"
 #include "compression/kernels/magnitudes.h"
+#include "compression/kernels/nonzeros.h"
 #include "compression/kernels/rans.h"
 #include "core/hash.h"
 
@@ -36,34 +37,17 @@ struct Header {
   uint32_t nonzeros;
 };
 
-struct Nonzero {
-  uint32_t gap;
-  uint32_t level;  // From 1.
-  bool negative;
-};
+using kernels::Nonzeros;
 
-// The classes of one chunk's gaps and levels.
-struct Census {
-  void Add(const Nonzero& nonzero) {
-    ++gaps[rans::ClassOf(nonzero.gap)];
-    ++levels[rans::ClassOf(nonzero.level - 1)];
-    ++nonzeros;
-  }
-
-  // At least the size of the encoded chunk, and at most a few bytes more.
-  uint64_t Bytes() const {
-    if (nonzeros == 0) return sizeof(Header);
-    const rans::Table gap_table(gaps);
-    const rans::Table level_table(levels);
-    const uint64_t bits = gap_table.BitsFor(gaps) + level_table.BitsFor(levels) + nonzeros;
-    return sizeof(Header) + gap_table.bytes() + level_table.bytes() + rans::kStateBytes +
-           bits / 32 * 4;
-  }
-
-  rans::ClassCounts gaps{};
-  rans::ClassCounts levels{};
-  uint32_t nonzeros = 0;
-};
+// At least the size of the encoded chunk, and at most a few bytes more.
+uint64_t BytesOf(const Nonzeros& nonzeros) {
+  if (nonzeros.count == 0) return sizeof(Header);
+  const rans::Table gaps(nonzeros.gap_counts);
+  const rans::Table levels(nonzeros.level_counts);
+  const uint64_t bits =
+      gaps.BitsFor(nonzeros.gap_counts) + levels.BitsFor(nonzeros.level_counts) + nonzeros.count;
+  return sizeof(Header) + gaps.bytes() + levels.bytes() + rans::kStateBytes + bits / 32 * 4;
+}
 
 class Quantizer {
  public:
@@ -79,29 +63,19 @@ class Quantizer {
   float centre() const { return centre_; }
   float step() const { return step_; }
 
-  // Calls visit(nonzero, distance from the centre).
-  template <typename Visitor>
-  void ForEachNonzero(std::span<const float> chunk, Visitor visit) const {
-    const float per_step = 1 / step_;
-    size_t next = 0;
-    kernels::ForEachAtLeast(chunk, centre_, thresholds_, [&](size_t i) {
-      const float offset = chunk[i] - centre_;
-      const auto level = static_cast<int32_t>(std::abs(offset) * per_step + (1 - kRoundUpAt));
-      visit(Nonzero{static_cast<uint32_t>(i - next), static_cast<uint32_t>(std::max(level, 1)),
-                    offset < 0},
-            std::abs(offset));
-      next = i + 1;
-    });
+  // Valid until this thread's next call.
+  const Nonzeros& NonzerosOf(std::span<const float> chunk) const {
+    thread_local Buffer memory;
+    Nonzeros& nonzeros = memory.ResetAs<Nonzeros>(1)[0];
+    nonzeros.Find(chunk, {centre_, thresholds_, 1 / step_, 1 - kRoundUpAt});
+    return nonzeros;
   }
 
   uint64_t BytesFor(std::span<const float> tensor) const {
     uint64_t bytes = 0;
-    for (size_t first = 0; first < tensor.size(); first += kChunkElements) {
-      Census census;
-      ForEachNonzero(tensor.subspan(first, std::min(kChunkElements, tensor.size() - first)),
-                     [&](const Nonzero& nonzero, float /*distance*/) { census.Add(nonzero); });
-      bytes += census.Bytes();
-    }
+    for (size_t first = 0; first < tensor.size(); first += kChunkElements)
+      bytes += BytesOf(
+          NonzerosOf(tensor.subspan(first, std::min(kChunkElements, tensor.size() - first))));
     return bytes;
   }
 
@@ -192,32 +166,30 @@ class EntropyEncoder final : public ChunkEncoder {
       : values_(values), quantizer_(quantizer), largest_(largest) {}
 
   Result<size_t> Encode(const Chunk& chunk, MutableBytes out) const override {
-    thread_local Buffer memory;
-    const std::span<Nonzero> nonzeros = memory.ResetAs<Nonzero>(chunk.count);
-    const double step = quantizer_.step();
-    Census census;
+    const Nonzeros& nonzeros = quantizer_.NonzerosOf(values_.subspan(chunk.first, chunk.count));
+    Header header{quantizer_.centre(), quantizer_.step(), 0, nonzeros.count};
+    Put(header, out);
+    if (nonzeros.count == 0) return sizeof(Header);
+
+    const rans::EncodingTable gaps(nonzeros.gap_counts);
+    const rans::EncodingTable levels(nonzeros.level_counts);
+    gaps.table.Write(out.subspan(sizeof(Header)));
+    levels.table.Write(out.subspan(sizeof(Header) + gaps.table.bytes()));
+    const size_t prefix = sizeof(Header) + gaps.table.bytes() + levels.table.bytes();
+
+    rans::Encoder encoder(out.subspan(prefix, BytesOf(nonzeros) + 64));
+    const double step = header.step;
     double total_shift = 0;
-    quantizer_.ForEachNonzero(values_.subspan(chunk.first, chunk.count),
-                              [&](const Nonzero& nonzero, float distance) {
-                                nonzeros[census.nonzeros] = nonzero;
-                                census.Add(nonzero);
-                                total_shift += distance - nonzero.level * step;
-                              });
-    const auto shift = static_cast<float>(total_shift / std::max(census.nonzeros, 1U));
-    Put(Header{quantizer_.centre(), quantizer_.step(), shift, census.nonzeros}, out);
-    if (census.nonzeros == 0) return sizeof(Header);
-
-    const rans::Table gaps(census.gaps);
-    const rans::Table levels(census.levels);
-    gaps.Write(out.subspan(sizeof(Header)));
-    levels.Write(out.subspan(sizeof(Header) + gaps.bytes()));
-    const size_t prefix = sizeof(Header) + gaps.bytes() + levels.bytes();
-
-    rans::Encoder encoder(out.subspan(prefix, census.Bytes() + 64));
-    for (size_t i = census.nonzeros; i-- > 0;) {
-      encoder.Add(levels, nonzeros[i].level - 1, nonzeros[i].negative ? 1 : 0, /*flag_bits=*/1);
-      encoder.Add(gaps, nonzeros[i].gap);
+    // The sum goes forwards, in the time that the coder spends waiting on its own state.
+    for (size_t i = nonzeros.count, forward = 0; i-- > 0; ++forward) {
+      const uint32_t sign = std::bit_cast<uint32_t>(nonzeros.offsets[i]) >> 31;
+      encoder.Add(levels, nonzeros.level_classes[i], nonzeros.levels[i] << 1 | sign,
+                  /*flag_bits=*/1);
+      encoder.Add(gaps, nonzeros.gap_classes[i], nonzeros.gap(i));
+      total_shift += std::abs(nonzeros.offsets[forward]) - (nonzeros.levels[forward] + 1) * step;
     }
+    header.shift = static_cast<float>(total_shift / nonzeros.count);
+    Put(header, out);
     const ByteView stream = encoder.Finish();
     std::memmove(&out[prefix], stream.data(), stream.size());
     return prefix + stream.size();

@@ -1,44 +1,42 @@
 // `fp16` and `bf16`: 16-bit floats.
 
-#include <cmath>
+#include <algorithm>
+#include <array>
 
 #include "compression/codecs/built_in.h"
+#include "compression/kernels/halves.h"
 #include "compression/kernels/magnitudes.h"
-#include "core/float16.h"
 #include "core/numeric.h"
 #include "core/tensor_type.h"
 
 namespace fedpress {
 namespace {
 
-// The top half of the f32, which is what BigDL's "fp16" keeps.
-constexpr BFloat16 Truncate(float value) {
-  return {static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16)};
-}
+using kernels::Narrowing;
 
-template <auto kNarrow>
 class HalfEncoder final : public ChunkEncoder {
  public:
   // `precision` is the largest error, relative to the value.
-  static Result<std::unique_ptr<ChunkEncoder>> Plan(const PlanInput& input, DType dtype,
+  static Result<std::unique_ptr<ChunkEncoder>> Plan(const PlanInput& input, Narrowing how,
                                                     double precision) {
+    const DType dtype = how == Narrowing::kF16 ? DType::kF16 : DType::kBF16;
     ASSIGN_OR_RETURN(const kernels::Bounds bounds, kernels::FiniteBounds(input.floats()));
     const float largest = kernels::LargestMagnitude(bounds);
-    if (!std::isfinite(kNarrow(largest).ToFloat())) {
+    std::array<std::byte, 2> half{};
+    kernels::Narrow(std::span(&largest, 1), how, half);
+    if (!kernels::AreFiniteHalves(dtype, half)) {
       return InvalidArgument("the magnitude {} is beyond the range of {}", largest, NameOf(dtype));
     }
     const double smallest_normal = dtype == DType::kF16 ? 0x1p-14 : 0x1p-126;
-    return std::make_unique<HalfEncoder>(input.floats(),
+    return std::make_unique<HalfEncoder>(input.floats(), how,
                                          precision * std::max<double>(largest, smallest_normal));
   }
 
-  HalfEncoder(std::span<const float> values, double error_bound)
-      : values_(values), error_bound_(error_bound) {}
+  HalfEncoder(std::span<const float> values, Narrowing how, double error_bound)
+      : values_(values), how_(how), error_bound_(error_bound) {}
 
   Result<size_t> Encode(const Chunk& chunk, MutableBytes out) const override {
-    const std::span<const float> values = values_.subspan(chunk.first, chunk.count);
-    const std::span<uint16_t> halves = AsMutable<uint16_t>(out);
-    for (size_t i = 0; i < values.size(); ++i) halves[i] = kNarrow(values[i]).bits;
+    kernels::Narrow(values_.subspan(chunk.first, chunk.count), how_, out);
     return 2 * chunk.count;
   }
 
@@ -46,6 +44,7 @@ class HalfEncoder final : public ChunkEncoder {
 
  private:
   std::span<const float> values_;
+  Narrowing how_;
   double error_bound_;
 };
 
@@ -54,13 +53,13 @@ class HalfCodec : public Codec {
  public:
   Status Decode(const Chunk& chunk, ByteView encoded, MutableBytes out) const override {
     RETURN_IF_ERROR(CheckEncodedSize(encoded, 2 * chunk.count));
-    Convert(kDType, encoded, DType::kF32, out);
+    kernels::WidenHalves(kDType, encoded, AsMutable<float>(out));
     return {};
   }
 
   Status Validate(const Chunk& chunk, ByteView encoded) const override {
     RETURN_IF_ERROR(CheckEncodedSize(encoded, 2 * chunk.count));
-    return CheckFinite(kDType, encoded);
+    return kernels::AreFiniteHalves(kDType, encoded) ? Status() : CheckFinite(kDType, encoded);
   }
 };
 
@@ -77,7 +76,7 @@ class Fp16Codec final : public HalfCodec<DType::kF16> {
 
   Result<std::unique_ptr<ChunkEncoder>> Plan(const CodecParams& /*params*/,
                                              const PlanInput& input) const override {
-    return HalfEncoder<Float16::Nearest>::Plan(input, DType::kF16, 0x1p-11);
+    return HalfEncoder::Plan(input, Narrowing::kF16, 0x1p-11);
   }
 };
 
@@ -96,9 +95,8 @@ class Bf16Codec final : public HalfCodec<DType::kBF16> {
   Result<std::unique_ptr<ChunkEncoder>> Plan(const CodecParams& params,
                                              const PlanInput& input) const override {
     ASSIGN_OR_RETURN(const std::string rounding, Rounding(params));
-    return rounding == "truncate"
-               ? HalfEncoder<Truncate>::Plan(input, DType::kBF16, 0x1p-7)
-               : HalfEncoder<BFloat16::Nearest>::Plan(input, DType::kBF16, 0x1p-8);
+    return rounding == "truncate" ? HalfEncoder::Plan(input, Narrowing::kTruncatedBF16, 0x1p-7)
+                                  : HalfEncoder::Plan(input, Narrowing::kBF16, 0x1p-8);
   }
 
  private:

@@ -1,6 +1,7 @@
 #include "compression/kernels/rans.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "core/errors.h"
 
@@ -84,9 +85,27 @@ uint64_t Table::BitsFor(const ClassCounts& counts) const {
   return (total >> kFractionBits) + 2;  // With the little that rANS itself loses.
 }
 
-DecodingTable::DecodingTable(const Table& table) : table(table) {
+EncodingTable::EncodingTable(const ClassCounts& counts) : table(counts) {
   for (uint32_t i = 0; i < kClasses; ++i) {
-    std::fill_n(class_at.begin() + table.start(i), table.frequency(i), static_cast<uint8_t>(i));
+    const uint32_t frequency = table.frequency(i);
+    if (frequency == 0) continue;
+    [[maybe_unused]] Entry& entry =
+        entries[i] = {.frequency = static_cast<uint16_t>(frequency),
+                      .start = static_cast<uint16_t>(table.start(i)),
+                      .shift = static_cast<uint8_t>(std::bit_width(frequency - 1)),
+                      .raw_bits = static_cast<uint8_t>(RawBitsOf(i))};
+#ifdef FEDPRESS_MULTIPLIES_WIDELY
+    entry.reciprocal =
+        static_cast<uint64_t>(((Wide{1} << (63 + entry.shift)) + frequency - 1) / frequency);
+#endif
+  }
+}
+
+DecodingTable::DecodingTable(const Table& table) {
+  for (uint32_t i = 0; i < kClasses; ++i) {
+    const uint32_t frequency = table.frequency(i);
+    const auto own = std::span(slots).subspan(table.start(i), frequency);
+    std::iota(own.begin(), own.end(), frequency << kFrequencyAt | i << kClassAt);
   }
 }
 

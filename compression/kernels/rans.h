@@ -15,6 +15,11 @@
 
 namespace fedpress::rans {
 
+#if defined(__SIZEOF_INT128__) && SIZE_MAX > UINT32_MAX
+#define FEDPRESS_MULTIPLIES_WIDELY
+using Wide = __uint128_t;
+#endif
+
 // 0 to 3 have a class each; above that there are two classes for each power of two, up to 2^24.
 inline constexpr size_t kClasses = 48;
 inline constexpr int kPrecisionBits = 12;  // Frequencies add up to 2^12.
@@ -27,7 +32,7 @@ constexpr uint32_t ClassOf(uint32_t number) {
 }
 
 constexpr int RawBitsOf(uint32_t number_class) {
-  return static_cast<int>(std::max(number_class / 2, 1U)) - 1;
+  return static_cast<int>(number_class / 2) - static_cast<int>(number_class >= 2);
 }
 
 using ClassCounts = std::array<uint32_t, kClasses>;
@@ -62,23 +67,47 @@ class Table {
   std::array<uint32_t, kClasses + 1> starts_{};
 };
 
+// A table, with what the encoder needs for each class.
+struct EncodingTable {
+  struct Entry {
+    // state / frequency, for a state below 2^63. Where the CPU can, it multiplies, which is several
+    // times faster (Granlund and Montgomery 1994).
+    uint64_t Divide(uint64_t state) const {
+#ifdef FEDPRESS_MULTIPLIES_WIDELY
+      return static_cast<uint64_t>(Wide{2 * state} * reciprocal >> 64) >> shift;
+#else
+      return state / frequency;
+#endif
+    }
+
+    uint64_t reciprocal = 0;
+    uint16_t frequency = 0;
+    uint16_t start = 0;
+    uint8_t shift = 0;
+    uint8_t raw_bits = 0;
+  };
+
+  explicit EncodingTable(const ClassCounts& counts);
+
+  Table table;
+  std::array<Entry, kClasses> entries;
+};
+
 // Writes backwards from the end of its memory, so numbers are put in the reverse of the order in
 // which they are to be read. The caller provides enough room.
 class Encoder {
  public:
   explicit Encoder(MutableBytes memory) : memory_(memory), next_(memory.size()) {}
 
-  // `flag` is `flag_bits` (0 or 1) more raw bits.
-  void Add(const Table& table, uint32_t number, uint32_t flag = 0, int flag_bits = 0) {
-    const uint32_t number_class = ClassOf(number);
-    const int raw_bits = RawBitsOf(number_class) + flag_bits;
+  // `code` is the number, shifted up by `flag_bits` (0 or 1) and with the flag below it.
+  void Add(const EncodingTable& table, uint32_t number_class, uint32_t code, int flag_bits = 0) {
+    const EncodingTable::Entry entry = table.entries[number_class];
+    const int raw_bits = entry.raw_bits + flag_bits;
     MakeRoom(uint64_t{1} << (63 - raw_bits));
-    state_ = state_ << raw_bits | ((number << flag_bits | flag) & ((1U << raw_bits) - 1));
+    state_ = state_ << raw_bits | (code & ((1U << raw_bits) - 1));
 
-    const uint64_t frequency = table.frequency(number_class);
-    MakeRoom(frequency << (63 - kPrecisionBits));
-    state_ =
-        (state_ / frequency << kPrecisionBits) + state_ % frequency + table.start(number_class);
+    MakeRoom(uint64_t{entry.frequency} << (63 - kPrecisionBits));
+    state_ += entry.start + entry.Divide(state_) * ((1U << kPrecisionBits) - entry.frequency);
   }
 
   ByteView Finish() {
@@ -89,7 +118,8 @@ class Encoder {
 
  private:
   void MakeRoom(uint64_t limit) {
-    if (state_ < limit) return;
+    if (state_ < limit) [[likely]]
+      return;
     next_ -= sizeof(uint32_t);
     Put(static_cast<uint32_t>(state_), memory_, next_);
     state_ >>= 32;
@@ -100,12 +130,15 @@ class Encoder {
   uint64_t state_ = kStateFloor;
 };
 
-// A table, with the class of every slot.
+// What the decoder needs for each slot of a table, so that a number costs it one load.
 struct DecodingTable {
+  static constexpr int kFrequencyAt = 19;
+  static constexpr int kClassAt = kPrecisionBits;
+
   explicit DecodingTable(const Table& table);
 
-  Table table;
-  std::array<uint8_t, 1 << kPrecisionBits> class_at;
+  // From the top: the frequency, the class, and the slot's place within the class.
+  std::array<uint32_t, 1 << kPrecisionBits> slots;
 };
 
 // Any bytes give some numbers and no bad read; ended_cleanly() tells if they were an encoder's.
@@ -116,10 +149,11 @@ class Decoder {
 
   // The number, shifted up by `flag_bits` and with the flag below it.
   uint32_t Next(const DecodingTable& decoding, int flag_bits = 0) {
-    const auto slot = static_cast<uint32_t>(state_ & ((1 << kPrecisionBits) - 1));
-    const uint32_t number_class = decoding.class_at[slot];
-    state_ = decoding.table.frequency(number_class) * (state_ >> kPrecisionBits) + slot -
-             decoding.table.start(number_class);
+    constexpr uint32_t kSlotMask = (1 << kPrecisionBits) - 1;
+    const uint32_t slot = decoding.slots[state_ & kSlotMask];
+    const uint32_t number_class = slot >> DecodingTable::kClassAt & 63;
+    state_ =
+        (slot >> DecodingTable::kFrequencyAt) * (state_ >> kPrecisionBits) + (slot & kSlotMask);
     Refill();
 
     const int own_bits = RawBitsOf(number_class);
@@ -134,7 +168,8 @@ class Decoder {
 
  private:
   void Refill() {
-    if (state_ >= kStateFloor) return;
+    if (state_ >= kStateFloor) [[likely]]
+      return;
     const bool has_more = next_ + sizeof(uint32_t) <= stream_.size();
     state_ = state_ << 32 | (has_more ? Load<uint32_t>(stream_, next_) : 0);
     next_ += sizeof(uint32_t);
