@@ -20,10 +20,10 @@ def read(part: str) -> tuple[Array, Array]:
         return images, np.frombuffer(file.read(), np.uint8, offset=8)
 
 
-def first_model() -> dict[str, Array]:
+def first_model(width: int = 200) -> dict[str, Array]:
     random = np.random.default_rng(0)
     model = {}
-    for name, inputs, outputs in [("hidden", 784, 200), ("output", 200, 10)]:
+    for name, inputs, outputs in [("hidden", 784, width), ("output", width, 10)]:
         model[f"{name}.weight"] = random.normal(0, (2 / inputs) ** 0.5, (inputs, outputs)).astype(
             np.float32
         )

@@ -1,7 +1,7 @@
 """A fleet that enrols, sleeps and comes back when told, over two jobs on the real server.
 
 Time is scaled: a device trains for seconds where a real one takes minutes, and the server's pacing
-follows. It exits with 1 if a target is missed. docs/guides/fleets.md has the method and the figures.
+follows. It exits with 1 if a target is missed. docs/guides/fleets.md has the method and figures.
 """
 
 import argparse

@@ -1,7 +1,8 @@
 """Simulated devices, cheap enough that one process runs 100,000.
 
-Each has a key of its own, and speaks the protocol of docs/reference/protocol.md to the HTTPS door. They come
-as if through a proxy that has ended their TLS: over shared connections, and known by their tokens.
+Each has a key of its own, and speaks the protocol of docs/reference/protocol.md to the HTTPS door.
+They come as if through a proxy that has ended their TLS: over shared connections, and known by
+their tokens.
 """
 
 import asyncio

@@ -1,5 +1,6 @@
 """A job on loopback, in a folder of its own, for benchmarks."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -8,14 +9,15 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
-from meter import await_line
+import psutil
+from meter import await_line, check_alive
 
 
 class LocalJob:
     """Ends the processes that it started when it is left."""
 
     def __init__(self, build: Path) -> None:
-        self._build = build.resolve()
+        self.build = build.resolve()
         self._home = tempfile.TemporaryDirectory()
         self._processes: list[subprocess.Popen[bytes]] = []
         self.folder = Path(self._home.name)
@@ -26,17 +28,30 @@ class LocalJob:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for process in reversed(self._processes):  # Clients first, lest they complain.
-            process.kill()
-            process.wait()
+        self.end_processes()
         self._home.cleanup()
 
+    def end_processes(self) -> None:
+        """With those that they have started in turn."""
+        while self._processes:
+            process = self._processes.pop()  # Clients first, lest they complain.
+            is_running = process.poll() is None
+            children = psutil.Process(process.pid).children(recursive=True) if is_running else []
+            process.kill()
+            process.wait()
+            for child in children:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    child.kill()
+
+    def check_alive(self) -> None:
+        check_alive(self._processes, self.log)
+
     def call(self, program: str, *arguments: object) -> str:
-        command = [str(self._build / program), *map(str, arguments)]
+        command = [str(self.build / program), *map(str, arguments)]
         return subprocess.check_output(command, cwd=self.folder, text=True)
 
     def start(self, program: str, *arguments: object, **options: Any) -> subprocess.Popen[bytes]:
-        command = [str(self._build / program), *map(str, arguments)]
+        command = [str(self.build / program), *map(str, arguments)]
         self._processes.append(subprocess.Popen(command, cwd=self.folder, **options))
         return self._processes[-1]
 

@@ -18,27 +18,45 @@ TUNED_ALLOCATOR = ":".join(
 )
 
 
-def install_peer(build: Path, package: str, extra: str = "") -> str:
-    """Installs the newest release into the environment build/PACKAGE, and returns its version."""
-    subprocess.check_call([sys.executable, "-m", "venv", build / package])
-    python = build / package / "bin/python"
-    wanted = f"{package}[{extra}]" if extra else package
-    subprocess.check_call([python, "-m", "pip", "install", "-qU", wanted, "safetensors"])
+def _install(environment: Path, package: str, *wanted: str) -> str:
+    python = environment / "bin/python"
+    subprocess.check_call([python, "-m", "pip", "install", "-qU", *wanted, "safetensors"])
     asked = f"import importlib.metadata as m; print(m.version({package!r}))"
     return subprocess.check_output([python, "-c", asked], text=True).strip()
 
 
-def start_peer(job: LocalJob, package: str, script: str, *arguments: object) -> Process:
+def install_peer(build: Path, package: str, extra: str = "") -> str:
+    """Installs the newest release into the environment build/PACKAGE, and returns its version."""
+    subprocess.check_call([sys.executable, "-m", "venv", build / package])
+    return _install(build / package, package, f"{package}[{extra}]" if extra else package)
+
+
+def install_flare_with_filters(build: Path) -> str:
+    """The same for build/nvflare-torch. FLARE's quantization needs build/torch-env's PyTorch."""
+    python, environment = build / "torch-env/bin/python", build / "nvflare-torch"
+    subprocess.check_call([python, "-m", "venv", "--system-site-packages", environment])
+    return _install(environment, "nvflare", "nvflare", "bitsandbytes")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def start_peer(job: LocalJob, program: str, *arguments: object) -> Process:
     environment = os.environ | {
         "FLWR_TELEMETRY_ENABLED": "0",
         "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "HF_HUB_OFFLINE": "1",  # Importing bitsandbytes would look for kernels there.
+        "FLWR_HOME": str(job.folder),
+        "PATH": f"{(job.build / program).parent}:{os.environ['PATH']}",
         "GLIBC_TUNABLES": TUNED_ALLOCATOR,
         "PYTHONPATH": str(Path(__file__).resolve().parent),
         "no_proxy": "*",
     }
     with job.log.open("a") as log:
         options = {"env": environment, "stdout": log, "stderr": log, "stdin": subprocess.PIPE}
-        return job.start(f"{package}/bin/python", "-m", script, *arguments, **options)
+        return job.start(program, *arguments, **options)
 
 
 def measure_peer(job: LocalJob, work: Work, processes: list[Process]) -> Cost:
@@ -49,12 +67,11 @@ def measure_peer(job: LocalJob, work: Work, processes: list[Process]) -> Cost:
 
 
 def run_flower(build: Path, work: Work) -> Cost:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        flags = [f"127.0.0.1:{probe.getsockname()[1]}", *["--tls"] * work.tls]
+    flags = [f"127.0.0.1:{free_port()}", *["--tls"] * work.tls]
     with LocalJob(build) as job:
         work.save_first_model(job.folder / "first.safetensors")
         job.call("fedpress", "init", ".", "--model=first.safetensors")  # For its certificates.
-        start = partial(start_peer, job, "flwr", "flower_peer", *flags)
+        start = partial(start_peer, job, "flwr/bin/python", "-m", "flower_peer", *flags)
         server = start("serve", work.clients, work.all_rounds)
         await_line(job.log, "gRPC server running", [server])
         processes = 8  # No slower than one or two.
@@ -65,7 +82,8 @@ def run_flower(build: Path, work: Work) -> Cost:
 def run_flare(build: Path, work: Work) -> Cost:
     with LocalJob(build) as job:
         work.save_first_model(job.folder / "first.safetensors")
-        server = start_peer(job, "nvflare", "flare_peer", work.clients, work.all_rounds)
+        program = ["nvflare/bin/python", "-m", "flare_peer"]
+        server = start_peer(job, *program, str(work.clients), str(work.all_rounds))
         return measure_peer(job, work, [server])
 
 
