@@ -8,6 +8,7 @@ ARG BASE=debian:12-slim
 FROM ${BASE} AS build
 WORKDIR /source
 COPY run .
+COPY scripts/dependencies.sh scripts/
 RUN ./run deps build
 COPY . .
 RUN cmake -B build -G Ninja -DCMAKE_BUILD_TYPE=Release \

@@ -29,7 +29,13 @@ def build_images():
 
 def prebuilt_context(folder):
     """The same Dockerfile, but with what this machine has built in place of its compile step."""
-    for name in ["run", "LICENSE", "docker/set-up-demo.sh", *EXAMPLE_PROGRAMS]:
+    for name in [
+        "run",
+        "scripts/dependencies.sh",
+        "LICENSE",
+        "docker/set-up-demo.sh",
+        *EXAMPLE_PROGRAMS,
+    ]:
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copy(ROOT / name, folder / name)
     call("cpack", "--config", ROOT / "build/CPackConfig.cmake", "-B", folder / "packages")

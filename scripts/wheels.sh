@@ -1,6 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# The part of ./run that makes and checks the wheels for other machines. It uses that script's
-# functions.
+# Making and checking the wheels for other machines.
 
 readonly wheel_pythons=(3.10 3.11 3.12 3.13 3.14)
 readonly wheel_glibc=2.17

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# The part of ./run that makes and checks the edge library. It uses that script's functions.
+# Making and checking the edge library.
 
 readonly quick_targets=(linux-x86_64 web)
 readonly cross_targets=(musl-arm64 musl-armv7 windows-x86_64 macos-arm64)
