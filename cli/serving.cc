@@ -98,8 +98,9 @@ Status Serving::RunTerms(const JobConfig& config, const std::function<Status()>&
 Status Serving::Serve(Server& server, const std::function<Status()>& check_term) {
   stop_.AllowDraining();
   has_served_ = true;
-  for (Clock::time_point last_busy = Clock::now(); !stop_.requested();
-       std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+  // Whoever has asked it to exit when done is waiting for that.
+  const std::chrono::milliseconds pause(exits_when_done_ ? 20 : 200);
+  for (Clock::time_point last_busy = Clock::now(); !stop_.requested(); stop_.Sleep(pause)) {
     RETURN_IF_ERROR(server.CloseDamagedJobs());
     if (stop_.TakeReload()) server.ReloadOnSignal();
     ReapOrphans();

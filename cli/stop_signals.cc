@@ -18,8 +18,8 @@ StopSignals::StopSignals(bool also_on_eof) {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::thread([signals, state = state_] {
     int signal = 0;
-    while (::sigwait(&signals, &signal) == 0 && signal == SIGHUP) state->wants_reload = true;
-    state->requested = true;
+    while (::sigwait(&signals, &signal) == 0 && signal == SIGHUP) state->Raise(state->wants_reload);
+    state->Raise(state->requested);
     if (state->may_drain) ::nanosleep(&kLongestDrain, nullptr);
     std::_Exit(0);
   }).detach();

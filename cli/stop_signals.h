@@ -2,7 +2,10 @@
 #define FEDPRESS_CLI_STOP_SIGNALS_H_
 
 #include <atomic>
+#include <chrono>
 #include <memory>
+
+#include "core/mutex.h"
 
 namespace fedpress::cli {
 
@@ -20,8 +23,22 @@ class StopSignals {
   // Whether SIGHUP has come since the last call.
   bool TakeReload() { return state_->wants_reload.exchange(false); }
 
+  // Returns early once a signal has come.
+  void Sleep(std::chrono::milliseconds longest) {
+    MutexLock lock(state_->mutex);
+    lock.Await(state_->signalled, longest, [this] { return requested() || state_->wants_reload; });
+  }
+
  private:
   struct State {
+    void Raise(std::atomic<bool>& flag) {
+      const MutexLock lock(mutex);
+      flag = true;
+      signalled.notify_one();
+    }
+
+    Mutex mutex;
+    ConditionVariable signalled;
     std::atomic<bool> may_drain = false;
     std::atomic<bool> requested = false;
     std::atomic<bool> wants_reload = false;

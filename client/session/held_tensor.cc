@@ -56,7 +56,7 @@ void HeldTensor::Adopt(ByteView values) {
   Convert(entry_.type.dtype(), values, master_.dtype(), values_.Reset(master_.bytes()));
 }
 
-Result<ByteView> HeldTensor::ValuesOf(uint32_t index) const {
+Result<ByteView> HeldTensor::ValuesOf(uint32_t index, MutableBytes room) const {
   const Chunk chunk = ChunkAt(master_, index);
   if (encoded_.empty()) return Slice(values_.bytes(), chunk.dtype, chunk);
   const EncodedChunk& kept = encoded_[index];
@@ -70,9 +70,10 @@ Result<ByteView> HeldTensor::ValuesOf(uint32_t index) const {
   }
   const CodecSpec& spec = entry_.DownloadSpec(kept.codec);
   thread_local Buffer decoded;
+  if (room.empty()) room = decoded.Reset(chunk.decoded_bytes());
   RETURN_IF_ERROR(DecodeChunk(*spec.codec, CodedChunkAt(entry_.type, index, spec.info), payload,
-                              chunk.dtype, decoded.Reset(chunk.decoded_bytes())));
-  return std::as_const(decoded).bytes();
+                              chunk.dtype, room));
+  return ByteView(room);
 }
 
 Result<ByteView> HeldTensor::ValuesWith(ByteView head_start, uint32_t index) const {
@@ -100,9 +101,13 @@ uint64_t HeldTensor::SavedBytes() const {
 Status HeldTensor::HandOver(Tensor& tensor, const HeadStart& head_start) {
   const DType dtype = tensor.type().dtype();
   for (uint32_t index = 0; index < ChunkCount(master_); ++index) {
+    const MutableBytes target = Slice(tensor.bytes(), dtype, ChunkAt(master_, index));
+    const ByteView ahead = head_start ? head_start(index) : ByteView();
+    const bool decodes_in_place = ahead.empty() && dtype == master_.dtype() &&
+                                  reinterpret_cast<uintptr_t>(target.data()) % SizeOf(dtype) == 0;
     ASSIGN_OR_RETURN(const ByteView values,
-                     ValuesWith(head_start ? head_start(index) : ByteView(), index));
-    Convert(master_.dtype(), values, dtype, Slice(tensor.bytes(), dtype, ChunkAt(master_, index)));
+                     decodes_in_place ? ValuesOf(index, target) : ValuesWith(ahead, index));
+    if (values.data() != target.data()) Convert(master_.dtype(), values, dtype, target);
   }
   handed_as_.push_back(static_cast<char>(dtype));
   return {};

@@ -51,7 +51,8 @@ class HeldTensor {
   Result<ByteView> Handed(DType app_dtype, uint32_t index, ByteView head_start) const;
 
   // One chunk in master precision, valid until this thread's next call.
-  Result<ByteView> ValuesOf(uint32_t index) const;
+  Result<ByteView> ValuesOf(uint32_t index,
+                            MutableBytes room = {}) const;  // It may decode into `room`.
 
   Status Verify() const;
 

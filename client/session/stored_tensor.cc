@@ -1,13 +1,36 @@
 #include "client/session/stored_tensor.h"
 
+#include <memory>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include "core/errors.h"
 
 namespace fedpress::internal {
+namespace {
+
+// An update is passed over several times, and the CPU's prefetcher stops at the end of each page.
+// Only pages that lie wholly within it are asked for, so this takes no further memory.
+void AskForHugePages([[maybe_unused]] MutableBytes memory) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kPageBytes = 2 << 20;
+  void* first = memory.data();
+  size_t bytes = memory.size();
+  if (std::align(kPageBytes, kPageBytes, first, bytes) != nullptr)
+    ::madvise(first, bytes / kPageBytes * kPageBytes, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
 
 Status StoredTensor::FillMemory(const TensorType& type, const Filler& fill) {
   size_ = type.bytes();
   first_ = {};
+  const bool is_new = memory_.size() != size_;
   const MutableBytes values = memory_.Reset(size_);
+  if (is_new) AskForHugePages(values);
   for (uint32_t index = 0; index < ChunkCount(type); ++index)
     RETURN_IF_ERROR(fill(index, Slice(values, type.dtype(), ChunkAt(type, index))));
   return {};

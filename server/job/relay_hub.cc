@@ -60,6 +60,7 @@ Result<std::string> RelayHub::Sync(const std::string& name, ByteView bytes) {
   if (request.version != round_->version || round_->kind == OpenRound::Kind::kFinished)
     return Serialized(response);
 
+  relay.recent_claims = std::max(claims.size(), relay.recent_claims / 2);
   for (size_t next = relay.claims.size() - request.first_claim; next < claims.size(); ++next) {
     claims[next].relay = name;
     claims[next].task_round = round_->number;
@@ -141,6 +142,9 @@ uint32_t RelayHub::Grant(uint64_t instance, Relay& relay, const schema::SyncRequ
   if (age < kReservationTime || (is_filling && relay.sleepers > 0))
     loan.most = std::max(loan.most, reserved);
   if (is_filling && own_fleet_.sleeping > 0) loan.most = std::min(loan.most, reserved);
+  // Otherwise each client that comes later would cost a call to the root, and wait for it. Sleepers
+  // are called for the places, so they get none ahead.
+  if (relay.sleepers + own_fleet_.sleeping == 0) loan.ahead = 2 * relay.recent_claims;
   const std::optional<size_t> places = scheduler_.Lend(round_->version, instance, loan);
   if (!places) return 0;
   relay.arrived_at = arrived_at;

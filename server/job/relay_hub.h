@@ -80,6 +80,7 @@ class RelayHub {
     std::vector<Participant> claims;
     size_t claims_tried = 0;
     size_t reserved = 0;
+    size_t recent_claims = 0;  // The most in one report, halved with each later one.
     std::optional<Time> arrived_at;
     std::vector<uint32_t> assigned;
     double assigned_weight = 0;

@@ -36,7 +36,9 @@ size_t Round::tasks_out() const {
 
 size_t Round::Lend(uint64_t relay, Loan loan, Time now) {
   loans_.erase(relay);
-  loan.most = std::max(loan.least, std::min(loan.most, closed_ ? 0 : free_places()));
+  const size_t free = closed_ ? 0 : free_places();
+  loan.most = std::max(loan.least, std::min(loan.most, free));
+  loan.most += std::min(loan.ahead, (free - std::min(free, loan.most)) / 4);
   if (loan.tasks_out > 0) Start(now);
   if (loan.most > 0) loans_[relay] = loan;
   return loan.most;

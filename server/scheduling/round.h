@@ -126,6 +126,7 @@ class Round {
     size_t least = 0;  // Those in use.
     size_t most = 0;
     size_t tasks_out = 0;
+    size_t ahead = 0;  // Beyond `most`, for clients yet to come. It gets few unless many are free.
   };
   // Returns how many it may have, in place of what it had.
   size_t Lend(uint64_t relay, Loan loan, Time now);

@@ -187,7 +187,7 @@ size_t Scheduler::Reserve(uint64_t version, uint64_t relay, size_t places) {
 std::optional<size_t> Scheduler::Lend(uint64_t version, uint64_t relay, Round::Loan loan) {
   const MutexLock lock(mutex_);
   if (version != version_ || finished_ || !admitted_at_) return std::nullopt;
-  if (paused_ || trouble_) loan.most = 0;
+  if (paused_ || trouble_) loan.most = loan.ahead = 0;
   return round_.Lend(relay, loan, clock_.Now());
 }
 

@@ -36,6 +36,15 @@ TEST(Round, HandsOutItsPlacesAndClosesWhenTheyHaveDelivered) {
   EXPECT_EQ(round.DispositionOf("d", 4), Disposition::kTooLate);
 }
 
+TEST(Round, LendsPlacesAheadOnlyWhileManyAreFree) {
+  Round round({.clients_per_round = 100, .min_clients = 100});
+  EXPECT_EQ(round.Lend(1, {.most = 20, .ahead = 8}, kStart), 28);
+  EXPECT_EQ(round.Lend(1, {.most = 20, .ahead = 1000}, kStart), 40) << "a quarter of the rest";
+  EXPECT_EQ(round.Lend(2, {.most = 57, .ahead = 1000}, kStart), 57);
+  EXPECT_EQ(round.Lend(1, {.most = 20}, kStart), 20) << "it gives back what it has not used";
+  EXPECT_EQ(round.Lend(2, {.most = 1000}, kStart), 80);
+}
+
 TEST(Round, ClosesAtTheTimeoutWithMinClients) {
   Round round = WithTasks();
   round.Accept("a", 1, kStart);
