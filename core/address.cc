@@ -1,7 +1,5 @@
 #include "core/address.h"
 
-#include <charconv>
-
 #ifdef _WIN32
 #include <ws2tcpip.h>
 #else
@@ -38,11 +36,10 @@ Result<Address> Address::Parse(std::string_view text) {
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   if (bracketed) host = host.substr(1, host.size() - 2);
 
-  Address address{std::string(host)};
-  const std::string_view port = text.substr(colon + 1);
-  const auto [end, error] = std::from_chars(port.data(), port.data() + port.size(), address.port);
-  if (colon == std::string_view::npos || error != std::errc() || end != port.data() + port.size() ||
-      !CheckHost(address.host).ok() || (!bracketed && host.find(':') != std::string_view::npos)) {
+  const auto port = ParseWhole<uint16_t>(text.substr(colon + 1));
+  Address address{std::string(host), port.value_or(0)};
+  if (colon == std::string_view::npos || !port || !CheckHost(address.host).ok() ||
+      (!bracketed && host.find(':') != std::string_view::npos)) {
     return InvalidArgument(
         R"(expected host and port, as in "127.0.0.1:7878" or "[::]:7878", got {})", Quoted(text));
   }

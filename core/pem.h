@@ -26,6 +26,7 @@ using Bio = std::unique_ptr<BIO, OpenSslDeleter<BIO_free>>;
 using Key = std::unique_ptr<EVP_PKEY, OpenSslDeleter<EVP_PKEY_free>>;
 using Certificate = std::unique_ptr<X509, OpenSslDeleter<X509_free>>;
 
+using CertificateRequest = std::unique_ptr<X509_REQ, OpenSslDeleter<X509_REQ_free>>;
 using CertificateStore = std::unique_ptr<X509_STORE, OpenSslDeleter<X509_STORE_free>>;
 
 // The DER that one of OpenSSL's i2d functions makes of an object. Empty if that fails.
@@ -40,6 +41,7 @@ std::string ToDer(int (*encode)(const Object*, uint8_t**), const Object* object)
 
 // Null for anything else, and for a key that has a passphrase.
 Certificate ParseCertificate(std::string_view pem);
+CertificateRequest ParseCertificateRequest(std::string_view pem);
 Key ParseKey(std::string_view pem);
 
 // All of a chain or a bundle, in order.

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <map>
 #include <optional>
 #include <utility>
@@ -32,8 +31,8 @@ Status Graft(toml::table& branch, bool was_bare_text, toml::node& target) {
   toml::node* existing = nullptr;
   size_t index = 0;
   if (toml::array* list = target.as_array()) {
-    const auto [end, error] = std::from_chars(key.begin(), key.end(), index);
-    if (error != std::errc() || end != key.end() || index >= list->size()) {
+    index = ParseWhole<size_t>(key.str()).value_or(SIZE_MAX);
+    if (index >= list->size()) {
       return InvalidArgument("expected a position from 0 in a list of {}, got {}", list->size(),
                              Quoted(key.str()));
     }

@@ -1,7 +1,6 @@
 #include "client/session/round_limit.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "core/errors.h"
 #include "core/text.h"
@@ -25,13 +24,12 @@ Result<uint64_t> RoundLimit::ReadCount() const {
   ASSIGN_OR_RETURN(const std::vector<std::string> marks, folder_.Marks(kRoundsMark));
   uint64_t used = counted_;
   for (const std::string& mark : marks) {
-    uint32_t count = 0;
-    const auto [end, error] = std::from_chars(mark.data(), mark.data() + mark.size(), count);
-    if (error != std::errc() || end != mark.data() + mark.size()) {
+    const auto count = ParseWhole<uint32_t>(mark);
+    if (!count) {
       return DataLoss("expected a number in the name of {} in {}", Quoted("marks/rounds-" + mark),
                       ToUtf8(options_.state_dir));
     }
-    used = std::max<uint64_t>(used, count);
+    used = std::max<uint64_t>(used, *count);
   }
   return used;
 }

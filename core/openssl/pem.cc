@@ -37,6 +37,12 @@ Certificate ParseCertificate(std::string_view pem) {
   return Certificate(PEM_read_bio_X509(Reader(pem).get(), nullptr, NoPassphrase, nullptr));
 }
 
+CertificateRequest ParseCertificateRequest(std::string_view pem) {
+  const ErrorQueueGuard guard;
+  return CertificateRequest(
+      PEM_read_bio_X509_REQ(Reader(pem).get(), nullptr, NoPassphrase, nullptr));
+}
+
 Key ParseKey(std::string_view pem) {
   const ErrorQueueGuard guard;
   return Key(PEM_read_bio_PrivateKey(Reader(pem).get(), nullptr, NoPassphrase, nullptr));

@@ -35,9 +35,7 @@ std::string DerObject(int tag, const std::string& contents) {
 }
 
 Result<Key> KeyOfRequest(const std::string& pem) {
-  const Bio reader(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
-  const std::unique_ptr<X509_REQ, OpenSslDeleter<X509_REQ_free>> request(
-      PEM_read_bio_X509_REQ(reader.get(), nullptr, nullptr, nullptr));
+  const CertificateRequest request = ParseCertificateRequest(pem);
   Key key(request ? X509_REQ_get_pubkey(request.get()) : nullptr);
   if (!key) {
     return InvalidArgument("expected a PEM certificate request, as `openssl req` writes, but {}",

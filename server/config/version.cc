@@ -1,6 +1,5 @@
 #include "server/config/version.h"
 
-#include <charconv>
 #include <utility>
 
 #include <fmt/format.h>
@@ -10,22 +9,6 @@
 namespace fedpress {
 namespace {
 
-std::optional<uint64_t> WholeNumberIn(std::string_view text) {
-  uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
-}
-
-std::vector<std::string_view> SplitAtDots(std::string_view text) {
-  std::vector<std::string_view> parts;
-  for (size_t start = 0, end = 0; end != std::string_view::npos; start = end + 1) {
-    end = text.find('.', start);
-    parts.push_back(text.substr(start, end - start));
-  }
-  return parts;
-}
-
 // "2.5rc1" as "2.5-rc.1". Python puts a development release before the others, as a number does.
 std::string WithoutPythonSuffix(std::string_view text) {
   for (const auto& [suffix, word] : {std::pair<std::string_view, std::string_view>{".dev", "0"},
@@ -34,7 +17,7 @@ std::string WithoutPythonSuffix(std::string_view text) {
                                      {"rc", "rc"}}) {
     const size_t at = text.find(suffix);
     if (at == std::string_view::npos || text.find('-') != std::string_view::npos) continue;
-    if (const auto number = WholeNumberIn(text.substr(at + suffix.size())))
+    if (const auto number = ParseWhole<uint64_t>(text.substr(at + suffix.size())))
       return fmt::format("{}-{}.{}", text.substr(0, at), word, *number);
   }
   return std::string(text);
@@ -49,8 +32,8 @@ std::optional<AppVersion> AppVersion::Parse(std::string_view text) {
   const size_t hyphen = plain.find('-');
 
   AppVersion version;
-  for (const std::string_view part : SplitAtDots(std::string_view(plain).substr(0, hyphen))) {
-    const std::optional<uint64_t> number = WholeNumberIn(part);
+  for (const std::string_view part : Split(std::string_view(plain).substr(0, hyphen), '.')) {
+    const std::optional<uint64_t> number = ParseWhole<uint64_t>(part);
     if (!number) return std::nullopt;
     version.numbers_.push_back(*number);
   }
@@ -58,11 +41,11 @@ std::optional<AppVersion> AppVersion::Parse(std::string_view text) {
   if (hyphen == std::string::npos) return version;
 
   version.is_release_ = false;
-  for (const std::string_view part : SplitAtDots(std::string_view(plain).substr(hyphen + 1))) {
+  for (const std::string_view part : Split(std::string_view(plain).substr(hyphen + 1), '.')) {
     constexpr std::string_view kLetters = "0123456789abcdefghijklmnopqrstuvwxyz-";
     if (part.empty() || Lowercase(part).find_first_not_of(kLetters) != std::string::npos)
       return std::nullopt;
-    if (const std::optional<uint64_t> number = WholeNumberIn(part)) {
+    if (const std::optional<uint64_t> number = ParseWhole<uint64_t>(part)) {
       version.pre_release_.emplace_back(*number);
     } else {
       version.pre_release_.emplace_back(std::string(part));

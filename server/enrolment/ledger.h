@@ -19,7 +19,7 @@
 namespace fedpress {
 
 // Which keys have used each invitation. A use takes 32 bytes on disk and about 20 in memory, until
-// a month after its invitation has expired. docs/guides/enrolment.md has the format.
+// a month after its invitation has expired. docs/reference/formats.md has the format.
 //
 // Each run writes only a file of its own, so a leader that has been deposed cannot damage what its
 // successor writes. Thread-safe.

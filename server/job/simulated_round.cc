@@ -22,15 +22,12 @@ Status Gather(HookChannel& hooks, Scheduler& scheduler, Clock& clock,
 }
 
 nlohmann::json JsonOfRules(const RoundRules& rules, bool takes_all, size_t clients) {
-  const auto seconds = [](Milliseconds time) {
-    return std::chrono::duration<double>(time).count();
-  };
   return {{"places", takes_all ? clients : rules.Places()},
           {"wanted", takes_all ? clients : rules.clients_per_round},
           {"fewest", takes_all ? 0 : rules.min_clients},
-          {"timeout", seconds(rules.timeout)},
-          {"lease", seconds(rules.lease)},
-          {"grace", seconds(rules.grace.value_or(rules.timeout))},
+          {"timeout", Seconds(rules.timeout)},
+          {"lease", Seconds(rules.lease)},
+          {"grace", Seconds(rules.grace.value_or(rules.timeout))},
           {"max_staleness", rules.max_staleness},
           {"lasts_until_timeout", takes_all},
           {"is_secure", rules.holds_clients}};

@@ -169,7 +169,7 @@ RoundRecord PlainMode::BeginRecord(std::vector<Participant> participants,
 Result<PreparedCommit> PlainMode::Conclude(Reservation reservation, RoundRecord record,
                                            std::optional<PrivacySpent> account,
                                            const ClosedRound& closed) const {
-  record.seconds = std::chrono::duration<double>(clock_.Now() - closed.first_task_at).count();
+  record.seconds = Seconds(clock_.Now() - closed.first_task_at);
   record.closed_at = UtcText(std::time(nullptr));
   record.config = ToJson(config_.task_config.At(record.round, store_.steering().config));
   if (account) account = participation_.Charge(*account, record);

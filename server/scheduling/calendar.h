@@ -10,8 +10,6 @@
 
 namespace fedpress {
 
-inline double Seconds(Time::duration span) { return std::chrono::duration<double>(span).count(); }
-
 // How many sleeping devices are due when. It names none of them, and its slots are the wider the
 // further off they are, so it has about a hundred numbers for a fleet of any size.
 //

@@ -16,49 +16,10 @@
 namespace fedpress {
 namespace {
 
-// What differs between the stored job and the one now asked for, or "".
-std::string Difference(const JobRecord& job, const ModelView& model,
-                       const std::vector<TensorSlot>& tensors) {
-  for (size_t i = 0; i < std::max(job.tensors.size(), tensors.size()); ++i) {
-    if (i < job.tensors.size() && (i == tensors.size() || job.tensors[i].name < tensors[i].name)) {
-      return fmt::format("tensor {} is gone, or tied to another", Quoted(job.tensors[i].name));
-    }
-    const TensorSlot& now = tensors[i];
-    if (i == job.tensors.size() || job.tensors[i].name != now.name) {
-      return fmt::format("tensor {} is new", Quoted(now.name));
-    }
-    const TensorSlot& was = job.tensors[i];
-    if (was.aliases != now.aliases)
-      return fmt::format("tensor {} is tied to other names", Quoted(now.name));
-    if (was != now) {
-      return fmt::format("tensor {} was {} {} and is now {} {}", Quoted(now.name), NameOf(was.role),
-                         was.type.ToString(), NameOf(now.role), now.type.ToString());
-    }
-    if (job.initial_hashes[i] != Hash64(model.tensors.at(now.name).bytes)) {
-      return fmt::format("tensor {} has other initial values", Quoted(now.name));
-    }
-  }
-  return "";
-}
-
 Status CheckHash(const Path& path, const std::string& found, const StoredFile& expected) {
   if (found == expected.sha256) return {};
   return DataLoss("{} is damaged: expected SHA-256 {}, got {}", path.string(), expected.sha256,
                   found);
-}
-
-// The first model's metadata, without the notes of an earlier job's export. The privacy account is
-// the newest, since the choice of which round to export may depend on later rounds.
-Metadata NotesOnExport(const JobRecord& job, const Commit& head) {
-  Metadata notes = job.metadata;
-  std::erase_if(notes, [](const auto& note) {
-    return note.first.starts_with(kLocalNotePrefix) || note.first.starts_with(kPrivacyNotePrefix) ||
-           note.first == kTrainableOnlyNote;
-  });
-  if (!head.privacy) return notes;
-  notes[kPrivacyNotePrefix + std::string("epsilon")] = fmt::format("{}", head.privacy->epsilon);
-  notes[kPrivacyNotePrefix + std::string("delta")] = fmt::format("{}", head.privacy->delta);
-  return notes;
 }
 
 template <typename Record>
@@ -382,48 +343,6 @@ Result<Commit> Snapshot::FindRollbackTarget(uint32_t round) const {
   Status whole = commit.ok() ? Verify(commit->master) : commit.status();
   if (whole.ok() && commit->state) whole = Verify(commit->state->file);
   return whole.ok() ? commit : FailedPrecondition("{}", whole.message());
-}
-
-Status Snapshot::CheckSameModel(const ModelView& model,
-                                const std::vector<TensorSlot>& tensors) const {
-  const std::string difference = Difference(job, model, tensors);
-  if (difference.empty()) return {};
-  return FailedPrecondition(
-      "{} holds a job with another model: {}. Undo the change to resume that job, or set a new "
-      "server.state_dir to start another",
-      folder.string(), difference);
-}
-
-Status Snapshot::Export(uint32_t round, const Path& output, bool only_trained,
-                        const Metadata& notes) const {
-  ASSIGN_OR_RETURN(const Commit commit, FindKeptRound(round));
-  ASSIGN_OR_RETURN(const MappedModel master, ReadModel(commit.master));
-  ASSIGN_OR_RETURN(const MappedModel fixed, only_trained ? MappedModel() : ReadModel(job.fixed));
-
-  std::map<std::string, TensorType> types;
-  std::map<std::string, const TensorView*> sources;
-  Metadata metadata = NotesOnExport(job, head);
-  metadata.insert(notes.begin(), notes.end());
-  if (only_trained) metadata[kTrainableOnlyNote] = "true";
-  for (const TensorSlot& slot : job.tensors) {
-    for (const std::string& name : slot.Names()) {
-      if (only_trained && !slot.IsUploaded()) {
-        metadata.erase(kRoleNotePrefix + name);
-        metadata.erase(kTieNotePrefix + name);
-        continue;
-      }
-      if (slot.role == Role::kLocal) metadata[kLocalNotePrefix + name] = "true";
-      if (slot.role == Role::kSum || slot.role == Role::kPayload)
-        metadata[kRoleNotePrefix + name] = NameOf(slot.role);
-      types.emplace(name, slot.type);
-      sources[name] = &(slot.IsUploaded() ? master : fixed).tensors.at(slot.name);
-    }
-  }
-  ASSIGN_OR_RETURN(ModelWriter writer, ModelWriter::Create(output, std::move(types), metadata));
-  for (const auto& [name, source] : sources) RETURN_IF_ERROR(writer.Write(name, *source));
-  RETURN_IF_ERROR(master.checksums.Check());
-  RETURN_IF_ERROR(fixed.checksums.Check());
-  return writer.draft().Publish();
 }
 
 Status SetMarker(const Path& file, bool is_set) {

@@ -16,6 +16,8 @@ using Milliseconds = std::chrono::milliseconds;
 // How often a loop that waits looks at its deadlines.
 inline constexpr Milliseconds kTick(50);
 
+inline double Seconds(Time::duration span) { return std::chrono::duration<double>(span).count(); }
+
 // A job's only source of time, and its only way to let time pass. Thread-safe.
 class Clock {
  public:

@@ -190,7 +190,7 @@ MetricFamilies Instruments::Collect(const Readings& readings) {
         fleet.sleeping);
   gauge("resting_clients", "Clients within selection.min_gap.", fleet.resting);
   gauge("come_back_window_seconds", "The time in which each sleeping client comes once.",
-        std::chrono::duration<double>(fleet.window).count());
+        Seconds(fleet.window));
   const auto check_ins =
       SeriesOf(FamilyIn<prometheus::Counter>(moment, "check_ins_total",
                                              "Check-ins, by whether their time had come."),

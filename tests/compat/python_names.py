@@ -14,7 +14,12 @@ import fedpress
 BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 PROTOCOLS = {"__init__", "__enter__", "__exit__", "__iter__"}
-PRIVATE = {"fedpress.Task.__init__"}  # Only a client can make a task.
+# Only fedpress makes these, and what they derive from is its own affair.
+HANDED_OUT = {
+    f"fedpress.{name}" for name in ["PublishedModel", "Round", "Task", "Update", "Updates"]
+}
+PRIVATE = {f"{name}.__init__" for name in HANDED_OUT}
+PRIVATE_BASES = {"ABC", "OfferedModel"}
 surface = {}
 
 
@@ -34,7 +39,8 @@ def add_function(name, function):
 
 def add_class(name, class_):
     for base in class_.__mro__[1:]:
-        surface[f"{name} is a {base.__name__}"] = []
+        if base.__name__ not in PRIVATE_BASES:
+            surface[f"{name} is a {base.__name__}"] = []
     for field in dataclasses.fields(class_) if dataclasses.is_dataclass(class_) else []:
         surface[f"{name}.{field.name}"] = []
     for member, value in inspect.getmembers(class_):

@@ -101,7 +101,7 @@ def test_a_round_whose_record_is_lost_is_charged_to_everyone(site):
 
 
 def test_a_lost_record_does_not_let_the_job_pass_its_budget(site):
-    privacy = "clip_norm = 1\nnoise_multiplier = 2\nepsilon = 2"
+    privacy = "clip_norm = 1\nnoise_multiplier = 2\nepsilon = 2.5"
     server = serve(site, privacy, "[selection]\nmax_rounds = 1")
     run(site, server, "ab")
     next(site.folder.glob("state/*/round-000001-*.json")).unlink()

@@ -149,7 +149,7 @@ def test_a_client_refuses_a_small_sum_before_it_takes_a_seat(site, crowd):
 def test_a_waiting_evaluator_is_let_go_if_reports_become_open(site, crowd):
     server = serve_evaluation(site, crowd)
     waiting = start_evaluating(crowd, server, 0)
-    wait_for(lambda: "3 more" in site.status()["waiting_for"])
+    wait_for(lambda: "3 more" in site.waiting_for())
     job_file = site.folder / "job.toml"
     job_file.write_text(job_file.read_text().replace(SECURE, f"{SECURE}\nsum_reports = false"))
     server = restart(site, server)

@@ -1,4 +1,4 @@
-"""A server that enrols devices, and a device that knows only docs/guides/enrolment.md."""
+"""A server that enrols devices, and a device that knows only docs/reference/protocol.md."""
 
 import base64
 import hashlib

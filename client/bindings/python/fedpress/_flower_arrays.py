@@ -15,8 +15,8 @@ from fedpress._arrays import Array
 from fedpress._errors import Error
 from fedpress._flower_names import list_keys, positions
 from fedpress._module_fit import some
+from fedpress._storage import CONTROL_PREFIX
 from fedpress._task import Task
-from fedpress.scaffold import CONTROL_PREFIX
 
 ORDER_ADVICE = (
     "a job does not know the order of named tensors. Give from_app the names in the app's order, "

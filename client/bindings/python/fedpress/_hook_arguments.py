@@ -9,8 +9,7 @@ from typing import Any
 from fedpress import _arrays, _storage
 from fedpress._arrays import Array
 from fedpress._payload import unpack
-from fedpress._storage import TensorFile
-from fedpress.scaffold import CONTROL_PREFIX
+from fedpress._storage import CONTROL_PREFIX, TensorFile
 
 
 class Round:

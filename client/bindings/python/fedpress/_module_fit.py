@@ -12,7 +12,7 @@ from fedpress import _arrays
 from fedpress._errors import Error
 from fedpress._module_state import ModuleState
 from fedpress._offered_model import TensorInfo
-from fedpress.scaffold import CONTROL_PREFIX
+from fedpress._storage import CONTROL_PREFIX
 
 
 class JobFit:

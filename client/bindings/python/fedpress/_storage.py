@@ -24,6 +24,8 @@ ROLE_NOTE = "fedpress.role:"
 # Or the tensor to which it is tied.
 TIE_NOTE = "fedpress.same_as:"
 
+CONTROL_PREFIX = "scaffold/"  # Of the tensors that hold the control variate of SCAFFOLD.
+
 
 class _Export(dict[str, Array]):
     """An export's arrays, which remember its notes on how to load them."""

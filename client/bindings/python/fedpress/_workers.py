@@ -3,33 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import io
-import multiprocessing
 import os
 import pickle
-import shutil
-import signal
-import tempfile
-import threading
-import time
-import traceback
 import uuid
-import zipfile
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import loky
 
-from fedpress import _native
-from fedpress._errand import Errand, ErrandClient, Outcome, Train
+from fedpress import _in_worker
+from fedpress._errand import Errand, Outcome, Train
 from fedpress._errors import Error
+from fedpress._in_worker import Reply
 
 # Sums that are split over threads round otherwise, so a worker's threads must not depend on how
 # many workers there are. The user's own values come first.
@@ -38,17 +28,6 @@ _DEFAULT_ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",
 }
-
-# In a worker: the last training function, by its key. So what it has cached stays loaded.
-_loaded: dict[str, Train] = {}
-
-
-@dataclass(frozen=True)
-class _Reply:
-    outcome: Outcome | None = None  # None if the worker lacks the function, or after a failure.
-    archive: bytes | None = None
-    exception: bytes | None = None
-    traceback: str = ""
 
 
 class WorkerTracebackError(Exception):
@@ -80,10 +59,10 @@ class Workers:
             or _start_worker(devices[slot % len(devices)] if devices else None, is_throwaway)
             for slot in range(count)
         ]
-        self._running: dict[futures.Future[_Reply], tuple[int, Errand]] = {}
+        self._running: dict[futures.Future[Reply], tuple[int, Errand]] = {}
         if self._is_own:  # They load it while the server starts.
             for slot in self._slots:
-                slot.submit(_load, self._key, self._function)
+                slot.submit(_in_worker.load, self._key, self._function)
 
     def run(self, errands: Iterable[Errand], check: Callable[[], None]) -> dict[int, Outcome]:
         """Returns the outcomes by client. `check` is called often, and may raise."""
@@ -105,7 +84,7 @@ class Workers:
                     self._submit(slot, errand, self._function)
                     continue
                 if reply.archive is not None:
-                    _unpack(reply.archive, errand.folder)
+                    _in_worker.unpack(reply.archive, errand.folder)
                 outcomes[errand.index] = reply.outcome
                 loads[slot] -= 1
         return outcomes
@@ -122,10 +101,10 @@ class Workers:
 
     def _submit(self, slot: int, errand: Errand, function: bytes | None) -> None:
         # An executor's workers may be on machines that do not have the client's folder.
-        archive = None if self._is_own else _pack(errand.folder)
+        archive = None if self._is_own else _in_worker.pack(errand.folder)
         # As bytes, so that no executor looks into the arguments or takes two calls for one.
         order = cloudpickle.dumps((uuid.uuid4(), self._key, function, errand, archive))
-        self._running[self._slots[slot].submit(_run, order)] = slot, errand
+        self._running[self._slots[slot].submit(_in_worker.run, order)] = slot, errand
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -154,7 +133,7 @@ def _start_worker(device: int | str | None, is_throwaway: bool) -> futures.Execu
     if device is not None:
         environment["CUDA_VISIBLE_DEVICES"] = _visible_name(device)
     pool: futures.Executor = loky.ProcessPoolExecutor(
-        1, initializer=_set_up, initargs=[os.getpid(), is_throwaway], env=environment
+        1, initializer=_in_worker.set_up, initargs=[os.getpid(), is_throwaway], env=environment
     )
     return pool
 
@@ -176,7 +155,7 @@ def _visible_name(device: int | str) -> str:
     return visible.split(",")[int(name)]
 
 
-def _reply_of(future: futures.Future[_Reply], errand: Errand) -> _Reply:
+def _reply_of(future: futures.Future[Reply], errand: Errand) -> Reply:
     try:
         reply = future.result()
     except futures.BrokenExecutor as error:
@@ -190,67 +169,3 @@ def _reply_of(future: futures.Future[_Reply], errand: Errand) -> _Reply:
     with contextlib.suppress(Exception):  # Not every exception can be rebuilt.
         raised = pickle.loads(reply.exception or b"")
     raise raised from cause
-
-
-def _pack(folder: Path) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for path in folder.rglob("*"):
-            archive.write(path, path.relative_to(folder))
-    return buffer.getvalue()
-
-
-def _unpack(archive: bytes, folder: Path) -> None:
-    draft = Path(tempfile.mkdtemp(dir=folder.parent))
-    zipfile.ZipFile(io.BytesIO(archive)).extractall(draft)
-    shutil.rmtree(folder, ignore_errors=True)
-    draft.rename(folder)
-
-
-# The functions below run in a worker.
-
-
-def _set_up(parent: int, is_throwaway: bool) -> None:
-    """Ctrl-C is the parent's to handle, and a worker must not outlive one that is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    multiprocessing.set_start_method("fork", force=True)  # A data loader cannot use loky's.
-    if is_throwaway:
-        _native.treat_files_as_throwaway()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def _load(key: str, function: bytes) -> Train:
-    train: Train = pickle.loads(function)
-    _loaded.clear()
-    _loaded[key] = train
-    return train
-
-
-def _run(order: bytes) -> _Reply:
-    _, key, function, errand, archive = pickle.loads(order)
-    try:
-        train = _loaded.get(key) or (function and _load(key, function))
-        if not train:
-            return _Reply()
-        if archive is None:
-            return _Reply(_train(errand, train))
-        with tempfile.TemporaryDirectory() as home:
-            errand = dataclasses.replace(errand, folder=Path(home, errand.folder.name))
-            _unpack(archive, errand.folder)
-            return _Reply(_train(errand, train), _pack(errand.folder))
-    except BaseException as error:
-        exception = None
-        with contextlib.suppress(Exception):
-            exception = cloudpickle.dumps(error) if isinstance(error, Exception) else None
-        return _Reply(exception=exception, traceback=traceback.format_exc().rstrip())
-
-
-def _train(errand: Errand, train: Train) -> Outcome:
-    with ErrandClient(errand) as client:
-        return client.train(train)

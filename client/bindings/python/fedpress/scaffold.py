@@ -20,12 +20,10 @@ from fedpress import _arrays, _storage
 from fedpress._arrays import Array
 from fedpress._errors import Error
 from fedpress._module_state import memory_of
-from fedpress._storage import FilePath
+from fedpress._storage import CONTROL_PREFIX, FilePath
 from fedpress._task import Task
 
 __all__ = ["Controls", "with_controls"]
-
-CONTROL_PREFIX = "scaffold/"
 
 
 def with_controls(model: Mapping[str, Any] | FilePath) -> dict[str, Any]:
@@ -52,10 +50,6 @@ class Controls:
 
     `rate` is the learning rate of its steps. In a job that has no control variate this corrects
     nothing, so one training function serves every strategy.
-
-    Attributes:
-        correction: what each step adds to each tensor, for arrays that cannot be changed in place.
-        steps: how often `correct` has been called. Set it if you apply `correction` yourself.
     """
 
     def __init__(self, task: Task, rate: float) -> None:
@@ -63,7 +57,7 @@ class Controls:
             raise Error(f"rate: expected more than 0, got {rate!r}")
         self._task = task
         self._rate = rate
-        self.steps = 0
+        self._steps = 0
         names = [
             name.removeprefix(CONTROL_PREFIX)
             for name, info in task.tensors.items()
@@ -73,18 +67,18 @@ class Controls:
         self._start = {name: handed[name].astype(_wide(handed[name])) for name in names}
         self._servers = {name: handed[CONTROL_PREFIX + name].copy() for name in names}
         self._own = {name: task.state.get(CONTROL_PREFIX + name, 0) for name in names}
-        self.correction: dict[str, Array] = {
+        self._correction: dict[str, Array] = {
             name: rate * (self._own[name] - self._servers[name]) for name in names
         }
         self._on_device: dict[str, Any] = {}
 
     def correct(self, weights: Mapping[str, Any]) -> None:
         """Call it after each step of the optimizer. It changes the arrays in place."""
-        self.steps += 1
-        tensors = {name: _tensor_in(weights, name) for name in self.correction}
+        self._steps += 1
+        tensors = {name: _tensor_in(weights, name) for name in self._correction}
         # Tied tensors have a name each in a job that was made from a plain state_dict.
         for name in {_memory(values): name for name, values in tensors.items()}.values():
-            values, correction = tensors[name], self.correction[name]
+            values, correction = tensors[name], self._correction[name]
             if not _arrays.is_torch(values):
                 values += correction
                 continue
@@ -96,13 +90,13 @@ class Controls:
 
     def finish(self, weights: Mapping[str, Any]) -> dict[str, Any]:
         """The trained weights with the moved control variate, which is what to submit."""
-        if self._start and self.steps == 0:
+        if self._start and self._steps == 0:
             warnings.warn("correct was never called, so SCAFFOLD corrects nothing", stacklevel=2)
         update = {**weights, **{CONTROL_PREFIX + name: c for name, c in self._servers.items()}}
-        for name, start in self._start.items() if self.steps > 0 else []:
+        for name, start in self._start.items() if self._steps > 0 else []:
             trained = _arrays.as_array(name, _tensor_in(weights, name))
             # The client's own moves by this less the server's, and so does what it sends.
-            mean_step = (start - trained) / (self.steps * self._rate)
+            mean_step = (start - trained) / (self._steps * self._rate)
             self._task.state[CONTROL_PREFIX + name] = (
                 self._own[name] + mean_step - self._servers[name]
             )

@@ -14,9 +14,8 @@ from fedpress._module_fit import JobFit, some
 from fedpress._module_state import ModuleState, is_wide_float
 from fedpress._payload import Payload
 from fedpress._published import PublishedModel
-from fedpress._storage import FilePath
+from fedpress._storage import CONTROL_PREFIX, FilePath
 from fedpress._task import Task
-from fedpress.scaffold import CONTROL_PREFIX
 
 if TYPE_CHECKING:
     import torch
