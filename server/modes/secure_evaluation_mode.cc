@@ -4,13 +4,17 @@
 #include <utility>
 
 #include "core/errors.h"
+#include "core/text.h"
 
 namespace fedpress {
 
 Result<SecureSum> SecureEvaluationMode::Conduct(const KeepWaiting& keep_waiting) {
-  if (exchange_.cohort() >= smallest_cohort_) return exchange_.Conduct(keep_waiting);
-  return FailedPrecondition("it takes {} clients, and had {}", smallest_cohort_,
-                            exchange_.cohort());
+  const auto cohort = static_cast<uint32_t>(exchange_.cohort());
+  if (FewestInSum(cohort) >= fewest_in_sum_) return exchange_.Conduct(keep_waiting);
+  return FailedPrecondition(
+      "{} cannot make sure of a sum of {}. If others have an SDK of version 0.1, set "
+      "privacy.sum_reports = false",
+      Counted(cohort, "client"), fewest_in_sum_);
 }
 
 Status SecureEvaluationMode::CollectReports(const ClosedRound& /*closed*/,

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "privacy/neighbourhood.h"
 #include "server/modes/evaluation_mode.h"
 #include "server/modes/privacy/secure_exchange.h"
 
@@ -19,7 +20,7 @@ class SecureEvaluationMode final : public EvaluationMode {
   SecureEvaluationMode(const JobConfig& config, const Store& store, Clock& clock,
                        Telemetry& telemetry, SecureExchange& exchange)
       : EvaluationMode(config.evaluation, config.hooks.channel.get(), store, clock, telemetry),
-        smallest_cohort_(config.privacy.smallest_evaluation),
+        fewest_in_sum_(FewestInSum(config.privacy.smallest_evaluation)),
         exchange_(exchange) {}
 
   Status Configure(Scheduler::Opening& opening) override { return exchange_.Configure(opening); }
@@ -31,7 +32,7 @@ class SecureEvaluationMode final : public EvaluationMode {
                         Evaluation& evaluation) override;
   Result<SecureSum> Conduct(const KeepWaiting& keep_waiting);
 
-  const uint32_t smallest_cohort_;
+  const uint32_t fewest_in_sum_;  // As the tasks promise.
   SecureExchange& exchange_;
   std::optional<Result<SecureSum>> sum_;  // Once the attempt is over.
 };

@@ -118,11 +118,10 @@ def test_an_evaluation_survives_a_drop_out_and_a_restart(site, crowd):
 
 def test_too_few_evaluators_give_no_sum_and_hold_nothing_up(site, crowd):
     server = serve_evaluation(site, crowd, "clients = 4\ntimeout = '3s'")
-    receipts = [start_evaluating(crowd, server, i) for i in range(2)]
-    assert not any(receipt.result().accepted for receipt in receipts)
+    assert not start_evaluating(crowd, server, 0).result().accepted
     evaluation = evaluation_of(site)
     assert evaluation["metrics"] == {}
-    assert "it takes 3 clients" in evaluation["warning"]
+    assert "1 client cannot make sure of a sum of 2" in evaluation["warning"]
     assert site.status()["state"] == "finished"
 
 

@@ -43,7 +43,8 @@ def train_with_controls(task, index):
 
 
 @pytest.mark.parametrize(
-    ("privacy", "tolerance"), [({}, 1e-12), ({"secure_aggregation": True, "bits": 24}, 1e-4)]
+    ("privacy", "tolerance"),
+    [({}, 1e-12), ({"secure_aggregation": True, "bits": 24, "sum_reports": False}, 1e-4)],
 )
 def test_scaffold_is_algorithm_1_with_option_ii(tmp_path, privacy, tolerance):
     aggregation = {"strategy": "scaffold", "learning_rate": 0.7}
