@@ -7,10 +7,12 @@
 
 #include "core/errors.h"
 #include "core/report.h"
-#include "core/tensor_type.h"
 #include "core/text.h"
 #include "core/toml_reader.h"
 #include "server/config/aggregation_config.h"
+#include "server/config/common_values.h"
+#include "server/config/compression_config.h"
+#include "server/config/evaluation_config.h"
 #include "server/config/misplaced_keys.h"
 #include "server/config/selection_config.h"
 
@@ -18,28 +20,6 @@ namespace fedpress {
 namespace {
 
 using std::chrono::milliseconds;
-
-constexpr int64_t kMaxCount = 1'000'000'000;
-
-enum class Direction : uint8_t { kDownload, kUpload, kPatch };
-
-Result<CodecSpec> ParseJobCodec(const std::string& text, Direction direction,
-                                const CodecRegistry& registry) {
-  ASSIGN_OR_RETURN(CodecSpec spec, ParseCodecSpec(text, registry));
-  if (!spec.traits.unfit_for_training.empty()) {
-    return InvalidArgument("codec {}: {}", Quoted(text), spec.traits.unfit_for_training);
-  }
-  if (spec.traits.updates_only && direction == Direction::kDownload) {
-    return InvalidArgument("codec {} suits only updates: it leaves out too much to carry a model",
-                           Quoted(text));
-  }
-  if (spec.traits.unbiased && direction == Direction::kPatch) {
-    return InvalidArgument(
-        "codec {} rounds at random, which only adds noise to patches: each makes up for the last",
-        Quoted(text));
-  }
-  return spec;
-}
 
 // Whether listening on the first takes the second too.
 bool Covers(const Address& wide, const Address& narrow) {
@@ -66,7 +46,7 @@ class JobFileParser {
     config_.submissions = SubmissionsConfig::Read(root.Table("submissions"), config_.folder);
     ReadJob(root.Table("job"));
     ReadSelection(root.Table("selection"), config_);
-    ReadEvaluation(root.Table("evaluation"));
+    ReadEvaluation(root.Table("evaluation"), config_);
     TomlReader& aggregation = root.Table("aggregation");
     config_.where["aggregation.command"] = aggregation.Where("command");
     ReadAggregation(aggregation, config_);
@@ -77,8 +57,8 @@ class JobFileParser {
       config_.evaluation.rules->holds_clients = config_.privacy.smallest_evaluation > 0;
     config_.publish = PublishConfig::Read(root.Table("publish"), config_);
     config_.cluster = ClusterConfig::Read(root.Table("cluster"), tls, config_);
-    ReadCompression(root.Table("compression"));
-    for (TomlReader* layer : root.Tables("layer")) ReadLayer(*layer);
+    ReadCompression(root.Table("compression"), config_);
+    for (TomlReader* layer : root.Tables("layer")) ReadLayer(*layer, config_);
     return std::move(config_);
   }
 
@@ -162,135 +142,6 @@ class JobFileParser {
     config_.task_config = TaskConfig::Read(table);
     config_.hooks = HooksConfig::Read(table);
     config_.where["job.hooks"] = table.Where("hooks");
-  }
-
-  void ReadEvaluation(TomlReader& table) {
-    EvaluationConfig& evaluation = config_.evaluation;
-    evaluation.command = ReadCommand(table, config_.folder);
-    config_.where["evaluation.command"] = table.Where("command");
-    evaluation.has_hook = config_.hooks.evaluate;
-    if (evaluation.has_hook && evaluation.command)
-      table.Fail("command", "the evaluate hook takes its place");
-    if (const auto clients = table.Integer("clients", 1, kMaxCount)) {
-      evaluation.rules = {
-          .clients_per_round = static_cast<size_t>(*clients),
-          .min_clients = 0,
-          .timeout = ReadPeriod(table, "timeout").value_or(config_.round_rules.timeout),
-          .lease = config_.round_rules.lease};
-      evaluation.lossless = table.Boolean("lossless").value_or(true);
-    }
-    if (evaluation.IsOn()) {
-      evaluation.every = static_cast<uint32_t>(
-          table.Integer("every", 1, kMaxCount).value_or(evaluation.has_hook ? 1 : 0));
-      evaluation.best_metric = table.Text("best");
-    }
-    if (evaluation.best_metric) {
-      const std::optional<std::string> goal = table.Choice("goal", {"max", "min"});
-      if (!goal) table.Fail("goal", R"(required with best: "max" or "min")");
-      evaluation.higher_is_better = goal == "max";
-      evaluation.patience = table.Integer("patience", 1, kMaxCount);
-      if (evaluation.every == 0) table.Fail("best", "only the final model is evaluated; set every");
-    }
-    for (const char* key : {"timeout", "lossless"})
-      table.RefuseUnread(key, "it needs evaluation.clients");
-    for (const char* key : {"every", "best"})
-      table.RefuseUnread(
-          key, R"(it needs evaluation.clients or evaluation.command, or "evaluate" in job.hooks)");
-    for (const char* key : {"goal", "patience"})
-      table.RefuseUnread(key, "it needs evaluation.best");
-  }
-
-  void ReadCompression(TomlReader& table) {
-    for (const std::string& plugin :
-         table.TextList("plugins").value_or(std::vector<std::string>{})) {
-      config_.plugins.push_back(table.PathFrom("plugins", plugin, config_.folder));
-      const Status loaded = config_.registry.Load(config_.plugins.back());
-      if (!loaded.ok()) table.Fail("plugins", loaded.message());
-    }
-    const auto or_none = [&](const char* spec) {
-      return CodecList{*ParseCodecSpec(spec, config_.registry), NoCompression()};
-    };
-    config_.download =
-        ReadCodecs(table, Direction::kDownload).value_or(or_none(kDefaultDownloadSpec));
-    const std::optional<CodecList> upload = ReadCodecs(table, Direction::kUpload);
-    const std::optional<CodecList> patch = ReadPatchCodec(table);
-    config_.upload = upload.value_or(or_none(kDefaultUploadSpec));
-    config_.patch = patch.value_or(CodecList{});
-    config_.budget_bits = table.Number("budget_bits", "[0.01, 8]");
-    config_.where["compression.budget_bits"] = table.Where("budget_bits");
-    if (config_.budget_bits && (upload || patch)) {
-      table.Fail(upload ? "upload" : "patch",
-                 "compression.budget_bits chooses this codec; remove one of the two, or name the "
-                 "codec in a [[layer]] rule");
-    }
-    config_.min_elements = ReadMinElements(table).value_or(1024);
-  }
-
-  void ReadLayer(TomlReader& table) {
-    const std::optional<std::string> match = table.Text("match");
-    if (!match) table.Fail("match", R"(required, as in match = "backbone.*")");
-    LayerRule rule{.match = match.value_or(""),
-                   .download = ReadCodecs(table, Direction::kDownload),
-                   .upload = ReadCodecs(table, Direction::kUpload),
-                   .min_elements = ReadMinElements(table),
-                   .patch = ReadPatchCodec(table),
-                   .same_as = table.Text("same_as"),
-                   .where = table.Where("match")};
-    if (const auto role = table.Text("role")) rule.role = table.Check("role", ParseRole(*role));
-
-    const auto refuse_unused = [&](const std::string& key, const std::optional<CodecList>& list,
-                                   bool travels) {
-      if (!list) return;
-      if (!travels) table.Fail(key, fmt::format("a {} tensor has no {}", NameOf(*rule.role), key));
-      for (const CodecSpec& spec : *list) {
-        if (rule.role && IsUploaded(*rule.role) && rule.role != Role::kTrainable &&
-            !spec.info.lossless) {
-          table.Fail(key, fmt::format("{}s travel lossless, and \"{}\" is not", NameOf(*rule.role),
-                                      spec.text));
-        }
-      }
-    };
-    refuse_unused("download", rule.download, rule.role != Role::kLocal);
-    refuse_unused("upload", rule.upload, rule.role != Role::kLocal && rule.role != Role::kFrozen);
-    if (rule.patch && rule.role.value_or(Role::kTrainable) != Role::kTrainable)
-      table.Fail("patch", "only trainable tensors are patched");
-    if (rule.same_as &&
-        (rule.role || rule.download || rule.upload || rule.patch || rule.min_elements)) {
-      table.Fail("same_as", "a tied name takes its role and codecs from the tensor that it names");
-    }
-    config_.layers.push_back(std::move(rule));
-  }
-
-  std::optional<CodecList> ReadCodecs(TomlReader& table, Direction direction) const {
-    const std::string key = direction == Direction::kDownload ? "download" : "upload";
-    const auto texts = table.TextList(key);
-    if (!texts) return std::nullopt;
-    CodecList list;
-    for (const std::string& text : *texts) {
-      if (auto spec = table.Check(key, ParseJobCodec(text, direction, config_.registry))) {
-        list.push_back(*std::move(spec));
-      }
-    }
-    return list;
-  }
-
-  std::optional<CodecList> ReadPatchCodec(TomlReader& table) const {
-    const std::optional<std::string> text = table.Text("patch");
-    if (!text) return std::nullopt;
-    if (Trimmed(*text).empty()) return CodecList{};
-    const auto spec =
-        table.Check("patch", ParseJobCodec(*text, Direction::kPatch, config_.registry));
-    return spec ? CodecList{*spec} : CodecList{};
-  }
-
-  static std::optional<uint64_t> ReadMinElements(TomlReader& table) {
-    return table.Integer("min_elements", 0, kMaxElements);
-  }
-
-  static std::optional<milliseconds> ReadPeriod(TomlReader& table, const std::string& key) {
-    const std::optional<milliseconds> period = table.Duration(key);
-    if (period && *period < milliseconds(100)) table.Fail(key, "must be at least 100 ms");
-    return period;
   }
 
   JobConfig config_;
