@@ -1,9 +1,11 @@
 #include "compression/kernels/halves.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
+#include "compression/kernels/prefetch.h"
 #include "core/float16.h"
 
 // Highway compiles this file once for each target, and the compiler vectorizes the plain loops.
@@ -22,15 +24,6 @@ HWY_BEFORE_NAMESPACE();
 namespace fedpress::kernels::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
-template <typename Convert>
-HWY_INLINE void NarrowEach(const float* HWY_RESTRICT values, size_t first, size_t count,
-                           std::byte* HWY_RESTRICT halves, Convert convert) {
-  for (size_t i = first; i < count; ++i) {
-    const uint16_t half = convert(values[i]);
-    std::memcpy(halves + 2 * i, &half, 2);
-  }
-}
-
 template <typename Half>
 HWY_INLINE void WidenEach(const std::byte* HWY_RESTRICT halves, size_t first, size_t count,
                           float* HWY_RESTRICT values) {
@@ -41,25 +34,51 @@ HWY_INLINE void WidenEach(const std::byte* HWY_RESTRICT halves, size_t first, si
   }
 }
 
-void Narrow(const float* values, size_t count, Narrowing how, std::byte* halves) {
-  if (how == Narrowing::kBF16)
-    return NarrowEach(values, 0, count, halves, [](float v) { return BFloat16::Nearest(v).bits; });
-  if (how == Narrowing::kTruncatedBF16) {
-    return NarrowEach(values, 0, count, halves, [](float value) {
-      return static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16);
-    });
+template <typename D>
+HWY_INLINE void StoreTopHalves(D d, const float* values, bool rounds, std::byte* halves) {
+  const hn::Rebind<uint16_t, D> narrow;
+  auto bits = hn::BitCast(d, hn::LoadU(hn::Rebind<float, D>(), values));
+  if (rounds) {
+    const auto is_odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(d, 1));
+    bits = hn::Add(bits, hn::Add(is_odd, hn::Set(d, 0x7fff)));
   }
-  size_t done = 0;  // NOLINT(misc-const-correctness): only some targets change it.
+  // Highway's stores need each half aligned. The compiler makes one store of this copy.
+  std::array<uint16_t, hn::MaxLanes(narrow)> aligned;
+  hn::StoreU(hn::TruncateTo(narrow, hn::ShiftRight<16>(bits)), narrow, aligned.data());
+  std::memcpy(halves, aligned.data(), 2 * hn::Lanes(narrow));
+}
+
+void NarrowToBF16(const float* values, size_t count, bool rounds, std::byte* halves) {
+  const hn::ScalableTag<uint32_t> wide;
+  size_t done = 0;
+  for (; done + hn::Lanes(wide) <= count; done += hn::Lanes(wide)) {
+    PrefetchNextPage(values + done);
+    StoreTopHalves(wide, values + done, rounds, halves + 2 * done);
+  }
+  for (; done < count; ++done) {
+    const auto top = static_cast<uint16_t>(std::bit_cast<uint32_t>(values[done]) >> 16);
+    const uint16_t half = rounds ? BFloat16::Nearest(values[done]).bits : top;
+    std::memcpy(halves + 2 * done, &half, 2);
+  }
+}
+
+void Narrow(const float* values, size_t count, Narrowing how, std::byte* halves) {
+  if (how != Narrowing::kF16) return NarrowToBF16(values, count, how == Narrowing::kBF16, halves);
+  size_t done = 0;
 #ifdef FEDPRESS_CONVERTS_F16
   const hn::ScalableTag<float> wide;
   const hn::Rebind<hwy::float16_t, decltype(wide)> narrow;
   const hn::Repartition<uint8_t, decltype(narrow)> bytes;
   for (; done + hn::Lanes(wide) <= count; done += hn::Lanes(wide)) {
+    PrefetchNextPage(values + done);
     hn::StoreU(hn::BitCast(bytes, hn::DemoteTo(narrow, hn::LoadU(wide, values + done))), bytes,
                reinterpret_cast<uint8_t*>(halves) + 2 * done);
   }
 #endif
-  NarrowEach(values, done, count, halves, [](float v) { return Float16::Nearest(v).bits; });
+  for (; done < count; ++done) {
+    const Float16 half = Float16::Nearest(values[done]);
+    std::memcpy(halves + 2 * done, &half, 2);
+  }
 }
 
 void WidenHalves(DType dtype, const std::byte* halves, size_t count, float* values) {

@@ -6,10 +6,11 @@
 #include <cstring>
 #include <limits>
 
+#include "compression/kernels/prefetch.h"
+
 // Highway compiles this file once for each target.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "compression/kernels/kernels.cc"
-#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -39,12 +40,6 @@ HWY_INLINE void ForEachVector(size_t count, Body body) {
   size_t i = 0;
   for (; i + hn::Lanes(wide) <= count; i += hn::Lanes(wide)) body(wide, i);
   for (; i < count; ++i) body(hn::CappedTag<T, 1>(), i);
-}
-
-// The CPU's own prefetcher stops at the end of each page. The address need not be valid.
-HWY_INLINE void PrefetchNextPage(const void* address) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array.
-  hwy::Prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(address) + 4096));
 }
 
 // Maps a float's bits to an integer of the same order, with NaNs at the ends, and back again. Float
