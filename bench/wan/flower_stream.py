@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-import grpc
+import grpc  # type: ignore[import-untyped]
 from flwr.client import NumPyClient
 from flwr.common import ndarrays_to_parameters
 from flwr.compat.client.app import start_client

@@ -23,6 +23,8 @@ _LEDGER_FILE = "ledger"
 class PrivacyEngine(opacus.PrivacyEngine):  # type: ignore[misc]
     """What `fedpress.torch.privacy_engine` gives."""
 
+    accountant: "_Accountant"
+
     def __init__(self, client: Client, epsilon: float, delta: float, release_metrics: bool) -> None:
         epsilon, delta = to_float("epsilon", epsilon), to_float("delta", delta)
         if not (0 < epsilon < math.inf and 0 < delta < 1):
