@@ -73,7 +73,8 @@ def test_a_module_with_batchnorm_and_tied_and_frozen_weights_follows_the_paper(t
         settings={"aggregation": {"strategy": "scaffold"}},
         folder=tmp_path,
     )
-    controlled = {name.removeprefix("scaffold/") for name in result.weights if "/" in name}
+    final = fedpress.load(tmp_path / "final.safetensors")
+    controlled = {name.removeprefix("scaffold/") for name in final.keys() - result.weights.keys()}
     assert controlled == {"0.weight", "1.weight", "1.bias", "3.weight", "3.bias", "4.bias"}
     net = network()
     fedpress.torch.load(tmp_path / "final.safetensors", net)
