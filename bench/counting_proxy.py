@@ -16,6 +16,10 @@ class CountingProxy:
         self.bytes_up = 0
         self.bytes_down = 0
 
+    @property
+    def bytes_moved(self) -> int:
+        return self.bytes_up + self.bytes_down
+
     async def __aenter__(self) -> Self:
         self._listener = await asyncio.start_server(self._accept, "127.0.0.1", 0)
         self.address = f"127.0.0.1:{self._listener.sockets[0].getsockname()[1]}"
@@ -34,7 +38,7 @@ class CountingProxy:
             writer.close()
         await asyncio.gather(*self._relays)
         await asyncio.sleep(0.5)  # The client notices.
-        return self.bytes_up + self.bytes_down
+        return self.bytes_moved
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._writers.append(writer)

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from counting_proxy import CountingProxy
 from local_job import LocalJob
+from meter import proc_figure
 from safetensors.numpy import save_file
 
 MIB = 1 << 20
@@ -55,7 +56,6 @@ class Probe:
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self._process = process
-        self._folder = Path(f"/proc/{process.pid}")
 
     async def do(self, *words: str) -> None:
         assert self._process.stdin
@@ -69,10 +69,11 @@ class Probe:
             raise RuntimeError("the probe has failed")
 
     def figure(self, file: str, name: str) -> int:
-        return int(re.findall(rf"^{name}:\s+(\d+)", (self._folder / file).read_text(), re.M)[0])
+        return proc_figure(self._process.pid, file, name)
 
     def wake_ups(self) -> int:
-        files = [f"task/{thread.name}/status" for thread in (self._folder / "task").iterdir()]
+        threads = Path(f"/proc/{self._process.pid}/task").iterdir()
+        files = [f"task/{thread.name}/status" for thread in threads]
         return sum(self.figure(file, "voluntary_ctxt_switches") for file in files)
 
 

@@ -9,7 +9,6 @@ import asyncio
 import gc
 import json
 import resource
-import socket
 import sys
 import time
 import tomllib
@@ -21,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import tomli_w
 from fleet_devices import HOST, VALUES, Device, Proxy, World
-from local_job import LocalJob
+from local_job import LocalJob, free_port
 from meter import Process, await_line, cpu_seconds, peak_mib
 from safetensors.numpy import save_file
 from scipy import stats  # type: ignore[import-untyped]
@@ -79,7 +78,7 @@ class Server(LocalJob):
         self.most_mib = 0.0
         self.port, self._grpc_port = free_port(), free_port()
         save_file({"w": np.zeros(VALUES, np.float32)}, self.folder / "first.safetensors")
-        self.call("fedpress", "init", ".", "--model", "first.safetensors")
+        self.make_certificates()
         job = {
             "model": "first.safetensors",
             "rounds": 1_000_000,
@@ -123,12 +122,6 @@ class Server(LocalJob):
     def clients_by_round(self, job: str) -> dict[int, int]:
         status = json.loads(self.call("fedpress", "status", "admin.toml", "--job", job, "--json"))
         return {record["round"]: record["clients"] for record in status["history"]}
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((HOST, 0))
-        return int(probe.getsockname()[1])
 
 
 async def enrol(world: World, count: int, lives: asyncio.TaskGroup) -> list[Device]:

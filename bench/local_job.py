@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import socket
 import subprocess
 import tempfile
 import time
@@ -55,9 +56,13 @@ class LocalJob:
         self._processes.append(subprocess.Popen(command, cwd=self.folder, **options))
         return self._processes[-1]
 
+    def make_certificates(self) -> None:
+        """Into the folder tls. It needs first.safetensors, and writes a job.toml too."""
+        self.call("fedpress", "init", ".", "--model", "first.safetensors")
+
     def serve(self, settings: str, server: str = "keep_checkpoints = 0") -> subprocess.Popen[bytes]:
         """Serves first.safetensors. The arguments continue the [job] and [server] tables."""
-        self.call("fedpress", "init", ".", "--model", "first.safetensors")
+        self.make_certificates()
         (self.folder / "job.toml").write_text(
             f'[server]\nlisten = "127.0.0.1:0"\nmonitor = ""\n{server}\n'
             f'[job]\nmodel = "first.safetensors"\n{settings}\n'
@@ -87,6 +92,11 @@ class LocalJob:
         """Returns the file of the model after that round."""
         self.call("fedpress", "export", "job.toml", "--round", number, "-o", "export.safetensors")
         return "export.safetensors"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def await_all(clients: list[subprocess.Popen[bytes]]) -> None:

@@ -37,9 +37,14 @@ def cpu_seconds(process: Process) -> float:
     return times.user + times.system
 
 
+def proc_figure(pid: int, file: str, name: str) -> int:
+    """The number after "NAME:" in /proc/PID/FILE."""
+    text = Path(f"/proc/{pid}/{file}").read_text()
+    return int(re.findall(rf"^{name}:\s+(\d+)", text, re.MULTILINE)[0])
+
+
 def peak_mib(process: Process) -> float:
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+    return proc_figure(process.pid, "status", "VmHWM") / 1024
 
 
 def count_threads(process: Process) -> int:

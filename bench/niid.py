@@ -33,7 +33,7 @@ async def count_bytes(job: LocalJob, seed: int) -> int:
             for party, file in enumerate(files)
         ]
         await asyncio.to_thread(await_all, processes)
-    return proxy.bytes_up + proxy.bytes_down
+    return proxy.bytes_moved
 
 
 def table_row(build: Path, setting: str, seed: int, rounds: int) -> str:

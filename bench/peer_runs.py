@@ -1,13 +1,12 @@
 """Runs Flower, NVIDIA FLARE or bare gRPC on loopback, and says what a round cost its server."""
 
 import os
-import socket
 import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 
-from local_job import LocalJob
+from local_job import LocalJob, free_port
 from meter import Cost, Process, await_line, measure
 from workload import Work
 
@@ -38,11 +37,6 @@ def install_flare_with_filters(build: Path) -> str:
     return _install(environment, "nvflare", "nvflare", "bitsandbytes")
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
-
-
 def start_peer(job: LocalJob, program: str, *arguments: object) -> Process:
     environment = os.environ | {
         "FLWR_TELEMETRY_ENABLED": "0",
@@ -70,7 +64,7 @@ def run_flower(build: Path, work: Work) -> Cost:
     flags = [f"127.0.0.1:{free_port()}", *["--tls"] * work.tls]
     with LocalJob(build) as job:
         work.save_first_model(job.folder / "first.safetensors")
-        job.call("fedpress", "init", ".", "--model=first.safetensors")  # For its certificates.
+        job.make_certificates()
         start = partial(start_peer, job, "flwr/bin/python", "-m", "flower_peer", *flags)
         server = start("serve", work.clients, work.all_rounds)
         await_line(job.log, "gRPC server running", [server])
@@ -91,7 +85,7 @@ def run_bare_grpc(build: Path, work: Work, update_bytes: int) -> Cost:
     """A server that only sends each client so many bytes, and writes and syncs as many from it."""
     with LocalJob(build) as job, job.log.open("w") as log:
         Work(shapes=((1,),), clients=0, rounds=0).save_first_model(job.folder / "first.safetensors")
-        job.call("fedpress", "init", ".", "--model=first.safetensors")  # For its certificates.
+        job.make_certificates()
         flags = [work.clients, work.all_rounds, update_bytes, *["--tls"] * work.tls]
         server = job.start("bare_grpc", *flags, stderr=log)
         address = await_line(job.log, r"listening on (\S+)\n", [server])[1]

@@ -37,7 +37,7 @@ def take_turns(job: LocalJob, study: Study, address: str) -> None:
 async def count_bytes(job: LocalJob, study: Study) -> int:
     async with CountingProxy(job.address, clients=1) as proxy:
         await asyncio.to_thread(take_turns, job, study, proxy.address)
-    return proxy.bytes_up + proxy.bytes_down
+    return proxy.bytes_moved
 
 
 def fine_tune(build: Path, study: Study, compression: str) -> tuple[str, int]:

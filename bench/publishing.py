@@ -5,7 +5,6 @@ One client takes 4 steps of AdamW on 256 tokens in each round, with the default 
 
 import argparse
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from local_job import LocalJob
+from meter import proc_figure
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import fedpress
@@ -27,8 +27,7 @@ def memory_rise(pids: list[int], work: Callable[[], object]) -> list[float]:
     """How far each process's resident memory has peaked above where it began, in MiB."""
 
     def read(field: str) -> list[int]:
-        texts = [Path(f"/proc/{pid}/status").read_text() for pid in pids]
-        return [int(re.findall(rf"{field}:\s+(\d+)", text)[0]) for text in texts]
+        return [proc_figure(pid, "status", field) for pid in pids]
 
     for pid in pids:
         Path(f"/proc/{pid}/clear_refs").write_text("5")

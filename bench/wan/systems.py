@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from local_job import LocalJob
+from local_job import LocalJob, free_port
 from meter import await_line
-from peer_runs import free_port, start_peer
+from peer_runs import start_peer
 
 from wan import task
 from wan.link import Link
@@ -35,58 +35,46 @@ def fedpress(compression: str) -> System:
     return System(None, start)
 
 
-def flower_stream() -> System:
-    def start(job: LocalJob, links: Sequence[Link]) -> None:
-        job.call("fedpress", "init", ".", "--model=first.safetensors")  # For its certificates.
-        address = f"127.0.0.1:{free_port()}"
-        server = start_peer(job, "flwr/bin/python", "-m", "wan.flower_stream", address)
-        await_line(job.log, "gRPC server running", [server])
-        _lead_to(address, links)
-        for number, link in enumerate(links):
-            start_peer(job, "flwr/bin/python", "-m", "wan.flower_stream", link.address, number)
-
-    return System("flwr", start)
+def start_flower_stream(job: LocalJob, links: Sequence[Link]) -> None:
+    job.make_certificates()
+    address = f"127.0.0.1:{free_port()}"
+    server = start_peer(job, "flwr/bin/python", "-m", "wan.flower_stream", address)
+    await_line(job.log, "gRPC server running", [server])
+    _lead_to(address, links)
+    for number, link in enumerate(links):
+        start_peer(job, "flwr/bin/python", "-m", "wan.flower_stream", link.address, number)
 
 
-def flower_superlink() -> System:
+def start_flower_superlink(job: LocalJob, links: Sequence[Link]) -> None:
     """Without TLS, which costs it nothing here."""
-
-    def start(job: LocalJob, links: Sequence[Link]) -> None:
-        # Its parts of 5 MB would take longer than the 30 s that it allows a request.
-        os.environ["FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE"] = str(512 << 10)
-        port = free_port()
-        address = f"127.0.0.1:{port}"
-        (job.folder / "config.toml").write_text(
-            f'[superlink]\ndefault = "own"\nown = {{address = "{address}", insecure = true}}\n'
-        )
-        flags = ["--insecure", "--disable-runtime-dependency-installation", "--port", port]
-        server = start_peer(job, "flwr/bin/flower-superlink", *flags)
-        await_line(job.log, "running on", [server])
-        _lead_to(address, links)
-        for number, link in enumerate(links):
-            flags = ["--superlink", link.address, "--node-config", f"number={number}"]
-            start_peer(
-                job, "flwr/bin/flower-supernode", "--insecure", "--port", free_port(), *flags
-            )
-        start_peer(job, "flwr/bin/flwr", "run", Path(__file__).with_name("flower_app"), "own")
-
-    return System("flwr", start)
+    # Its parts of 5 MB would take longer than the 30 s that it allows a request.
+    os.environ["FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE"] = str(512 << 10)
+    port = free_port()
+    address = f"127.0.0.1:{port}"
+    (job.folder / "config.toml").write_text(
+        f'[superlink]\ndefault = "own"\nown = {{address = "{address}", insecure = true}}\n'
+    )
+    flags = ["--insecure", "--disable-runtime-dependency-installation", "--port", port]
+    server = start_peer(job, "flwr/bin/flower-superlink", *flags)
+    await_line(job.log, "running on", [server])
+    _lead_to(address, links)
+    for number, link in enumerate(links):
+        flags = ["--superlink", link.address, "--node-config", f"number={number}"]
+        start_peer(job, "flwr/bin/flower-supernode", "--insecure", "--port", free_port(), *flags)
+    start_peer(job, "flwr/bin/flwr", "run", Path(__file__).with_name("flower_app"), "own")
 
 
-def flare() -> System:
-    def start(job: LocalJob, links: Sequence[Link]) -> None:
-        addresses = [link.address for link in links]
-        python = "nvflare-torch/bin/python"
-        server = start_peer(job, python, "-m", "wan.flare", *addresses)
-        _lead_to(await_line(job.log, r"listening on (\S+) ", [server])[1], links)
-
-    return System("nvflare", start)
+def start_flare(job: LocalJob, links: Sequence[Link]) -> None:
+    addresses = [link.address for link in links]
+    python = "nvflare-torch/bin/python"
+    server = start_peer(job, python, "-m", "wan.flare", *addresses)
+    _lead_to(await_line(job.log, r"listening on (\S+) ", [server])[1], links)
 
 
 SYSTEMS = {
-    "Flower, start_server": flower_stream(),
-    "Flower, SuperLink": flower_superlink(),
-    "FLARE, adaquant": flare(),
+    "Flower, start_server": System("flwr", start_flower_stream),
+    "Flower, SuperLink": System("flwr", start_flower_superlink),
+    "FLARE, adaquant": System("nvflare", start_flare),
     "fedpress": fedpress(""),
     "fedpress, budget_bits = 0.12": fedpress("[compression]\nbudget_bits = 0.12"),
 }
