@@ -66,16 +66,14 @@ class ErrandClient(Client):
     def train(self, train: Train) -> Outcome:
         errand = self.errand
         # A run that was cut short has left this, and the server has said that it lacks it.
-        pending = self.pending
-        is_of_this_step = (
-            pending
-            and pending.round == errand.round
-            and (not errand.evaluates or pending.bytes == 0)
-        )
-        if is_of_this_step or (
-            errand.holds and not errand.evaluates and pending and pending.bytes > 0
-        ):
-            self.discard_pending()
+        if pending := self.pending:
+            is_this_round = pending.round == errand.round
+            if errand.evaluates:
+                discards = is_this_round and pending.bytes == 0
+            else:
+                discards = is_this_round or (errand.holds and pending.bytes > 0)
+            if discards:
+                self.discard_pending()
         task = self.next_task()
         if isinstance(task, _ErrandTask):
             task.seed_generators()

@@ -85,9 +85,8 @@ class AppRunner:
             raise Error(f"the app must return a Message, got {type(reply).__name__}")
 
         if (failure := _failure(task, reply, has_client_fn)) is not None:
-            if (
-                not layout.is_ordered and "keys" in failure.lower()
-            ):  # As Flower's clipping mods say.
+            # Flower's clipping mods speak of "keys" in their errors.
+            if not layout.is_ordered and "keys" in failure.lower():
                 failure += f" Note that {ORDER_ADVICE}."
             _log.warning(
                 "the app's %s has failed in round %d, so the task is given back: %s",

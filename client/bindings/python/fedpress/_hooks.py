@@ -38,9 +38,9 @@ class Hooks:
         self._evaluate = evaluate
         self._aggregate = aggregate
         self._last_decision: tuple[str, dict[str, Any]] | None = None
-        self.callbacks = (
-            list(on_round) if isinstance(on_round, Iterable) else [on_round] if on_round else []
-        )
+        if not isinstance(on_round, Iterable):
+            on_round = [on_round] if on_round else []
+        self.callbacks = list(on_round)
         given: dict[str, Sequence[object]] = {
             "evaluate": [] if evaluate is None else [evaluate],
             "aggregate": [] if aggregate is None else [aggregate],

@@ -19,7 +19,8 @@ _log = logging.getLogger("fedpress")
 
 _PARTING_SECONDS = 5.0
 _GATHERING_SECONDS = 60.0
-# A program that states its seed in `settings` may be older than gathering, and count on latecomers.
+# For a seed that is stated in `settings`. Such a program may have been written before draws waited
+# for every client, and so count on some of them coming late.
 _BRIEF_GATHERING_SECONDS = 3.0
 
 

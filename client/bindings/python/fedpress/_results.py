@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fedpress._arrays import Array
 from fedpress._errors import Error
@@ -19,6 +19,8 @@ from fedpress._toml import flattened
 if TYPE_CHECKING:
     import pandas
     from matplotlib.axes import Axes
+
+_Kind = TypeVar("_Kind", bound="Result")
 
 _AXES = {
     "round": "round",
@@ -151,20 +153,21 @@ def columns_of(entry: Mapping[str, Any]) -> dict[str, Any]:
     return dict(flattened({**entry, "evaluation": entry.get("evaluation", {}).get("metrics", {})}))
 
 
-def read_result(job_file: Path, *flags: str, final_file: Path | None = None) -> dict[str, Any]:
-    """The fields of a `Result`. The final model is also left in `final_file`, if that is given."""
+def read_result(
+    kind: type[_Kind], job_file: Path, *flags: str, final_file: Path | None = None
+) -> _Kind:
+    """The final model is also left in `final_file`, if that is given."""
     status = read_status(job_file, *flags)
+    best = status.get("best")
     with tempfile.TemporaryDirectory() as folder:
 
         def export(path: Path, *which: str) -> dict[str, Array]:
             run_program("export", job_file, "-o", path, *flags, *which)
             return without_controls(load(path))
 
-        fields = {
-            "history": status["history"],
-            "weights": export(final_file or Path(folder, "final")),
-        }
-        if "best" in status:
-            fields["best_weights"] = export(Path(folder, "best"), "--best")
-            fields["best_round"] = status["best"]["round"]
-    return fields
+        return kind(
+            history=status["history"],
+            weights=export(final_file or Path(folder, "final")),
+            best_weights=export(Path(folder, "best"), "--best") if best else None,
+            best_round=best["round"] if best else None,
+        )

@@ -47,4 +47,4 @@ def serve(
         while server.answer(None):
             pass
         server.check_exit()
-    return Result(**read_result(path, *with_hooks))
+    return read_result(Result, path, *with_hooks)

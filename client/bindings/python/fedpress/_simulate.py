@@ -111,7 +111,7 @@ def simulate(
             run_on_threads(job, job_file, run_client, hooks, bar)
         elif train is not None:
             run_on_workers(job, job_file, train, crew, hooks, bar, is_throwaway=folder is None)
-        result = Simulation(**read_result(job_file, final_file=home / "final.safetensors"))
+        result = read_result(Simulation, job_file, final_file=home / "final.safetensors")
         if conditions is not None:
             clock = SimulatedClock(home)
             for entry in result.history:

@@ -77,23 +77,22 @@ class Controls:
         self._steps += 1
         tensors = {name: _tensor_in(weights, name) for name in self._correction}
         # Tied tensors have a name each in a job that was made from a plain state_dict.
-        for name in {_memory(values): name for name, values in tensors.items()}.values():
-            values, correction = tensors[name], self._correction[name]
-            if not _arrays.is_torch(values):
-                values += correction
-                continue
-            if name not in self._on_device:
-                self._on_device[name] = _arrays.to_torch(_arrays.to_raw(name, correction)).to(
-                    values.device
-                )
-            values.detach().add_(self._on_device[name])
+        name_by_memory = {_memory(values): name for name, values in tensors.items()}
+        for name in name_by_memory.values():
+            values = tensors[name]
+            if _arrays.is_torch(values):
+                values.detach().add_(self._correction_on(values.device, name))
+            else:
+                values += self._correction[name]
 
     def finish(self, weights: Mapping[str, Any]) -> dict[str, Any]:
         """The trained weights with the moved control variate, which is what to submit."""
         if self._start and self._steps == 0:
             warnings.warn("correct was never called, so SCAFFOLD corrects nothing", stacklevel=2)
         update = {**weights, **{CONTROL_PREFIX + name: c for name, c in self._servers.items()}}
-        for name, start in self._start.items() if self._steps > 0 else []:
+        if self._steps == 0:
+            return update
+        for name, start in self._start.items():
             trained = _arrays.as_array(name, _tensor_in(weights, name))
             # The client's own moves by this less the server's, and so does what it sends.
             mean_step = (start - trained) / (self._steps * self._rate)
@@ -102,6 +101,13 @@ class Controls:
             )
             update[CONTROL_PREFIX + name] = mean_step
         return update
+
+    def _correction_on(self, device: Any, name: str) -> Any:
+        """As a PyTorch tensor, which is moved there only once."""
+        if name not in self._on_device:
+            raw = _arrays.to_raw(name, self._correction[name])
+            self._on_device[name] = _arrays.to_torch(raw).to(device)
+        return self._on_device[name]
 
 
 def _tensor_in(weights: Mapping[str, Any], name: str) -> Any:
