@@ -98,7 +98,7 @@ export class Task {
 
   /** The weights, without the local tensors. Tied names have the same array. */
   async fetch(options: CallOptions = {}): Promise<Weights> {
-    const weights = zerosFor(this.tensors.filter(({ role }) => role !== "local"));
+    const weights = zerosFor(this.tensors);
     await this.fetchInto(weights, options);
     return weights;
   }

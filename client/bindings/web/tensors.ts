@@ -60,11 +60,15 @@ function lengthOf({ dtype, shape, bytes }: TensorInfo): number {
     : shape.reduce((product, size) => product * size, 1);
 }
 
-/** @internal */
+/**
+ * New arrays for all but the local tensors. Tied names have the same array.
+ * @internal
+ */
 export function zerosFor(tensors: readonly TensorInfo[]): Weights {
+  const fetched = tensors.filter(({ role }) => role !== "local");
   const arrays = new Map<string, Values>();
   return Object.fromEntries(
-    tensors.map((info) => {
+    fetched.map((info) => {
       const owner = info.sameAs ?? info.name;
       const values = arrays.get(owner) ?? new (arrayFor(info.dtype))(lengthOf(info));
       arrays.set(owner, values);
