@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(fedpress VERSION 0.1.0 LANGUAGES C CXX)
+project(fedpress VERSION 0.2.0 LANGUAGES C CXX)
 
 option(FEDPRESS_EDGE "Build the edge library, and nothing else; see cmake/edge/Edge.cmake" OFF)
 if(FEDPRESS_EDGE)

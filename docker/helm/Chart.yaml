@@ -2,6 +2,6 @@ apiVersion: v2
 name: fedpress
 description: One federated-learning job, with failover and relays
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
 kubeVersion: ">=1.25.0-0"
