@@ -39,7 +39,7 @@ class PrivacyEngine(opacus.PrivacyEngine):  # type: ignore[misc]
             super().__init__()
         # An app may make an engine for each task, and all of them must see each other's steps.
         earlier = client._privacy
-        ledger = earlier.accountant.ledger if earlier else Ledger(client._state_dir / _LEDGER_FILE)
+        ledger = earlier.accountant._ledger if earlier else Ledger(client._state_dir / _LEDGER_FILE)
         self.accountant = _Accountant(weakref.ref(client), ledger, epsilon, delta)
         self.secure_rng = _secret_generator(torch.device("cpu"))  # It draws the batches.
         self._releases_metrics = release_metrics
@@ -50,7 +50,7 @@ class PrivacyEngine(opacus.PrivacyEngine):  # type: ignore[misc]
     @property
     def is_spent(self) -> bool:
         """Whether the budget allows no further step of the optimizer that was last made private."""
-        return self._optimizer is not None and not self.accountant.allows(
+        return self._optimizer is not None and not self.accountant._allows(
             (float(self._optimizer.noise_multiplier), self._sampling_rate)
         )
 
@@ -98,38 +98,38 @@ class _Accountant(IAccountant):  # type: ignore[misc]
         self, client: weakref.ref[Client], ledger: Ledger, epsilon: float, delta: float
     ) -> None:
         self._client = client
-        self.ledger = ledger
+        self._ledger = ledger
         self.epsilon = epsilon
         self.delta = delta
 
     @property
     def history(self) -> list[tuple[float, float, int]]:
-        return [(*setting, steps) for setting, steps in self.ledger.steps.items()]
+        return [(*setting, steps) for setting, steps in self._ledger.steps.items()]
 
-    def allows(self, setting: Setting) -> bool:
-        return 0 < setting[0] < math.inf and self.ledger.allows(setting, self.epsilon, self.delta)
+    def _allows(self, setting: Setting) -> bool:
+        return 0 < setting[0] < math.inf and self._ledger.allows(setting, self.epsilon, self.delta)
 
     def step(self, *, noise_multiplier: float, sample_rate: float) -> None:
         """Opacus calls this before the optimizer's step, which an error prevents."""
         _check_holds_folder(self._client())
         setting = float(noise_multiplier), min(1.0, sample_rate)
-        if not self.allows(setting):
+        if not self._allows(setting):
             raise Error(
                 f"the site has spent epsilon {self.get_epsilon(self.delta):.4g}, and a step with "
                 f"the noise multiplier {noise_multiplier:.4g} would pass its budget of "
                 f"{self.epsilon:g}; stop training once the engine's is_spent is true",
                 "failed_precondition",
             )
-        self.ledger.add(setting)
+        self._ledger.add(setting)
 
     def get_epsilon(self, delta: float) -> float:
-        return self.ledger.epsilon(delta)
+        return self._ledger.epsilon(delta)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """A checkpoint of the app's cannot take back the steps that came after it."""
 
     def __len__(self) -> int:
-        return self.ledger.steps.total()
+        return self._ledger.steps.total()
 
     @classmethod
     def mechanism(cls) -> str:
