@@ -51,6 +51,9 @@ class TopKEncoder final : public ChunkEncoder {
 struct TopKFormat {
   static Status Read(const Chunk& chunk, ByteView encoded, auto emit) {
     const size_t count = encoded.size() < sizeof(uint32_t) ? 0 : Load<uint32_t>(encoded);
+    // First, or the size below could wrap around on a 32-bit target.
+    if (count > chunk.count)
+      return DataLoss("expected {} values at most, got {}", chunk.count, count);
     RETURN_IF_ERROR(CheckEncodedSize(encoded, sizeof(uint32_t) + count * kEntryBytes));
     size_t next = 0;
     for (size_t at = sizeof(uint32_t); at < encoded.size(); at += kEntryBytes) {

@@ -53,6 +53,13 @@ TEST(Bf16, MatchesTheReferenceVectors) {
   }
 }
 
+TEST(TopK, RefusesACountWhoseSizeWouldWrapAroundIn32Bits) {
+  const CodecSpec spec = *ParseCodecSpec("topk", {});
+  const TensorType type = *TensorType::Of(DType::kF32, {8});
+  const std::array<uint16_t, 3> payload = {0xAAAB, 0x2AAA, 0};  // 715,827,883 entries of 6 bytes.
+  EXPECT_FAILS(spec.codec->Validate(ChunkAt(type, 0), BytesOf(payload)), "8 values at most");
+}
+
 TEST(TopK, SendsExactlyTheLargestAndBreaksTiesByPlace) {
   EXPECT_THAT(RoundTrip::Of("topk:rate=0.5", {1, -2, 2, 0.5, -3, 2})->decoded,
               ElementsAre(0, -2, 2, 0, -3, 0));
