@@ -88,8 +88,8 @@ Result<Override> Override::Parse(std::string_view setting, std::string origin) {
   if (equals == std::string_view::npos)
     return InvalidArgument("{}: expected key=value, as in job.rounds=50, got {}", origin,
                            Quoted(setting));
-  return Override{std::string(setting.substr(0, equals)), std::string(setting.substr(equals + 1)),
-                  std::move(origin)};
+  return Override{std::string(Trimmed(setting.substr(0, equals))),
+                  std::string(setting.substr(equals + 1)), std::move(origin)};
 }
 
 std::vector<Override> OverridesFromEnvironment(std::string_view prefix) {
@@ -137,7 +137,7 @@ Status Apply(const Override& change, toml::table& document) {
   RETURN_IF_ERROR(Within(CheckTomlDepth(change.key + " = " + text), "{}", origin));
   std::optional<toml::table> branch = ParseOneEntry(change.key, text, change.origin);
   if (!branch) return InvalidArgument("{}: expected a value, got {}", origin, Quoted(value));
-  return Within(Graft(*branch, !is_toml, document), "{}: {}", change.origin, Trimmed(change.key));
+  return Within(Graft(*branch, !is_toml, document), "{}: {}", change.origin, change.key);
 }
 
 }  // namespace fedpress

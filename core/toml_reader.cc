@@ -15,6 +15,9 @@
 namespace fedpress {
 namespace {
 
+// Paths and arguments become C strings, which would silently end there.
+bool HasNul(const std::string& text) { return text.find('\0') != std::string::npos; }
+
 // The value as the file has it, or its kind if it is long.
 std::string Describe(const toml::node& node) {
   if (const auto* text = node.as_string()) return "the string " + Quoted(text->get());
@@ -119,9 +122,7 @@ std::optional<std::string> TomlReader::Text(const std::string& key) {
   const toml::node* node = Find(key);
   if (node == nullptr) return std::nullopt;
   if (!node->is_string()) return Mismatch(key, "a string in quotes");
-  if (node->ref<std::string>().find('\0') != std::string::npos) {
-    return Mismatch(key, "text without a NUL character");
-  }
+  if (HasNul(node->ref<std::string>())) return Mismatch(key, "text without a NUL character");
   return node->ref<std::string>();
 }
 
@@ -129,7 +130,10 @@ std::optional<std::vector<std::string>> TomlReader::TextList(const std::string& 
                                                              bool may_be_empty) {
   const toml::node* node = Find(key);
   if (node == nullptr) return std::nullopt;
-  if (node->is_string()) return std::vector{node->ref<std::string>()};
+  if (node->is_string()) {
+    const std::optional<std::string> only = Text(key);
+    return only ? std::optional(std::vector{*only}) : std::nullopt;
+  }
   const toml::array* list = node->as_array();
   if (list == nullptr) return Mismatch(key, "a string or a list of strings");
   if (!(may_be_empty && list->empty()) && !list->is_homogeneous(toml::node_type::string)) {
@@ -138,6 +142,7 @@ std::optional<std::vector<std::string>> TomlReader::TextList(const std::string& 
   }
   std::vector<std::string> items;
   for (const toml::node& item : *list) items.push_back(item.ref<std::string>());
+  if (std::ranges::any_of(items, HasNul)) return Mismatch(key, "text without a NUL character");
   return items;
 }
 

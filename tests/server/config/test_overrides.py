@@ -76,6 +76,8 @@ def test_check_finds_mistakes_and_touches_nothing(site):
     assert "ready to serve" in check()
     assert "matches no tensor" in check("layer=[{match = 'x'}]", code=1)
     assert "no program" in check("evaluation.command=absent", code=1)
+    for command in ('"a\\u0000b"', '["true", "a\\u0000b"]'):
+        assert "without a NUL" in check(f"evaluation.command={command}", code=1)
     assert "another model" in check("layer=[{match = 'w', role = 'buffer'}]", code=1)
     assert "server.listen has" in check("server.listen=[::]:9", "server.monitor=[::]:9", code=1)
     next(site.folder.glob("state/*/token.key")).write_text("")
