@@ -74,10 +74,15 @@ void PrintCsv(const JobStatus& status, StatusReport& out) {
   out.Print("\r\n");
   for (const RoundSummary& round : status.history) {
     const Traffic& traffic = round.traffic;
-    out.Print("{},{},{},{},{},{},{},{},{},{}", round.round, round.closed_at, round.seconds,
-              round.clients, round.examples, traffic.up, traffic.down, traffic.uncompressed_up,
-              traffic.uncompressed_down, round.failure.empty() ? "" : TextCell(round.failure));
-    if (round.privacy) out.Print(",{}", round.privacy->epsilon);
+    if (round.is_lost) {
+      out.Print("{},,,,,,,,,its record is damaged or missing", round.round);
+    } else {
+      out.Print("{},{},{},{},{},{},{},{},{},{}", round.round, round.closed_at, round.seconds,
+                round.clients, round.examples, traffic.up, traffic.down, traffic.uncompressed_up,
+                traffic.uncompressed_down, round.failure.empty() ? "" : TextCell(round.failure));
+    }
+    if (status.privacy)
+      out.Print(",{}", round.privacy ? fmt::to_string(round.privacy->epsilon) : "");
     PrintMetricCells(training, round.metrics, out);
     const RoundSummary::Evaluated result = round.evaluation.value_or(RoundSummary::Evaluated());
     PrintMetricCells(evaluation, result.metrics, out);

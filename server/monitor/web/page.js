@@ -15,6 +15,11 @@ const byId = (id) => document.getElementById(id);
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(name).trim();
 const whole = (number) => number.toLocaleString("en");
 const short = (number) => String(Number(number.toPrecision(4)));
+// Rounded to the nearest, an epsilon could state less than was spent.
+const roundedUp = (epsilon) => {
+  const unit = 10 ** (Math.floor(Math.log10(Math.max(epsilon, 1e-12))) - 3);
+  return short(Math.ceil((epsilon / unit) * (1 - 1e-12)) * unit);
+};
 const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
 
 function element(tag, className, ...children) {
@@ -114,12 +119,12 @@ function drawProgress(data) {
   if (data.privacy) {
     const { budget, delta } = data.privacy;
     const detail = `${budget ? `of ${budget}, ` : ""}at δ = ${delta}`;
-    figures.push(["Privacy spent", `ε = ${short(data.epsilon)}`, detail]);
+    figures.push(["Privacy spent", `ε = ${roundedUp(data.epsilon)}`, detail]);
   }
   const selfReported = data.history.map((round) => round.self_reported_epsilon ?? 0);
   if (selfReported.some((epsilon) => epsilon > 0)) {
     const largest = selfReported.reduce((a, b) => Math.max(a, b));
-    figures.push(["Record-level privacy", `ε = ${short(largest)}`, "as the sites report it"]);
+    figures.push(["Record-level privacy", `ε = ${roundedUp(largest)}`, "as the sites report it"]);
   }
   if (data.best) {
     figures.push([`Best ${data.best.metric}`, short(data.best.value), `round ${data.best.round}`]);

@@ -1,6 +1,7 @@
 """Stored files that go bad, and what can still be had from the others."""
 
 import contextlib
+import csv
 import os
 import resource
 import signal
@@ -180,6 +181,16 @@ def test_a_running_server_rolls_back_past_its_damaged_newest_record(site):
     deliver(join(server), 8)
     assert site.model_after(3)["w"][0] == 11
     assert exported(site, "--before-rollback", 1, "--round", 2) == 3
+
+
+def test_the_csv_keeps_its_columns_in_a_round_whose_record_is_lost(site):
+    kill(train(site, [0, 0, 0], PRIVATE))
+    file_of(site, 2, "json").write_text("")
+    lines = [line for line in site.run("status", "job.toml", "--csv").splitlines() if "," in line]
+    first, lost, _ = csv.DictReader(lines[:4])
+    assert float(first["epsilon"]) > 0
+    stated = {"round": "2", "failure": "its record is damaged or missing"}
+    assert lost == dict.fromkeys(first, "") | stated
 
 
 @pytest.mark.parametrize("lost", [2, 3])
