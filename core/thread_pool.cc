@@ -46,8 +46,10 @@ class Loop {
       return (*body_)(index);
     } catch (const std::bad_alloc&) {
       return {StatusCode::kIoError, "out of memory"};
-    } catch (const std::exception& error) {
+    } catch (const std::system_error& error) {
       return {StatusCode::kIoError, error.what()};
+    } catch (const std::exception& error) {
+      return {StatusCode::kInternal, error.what()};
     }
   }
 

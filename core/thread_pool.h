@@ -25,8 +25,8 @@ class ThreadPool {
 
   // Runs body(0) to body(count - 1) on the caller and on idle threads, so it may be called from a
   // job, and on a pool without threads. Stops early on failure, and then returns the failure with
-  // the lowest index, whatever the timing. A body that throws, as for lack of memory, fails with
-  // kIoError.
+  // the lowest index, whatever the timing. A body that throws fails with kIoError if the system
+  // has refused it something, such as memory, and otherwise with kInternal.
   Status ParallelFor(size_t count, const std::function<Status(size_t)>& body);
 
  private:

@@ -91,6 +91,12 @@ TEST(ThreadPool, TurnsALackOfMemoryOnAnyThreadIntoAFailure) {
                "out of memory");
 }
 
+TEST(ThreadPool, DoesNotBlameTheSystemForOtherExceptions) {
+  ThreadPool pool(1);
+  const auto faulty = [](size_t) -> Status { throw std::out_of_range("no such key"); };
+  EXPECT_EQ(pool.ParallelFor(2, faulty).code(), StatusCode::kInternal);
+}
+
 TEST(ThreadPool, AllowsALoopInsideAJob) {
   std::promise<int> total;
   ThreadPool pool(1);
