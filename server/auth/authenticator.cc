@@ -33,10 +33,15 @@ size_t HeapBytesOf(const Credential& credential) {
 Result<std::optional<Authenticator::Material>> Authenticator::Reload() {
   const MutexLock lock(files_mutex_);
   const std::string signature = SignatureOfFiles(config_);
-  if (signature == signature_) return std::nullopt;
+  const bool is_repeat = std::exchange(signature_, signature) == signature;
+  // Without any change to the files, a read may succeed later, and a certificate's period may
+  // begin.
+  const bool may_mend =
+      outcome_ == StatusCode::kIoError || outcome_ == StatusCode::kUnauthenticated;
+  if (is_repeat && !may_mend) return std::nullopt;
   const Result<std::shared_ptr<const Trust>> trust = Trust::Read(config_);
-  // The system may fail to read a file, and then succeed, without any change to it.
-  if (trust.status().code() != StatusCode::kIoError) signature_ = signature;
+  if (std::exchange(outcome_, trust.status().code()) == trust.status().code() && is_repeat)
+    return std::nullopt;
   RETURN_IF_ERROR(trust.status());
   Adopt(*trust);
   return (*trust)->material();
@@ -54,21 +59,9 @@ Result<Authenticator::Material> Authenticator::Reconfigure(TlsConfig config) {
   const MutexLock lock(files_mutex_);
   std::string signature = SignatureOfFiles(config);
   ASSIGN_OR_RETURN(const std::shared_ptr<const Trust> trust, Trust::Read(config));
-  if (config.revoked != config_.revoked) {
-    // A slip in the path must not let everyone back in.
-    if (revocation_file_.in_force().size() > 0 && !Exists(config.revoked)) {
-      return NotFound("{} does not exist; make it an empty file to lift all revocations",
-                      config.revoked.string());
-    }
-    LiveRevocations other_file(config.revoked);
-    LiveRevocations::News news = other_file.Refresh(std::chrono::steady_clock::now());
-    RETURN_IF_ERROR(news.trouble);
-    revocation_file_ = std::move(other_file);
-    news.has_changed = true;
-    RETURN_IF_ERROR(TakeUp(std::move(news)));
-  }
   config_ = std::move(config);
   signature_ = std::move(signature);
+  outcome_ = StatusCode::kOk;
   Adopt(trust);
   return trust->material();
 }

@@ -36,7 +36,7 @@ class Authenticator {
   Result<std::optional<size_t>> ReloadRevocations();
 
   // Puts other settings in force, with the files that they name. A failure changes nothing. Calls
-  // under way keep the rights that they began with.
+  // under way keep the rights that they began with. The file of revocations must be the same.
   Result<Material> Reconfigure(TlsConfig config);
 
   // The settings and files in force.
@@ -72,7 +72,8 @@ class Authenticator {
 
   Mutex files_mutex_;  // Held while files are read, which no caller waits for.
   TlsConfig config_ FEDPRESS_GUARDED_BY(files_mutex_);
-  std::string signature_ FEDPRESS_GUARDED_BY(files_mutex_);  // Of the files as last read.
+  std::string signature_ FEDPRESS_GUARDED_BY(files_mutex_);  // Of the files as last read,
+  StatusCode outcome_ FEDPRESS_GUARDED_BY(files_mutex_) = StatusCode::kOk;  // and what came of it.
   LiveRevocations revocation_file_ FEDPRESS_GUARDED_BY(files_mutex_);
 
   mutable Mutex mutex_;

@@ -58,18 +58,12 @@ TEST_F(Reconfiguring, ChangesWhoIsAnAdminEvenForACertificateThatIsKnown) {
 TEST_F(Reconfiguring, ChangesNothingIfAnyFileIsWrong) {
   ASSERT_OK(WriteFile(dir_ / "tls" / "revoked.toml", "[[revoked]]\nname = 'c'"));
   ASSERT_OK(WriteFile(dir_ / "junk", "junk"));
-  ASSERT_OK(WriteFile(dir_ / "empty", ""));
   Start("admins = ['a', 'c']");
-  for (const std::string mistake :
-       {"revoked = 'junk'", "revoked = 'absent'", "revoked = 'empty'\nca = 'junk'"}) {
-    EXPECT_FALSE(authenticator_->Reconfigure(Settings("admins = ['b', 'c']\n" + mistake)).ok());
-    EXPECT_OK(authenticator_->Reload());
-    EXPECT_OK(AdminNamed("a"));
-    EXPECT_FAILS(AdminNamed("b"), "does not list");
-    EXPECT_FAILS(AdminNamed("c"), "revoked");
-  }
-  ASSERT_OK(authenticator_->Reconfigure(Settings("admins = ['c']\nrevoked = 'empty'")));
-  EXPECT_OK(AdminNamed("c"));
+  EXPECT_FALSE(authenticator_->Reconfigure(Settings("admins = ['b', 'c']\nca = 'junk'")).ok());
+  EXPECT_OK(authenticator_->Reload());
+  EXPECT_OK(AdminNamed("a"));
+  EXPECT_FAILS(AdminNamed("b"), "does not list");
+  EXPECT_FAILS(AdminNamed("c"), "revoked");
 }
 
 TEST_F(Reconfiguring, ListsTheCertificatesInForce) {

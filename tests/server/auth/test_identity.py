@@ -274,6 +274,17 @@ def test_renewing_needs_no_restart_and_half_a_renewal_does_no_harm(site, job):
     assert (site.folder / "tls/server.key").stat().st_mode & 0o777 == 0o600
 
 
+def test_a_server_certificate_that_is_not_yet_valid_is_taken_up_when_it_is(site, job):
+    server = job.serve()
+    authority = Party.read(site.folder / "tls/ca")
+    early = Party("CN=server", authority, days=(3 / 86400, 1), host="early.example")
+    (site.folder / "tls/server.key").write_text(early.key)
+    (site.folder / "tls/server.crt").write_text(early.certificate)
+    wait_for(lambda: "read the TLS files again" in server.log())
+    assert server.log().count("certificate is valid from") == 1
+    assert deliver(fedpress.Client(job.enroll("a"), server_name="early.example")).accepted
+
+
 @both_doors
 def test_a_certificate_that_expires_ends_a_live_connections_rights(site, job):
     job.serve()
