@@ -16,10 +16,8 @@ Status Run(const RollbackArguments& arguments) {
   Rollback done;
   if (called.status().code() == StatusCode::kNotFound) {
     ASSIGN_OR_RETURN(const JobConfig config, arguments.ReadChosenJob());
-    ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::Salvage(config.state_dir));
-    ASSIGN_OR_RETURN(const PrivacyConfig privacy, PrivacyConfig::OfFixed(snapshot.job.privacy));
-    ASSIGN_OR_RETURN(done, Store::RollBackAtRest(config.state_dir, arguments.round,
-                                                 std::bind_front(ChargedForUnrecorded, privacy)));
+    ASSIGN_OR_RETURN(
+        done, Store::RollBackAtRest(config.state_dir, arguments.round, ChargedForUnrecorded));
     arguments.Audit("rollback", fmt::format("to round {}", arguments.round), config.name);
   } else {
     RETURN_IF_ERROR(called.status());

@@ -24,7 +24,7 @@ class ChunkOrder {
   // `manifest` must outlive this.
   ChunkOrder(const Manifest& manifest, std::vector<Run> runs);
 
-  // Every trainable tensor and buffer, in its upload codec.
+  // Every uploaded tensor, in its upload codec.
   static ChunkOrder OfUpload(const Manifest& manifest);
 
   // Moves on if `record` is the one that is due, and otherwise says what was.

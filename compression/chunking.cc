@@ -7,12 +7,6 @@
 #include "core/numeric.h"
 
 namespace fedpress {
-namespace {
-
-// Elements, or bytes for an opaque dtype.
-uint64_t UnitsIn(const TensorType& type) { return type.bytes() / SizeOf(type.dtype()); }
-
-}  // namespace
 
 uint32_t ChunkCount(const TensorType& type) {
   return static_cast<uint32_t>((UnitsIn(type) + kChunkElements - 1) / kChunkElements);

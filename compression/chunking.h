@@ -18,6 +18,9 @@ using CodecState = std::array<std::byte, kCodecStateBytes>;
 // Gives one chunk of a tensor's values, aligned, and valid until this thread's next call.
 using ChunkReader = std::function<Result<ByteView>(uint32_t index)>;
 
+// Elements, or bytes for an opaque dtype.
+inline uint64_t UnitsIn(const TensorType& type) { return type.bytes() / SizeOf(type.dtype()); }
+
 // An empty tensor has no chunks.
 uint32_t ChunkCount(const TensorType& type);
 

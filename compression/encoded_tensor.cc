@@ -117,7 +117,7 @@ struct EncodedTensor::Contents {
 
   // The held chunks that a range touches.
   Result<std::span<const HeldChunk>> Touched(uint64_t first, uint64_t count) const {
-    const uint64_t units = entry.type.bytes() / SizeOf(entry.type.dtype());
+    const uint64_t units = UnitsIn(entry.type);
     const uint64_t begin = first_chunk * kChunkElements;
     const uint64_t end = std::min(units, begin + chunks.size() * kChunkElements);
     if (first < begin || first > end || count > end - first) {
@@ -211,7 +211,7 @@ Result<ByteView> EncodedTensor::ChunkBytes(uint64_t first, uint64_t count) const
 
 Result<Tensor> EncodedTensor::Decode(size_t threads) const {
   // Before the allocation, whose size a part's header alone does not justify.
-  RETURN_IF_ERROR(contents_->Touched(0, type().bytes() / SizeOf(type().dtype())).status());
+  RETURN_IF_ERROR(contents_->Touched(0, UnitsIn(type())).status());
   Tensor tensor(type());
   RETURN_IF_ERROR(DecodeInto(0, tensor, threads));
   return tensor;

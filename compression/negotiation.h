@@ -28,7 +28,7 @@ struct Capabilities {
   static Result<Capabilities> Parse(ByteView bytes);
   std::string Serialize() const;
 
-  // Five bytes that Parse takes too, which a server gives a client to send in place of its list.
+  // Six bytes that Parse takes too, which a server gives a client to send in place of its list.
   // Empty if the list has a plug-in.
   std::string Abbreviate() const;
 

@@ -40,7 +40,7 @@ Result<std::string> Sha256(const File& file);
 std::string Hmac(std::string_view key, std::string_view message);
 bool EqualInConstantTime(std::string_view a, std::string_view b);
 
-Result<std::string> RandomKey();
+std::string RandomKey();
 
 }  // namespace fedpress
 

@@ -112,10 +112,13 @@ bool Exists(const Path& path) {
   return !present.ok() || *present;
 }
 
+std::vector<Path> EntriesOf(const Path& folder) {
+  Result<std::vector<Path>> entries = ListDirectory(folder);
+  return entries.ok() ? *std::move(entries) : std::vector<Path>();
+}
+
 void DiscardDrafts(const Path& folder) {
-  const Result<std::vector<Path>> entries = ListDirectory(folder);
-  if (!entries.ok()) return;
-  for (const Path& entry : *entries) {
+  for (const Path& entry : EntriesOf(folder)) {
     if (entry.filename().native().starts_with('.') && entry.extension() == DraftFile::kExtension)
       Discard(entry);
   }

@@ -144,6 +144,8 @@ Status SyncDirectory(const Path& path);
 
 // The entries in order of name; none if the directory does not exist.
 Result<std::vector<Path>> ListDirectory(const Path& path);
+// For tidying up, which can wait: none if they cannot be listed.
+std::vector<Path> EntriesOf(const Path& folder);
 
 // Fails if the system cannot tell.
 Result<bool> IsPresent(const Path& path);

@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include <openssl/err.h>
 #include <openssl/x509.h>
 
 #include "core/certificate.h"
@@ -28,6 +29,15 @@ using Certificate = std::unique_ptr<X509, OpenSslDeleter<X509_free>>;
 
 using CertificateRequest = std::unique_ptr<X509_REQ, OpenSslDeleter<X509_REQ_free>>;
 using CertificateStore = std::unique_ptr<X509_STORE, OpenSslDeleter<X509_STORE_free>>;
+
+// Leaves this thread's queue of OpenSSL errors as it was, since an app may use OpenSSL too.
+struct ErrorQueueGuard {
+  ErrorQueueGuard() { ERR_set_mark(); }
+  ~ErrorQueueGuard() { ERR_pop_to_mark(); }
+};
+
+// What has been written to a BIO in memory.
+std::string TextOf(const Bio& memory);
 
 // The DER that one of OpenSSL's i2d functions makes of an object. Empty if that fails.
 template <typename Object>

@@ -26,7 +26,7 @@ Status CheckAttributes(const std::map<std::string, std::string>& attributes) {
     return InvalidArgument("a client may have {} attributes, got {}", kMaxAttributes,
                            attributes.size());
   for (const auto& [name, value] : attributes) {
-    RETURN_IF_ERROR(CheckPlainName("attribute name", name, kMaxBytes));
+    RETURN_IF_ERROR(CheckPlainName("client attribute's name", name, kMaxBytes));
     if (value.size() > kMaxBytes) {
       return InvalidArgument("the value of attribute {} may have {} bytes, but {} has {}",
                              Quoted(name), kMaxBytes, Quoted(value), value.size());

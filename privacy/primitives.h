@@ -12,6 +12,7 @@
 
 #include "core/bytes.h"
 #include "core/crypto.h"
+#include "core/entropy.h"
 #include "fedpress/status.h"
 
 namespace fedpress {
@@ -31,11 +32,9 @@ inline Octets ToOctets(ByteView bytes) {
   return {As<uint8_t>(bytes).begin(), As<uint8_t>(bytes).end()};
 }
 
-void FillWithSecretBytes(MutableBytes bytes);
-
 inline Secret RandomSecret() {
   Secret secret{};
-  FillWithSecretBytes(secret);
+  FillWithEntropy(secret);
   return secret;
 }
 

@@ -24,9 +24,9 @@ class Masked final : public Codec {
   }
 
   Status Validate(const Chunk& chunk, ByteView encoded) const override {
-    if (encoded.size() == RingBytes(chunk.count, bits_)) return {};
-    return InvalidArgument("expected {} masked bytes, got {}", RingBytes(chunk.count, bits_),
-                           encoded.size());
+    if (encoded.size() == kernels::PackedBytes(chunk.count, bits_)) return {};
+    return InvalidArgument("expected {} masked bytes, got {}",
+                           kernels::PackedBytes(chunk.count, bits_), encoded.size());
   }
 
   // Exact, since the largest cohort's sum has 46 bits.

@@ -8,17 +8,14 @@
 #include <span>
 
 #include "compression/codec_spec.h"
+#include "compression/kernels/bit_packing.h"
 #include "core/bytes.h"
 
 namespace fedpress {
 
 inline constexpr CodecId kMaskedCodecId = 9;
 
-constexpr size_t RingBytes(size_t count, int bits) {
-  return (count * static_cast<size_t>(bits) + 7) / 8;
-}
-
-// Without gaps, lowest bit first. `packed` has RingBytes(values.size(), bits) bytes.
+// Without gaps, lowest bit first. `packed` has kernels::PackedBytes(values.size(), bits) bytes.
 void PackRing(std::span<const uint32_t> values, int bits, MutableBytes packed);
 void UnpackRing(ByteView packed, int bits, std::span<uint32_t> values);
 

@@ -77,7 +77,7 @@ Status SecureClient::Take(const schema::PromptT& prompt, std::span<const TensorV
   std::vector<uint32_t> marks = SizeMarks(update);
   masks_.AddTo(0, marks);
   const int bits = SizeRingBits(grid_.accord.cohort());
-  answer.masked.resize(RingBytes(marks.size(), bits));
+  answer.masked.resize(kernels::PackedBytes(marks.size(), bits));
   PackRing(marks, bits, std::as_writable_bytes(std::span(answer.masked)));
   return {};
 }

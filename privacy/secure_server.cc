@@ -4,10 +4,10 @@
 #include <functional>
 #include <limits>
 #include <memory>
-#include <random>
 #include <utility>
 
 #include "core/crypto.h"
+#include "core/entropy.h"
 #include "core/errors.h"
 #include "privacy/exact_sums.h"
 #include "privacy/ring.h"
@@ -52,7 +52,7 @@ Result<std::time_t> SecureServer::CheckKeys(ByteView keys, const Occasion& occas
 
 SecureServer::SecureServer(std::vector<Member> members, const Settings& settings)
     : inboxes_(members.size()) {
-  std::ranges::shuffle(members, std::random_device("getentropy"));
+  std::ranges::shuffle(members, EntropyGenerator());
   const bool rotates =
       settings.rotation_span > 0 && std::ranges::all_of(members, [](const Member& member) {
         return SignedKeys::Rotates(AsBytes(member.keys));
@@ -172,9 +172,9 @@ Status SecureServer::TakeShares(uint32_t position, const Notes& notes) {
 Status SecureServer::TakeSizes(ByteView masked) {
   std::vector<uint32_t> marks(size_marks_.size());
   const int bits = SizeRingBits(cohort());
-  if (masked.size() != RingBytes(marks.size(), bits))
-    return InvalidArgument("expected {} bytes of sizes, got {}", RingBytes(marks.size(), bits),
-                           masked.size());
+  if (masked.size() != kernels::PackedBytes(marks.size(), bits))
+    return InvalidArgument("expected {} bytes of sizes, got {}",
+                           kernels::PackedBytes(marks.size(), bits), masked.size());
   UnpackRing(masked, bits, marks);
   std::ranges::transform(size_marks_, marks, size_marks_.begin(), std::plus());
   return {};

@@ -104,8 +104,7 @@ void FrozenCache::DropUnused() {
   partial_.reset();
   std::set<Path> kept;
   for (const uint64_t id : ids) kept.insert(PathOf(id));
-  const Result<std::vector<Path>> files = ListDirectory(folder_.frozen_folder());
-  for (const Path& file : files.ok() ? *files : std::vector<Path>()) {
+  for (const Path& file : EntriesOf(folder_.frozen_folder())) {
     if (file.extension() == kPartialExtension ||
         (file.extension() == ".tensor" && !kept.contains(file)))
       Discard(file);

@@ -218,7 +218,7 @@ ByteView SecureDelivery::Record(size_t chunk, bool only_for_size) const {
   thread_local std::vector<uint32_t> codes;
   thread_local std::vector<std::byte> packed;
   codes.resize(ChunkAt(values_[tensor].type, index).count);
-  packed.resize(RingBytes(codes.size(), bits));
+  packed.resize(kernels::PackedBytes(codes.size(), bits));
   if (!only_for_size) {
     rounded_->Codes(tensor, index, codes);
     if (noise_share_) noise_share_->AddTo(tensor, chunk, codes);

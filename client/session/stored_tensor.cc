@@ -1,29 +1,9 @@
 #include "client/session/stored_tensor.h"
 
-#include <memory>
-
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
-
 #include "core/errors.h"
+#include "core/platform/memory.h"
 
 namespace fedpress::internal {
-namespace {
-
-// An update is passed over several times, and the CPU's prefetcher stops at the end of each page.
-// Only pages that lie wholly within it are asked for, so this takes no further memory.
-void AskForHugePages([[maybe_unused]] MutableBytes memory) {
-#ifdef MADV_HUGEPAGE
-  constexpr size_t kPageBytes = 2 << 20;
-  void* first = memory.data();
-  size_t bytes = memory.size();
-  if (std::align(kPageBytes, kPageBytes, first, bytes) != nullptr)
-    ::madvise(first, bytes / kPageBytes * kPageBytes, MADV_HUGEPAGE);
-#endif
-}
-
-}  // namespace
 
 Status StoredTensor::FillMemory(const TensorType& type, const Filler& fill) {
   size_ = type.bytes();
@@ -71,11 +51,8 @@ Result<ByteView> StoredTensor::ReadAll(const TensorType& type, Buffer& scratch) 
 
 Status StoredTensor::Load(const TensorType& type) {
   if (is_in_memory()) return {};
-  Buffer values(size_);
-  for (uint32_t index = 0; index < ChunkCount(type); ++index) {
-    ASSIGN_OR_RETURN(const ByteView chunk, Read(type, index));
-    Copy(chunk, Slice(values.bytes(), type.dtype(), ChunkAt(type, index)));
-  }
+  Buffer values;
+  RETURN_IF_ERROR(ReadAll(type, values).status());
   memory_ = std::move(values);
   return {};
 }

@@ -122,8 +122,7 @@ void TensorStore::Drop(uint64_t id) {
 void TensorStore::KeepOnly(const std::function<bool(uint64_t id)>& is_used) {
   std::erase_if(in_memory_, [&](const auto& entry) { return !is_used(entry.first); });
   if (folder_.empty()) return;
-  const Result<std::vector<Path>> files = ListDirectory(folder_);
-  for (const Path& file : files.ok() ? *files : std::vector<Path>()) {
+  for (const Path& file : EntriesOf(folder_)) {
     const std::string name = ToUtf8(file.filename());
     uint64_t id = 0;
     std::from_chars(name.data(), name.data() + name.size(), id, 16);

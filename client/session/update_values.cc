@@ -1,31 +1,19 @@
 #include "client/session/update_values.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <tuple>
 #include <utility>
-
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 #include "client/session/app_weights.h"
 #include "core/errors.h"
 #include "core/numeric.h"
+#include "core/platform/memory.h"
 #include "core/text.h"
 
 namespace fedpress::internal {
 namespace {
 
 constexpr const char* kUpdateFile = "update";
-
-// A transport may read far ahead in a fast download, and glibc keeps that memory once it is freed.
-// It must go back to the system before the update is allocated, or the budget would be exceeded.
-void ReturnFreeMemory() {
-#ifdef __GLIBC__
-  ::malloc_trim(0);
-#endif
-}
 
 // Subtract, for any floating dtype; others become zeros.
 void SubtractBuffer(DType dtype, MutableBytes values, ByteView handed) {
@@ -59,6 +47,8 @@ Status ForEachUploaded(const Manifest& manifest, const std::stop_token& stop,
 Status UpdateValues::Gather(const Model& trained, const GatherOptions& how,
                             const std::stop_token& stop) {
   Drop();
+  // A transport may read far ahead in a fast download. That memory must go back to the system
+  // before the update is allocated, or the budget would be exceeded.
   if (std::exchange(has_freed_memory_, false)) ReturnFreeMemory();
   draft_ = folder_.BeginSave(kUpdateFile, StateFormat::kChunks);
   return ForEachUploaded(base_.manifest(), stop,

@@ -4,7 +4,6 @@
 #include <memory>
 #include <utility>
 
-#include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/pem.h>
 
@@ -27,6 +26,7 @@ const EVP_MD* DigestFor(const EVP_PKEY* key) {
 const uint8_t* OctetsOf(std::string_view text) { return As<uint8_t>(AsBytes(text)).data(); }
 
 Result<std::string> Sign(const Key& key, std::string_view message) {
+  const ErrorQueueGuard guard;
   const SigningContext context(EVP_MD_CTX_new());
   size_t size = key ? static_cast<size_t>(EVP_PKEY_get_size(key.get())) : 0;
   std::string signature(size, '\0');
@@ -34,7 +34,6 @@ Result<std::string> Sign(const Key& key, std::string_view message) {
       EVP_DigestSignInit(context.get(), nullptr, DigestFor(key.get()), nullptr, key.get()) != 1 ||
       EVP_DigestSign(context.get(), reinterpret_cast<uint8_t*>(signature.data()), &size,
                      OctetsOf(message), message.size()) != 1) {
-    ERR_clear_error();
     return FailedPrecondition("the client's key cannot sign");
   }
   signature.resize(size);
@@ -55,12 +54,12 @@ CertificateChain CertificateChain::FromPem(std::string_view pem) {
 }
 
 std::optional<CertificateChain> CertificateChain::FromDer(std::string_view bytes) {
+  const ErrorQueueGuard guard;
   CertificateChain chain;
   if (!bytes.empty()) chain.parsed_ = std::make_shared<Parsed>();
   for (const uint8_t *next = OctetsOf(bytes), *end = next + bytes.size(); next < end;) {
-    if (chain.parsed_->list.emplace_back(d2i_X509(nullptr, &next, end - next)) != nullptr) continue;
-    ERR_clear_error();
-    return std::nullopt;
+    if (chain.parsed_->list.emplace_back(d2i_X509(nullptr, &next, end - next)) == nullptr)
+      return std::nullopt;
   }
   return chain;
 }
@@ -107,9 +106,7 @@ std::string MakeKey() {
   ExpectOfCrypto(
       key && pem &&
       PEM_write_bio_PrivateKey(pem.get(), key.get(), nullptr, nullptr, 0, nullptr, nullptr) == 1);
-  char* data = nullptr;
-  const auto size = static_cast<size_t>(BIO_get_mem_data(pem.get(), &data));
-  return {data, size};
+  return TextOf(pem);
 }
 
 std::optional<std::string> PublicKeyOf(const std::string& key) {
@@ -119,19 +116,17 @@ std::optional<std::string> PublicKeyOf(const std::string& key) {
 }
 
 bool IsSignatureOf(const X509& certificate, std::string_view message, std::string_view signature) {
+  const ErrorQueueGuard guard;
   EVP_PKEY* key = X509_get0_pubkey(&certificate);
-  if (key == nullptr) ERR_clear_error();
   return key != nullptr && IsSignatureOf(*key, message, signature);
 }
 
 bool IsSignatureOf(EVP_PKEY& key, std::string_view message, std::string_view signature) {
+  const ErrorQueueGuard guard;
   const SigningContext context(EVP_MD_CTX_new());
-  const bool is_right =
-      EVP_DigestVerifyInit(context.get(), nullptr, DigestFor(&key), nullptr, &key) == 1 &&
-      EVP_DigestVerify(context.get(), OctetsOf(signature), signature.size(), OctetsOf(message),
-                       message.size()) == 1;
-  if (!is_right) ERR_clear_error();
-  return is_right;
+  return EVP_DigestVerifyInit(context.get(), nullptr, DigestFor(&key), nullptr, &key) == 1 &&
+         EVP_DigestVerify(context.get(), OctetsOf(signature), signature.size(), OctetsOf(message),
+                          message.size()) == 1;
 }
 
 }  // namespace fedpress

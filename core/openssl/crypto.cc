@@ -7,8 +7,8 @@
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
-#include <openssl/rand.h>
 
+#include "core/entropy.h"
 #include "core/errors.h"
 
 namespace fedpress {
@@ -81,10 +81,10 @@ bool EqualInConstantTime(std::string_view a, std::string_view b) {
   return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
 }
 
-Result<std::string> RandomKey() {
+std::string RandomKey() {
   Digest key{};
-  if (RAND_priv_bytes(key.data(), key.size()) != 1) return Internal("OpenSSL gave no random bytes");
-  return std::string(key.begin(), key.end());
+  FillWithEntropy(std::as_writable_bytes(std::span(key)));
+  return {key.begin(), key.end()};
 }
 
 }  // namespace fedpress

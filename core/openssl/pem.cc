@@ -4,24 +4,16 @@
 #include <array>
 
 #include <arpa/inet.h>
-#include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <openssl/ec.h>
-#include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
+#include "core/crypto.h"
 #include "core/errors.h"
 #include "core/text.h"
 
 namespace fedpress {
 namespace {
-
-// Leaves this thread's queue of OpenSSL errors as it was, since an app may use OpenSSL too.
-struct ErrorQueueGuard {
-  ErrorQueueGuard() { ERR_set_mark(); }
-  ~ErrorQueueGuard() { ERR_pop_to_mark(); }
-};
 
 Bio Reader(std::string_view pem) {
   return Bio(BIO_new_mem_buf(pem.empty() ? "" : pem.data(), static_cast<int>(pem.size())));
@@ -31,6 +23,12 @@ Bio Reader(std::string_view pem) {
 int NoPassphrase(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*context*/) { return -1; }
 
 }  // namespace
+
+std::string TextOf(const Bio& memory) {
+  char* data = nullptr;
+  const auto size = static_cast<size_t>(BIO_get_mem_data(memory.get(), &data));
+  return {data, size};
+}
 
 Certificate ParseCertificate(std::string_view pem) {
   const ErrorQueueGuard guard;
@@ -68,17 +66,13 @@ CertificateStore StoreOf(std::string_view bundle) {
 std::string ToPem(const X509& certificate) {
   const Bio pem(BIO_new(BIO_s_mem()));
   PEM_write_bio_X509(pem.get(), &certificate);
-  char* data = nullptr;
-  const auto size = static_cast<size_t>(BIO_get_mem_data(pem.get(), &data));
-  return {data, size};
+  return TextOf(pem);
 }
 
 std::string NameText(const X509_NAME* name) {
   const Bio text(BIO_new(BIO_s_mem()));
   X509_NAME_print_ex(text.get(), name, 0, XN_FLAG_RFC2253 & ~ASN1_STRFLGS_ESC_MSB);
-  char* data = nullptr;
-  const auto size = static_cast<size_t>(BIO_get_mem_data(text.get(), &data));
-  return Quoted({data, size});
+  return Quoted(TextOf(text));
 }
 
 std::vector<std::string> HostsOf(const X509& certificate) {
@@ -168,15 +162,12 @@ std::vector<std::string> ValuesOf(const X509_NAME* name, const std::string& attr
   return values;
 }
 
-std::string Fingerprint(const X509& certificate) {
-  std::array<unsigned char, 32> digest{};
-  X509_digest(&certificate, EVP_sha256(), digest.data(), nullptr);
-  return fmt::format("{:02x}", fmt::join(digest, ""));
-}
+std::string Fingerprint(const X509& certificate) { return Sha256(ToDer(i2d_X509, &certificate)); }
 
 std::vector<Certificate> VerifiedPath(const CertificateStore& authority,
                                       const std::vector<Certificate>& chain,
                                       std::optional<std::time_t> at, bool as_server) {
+  const ErrorQueueGuard guard;
   STACK_OF(X509)* intermediates = sk_X509_new_null();
   for (const Certificate& certificate : chain) sk_X509_push(intermediates, certificate.get());
   const std::unique_ptr<X509_STORE_CTX, OpenSslDeleter<X509_STORE_CTX_free>> context(
@@ -193,7 +184,6 @@ std::vector<Certificate> VerifiedPath(const CertificateStore& authority,
     sk_X509_free(verified);
   }
   sk_X509_free(intermediates);
-  ERR_clear_error();
   return path;
 }
 

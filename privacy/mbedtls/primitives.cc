@@ -24,8 +24,6 @@ constexpr std::array<uint8_t, 12> kZeroNonce{};
 
 }  // namespace
 
-void FillWithSecretBytes(MutableBytes bytes) { FillWithEntropy(bytes); }
-
 PublicKey Commitment(const Secret& secret) { return mbed::Digest(secret); }
 
 struct ExchangeKey::Loaded {

@@ -1,13 +1,10 @@
 #include "privacy/primitives.h"
 
 #include <algorithm>
-#include <stdexcept>
 #include <string>
 
-#include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/kdf.h>
-#include <openssl/rand.h>
 
 #include "core/crypto.h"
 #include "core/errors.h"
@@ -40,11 +37,6 @@ CipherContext Crypt(const EVP_CIPHER* cipher, bool encrypts, const Secret& key, 
 
 }  // namespace
 
-void FillWithSecretBytes(MutableBytes bytes) {
-  if (RAND_priv_bytes(Out(bytes), static_cast<int>(bytes.size())) != 1)
-    throw std::runtime_error("OpenSSL gave no random bytes");
-}
-
 PublicKey Commitment(const Secret& secret) {
   PublicKey digest{};
   ExpectOfCrypto(
@@ -70,6 +62,7 @@ PublicKey ExchangeKey::public_key() const {
 }
 
 Result<Secret> ExchangeKey::Agree(const PublicKey& peer) const {
+  const ErrorQueueGuard guard;
   const Key other(EVP_PKEY_new_raw_public_key(EVP_PKEY_X25519, nullptr, In(peer), peer.size()));
   const KeyContext context(EVP_PKEY_CTX_new(loaded_->key.get(), nullptr));
   Secret shared{};
@@ -78,7 +71,6 @@ Result<Secret> ExchangeKey::Agree(const PublicKey& peer) const {
       EVP_PKEY_derive_set_peer_ex(context.get(), other.get(), 0) == 1 &&
       EVP_PKEY_derive(context.get(), Out(shared), &size) == 1)
     return shared;
-  ERR_clear_error();
   return InvalidArgument("a round key is not a usable X25519 key");
 }
 

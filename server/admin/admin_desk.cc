@@ -203,8 +203,8 @@ Status AdminDesk::Report(const Request& request, v1::HostResponse& response) {
   ASSIGN_OR_RETURN(const std::shared_ptr<const JobConfig> config,
                    supervisor_.ConfigOf(request.job()));
   const MutexLock lock(mutex_);
-  auto& [folder, status] = last_status_;
-  if (std::exchange(folder, config->state_dir) != config->state_dir) status = {};
+  std::erase_if(last_status_, [](const auto& entry) { return !Exists(entry.first); });
+  JobStatus& status = last_status_[config->state_dir];
 
   if (request.has_status()) {
     const Request::Status& asked = request.status();

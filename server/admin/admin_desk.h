@@ -56,7 +56,7 @@ class AdminDesk {
   Parcels parcels_;
 
   Mutex mutex_;
-  std::pair<Path, JobStatus> last_status_ FEDPRESS_GUARDED_BY(mutex_);  // And its state folder.
+  std::map<Path, JobStatus> last_status_ FEDPRESS_GUARDED_BY(mutex_);  // By state folder.
 
   // Of its own, since a call may wait long for the disk or for another call.
   const std::unique_ptr<Executor> executor_ = host_.NewExecutor();

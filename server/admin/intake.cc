@@ -88,7 +88,8 @@ Result<std::shared_ptr<Intake::Draft>> Intake::Find(uint64_t id) {
   const auto found = drafts_.find(id);
   if (found == drafts_.end())
     return FailedPrecondition(
-        "the server has restarted, or given up waiting; submit the job again");
+        "the server has restarted, given up waiting, or finished the submission already; submit "
+        "the job again unless `fedpress jobs` lists it");
   found->second->used_at = std::chrono::steady_clock::now();
   return found->second;
 }

@@ -30,7 +30,7 @@ class Revocations {
   static Status Add(const Path& path, const Additions& additions, std::time_t now);
 
   // An invitation and its devices are held as fingerprints that no certificate has. So ToToml()
-  // gives nothing that a relay of the first release could not read.
+  // gives nothing that a relay of version 0.1 could not read.
   static std::string FingerprintOfInvitation(const std::string& id);
   static std::string FingerprintOfDevices(const std::string& invitation);
 

@@ -175,7 +175,7 @@ std::vector<std::string> Trust::Authorities() const {
 std::vector<CertificateInForce> Trust::Certificates() const {
   std::vector<CertificateInForce> all;
   const auto add = [&](const char* role, const X509& certificate) {
-    all.push_back({role, NameText(X509_get_subject_name(&certificate)), Fingerprint(certificate),
+    all.push_back({role, NameText(X509_get_subject_name(&certificate)),
                    SecondsOf(X509_get0_notAfter(&certificate))});
   };
   for (const Certificate& link : ParseCertificates(material_.server.certificate))

@@ -28,7 +28,6 @@ struct TlsMaterial {
 struct CertificateInForce {
   std::string role;  // "server", "authority", "enrolment authority" or "outside authority".
   std::string subject;
-  std::string fingerprint;
   std::time_t expires = 0;
 };
 

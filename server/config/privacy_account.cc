@@ -72,11 +72,13 @@ PrivacySpent AfterMoreRounds(const PrivacyConfig& config, PrivacySpent spent, ui
   return Settled(config, WithMoreRounds(config, std::move(spent), rounds));
 }
 
-PrivacySpent ChargedForUnrecorded(const PrivacyConfig& config, PrivacySpent spent,
-                                  uint32_t lost_rounds, bool was_unmasking) {
-  const uint32_t unknown = lost_rounds + (was_unmasking && ChargesForUnmasking(config) ? 1 : 0);
+Result<PrivacySpent> ChargedForUnrecorded(const Snapshot& snapshot, bool was_unmasking) {
+  ASSIGN_OR_RETURN(const PrivacyConfig config, PrivacyConfig::OfFixed(snapshot.job.privacy));
+  PrivacySpent spent = snapshot.head.privacy.value();
+  const uint32_t unknown =
+      snapshot.lost_rounds + (was_unmasking && ChargesForUnmasking(config) ? 1 : 0);
   if (unknown == 0) return spent;
-  spent.rounds_run += lost_rounds;
+  spent.rounds_run += snapshot.lost_rounds;
   spent.rounds_unknown += unknown;
   spent.rounds_charged += unknown;
   return Settled(config, std::move(spent));

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "server/config/privacy_config.h"
-#include "server/storage/records.h"
+#include "server/storage/snapshot.h"
 
 namespace fedpress {
 
@@ -21,9 +21,10 @@ PrivacySpent Settled(const PrivacyConfig& config, PrivacySpent spent);
 // The account after so many more rounds, in as many of which as possible is the same client.
 PrivacySpent AfterMoreRounds(const PrivacyConfig& config, PrivacySpent spent, uint32_t rounds);
 
-// See Store::Charge.
-PrivacySpent ChargedForUnrecorded(const PrivacyConfig& config, PrivacySpent spent,
-                                  uint32_t lost_rounds, bool was_unmasking);
+// The account of the head of `snapshot`, which must have one, with a charge for what has no record:
+// rounds whose records are lost, and a secure sum that was being unmasked. It goes by the settings
+// that the job began with.
+Result<PrivacySpent> ChargedForUnrecorded(const Snapshot& snapshot, bool was_unmasking);
 
 // Whether a sum that is unmasked costs privacy, even if no model comes of it.
 inline bool ChargesForUnmasking(const PrivacyConfig& config) {

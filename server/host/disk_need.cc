@@ -8,6 +8,7 @@
 
 #include "compression/chunking.h"
 #include "core/text.h"
+#include "server/storage/store.h"
 #include "server/transfer/patcher.h"
 
 namespace fedpress {
@@ -25,8 +26,6 @@ constexpr double kParticipantBytes = 600;  // With the longest names.
 constexpr double kMetricsBytes = 256 * (128 + 36);  // As many as a report may have, and as long.
 constexpr double kPatchEntryBytes = 256;
 constexpr double kCodecStateEntryBytes = 16 + 9 * kCodecStateBytes;
-constexpr double kReservedBytes = 1 << 20;  // See Store::Reserve.
-constexpr double kReservedBytesPerClient = 2048;
 
 // A set of tensors in one file.
 struct FileSizes {
@@ -139,7 +138,7 @@ struct HistorySizes {
         3 * static_cast<double>(config.job_tables.size());  // The round's config, as JSON in JSON.
     if (sizes.has_patches()) commit += Patcher::kMaxPatches * kPatchEntryBytes + sizes.codec_states;
     records = (commits + 1) * commit + evaluations * evaluators * kParticipantBytes +
-              kReservedBytes + clients * kReservedBytesPerClient;
+              static_cast<double>(Store::RoomForRecord(config.round_rules.clients_per_round));
 
     double reports = evaluations * (evaluators + (evaluation.IsOnServer() ? 1 : 0)) + evaluators;
     if (!config.privacy.WithholdsReports()) reports += commits * clients + uploaders;

@@ -9,7 +9,7 @@
 namespace fedpress {
 namespace {
 
-// Snapshot::Export adds the two numbers. Sites' own figures say nothing of a model whose newest
+// Snapshot::Export adds epsilon and delta. Sites' own figures say nothing of a model whose newest
 // round has none, so the history is not read for them then.
 Result<Metadata> PrivacyNotes(const PrivacyConfig& privacy, const Snapshot& snapshot) {
   const std::string prefix = kPrivacyNotePrefix;
@@ -33,7 +33,9 @@ Result<Exported> ExportModel(const JobConfig& config, const ExportQuery& query,
   // with.
   ASSIGN_OR_RETURN(const PrivacyConfig privacy, PrivacyConfig::OfFixed(snapshot.job.privacy));
   std::optional<PrivacySpent> account = snapshot.head.privacy;
-  if (account) account = ChargedForUnrecorded(privacy, *account, snapshot.lost_rounds, false);
+  if (account) {
+    ASSIGN_OR_RETURN(account, ChargedForUnrecorded(snapshot, /*was_unmasking=*/false));
+  }
   ASSIGN_OR_RETURN(const Metadata notes, PrivacyNotes(privacy, snapshot));
   if (query.before_rollback) {
     ASSIGN_OR_RETURN(snapshot, snapshot.BeforeRollback(*query.before_rollback));

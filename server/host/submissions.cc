@@ -86,9 +86,8 @@ Result<JobConfig> Submission::ConfigFrom(std::string text, std::string origin,
 
 std::vector<Path> StateFolders(const HostConfig& host) {
   std::vector<Path> folders = {host.state_dir};
-  if (const Result<std::vector<Path>> jobs = ListDirectory(JobsFolder(host)); jobs.ok()) {
-    for (const Path& job : *jobs) folders.push_back(Submission{job}.state_dir());
-  }
+  for (const Path& job : EntriesOf(JobsFolder(host)))
+    folders.push_back(Submission{job}.state_dir());
   return folders;
 }
 

@@ -12,7 +12,7 @@
 #include "server/config/privacy_account.h"
 #include "server/job/round_hook.h"
 #include "server/job/simulated_round.h"
-#include "server/modes/evaluation.h"
+#include "server/modes/best_model.h"
 #include "server/modes/privacy/participation.h"
 #include "server/telemetry/round_log.h"
 
@@ -210,8 +210,7 @@ std::vector<RoundDriver::Loop> JobLoop::Loops(const std::string& address) {
 Result<Rollback> JobLoop::RollBack(uint32_t round) {
   is_rolling_back_ = true;
   scheduler_.Abandon();
-  Result<Rollback> done =
-      store_.RollBack(round, std::bind_front(ChargedForUnrecorded, config_.privacy));
+  Result<Rollback> done = store_.RollBack(round, ChargedForUnrecorded);
   if (done.ok()) telemetry_.traffic().Deduct(telemetry_.traffic().Read());
   std::ignore = Reopen();  // The loop tries again.
   return done;
@@ -252,8 +251,9 @@ bool JobLoop::Retry(const std::function<Status()>& step) {
       log_.error("round {} is held up, and will be retried: {}", round->number, status.message());
       next_reminder = clock_.Now() + kReminderPeriod;
     }
-    scheduler_.Hold(round->version, is_command ? Scheduler::Trouble{status.message()}
-                                               : Scheduler::Trouble::WithDisk(status));
+    const bool is_disk = !is_command && status.code() != StatusCode::kInternal;
+    scheduler_.Hold(round->version, is_disk ? Scheduler::Trouble::WithDisk(status)
+                                            : Scheduler::Trouble{status.message()});
     for (const Time until = clock_.Now() + pause;
          clock_.Now() < until && !stop_.stop_requested();) {
       clock_.Sleep(kTick);

@@ -1,9 +1,8 @@
-// Evaluating on the server, and choosing the best model.
+// Evaluating on the server.
 
 #ifndef FEDPRESS_SERVER_MODES_EVALUATION_H_
 #define FEDPRESS_SERVER_MODES_EVALUATION_H_
 
-#include <optional>
 #include <set>
 #include <string>
 
@@ -35,18 +34,6 @@ nlohmann::json ModelForHook(const Store& store);
 // The metrics by which the model may be chosen as the best. Where the command has failed, or has
 // left a metric out, the clients' metric of the same name does not stand in for its.
 Metrics DecidingMetrics(const Evaluation& evaluation, const ServerMetrics& printed);
-
-// Fails if `metrics` lack the one by which the best model is chosen.
-Status CheckHasBestMetric(const EvaluationConfig& config, const Metrics& metrics);
-
-// The best model once the head has these metrics, and what counts against patience without one.
-std::optional<BestModel> ChooseBest(const EvaluationConfig& config, const Commit& head,
-                                    const Metrics& metrics);
-std::optional<FruitlessSearch> CountIfFruitless(const EvaluationConfig& config, const Commit& head,
-                                                const Metrics& metrics);
-
-// Why patience has run out, as in "loss has not improved since round 4". It must have.
-std::string DescribeEarlyStop(const EvaluationConfig& config, const Commit& head);
 
 }  // namespace fedpress
 

@@ -3,6 +3,7 @@
 #include <spdlog/logger.h>
 
 #include "core/errors.h"
+#include "server/modes/best_model.h"
 #include "server/telemetry/round_log.h"
 
 namespace fedpress {

@@ -49,9 +49,8 @@ Status PlainMode::Configure(Scheduler::Opening& opening) {
   return ChooseDraw(opening);
 }
 
-// A second draw for one round would double a client's chance. An earlier release may have begun the
-// round that a run finds open, so that one is drawn as it would have, unless the job has
-// begun to draw ahead.
+// A round must keep its draw, or a client's chance would double. Until kDrawsAheadFile exists, the
+// round that is open at the start may have been drawn by the first release, and so by its version.
 Status PlainMode::ChooseDraw(Scheduler::Opening& opening) const {
   const double rate = config_.privacy.sampling_rate.value();
   const Path mark = store_.snapshot().folder / kDrawsAheadFile;

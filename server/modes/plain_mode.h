@@ -8,6 +8,7 @@
 
 #include "server/aggregation/external_rule.h"
 #include "server/config/job_config.h"
+#include "server/modes/lateness_watch.h"
 #include "server/modes/privacy/participation.h"
 #include "server/modes/round_mode.h"
 #include "server/telemetry/round_log.h"

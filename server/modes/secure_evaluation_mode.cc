@@ -8,7 +8,7 @@
 
 namespace fedpress {
 
-Result<SecureSum> SecureEvaluationMode::Conduct(const KeepWaiting& keep_waiting) {
+Status SecureEvaluationMode::Conduct(const KeepWaiting& keep_waiting) {
   const auto cohort = static_cast<uint32_t>(exchange_.cohort());
   if (FewestInSum(cohort) >= fewest_in_sum_) return exchange_.Conduct(keep_waiting);
   return FailedPrecondition(
@@ -21,18 +21,14 @@ Status SecureEvaluationMode::CollectReports(const ClosedRound& /*closed*/,
                                             const KeepWaiting& keep_waiting,
                                             Evaluation& evaluation) {
   ASSIGN_OR_RETURN(evaluation.participants, OpenReports());
-  if (!sum_) {
-    if (exchange_.cohort() == 0) return {};
-    Result<SecureSum> sum = Conduct(keep_waiting);
-    if (sum.status().code() == StatusCode::kCancelled) return sum.status();
-    sum_ = std::move(sum);
-  }
-  const Result<SecureSum>& sum = *sum_;
-  if (sum.ok()) evaluation.summed = sum->attempt->report_sums();
+  if (exchange_.cohort() == 0) return {};
+  const Status outcome = Conduct(keep_waiting);
+  if (outcome.code() == StatusCode::kCancelled) return outcome;
+  if (outcome.ok()) evaluation.summed = exchange_.attempt().report_sums();
   if (!evaluation.summed) {
     evaluation.warning += fmt::format("{}the secure sum of the reports has failed: {}",
                                       evaluation.warning.empty() ? "" : "; ",
-                                      sum.ok() ? "a client has spoilt it" : sum.status().message());
+                                      outcome.ok() ? "a client has spoilt it" : outcome.message());
     return {};
   }
   const std::vector<Participant> summed = exchange_.Exposed();

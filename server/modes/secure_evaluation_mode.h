@@ -1,8 +1,6 @@
 #ifndef FEDPRESS_SERVER_MODES_SECURE_EVALUATION_MODE_H_
 #define FEDPRESS_SERVER_MODES_SECURE_EVALUATION_MODE_H_
 
-#include <optional>
-
 #include "privacy/neighbourhood.h"
 #include "server/modes/evaluation_mode.h"
 #include "server/modes/privacy/secure_exchange.h"
@@ -25,16 +23,14 @@ class SecureEvaluationMode final : public EvaluationMode {
 
   Status Configure(Scheduler::Opening& opening) override { return exchange_.Configure(opening); }
   bool SpoolsUpdates() const override { return false; }
-  void OnOpened() override { sum_.reset(); }
 
  private:
   Status CollectReports(const ClosedRound& closed, const KeepWaiting& keep_waiting,
                         Evaluation& evaluation) override;
-  Result<SecureSum> Conduct(const KeepWaiting& keep_waiting);
+  Status Conduct(const KeepWaiting& keep_waiting);
 
   const uint32_t fewest_in_sum_;  // As the tasks promise.
   SecureExchange& exchange_;
-  std::optional<Result<SecureSum>> sum_;  // Once the attempt is over.
 };
 
 }  // namespace fedpress

@@ -18,7 +18,6 @@ Status SecureMode::Configure(Scheduler::Opening& opening) { return exchange_.Con
 
 void SecureMode::OnOpened() {
   PlainMode::OnOpened();
-  sum_.reset();
   exchange_.OnOpened();
 }
 
@@ -40,15 +39,15 @@ Result<UploadTarget> SecureMode::Receive(const OpenRound& round, uint64_t versio
 
 Result<std::optional<PreparedCommit>> SecureMode::Close(ClosedRound& closed,
                                                         const KeepWaiting& keep_waiting) {
-  if (!sum_) {
-    Result<SecureSum> sum = exchange_.Conduct(keep_waiting);
-    if (sum.status().code() == StatusCode::kCancelled) return sum.status();
-    sum_ = std::move(sum);
-    closed.closed_at = clock_.Now();
-  }
-  const Result<SecureSum>& sum = *sum_;
-  if (!sum.ok()) return GiveUp(sum.status(), closed);
-  Result<PreparedCommit> next = Combine(sum->updates, sum->attempt, closed, keep_waiting);
+  const Status outcome = exchange_.Conduct(keep_waiting);
+  if (outcome.code() == StatusCode::kCancelled) return outcome;
+  closed.closed_at = clock_.Now();
+  if (!outcome.ok()) return GiveUp(outcome, closed);
+  // A disk that fails for the moment is no ground to give up a sum that has been unmasked.
+  const Result<std::vector<SpooledUpdate>> updates = exchange_.SurvivorsUpdates();
+  Result<PreparedCommit> next = updates.ok()
+                                    ? Combine(*updates, &exchange_.attempt(), closed, keep_waiting)
+                                    : updates.status();
   if (next.status().code() == StatusCode::kDataLoss) return GiveUp(next.status(), closed);
   RETURN_IF_ERROR(next.status());
   WarnOfOpenReports(next->commit.record);

@@ -32,7 +32,6 @@ class SecureMode final : public PlainMode {
   void WarnOfOpenReports(const RoundRecord& record);
 
   SecureExchange& exchange_;
-  std::optional<Result<SecureSum>> sum_;  // Once the round's attempt is over.
   bool has_warned_ = false;
 };
 

@@ -162,7 +162,7 @@ Result<std::string> Dashboard::Data(const DashboardQuery& query, const HostReadi
   for (const JobTable::Entry& entry : host_.jobs().List())
     json["jobs"].push_back({{"name", entry.name}, {"state", entry.State()}});
   json["certificates"] = OrderedJson::array();
-  for (const auto& [role, subject, fingerprint, expires] : readings.certificates)
+  for (const auto& [role, subject, expires] : readings.certificates)
     json["certificates"].push_back(
         {{"role", role}, {"subject", subject}, {"expires", UtcText(expires)}});
   json["reload_failure"] = readings.reload_failure;

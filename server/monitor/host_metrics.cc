@@ -67,7 +67,7 @@ std::string ExposeMetrics(Host& host, const HostReadings& readings) {
                                  "When a certificate that the server relies on expires.");
   // A renewed authority may stand beside its earlier self, and the later one counts.
   std::map<std::pair<std::string, std::string>, std::time_t> latest;
-  for (const auto& [role, subject, fingerprint, expires] : readings.certificates)
+  for (const auto& [role, subject, expires] : readings.certificates)
     latest[{role, subject}] = std::max(latest[{role, subject}], expires);
   for (const auto& [whose, expires] : latest)
     AddGauge(expiries, {{"role", whose.first}, {"subject", whose.second}},

@@ -7,7 +7,7 @@
 
 #include "core/errors.h"
 #include "server/config/job_plan.h"
-#include "server/modes/evaluation.h"
+#include "server/modes/best_model.h"
 
 namespace fedpress {
 

@@ -26,7 +26,7 @@ constexpr auto kRetryPause = 2s;
 JobTable::Label LabelOf(const v1::JobSummary& job) { return {job.name(), job.id(), job.is_main()}; }
 
 bool IsRelaysOwn(const Override& change) {
-  const std::string_view key = Trimmed(change.key);
+  const std::string& key = change.key;
   return key.starts_with("server.") || key.starts_with("https.") || key.starts_with("limits.") ||
          key == "tls.certificate" || key == "tls.key" || key == "compression.plugins" ||
          key == "enrolment.max_per_second" || key == "enrolment.max_per_address";
@@ -115,8 +115,7 @@ void Relay::MatchList(Host& host) {
     if (found == is_main.end() || found->second != label.is_main) jobs.Remove(label.name);
   }
   std::erase_if(followed_, [&](const auto& entry) { return !is_main.contains(entry.first); });
-  const Result<std::vector<Path>> present = ListDirectory(JobsFolder(own_config()));
-  for (const Path& folder : present.ok() ? *present : std::vector<Path>()) {
+  for (const Path& folder : EntriesOf(JobsFolder(own_config()))) {
     if (!folders.contains(folder)) Discard(folder);
   }
 

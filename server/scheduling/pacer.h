@@ -47,7 +47,7 @@ class Pacer {
 
   explicit Pacer(Time now) : now_(now), appointments_(now) {}
 
-  // `evaluators` is how many an evaluation takes. Call this before anything else.
+  // `evaluators` is how many an evaluation takes. Until this is called, the default rules apply.
   void Configure(const RoundRules& training, size_t evaluators, uint64_t seed);
   Memory Remember() const;
   void Restore(const Memory& memory, Milliseconds age);

@@ -40,11 +40,6 @@ bool IsOrphan(const Path& file, const Commit& head) {
   return (round > highest || is_of_no_job) && !Exists(Path(file).replace_extension("json"));
 }
 
-std::vector<Path> EntriesOf(const Path& folder) {
-  Result<std::vector<Path>> entries = ListDirectory(folder);
-  return entries.ok() ? *std::move(entries) : std::vector<Path>();
-}
-
 }  // namespace
 
 void Pruner::AddEarlier(const Commit& commit) {

@@ -33,7 +33,7 @@ Status Store::CheckUnchanged(const Checksums& model) const {
   const Status whole = model.Check();
   if (whole.ok()) return {};
   NoteDamage(whole);
-  return Unavailable("the server is stopping: {}", whole.message());
+  return Unavailable("the job is stopping: {}", whole.message());
 }
 
 void Store::NoteDamage(const Status& damage) const {
@@ -94,9 +94,9 @@ Result<Rollback> Store::RollBack(uint32_t round, const Charge& charge) {
   commit.chain.reset();  // Its files are gone, as is its noise's state.
   commit.noise_state.reset();
   // Privacy that has been spent stays spent; only the clip norm goes back.
-  if (const std::optional<PrivacySpent>& spent = head().privacy) {
+  if (head().privacy) {
     const double clip_norm = commit.privacy.value().clip_norm;
-    commit.privacy = charge(*spent, snapshot_.lost_rounds, was_unmasking);
+    ASSIGN_OR_RETURN(commit.privacy, charge(snapshot_, was_unmasking));
     commit.privacy->clip_norm = clip_norm;
   }
   commit.rollbacks = head().rollbacks;
@@ -189,14 +189,12 @@ Result<ModelWriter> Store::CreateStateFile(uint64_t version,
 
 Result<Reservation> Store::Reserve(size_t clients, std::map<std::string, TensorType> state_types,
                                    std::map<std::string, TensorType> noise_types) const {
-  constexpr uint64_t kRecordBytes = 1 << 20;
-  constexpr uint64_t kBytesPerParticipant = 2048;
   const uint64_t version = RandomId();
   ASSIGN_OR_RETURN(
       ModelWriter master,
       CreateModelFile(RoundFileName(head().record.round + 1, version, "safetensors"), true));
   ASSIGN_OR_RETURN(File room, File::CreateUnnamed(epoch_folder_));
-  RETURN_IF_ERROR(room.Allocate(kRecordBytes + clients * kBytesPerParticipant));
+  RETURN_IF_ERROR(room.Allocate(RoomForRecord(clients)));
   RETURN_IF_ERROR(MakeDirectories(SpoolFolder(head().version)));
   Reservation reservation{version, std::move(master), std::nullopt, std::move(room)};
   if (!noise_types.empty()) {

@@ -63,10 +63,8 @@ class Store {
   static Result<std::unique_ptr<Store>> OpenMirror(const Path& folder, Snapshot root);
   Status Follow(const Snapshot& root);
 
-  // Adds to the privacy account what a rollback leaves without a record: rounds whose records are
-  // lost, and a secure sum that was being unmasked.
-  using Charge =
-      std::function<PrivacySpent(const PrivacySpent&, uint32_t lost_rounds, bool was_unmasking)>;
+  // Gives the head's privacy account, with what a rollback would leave without a record.
+  using Charge = std::function<Result<PrivacySpent>(const Snapshot&, bool was_unmasking)>;
 
   // Rolls back a job that no server is running, even if its pointer, newest record or newest model
   // is damaged. If only the pointer is, `round` may be the newest: that repairs it, and gives a
@@ -123,7 +121,7 @@ class Store {
 
   const MappedModel& state() const { return state_; }  // The strategy's; empty if there is none.
 
-  // The updates in a version's spool.
+  // The updates in a version's spool. Thread-safe.
   Result<std::vector<Path>> SpooledFiles(uint64_t version) const;
 
   Result<std::vector<SpooledUpdate>> OpenSpool(uint64_t version) const;  // In order of name.
@@ -133,6 +131,8 @@ class Store {
   SpareFiles& spare_files() { return spare_files_; }
   UnfinishedUploads& unfinished_uploads() { return unfinished_uploads_; }
 
+  // The bytes that Reserve keeps free for the commit record, beside the model files.
+  static constexpr uint64_t RoomForRecord(size_t clients) { return (1 << 20) + clients * 2048; }
   Result<Reservation> Reserve(size_t clients, std::map<std::string, TensorType> state_types,
                               std::map<std::string, TensorType> noise_types) const;
   Result<ModelWriter> CreateStateFile(uint64_t version,

@@ -1,7 +1,6 @@
 // Opening a Store: it locks the folder, begins an epoch, and starts or resumes the job.
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 
 #include "core/crypto.h"
@@ -123,9 +122,7 @@ Status Store::BeginEpoch() {
   uint64_t latest = 0;
   for (const Path& epoch : earlier_epochs_) {
     const std::string name = epoch.filename().string();
-    uint64_t number = 0;
-    std::from_chars(name.data() + kEpochPrefix.size(), name.data() + name.size(), number);
-    latest = std::max(latest, number);
+    latest = std::max(latest, ParseWhole<uint64_t>(name.substr(kEpochPrefix.size())).value_or(0));
   }
   epoch_folder_ = folder_ / fmt::format("{}{:06}", kEpochPrefix, latest + 1);
   RETURN_IF_ERROR(MakeDirectories(epoch_folder_));
@@ -154,7 +151,7 @@ Status Store::StartJob(const JobStart& start) {
     job.initial_hashes.push_back(Hash64(tensor.bytes));
     RETURN_IF_ERROR((slot.IsUploaded() ? master : fixed).Write(slot.name, tensor));
   }
-  ASSIGN_OR_RETURN(const std::string key, RandomKey());
+  const std::string key = RandomKey();
   ASSIGN_OR_RETURN(job.token_key, Publish("token.key", key, Access::kOwnerOnly));
   ASSIGN_OR_RETURN(job.fixed, Publish(fixed.draft()));
   ASSIGN_OR_RETURN(commit.job, Publish("job.json", ToJson(job)));

@@ -78,8 +78,7 @@ void Bookmark::Write(uint64_t bytes) {
 void UnfinishedUploads::Adopt(const std::vector<Path>& earlier_epochs, const Path& epoch) {
   const MutexLock lock(mutex_);
   for (const Path& earlier : earlier_epochs) {
-    const Result<std::vector<Path>> files = ListDirectory(earlier);
-    for (const Path& file : files.ok() ? *files : std::vector<Path>()) {
+    for (const Path& file : EntriesOf(earlier)) {
       if (file.extension() != kBookmarkExtension) continue;
       const Result<StoredBookmark> stored = ReadBookmark(file);
       const Path moved = epoch / file.filename();

@@ -7,7 +7,7 @@
 
 namespace fedpress {
 
-// Where a job's work runs. The threads are the host's, and other jobs may share them. Thread-safe.
+// Where a job's work runs. Other jobs may share the threads of compute(). Thread-safe.
 class Executor {
  public:
   using Work = std::function<void()>;

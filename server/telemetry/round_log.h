@@ -54,22 +54,6 @@ std::string DescribeWait(const LiveStatus& status);
 // "rollback 1, at ...: from round 7 to round 4"
 std::string DescribeRollback(const Rollback& rollback);
 
-// Notices clients whose tasks keep being cancelled, since their data never reaches the model.
-class LatenessWatch {
- public:
-  static constexpr int kTimesBeforeWarning = 3;
-
-  // Returns the clients that have just been late that many times in a row.
-  std::vector<std::string> Note(const RoundRecord& record);
-
- private:
-  struct Streak {
-    int times = 0;
-    uint32_t last_round = 0;
-  };
-  std::map<std::string, Streak> streaks_;
-};
-
 }  // namespace fedpress
 
 #endif  // FEDPRESS_SERVER_TELEMETRY_ROUND_LOG_H_

@@ -90,6 +90,11 @@ def test_the_command_serves_a_job_over_tls(site, venv):
     train_together(site, [[venv / "bin/python", LINE_FIT]] * 2)
 
 
+def test_the_command_serves_a_job_under_secure_aggregation(site, venv):
+    secure = "[privacy]\nsecure_aggregation = true\nbits = 16"
+    train_together(site, [[venv / "bin/python", LINE_FIT]] * 3, tables=secure)
+
+
 SIMULATION = """
 import json, os
 import numpy as np

@@ -16,6 +16,7 @@ target_sources(fuzz_http PRIVATE
   ../../proto/connect.cc ../../server/auth/vouchers.cc ../../server/transport/https/forwarding.cc)
 target_sources(fuzz_state_files PRIVATE
   ../../client/session/state_file.cc ../../server/accounting/buffered_toeplitz.cc
-  ../../server/storage/records.cc ../../server/storage/spool.cc)
+  ../../server/storage/records.cc ../../server/storage/round_statistics.cc
+  ../../server/storage/spool.cc)
 target_compile_definitions(fuzz_state_files PRIVATE
                            SAMPLE_FOLDER="${PROJECT_SOURCE_DIR}/tests/samples/format-1")

@@ -76,7 +76,7 @@ TEST(Ring, EveryWidthPacksWithoutGaps) {
     for (const size_t count : {0, 1, 7, 64, 101}) {
       std::vector<uint32_t> values(count);
       std::ranges::generate(values, std::ref(random));
-      std::vector<std::byte> packed(RingBytes(count, bits));
+      std::vector<std::byte> packed(kernels::PackedBytes(count, bits));
       PackRing(values, bits, packed);
       for (size_t bit = 0; bit < count * bits; ++bit)
         ASSERT_EQ(std::to_integer<uint32_t>(packed[bit / 8]) >> bit % 8 & 1,

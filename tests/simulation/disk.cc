@@ -42,7 +42,7 @@ int FailWith(int error) {
   return -1;
 }
 
-void FillWithEntropy(void* target, size_t size) {
+void FillFromDice(void* target, size_t size) {
   if (entropy == nullptr) {
     ::syscall(SYS_getrandom, target, size, 0);
     return;
@@ -207,12 +207,12 @@ int stat(const char* path, struct stat* facts) noexcept {
 }
 
 int getentropy(void* target, size_t size) {
-  fedpress::FillWithEntropy(target, size);
+  fedpress::FillFromDice(target, size);
   return 0;
 }
 
 int RAND_priv_bytes(unsigned char* target, int size) {
-  fedpress::FillWithEntropy(target, static_cast<size_t>(size));
+  fedpress::FillFromDice(target, static_cast<size_t>(size));
   return 1;
 }
 }

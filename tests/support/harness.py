@@ -211,12 +211,12 @@ def call(*command, **options):
     return done.stdout
 
 
-def train_together(site, clients, env=None):
+def train_together(site, clients, env=None, tables=""):
     """All share every round, over TLS, and find the line y = 2x + 1. Each is a command."""
     save_file({"line": np.zeros(2, np.float32)}, site.folder / "line.safetensors")
     site.run("init", ".", "--model", "line.safetensors")
     job = f"rounds = 40\nclients_per_round = {len(clients)}\nconfig.learning_rate = 0.2"
-    site.write_job("line.safetensors", job)
+    site.write_job("line.safetensors", f"{job}\n{tables}")
     server = site.serve("--exit-when-done")
     running = []
     for number, client in enumerate(clients):

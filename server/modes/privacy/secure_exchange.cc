@@ -16,6 +16,7 @@
 #include "privacy/rotation.h"
 #include "server/config/simulation.h"
 #include "server/modes/privacy/central_noise.h"
+#include "server/modes/privacy/privacy_terms.h"
 #include "server/storage/layout.h"
 
 namespace fedpress {
@@ -47,7 +48,7 @@ SecureServer::Settings SettingsOfTraining(const JobConfig& config, const Store& 
   const PrivacyConfig& privacy = config.privacy;
   const AggregationConfig& aggregation = config.aggregation;
   const std::vector<TensorSlot>& tensors = store.job().tensors;
-  const bool by_examples = aggregation.by_examples && !privacy.IsDifferential();
+  const bool by_examples = PrivacyTerms::For(config, std::nullopt).needs_examples;
   SecureServer::Settings settings{
       .attempt = RandomId(),
       .bits = privacy.bits,
@@ -191,6 +192,7 @@ void SecureExchange::OnOpened() {
 
 void SecureExchange::Reset(std::optional<SecureServer> attempt) {
   masked_scheduler_.Abandon();
+  outcome_.reset();
   exposed_ = attempt ? Survivors(*attempt) : std::set<std::string>();
   const MutexLock lock(mutex_);
   purpose_ = next_;
@@ -224,7 +226,12 @@ std::vector<Participant> SecureExchange::Exposed() const {
   return exposed;
 }
 
-Result<SecureSum> SecureExchange::Conduct(const KeepWaiting& keep_waiting) {
+Status SecureExchange::Conduct(const KeepWaiting& keep_waiting) {
+  if (!outcome_ || outcome_->code() == StatusCode::kCancelled) outcome_ = RunSteps(keep_waiting);
+  return *outcome_;
+}
+
+Status SecureExchange::RunSteps(const KeepWaiting& keep_waiting) {
   MutexLock lock(mutex_);
   if (!attempt_) {
     // A round that fills slowly can outlast a short-lived certificate, and all the neighbours of
@@ -251,12 +258,22 @@ Result<SecureSum> SecureExchange::Conduct(const KeepWaiting& keep_waiting) {
     if (!is_in) return Cancelled("the job is closing");
     RETURN_IF_ERROR(Within(Advance(), "waiting for {}", WhatIsDueAt(step)));
   }
-  ASSIGN_OR_RETURN(std::vector<SpooledUpdate> updates, MaskedUpdates(attempt_->id()));
+  return {};
+}
+
+const SecureServer& SecureExchange::attempt() const {
+  const MutexLock lock(mutex_);
+  return attempt_.value();
+}
+
+Result<std::vector<SpooledUpdate>> SecureExchange::SurvivorsUpdates() const {
+  const MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(std::vector<SpooledUpdate> updates, MaskedUpdates(attempt_.value().id()));
   std::erase_if(updates, [&](const SpooledUpdate& update) {
     return !exposed_.contains(update.participant().name);
   });
   if (updates.size() != exposed_.size()) return DataLoss("a masked update has gone from the spool");
-  return SecureSum{&*attempt_, std::move(updates)};
+  return updates;
 }
 
 bool SecureExchange::AwaitAnswers(SecureStep step, const KeepWaiting& keep_waiting) {

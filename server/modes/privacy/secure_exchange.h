@@ -24,12 +24,6 @@
 
 namespace fedpress {
 
-// What a secure round has come to.
-struct SecureSum {
-  const SecureServer* attempt;         // Until the exchange is reset.
-  std::vector<SpooledUpdate> updates;  // The survivors', still masked.
-};
-
 // Carries secure aggregation's messages between clients and the attempt that is under way.
 //
 // A client's keys take the place of its update in the scheduler, so the cohort is fixed by the
@@ -89,9 +83,15 @@ class SecureExchange {
   // Those whose sum the attempt has asked to unmask, in order of name; or none, if it has not.
   std::vector<Participant> Exposed() const;
 
-  // Once the scheduler has closed. `keep_waiting` is told what for, and is false when the job
-  // closes.
-  Result<SecureSum> Conduct(const KeepWaiting& keep_waiting);
+  // Takes the attempt to its end, once the scheduler has closed. `keep_waiting` is told what for,
+  // and is false when the job closes, which gives kCancelled. Any other outcome is final: until
+  // another round opens, it is only given again.
+  Status Conduct(const KeepWaiting& keep_waiting);
+
+  // These two need Conduct to have succeeded. The updates are still masked. Only kDataLoss means
+  // that they are gone; any other failure may pass.
+  const SecureServer& attempt() const;
+  Result<std::vector<SpooledUpdate>> SurvivorsUpdates() const;
 
  private:
   struct Gathered {
@@ -108,6 +108,7 @@ class SecureExchange {
   void Reset(std::optional<SecureServer> attempt);
   Result<Response> Converse(const Request& request) FEDPRESS_REQUIRES(mutex_);
   Result<Response> Join(const Request& request, const Scheduler::Placement& placement);
+  Status RunSteps(const KeepWaiting& keep_waiting);
   bool AwaitAnswers(SecureStep step, const KeepWaiting& keep_waiting);
   bool AwaitUploads(const KeepWaiting& keep_waiting);
   Result<std::vector<SpooledUpdate>> MaskedUpdates(uint64_t attempt) const
@@ -126,6 +127,7 @@ class SecureExchange {
   uint64_t opened_version_ = 0;
   bool has_resumed_ = false;
   std::set<std::string> exposed_;
+  std::optional<Status> outcome_;
 
   mutable Mutex mutex_;
   Purpose purpose_ FEDPRESS_GUARDED_BY(mutex_);

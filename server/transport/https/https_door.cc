@@ -36,7 +36,7 @@ void AnswerEnrol(EnrolmentGate& gate, Exchange& exchange) {
 
 Result<std::unique_ptr<HttpsDoor>> HttpsDoor::Open(Admission& admission, EnrolmentGate& enrolment,
                                                    const LiveTlsContext* tls) {
-  ASSIGN_OR_RETURN(std::string key, RandomKey());
+  std::string key = RandomKey();
   RETURN_IF_ERROR(CheckSpareDescriptors(HttpServer::DescriptorsFor(admission.config())));
   return std::unique_ptr<HttpsDoor>(new HttpsDoor(admission, enrolment, tls, std::move(key)));
 }

@@ -3,6 +3,7 @@
 #include <deque>
 #include <future>
 #include <memory>
+#include <mutex>
 #include <thread>
 
 #include "compression/chunking.h"
@@ -12,6 +13,7 @@
 #include "privacy/rounded_update.h"
 #include "privacy/secure_client.h"
 #include "server/host/start_up.h"
+#include "server/storage/layout.h"
 #include "tests/support/plain_calls.h"
 #include "tests/support/test_job.h"
 
@@ -33,7 +35,7 @@ void UploadMasked(Job& server, const Caller& caller, const SecureClient& protoco
   std::vector<std::string> frames;
   for (uint32_t index = 0; index < ChunkCount(update.type); ++index) {
     std::vector<uint32_t> codes(ChunkAt(update.type, index).count);
-    std::vector<std::byte> packed(RingBytes(codes.size(), bits));
+    std::vector<std::byte> packed(kernels::PackedBytes(codes.size(), bits));
     rounded.Codes(0, index, codes);
     protocol.masks().AddTo(index, codes);
     PackRing(codes, bits, packed);
@@ -47,7 +49,9 @@ void UploadMasked(Job& server, const Caller& caller, const SecureClient& protoco
 }
 
 // Returns once the round is committed; or, for a client that drops out, just before its upload.
-void TakePartSecurely(Job& server, const std::string& name, float step, bool drops_out) {
+void TakePartSecurely(
+    Job& server, const std::string& name, float step, bool drops_out,
+    const std::function<void()>& before_unmasking = [] {}) {
   Offer offer;
   const Caller caller = TaskFor(server, name, &offer);
   const std::vector<float> values(kPlainModelSize, step);
@@ -68,6 +72,7 @@ void TakePartSecurely(Job& server, const std::string& name, float step, bool dro
     request.answer = *protocol.Answer(AsBytes(prompt->bytes), std::span(&update, 1));
     request.attempt = protocol.grid().accord.attempt();
     request.step = protocol.step();
+    if (request.step == SecureStep::REVEAL_UPDATE) before_unmasking();
     if (request.step != SecureStep::UPDATE) continue;
     if (drops_out) return;
     UploadMasked(server, {name, prompt->upload_token}, protocol, update);
@@ -93,6 +98,34 @@ TEST(SecureRounds, SumRacingClientsOfWhichOneDropsOut) {
   }
   EXPECT_THAT(AsDoubles(job.ModelAfter(2).tensors.at("w")),
               testing::Each(testing::DoubleNear(1.5 + 1, 1e-3)));
+}
+
+TEST(SecureRounds, KeepAnUnmaskedSumWhileTheSpoolCannotBeRead) {
+  TestJob job(ZeroModel(),
+              "clients_per_round = 3\n[privacy]\nsecure_aggregation = true\nbits = 16");
+  const std::unique_ptr<Job> server = *job.Open();
+  server->Start("nowhere");
+  const uint64_t version = job.AwaitRound(0).head.version;
+  const Path spool = job.dir / "state" / "epoch-000001" / SpoolName(SideVersion(version));
+  const Path aside = job.dir / "aside";
+  std::once_flag once;
+  const auto break_spool = [&] {
+    std::call_once(once, [&] {
+      rename(spool, aside);
+      create_symlink(spool, spool);
+    });
+  };
+  {
+    std::deque<std::jthread> clients;
+    for (const char* name : {"a", "b", "c"})
+      clients.emplace_back([&, name] { TakePartSecurely(*server, name, 2, false, break_spool); });
+    EXPECT_TRUE(Eventually([&] { return job.Log().find("is held up") != std::string::npos; }));
+    remove(spool);
+    rename(aside, spool);
+  }
+  EXPECT_THAT(job.Log(), testing::Not(testing::HasSubstr("fresh keys")));
+  EXPECT_THAT(AsDoubles(job.ModelAfter(1).tensors.at("w")),
+              testing::Each(testing::DoubleNear(2, 1e-3)));
 }
 
 }  // namespace

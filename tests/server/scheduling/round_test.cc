@@ -1,5 +1,6 @@
 #include "server/scheduling/round.h"
 
+#include "server/modes/lateness_watch.h"
 #include "server/scheduling/scheduler.h"
 #include "server/telemetry/round_log.h"
 #include "tests/support/support.h"
