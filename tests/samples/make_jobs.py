@@ -17,20 +17,13 @@ from pathlib import Path
 import gate
 import grpc
 from clients import Crowd, join
-from harness import Site, call, wait_for
+from harness import wait_for
 from proxy import DOWN, UP, Proxy
-from sample_jobs import EXAMPLES, FIRST, contribute, evaluate, trained
+from sample_jobs import EXAMPLES, LOSSLESS, contribute, evaluate, make_sample, serve, trained
 
 import fedpress
 
 PAIRS = "rounds = 4\nclients_per_round = 2\n"
-LOSSLESS = "[compression]\nmin_elements = 1\ndownload = 'none'\nupload = 'none'\n"
-
-
-def serve(site, job, settings=""):
-    server = site.serve_plainly({"w": FIRST}, job, settings)
-    site.edit_job(server.address, "127.0.0.1:0")
-    return server
 
 
 def train(clients, rounds):
@@ -182,20 +175,7 @@ def half_sent(site):
         server.kill()
 
 
-def make(recipe, folder):
-    folder.mkdir(parents=True)
-    site = Site(folder)
-    try:
-        recipe(site)
-    finally:
-        site.stop()
-    for pattern in ["*.log", "**/LOCK", "**/live.json"]:
-        for leftover in folder.glob(pattern):
-            leftover.unlink()
-    call("find", folder, "-type", "d", "-empty", "-delete")  # Git would not keep them.
-
-
 RECIPES = [optimizer, patches, evaluation, rollback, account]
 RECIPES += [secure_round, secure_round_with_noise, relay, half_sent]
 for recipe in RECIPES:
-    make(recipe, Path(sys.argv[1]).resolve() / recipe.__name__.replace("_", "-"))
+    make_sample(recipe, Path(sys.argv[1]).resolve() / recipe.__name__.replace("_", "-"))
