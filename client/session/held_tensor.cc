@@ -103,8 +103,9 @@ Status HeldTensor::HandOver(Tensor& tensor, const HeadStart& head_start) {
   for (uint32_t index = 0; index < ChunkCount(master_); ++index) {
     const MutableBytes target = Slice(tensor.bytes(), dtype, ChunkAt(master_, index));
     const ByteView ahead = head_start ? head_start(index) : ByteView();
-    const bool decodes_in_place = ahead.empty() && dtype == master_.dtype() &&
-                                  reinterpret_cast<uintptr_t>(target.data()) % SizeOf(dtype) == 0;
+    // A plug-in may rely on memory that is aligned as an allocation is.
+    const bool is_aligned = reinterpret_cast<uintptr_t>(target.data()) % alignof(max_align_t) == 0;
+    const bool decodes_in_place = ahead.empty() && dtype == master_.dtype() && is_aligned;
     ASSIGN_OR_RETURN(const ByteView values,
                      decodes_in_place ? ValuesOf(index, target) : ValuesWith(ahead, index));
     if (values.data() != target.data()) Convert(master_.dtype(), values, dtype, target);

@@ -8,33 +8,22 @@
 
 #include "client/session/state_folder.h"
 #include "client/session/update_file.h"
-#include "examples/sign_codec/sign_codec.h"
 #include "tests/federation/federation.h"
+#include "tests/federation/wrapped_sign_codec.h"
 
 namespace fedpress {
 namespace {
 
 // The sign codec, which also counts its updates in its state.
-class CountingSignCodec final : public Codec {
- public:
-  CodecInfo Info() const override { return sign_.Info(); }
-  Result<CodecTraits> Check(const CodecParams& params) const override {
-    return sign_.Check(params);
-  }
-  Status Decode(const Chunk& chunk, ByteView encoded, MutableBytes out) const override {
-    return sign_.Decode(chunk, encoded, out);
-  }
+struct CountingSignCodec : WrappedSignCodec {
   Result<std::unique_ptr<ChunkEncoder>> Plan(const CodecParams& params,
                                              const PlanInput& input) const override {
     counts.push_back(Load<uint64_t>(input.state));
     Put(counts.back() + 1, input.state);
-    return sign_.Plan(params, input);
+    return WrappedSignCodec::Plan(params, input);
   }
 
   mutable std::vector<uint64_t> counts;  // That it was given.
-
- private:
-  example::SignCodec sign_;
 };
 
 class CodecStateTest : public testing::Test {

@@ -5,8 +5,8 @@
 
 #include "client/session/held_model.h"
 #include "compression/chunking.h"
-#include "examples/sign_codec/sign_codec.h"
 #include "tests/federation/federation.h"
+#include "tests/federation/wrapped_sign_codec.h"
 
 namespace fedpress {
 namespace {
@@ -165,19 +165,8 @@ TEST(Patches, OneDamagedUnderARunningServerMeansAFullDownload) {
 }
 
 TEST(Plugins, AnotherCodecUnderTheSameIdIsAClearError) {
-  struct Impostor : fedpress::Codec {
+  struct Impostor : WrappedSignCodec {
     CodecInfo Info() const override { return {1024, "other"}; }
-    Result<CodecTraits> Check(const CodecParams& params) const override {
-      return sign.Check(params);
-    }
-    Result<std::unique_ptr<ChunkEncoder>> Plan(const CodecParams& params,
-                                               const PlanInput& input) const override {
-      return sign.Plan(params, input);
-    }
-    Status Decode(const Chunk& chunk, ByteView encoded, MutableBytes out) const override {
-      return sign.Decode(chunk, encoded, out);
-    }
-    example::SignCodec sign;
   };
   for (const std::string use : {"patch", "upload"}) {
     const Federation job(First(),
@@ -263,6 +252,39 @@ TEST(Plugins, OneSourceServesTheSdkAndTheStockServer) {
   const std::vector<double> result = AsDoubles(job.ModelAfter(1).tensors.at("w"));
   EXPECT_THAT(std::span(result).first(2), testing::ElementsAre((2 + 10) / 2, (-2 + 10) / 2));
   EXPECT_NEAR(job.AwaitRound(1).head.record.participants.at(0).bytes, 2000 / 8.0, 64);
+}
+
+// The sign codec, as if it could carry a model, and decoded with stores that need their alignment.
+struct AlignedSignCodec : WrappedSignCodec {
+  Result<CodecTraits> Check(const CodecParams& /*params*/) const override { return CodecTraits(); }
+  Status Decode(const Chunk& chunk, ByteView encoded, MutableBytes out) const override {
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(out.data()) % alignof(max_align_t), 0);
+    return WrappedSignCodec::Decode(chunk, encoded, out);
+  }
+};
+
+TEST(Plugins, DecodeIntoAlignedMemoryWhereverTheAppsTensorLies) {
+  const TempDir dir;
+  internal::StateFolder folder = *internal::StateFolder::Open(dir / "device", {});
+  folder.SwitchJob(1, /*keeps_current=*/false);
+  CodecRegistry registry;
+  ASSERT_OK(registry.Add(std::make_shared<AlignedSignCodec>()));
+  const SharedSpec sign = Shared(*ParseCodecSpec("sign", registry));
+  const ManifestEntry entry{{"w", *TensorType::Of(DType::kF32, {32})}, sign, sign};
+  internal::FrozenCache frozen(folder);
+  internal::HeldModel model(folder, frozen, registry);
+  ASSERT_OK(model.AdoptManifest(1, AsBytes(SerializeManifest({entry}))));
+  const std::array<float, 2> twos = {2, 0};  // The scale, and no negative sign.
+  ASSERT_OK(model.Begin({}, {}));
+  ASSERT_OK(model.Take(SerializeRecord({0, 0, sign->info.id, BytesOf(twos)})));
+  ASSERT_OK(model.End());
+
+  std::vector<float> memory(33);
+  const std::span<float> values = std::span(memory).subspan(1);
+  Model own;
+  own.tensors.emplace("w", *Tensor::Borrow({32}, values));
+  ASSERT_OK(model.HandOver(own, [](const ManifestEntry&) { return nullptr; }));
+  EXPECT_THAT(values, testing::Each(2));
 }
 
 }  // namespace
