@@ -26,9 +26,15 @@ def install(build: Path, package: str) -> None:
     print(f"{package} is at version {version}", flush=True)
 
 
-def read(file: Path | None) -> Results:
-    saved = json.loads(file.read_text()) if file and file.exists() else {}
-    return {link: {name: Run(**run) for name, run in runs.items()} for link, runs in saved.items()}
+def read(file: Path | None, settings: dict[str, float]) -> Results:
+    """The runs that `file` has, which must have been made with these settings."""
+    if not file or not file.exists():
+        return {}
+    saved = json.loads(file.read_text())
+    if not isinstance(saved, dict) or saved.get("settings") != settings:
+        sys.exit(f"{file} does not hold runs with {settings}; give --json another file")
+    links = saved["runs"].items()
+    return {link: {name: Run(**run) for name, run in runs.items()} for link, runs in links}
 
 
 def main() -> None:
@@ -45,7 +51,8 @@ def main() -> None:
     options = parser.parse_args()
     os.environ |= {"WAN_SEED": str(options.seed), "WAN_EPOCHS": str(options.epochs)}
 
-    results = read(options.json)
+    settings = {name: getattr(options, name) for name in ["accuracy", "epochs", "minutes", "seed"]}
+    results = read(options.json, settings)
     for link in options.link or SHAPES:
         runs = results.setdefault(link, {})
         for name in [name for name in options.only or SYSTEMS if name not in runs]:
@@ -57,7 +64,8 @@ def main() -> None:
             )
             print(f"{name}, {link}: {runs[name]}", file=sys.stderr)
             if options.json:
-                options.json.write_text(json.dumps(results, default=asdict))
+                saved = {"settings": settings, "runs": results}
+                options.json.write_text(json.dumps(saved, default=asdict))
     print_tables(results)
     if options.plot:
         draw(results, options.accuracy, options.plot)
