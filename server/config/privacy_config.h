@@ -45,7 +45,7 @@ struct PrivacyConfig {
   std::optional<double> range;
   Milliseconds step_timeout = std::chrono::seconds(30);
   bool sums_reports = false;
-  uint32_t smallest_evaluation = 0;  // If not 0, evaluations are secure sums of at least so many.
+  uint32_t smallest_evaluation = 0;  // If not 0, evaluations are secure sums of its FewestInSum.
 
   std::optional<double> clip_norm;
   std::optional<double> clip_quantile;

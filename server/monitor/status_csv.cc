@@ -86,8 +86,11 @@ void PrintCsv(const JobStatus& status, StatusReport& out) {
     PrintMetricCells(training, round.metrics, out);
     const RoundSummary::Evaluated result = round.evaluation.value_or(RoundSummary::Evaluated());
     PrintMetricCells(evaluation, result.metrics, out);
-    if (!evaluated.empty())
+    if (!evaluated.empty() && round.is_lost) {
+      out.Print(",,");
+    } else if (!evaluated.empty()) {
       out.Print(",{},{}", result.traffic.down, result.traffic.uncompressed_down);
+    }
     out.Print("\r\n");
   }
 }

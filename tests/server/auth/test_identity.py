@@ -251,6 +251,13 @@ def test_revoking_needs_no_restart_and_a_name_can_be_enrolled_again(site, job):
     assert_refused(fedpress.Client(lost), "revoked")
 
 
+def delivers_to(server_name, credentials):
+    try:
+        return deliver(fedpress.Client(credentials, server_name=server_name)).accepted
+    except fedpress.Error:
+        return False
+
+
 @both_doors
 def test_renewing_needs_no_restart_and_half_a_renewal_does_no_harm(site, job):
     server = job.serve()
@@ -261,14 +268,7 @@ def test_renewing_needs_no_restart_and_half_a_renewal_does_no_harm(site, job):
     wait_for(lambda: "does not belong to" in server.log())
     deliver(fedpress.Client(file))
     site.run("renew", "job.toml", "--host", "new.example")
-
-    def new_name_works():
-        try:
-            return deliver(fedpress.Client(file, server_name="new.example")).accepted
-        except fedpress.Error:
-            return False
-
-    wait_for(new_name_works)
+    wait_for(lambda: delivers_to("new.example", file))
     assert deliver(connected).accepted
     assert deliver(fedpress.Client(file, server_name="fl.example")).accepted
     assert (site.folder / "tls/server.key").stat().st_mode & 0o777 == 0o600
@@ -277,12 +277,12 @@ def test_renewing_needs_no_restart_and_half_a_renewal_does_no_harm(site, job):
 def test_a_server_certificate_that_is_not_yet_valid_is_taken_up_when_it_is(site, job):
     server = job.serve()
     authority = Party.read(site.folder / "tls/ca")
+    credentials = job.enroll("a")
     early = Party("CN=server", authority, days=(3 / 86400, 1), host="early.example")
     (site.folder / "tls/server.key").write_text(early.key)
     (site.folder / "tls/server.crt").write_text(early.certificate)
-    wait_for(lambda: "read the TLS files again" in server.log())
+    wait_for(lambda: delivers_to("early.example", credentials))
     assert server.log().count("certificate is valid from") == 1
-    assert deliver(fedpress.Client(job.enroll("a"), server_name="early.example")).accepted
 
 
 @both_doors

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from clients import deliver, join
 from faulty_disk import FaultyDisk
+from harness import wait_for
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
@@ -184,11 +185,18 @@ def test_a_running_server_rolls_back_past_its_damaged_newest_record(site):
 
 
 def test_the_csv_keeps_its_columns_in_a_round_whose_record_is_lost(site):
-    kill(train(site, [0, 0, 0], PRIVATE))
+    job = f"{PRIVATE}release_metrics = true\n[evaluation]\nclients = 1\nevery = 3"
+    server = train(site, [0, 0, 0], job)
+    task = join(server, kinds=["evaluate"]).next_task(timeout=60)
+    task.fetch()
+    task.submit(examples=1, metrics={"loss": 1})
+    wait_for(lambda: site.round(3).get("evaluation"))
+    kill(server)
     file_of(site, 2, "json").write_text("")
     lines = [line for line in site.run("status", "job.toml", "--csv").splitlines() if "," in line]
     first, lost, _ = csv.DictReader(lines[:4])
     assert float(first["epsilon"]) > 0
+    assert first["evaluation_bytes_down"] == "0"
     stated = {"round": "2", "failure": "its record is damaged or missing"}
     assert lost == dict.fromkeys(first, "") | stated
 
