@@ -7,6 +7,9 @@ else()
   find_program(FEDPRESS_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
 endif()
 
+# All that protoc makes, since the linter reads sources that include it.
+add_custom_target(fedpress_protos)
+
 # A library with the code that protoc makes of each PROTO.proto: its MESSAGES, its gRPC STUBS, or both.
 function(proto_library target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "MESSAGES;STUBS" "" "PROTO;SOURCES;LINKS")
@@ -34,6 +37,7 @@ function(proto_library target)
   fedpress_library(${target}
     SOURCES ${generated} ${arg_SOURCES}
     LINKS fedpress_core ${arg_LINKS} protobuf::libprotobuf)
+  add_dependencies(fedpress_protos ${target})
   set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
   # More would double the time to compile these, and no time is spent in them.
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -19,7 +19,7 @@ lint() {
   "$venv/bin/ruff" format -q --check
   sources '*.py' '*.pyi' ':!tests' | xargs "$venv/bin/mypy" --no-error-summary
   # clang-tidy needs the generated headers. In CI they are made first, and the tests run alongside.
-  [[ -n ${FEDPRESS_IS_BUILT:-} ]] || build release fedpress_schema fedpress_proto
+  [[ -n ${FEDPRESS_IS_BUILT:-} ]] || build release fedpress_schema fedpress_protos
   # It takes the sources in the build's batches.
   sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/compile_commands.json | sort -u | grep -v /generated/ |
     tidy -p build
