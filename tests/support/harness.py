@@ -1,5 +1,6 @@
 """Runs the real programs, each test in a folder of its own."""
 
+import contextlib
 import json
 import os
 import re
@@ -35,10 +36,13 @@ both_doors_slow = pytest.mark.parametrize(
 def wait_for(condition, seconds=60):
     """Returns the first true value of `condition`."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        # A glob raises this if the server removes a folder while it is being listed.
+        with contextlib.suppress(FileNotFoundError):
+            if value := condition():
+                return value
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
-    return value
 
 
 def fetch(url, **headers):
