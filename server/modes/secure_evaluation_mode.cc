@@ -22,7 +22,7 @@ Status SecureEvaluationMode::CollectReports(const ClosedRound& /*closed*/,
                                             Evaluation& evaluation) {
   ASSIGN_OR_RETURN(evaluation.participants, OpenReports());
   if (exchange_.cohort() == 0) return {};
-  const Status outcome = Conduct(keep_waiting);
+  Status outcome = Conduct(keep_waiting);
   if (outcome.code() == StatusCode::kCancelled) return outcome;
   if (outcome.ok()) evaluation.summed = exchange_.attempt().report_sums();
   if (!evaluation.summed) {
