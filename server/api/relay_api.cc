@@ -20,7 +20,7 @@ void RelayApi::Call(RelayCall kind, std::string relay, ByteView body, std::stop_
       case RelayCall::kRead:
         return reply(hub_.Read(body));
       case RelayCall::kSettle:
-        return reply(hub_.Settle(body));
+        return reply(Settle(body));
       case RelayCall::kCatalogue:
         return published_.SendCatalogue(body, reply);
       case RelayCall::kTensor:
@@ -42,6 +42,13 @@ void RelayApi::Listen(ByteView body, const std::stop_token& abandoned,
   };
   polls.Hold(request->generation, clock_.Now() + std::chrono::seconds(5), abandoned,
              [this, answer] { executor_.Post(answer); });
+}
+
+// The relay gives its clients their verdicts from this, so it needs what any verdict needs.
+Result<std::string> RelayApi::Settle(ByteView body) {
+  ASSIGN_OR_RETURN(std::string settlement, hub_.Settle(body));
+  RETURN_IF_ERROR(driver_.Confirm());
+  return settlement;
 }
 
 }  // namespace fedpress

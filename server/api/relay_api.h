@@ -17,7 +17,7 @@ namespace fedpress {
 class RelayApi {
  public:
   // All must outlive this.
-  RelayApi(RelayHub& hub, PublishApi& published, const RoundDriver& driver, Executor& executor,
+  RelayApi(RelayHub& hub, PublishApi& published, RoundDriver& driver, Executor& executor,
            Clock& clock)
       : hub_(hub), published_(published), driver_(driver), executor_(executor), clock_(clock) {}
 
@@ -27,10 +27,11 @@ class RelayApi {
 
  private:
   void Listen(ByteView body, const std::stop_token& abandoned, const Reply<std::string>& reply);
+  Result<std::string> Settle(ByteView body);
 
   RelayHub& hub_;
   PublishApi& published_;
-  const RoundDriver& driver_;
+  RoundDriver& driver_;
   Executor& executor_;
   Clock& clock_;
 };

@@ -177,7 +177,6 @@ Result<std::string> RelayHub::Settle(ByteView bytes) {
                      store_.FindUpdate(settlement.version, name, 0));
     settlement.update_ids.push_back(update_id.value_or(0));
   }
-  RETURN_IF_ERROR(store_.Confirm());
   return Serialized(settlement);
 }
 

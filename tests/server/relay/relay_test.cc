@@ -1,12 +1,17 @@
 // A root and its relays with all their threads, and no transport between them.
 
+#include <sys/resource.h>
+
+#include <csignal>
 #include <deque>
+#include <filesystem>
 #include <future>
 #include <memory>
 #include <thread>
 
 #include "server/host/start_up.h"
 #include "server/relay/relay_loop.h"
+#include "server/storage/layout.h"
 #include "tests/support/direct_root.h"
 #include "tests/support/plain_calls.h"
 #include "tests/support/test_job.h"
@@ -59,6 +64,24 @@ class LocalRelay {
   Mirror mirror_;
   std::atomic<bool> is_outdated_ = false;
   RelayStart start_;
+};
+
+// While this lives, the process can write to no file, as on a full disk.
+class FullDisk {
+ public:
+  FullDisk() : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
+    ::getrlimit(RLIMIT_FSIZE, &limit_);
+    const rlimit none{0, limit_.rlim_max};
+    ::setrlimit(RLIMIT_FSIZE, &none);
+  }
+  ~FullDisk() {
+    ::setrlimit(RLIMIT_FSIZE, &limit_);
+    std::ignore = std::signal(SIGXFSZ, handler_);
+  }
+
+ private:
+  void (*handler_)(int);
+  rlimit limit_{};
 };
 
 // As the SDK does: it repeats the upload until the receipt is final.
@@ -121,6 +144,37 @@ TEST(Relays, DoNotRefuseAnUpdateThatTheRootHasCounted) {
     return *Deliver(*relay.server, moving, PlainUpdate(1), {1}, 1) == Verdict::kAccepted;
   }));
   EXPECT_EQ(*Deliver(*relay.server, moving, PlainUpdate(9), {1}, 2), Verdict::kDuplicate);
+}
+
+// The round opens again with its updates, so "not counted" would be a lie.
+TEST(Relays, GetNoVerdictWhileAFailedRollbackKeepsTheRoundShut) {
+  TestJob job(ZeroModel(), "clients_per_round = 2\n[tls]\nrelays = ['r']");
+  const std::unique_ptr<Job> root = *job.Open();
+  root->SetTrust({}, "");
+  root->Start("nowhere");
+  TakePartThrough(*root, "a", 1);
+  TakePartThrough(*root, "b", 1);
+  ASSERT_EQ(*Deliver(*root, TaskFor(*root, "a"), PlainUpdate(2), {1}, /*update_id=*/7),
+            Verdict::kAccepted);
+
+  // With a file in the place of its spool, the round cannot open again either.
+  const uint64_t version = root->view().round()->version;
+  const Path spool = EpochFolders(job.ReadConfig()->state_dir)->back() / SpoolName(version);
+  std::filesystem::rename(spool, job.dir / "aside");
+  ASSERT_OK(WriteFile(spool, ""));
+  std::optional<FullDisk> full(std::in_place);
+  const Status rollback = root->api().admins.RollBack(0).status();
+  full.reset();
+  EXPECT_FAILS(rollback, "the rollback has failed");
+  ThreadedRoot asked(*root);
+  EXPECT_FAILS(asked.Settle(version, {"a"}, {}), "in the middle of a rollback");
+
+  std::filesystem::remove(spool);
+  std::filesystem::rename(job.dir / "aside", spool);
+  TakePartThrough(*root, "b", 4);
+  EXPECT_THAT(AsDoubles(job.ModelAfter(2).tensors.at("w")), testing::Each(4));
+  EXPECT_TRUE(Eventually([&] { return asked.Settle(version, {"a"}, {}).ok(); }));
+  EXPECT_THAT(*asked.Settle(version, {"a"}, {}), testing::ElementsAre(7));
 }
 
 }  // namespace
