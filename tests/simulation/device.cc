@@ -106,9 +106,14 @@ void Device::Upload(Job& job) {
   world_.log->info("* {} gives update {} verdict {}", server_->name(), task.update.id,
                    static_cast<int>(verdict));
   Job* root = servers_[0]->job();
-  ledger_.NoteVerdict(task.update.id, verdict, server_ == servers_[0],
-                      root != nullptr ? root->view().round()->number : task.update.round);
-  if (ByChance(8)) return;  // The receipt is lost on its way.
+  const bool is_receipt_lost = ByChance(8);
+  // A client that never hears of a refusal sends the update again, and a restarted server, whose
+  // round has not closed yet, may take it.
+  if (verdict == Verdict::kAccepted || !is_receipt_lost) {
+    ledger_.NoteVerdict(task.update.id, verdict, server_ == servers_[0],
+                        root != nullptr ? root->view().round()->number : task.update.round);
+  }
+  if (is_receipt_lost) return;
   last_task_ = verdict == Verdict::kAccepted ? task_ : std::nullopt;
   DropTask();
 }
