@@ -6,6 +6,7 @@
 #include "core/crypto.h"
 #include "core/errors.h"
 #include "core/hash.h"
+#include "core/text.h"
 #include "server/storage/store.h"
 
 namespace fedpress {
