@@ -10,6 +10,24 @@
 #include "core/text.h"
 
 namespace fedpress {
+namespace {
+
+// The versions that a round has had before rollbacks to it gave it new ones, as far as their
+// records can be read.
+std::vector<uint64_t> FormerVersions(const Snapshot& job, const Commit& commit) {
+  std::vector<uint64_t> versions;
+  for (const Rollback& rollback : commit.rollbacks) {
+    if (rollback.to_round != commit.record.round) continue;
+    const Result<Snapshot> before = job.BeforeRollback(rollback.number);
+    const Result<Commit> former =
+        before.ok() ? before->FindRound(rollback.to_round) : before.status();
+    if (former.ok() && former->record.base_version == commit.record.base_version)
+      versions.push_back(former->version);
+  }
+  return versions;
+}
+
+}  // namespace
 
 Status Store::WritePointer(const StoredFile& commit) {
   const std::string text = ToJson(Pointer{.commit = commit, .sequence = ++sequence_});
@@ -144,9 +162,15 @@ Result<std::vector<SpooledUpdate>> Store::OpenSpool(uint64_t version) const {
 }
 
 void Store::Index(const StoredFile& file, const Commit& commit) {
+  std::vector<uint64_t> evaluated;
+  if (commit.record.evaluation) {  // A rollback to a round keeps its evaluation.
+    evaluated = FormerVersions(snapshot_, commit);
+    evaluated.push_back(commit.version);
+  }
   const MutexLock lock(history_mutex_);
   commit_by_task_version_[commit.record.base_version] = file;
-  if (commit.record.evaluation) commit_by_task_version_[EvaluationVersion(commit.version)] = file;
+  for (const uint64_t version : evaluated)
+    commit_by_task_version_[EvaluationVersion(version)] = file;
 }
 
 Result<std::optional<uint64_t>> Store::FindUpdate(uint64_t version, const std::string& client,

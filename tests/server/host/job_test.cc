@@ -128,6 +128,29 @@ TEST_F(JobTest, DoesNotRepeatTheReceiptOfAnUpdateThatWasRolledBack) {
   EXPECT_EQ(*Send(a, PlainUpdate(1)), Verdict::kTooLate);
 }
 
+TEST_F(JobTest, RepeatsTheReceiptOfAnEvaluationThatRollbacksHaveKept) {
+  job_.settings += "\n[evaluation]\nevery = 1\nclients = 1";
+  ASSERT_OK(Restart());
+  const Caller evaluator{
+      .name = "e", .capabilities = Capabilities{.trains = false, .evaluates = true}.Serialize()};
+  const auto evaluate = [&] {
+    Caller task = evaluator;
+    task.token = std::get<Offer>(*CheckIn(*server_, evaluator, 1min)).token;
+    EXPECT_EQ(*Send(task, {}), Verdict::kAccepted);
+    return task;
+  };
+  RunRound(1, 3);
+  const Caller kept = evaluate();
+  for (int rollback = 0; rollback < 2; ++rollback) {
+    RunRound(1, 3);
+    const Caller dropped = evaluate();
+    ASSERT_OK(server_->api().admins.RollBack(1));
+    ASSERT_OK(Restart());
+    EXPECT_EQ(*fedpress::Send(*server_, kept, {}, {.update_id = 1}), Verdict::kAccepted);
+    EXPECT_EQ(*fedpress::Send(*server_, dropped, {}, {.update_id = 1}), Verdict::kTooLate);
+  }
+}
+
 TEST_F(JobTest, HonoursATokenOnlyForItsOwner) {
   Caller a = TaskFor("a");
   EXPECT_FAILS(Send({"b", a.token}, PlainUpdate(1)), "not issued to b");
