@@ -17,6 +17,7 @@ if(EMSCRIPTEN)
   add_link_options(-Wno-version-check)
 elseif(WIN32)
   add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN)
+  add_compile_options(-fomit-frame-pointer)  # Zig would keep it, though Windows unwinds by tables.
 elseif(APPLE)
   add_compile_options(-fvisibility=hidden)
   set(CMAKE_SHARED_LIBRARY_RUNTIME_C_FLAG -Wl,-rpath,)  # For @rpath. CMake sets it only on a Mac.
@@ -25,6 +26,12 @@ else()
 endif()
 include(cmake/edge/Dependencies.cmake)
 
+# Zig's DLL carries its own C++ runtime, which leaves less room. Zig would take a plain -Oz for -Os.
+set(for_speed -O3)
+if(WIN32 AND ZIG_TARGET)
+  add_compile_options("$<$<CONFIG:MinSizeRel>:-Xclang=-Oz;-Xclang=-fmerge-functions>")
+  list(APPEND for_speed -Xclang=-O3)
+endif()
 foreach(layer schema core compression privacy proto client)
   add_subdirectory(${layer})
 endforeach()
@@ -33,7 +40,7 @@ set_property(SOURCE compression/kernels/kernels.cc compression/kernels/bit_packi
                     compression/kernels/halves.cc compression/kernels/matrix.cc
                     compression/kernels/nonzeros.cc compression/codecs/entropy.cc core/hash.cc
                     core/numeric.cc
-             DIRECTORY compression core PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
+             DIRECTORY compression core PROPERTY COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:${for_speed}>")
 # What only these builds have is compiled apart, so that the linter need not read the rest again.
 file(GLOB own */mbedtls/*.cc core/platform/*.cc client/bindings/make_edge_transport.cc)
 set_property(SOURCE ${own} DIRECTORY core privacy client/bindings PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
