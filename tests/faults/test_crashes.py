@@ -62,6 +62,7 @@ def run_job(site, server, meanwhile):
 
 @pytest.mark.parametrize(("power_cuts", "codecs"), [(False, "entropy"), (True, "budget")])
 @both_doors_slow
+@pytest.mark.timeout(max(900, 4 * KILLS))
 def test_kills_change_no_bit_of_the_model(site, power_cuts, codecs):
     job = JOB + CODECS[codecs]
     dice = random.Random(power_cuts)
