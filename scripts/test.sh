@@ -19,6 +19,8 @@ run_tests() {
     return
   fi
   build "$1"
+  # GCC 12's leak checker now and then misreads a library's thread-local storage, and crashes.
+  export ASAN_OPTIONS=intercept_tls_get_addr=0:${ASAN_OPTIONS:-}
   ctest --test-dir "$dir" -j "$(nproc)" --output-on-failure --no-tests=error --progress "${skipped[@]}"
   install_python_tools
   unpack_servers

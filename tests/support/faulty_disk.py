@@ -17,7 +17,7 @@ class FaultyDisk:
     def environment(self, kill_at=None):
         return os.environ | {
             "LD_PRELOAD": str(BUILD / "libfaulty_disk.so"),
-            "ASAN_OPTIONS": "verify_asan_link_order=0",
+            "ASAN_OPTIONS": "verify_asan_link_order=0:" + os.environ.get("ASAN_OPTIONS", ""),
             "FAULTY_DISK": str(self.shadow),
             "FAULTY_DISK_KILL_AT": str(kill_at or -1),
         }
