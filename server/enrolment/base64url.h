@@ -22,7 +22,14 @@ inline std::string ToBase64Url(std::string_view bytes) {
   return text;
 }
 
+// cjose aborts the program on base64 whose padding follows a lone digit, so no text from outside
+// may reach it unchecked: not its decoder, and not as a part of a token or a key.
+inline bool IsSafeForCjose(std::string_view base64) {
+  return base64.substr(0, base64.find('=')).size() % 4 != 1;
+}
+
 inline std::optional<std::string> FromBase64Url(std::string_view text) {
+  if (!IsSafeForCjose(text)) return std::nullopt;
   uint8_t* decoded = nullptr;
   size_t size = 0;
   if (!cjose_base64url_decode(text.data(), text.size(), &decoded, &size, nullptr))

@@ -115,7 +115,7 @@ Result<SignedInUser> VerifyIdToken(std::string_view token,
   const std::vector<std::string_view> parts = Split(token, '.');
   const Json header = DecodedPart(parts[0]);
   const Json claims = parts.size() == 3 ? DecodedPart(parts[1]) : Json();
-  if (!header.is_object() || !claims.is_object())
+  if (!header.is_object() || !claims.is_object() || !IsSafeForCjose(parts[2]))
     return Unauthenticated("expected an ID token, which is a signed JWT of three parts");
 
   SignedInUser user{TextFieldOf(claims, "iss"), TextFieldOf(claims, "sub")};

@@ -7,6 +7,7 @@
 #include "core/errors.h"
 #include "core/system_authorities.h"
 #include "core/text.h"
+#include "server/enrolment/base64url.h"
 #include "server/enrolment/json_fields.h"
 #include "server/system/httplib_versions.h"
 
@@ -67,6 +68,9 @@ std::optional<ProviderKeys::SigningKey> SigningKeyIn(const nlohmann::json& jwk) 
   nlohmann::json public_part;
   for (const char* name : {"kty", "n", "e", "crv", "x", "y"}) {
     if (jwk.contains(name)) public_part[name] = TextFieldOf(jwk, name);
+  }
+  for (const char* name : {"n", "e", "x", "y"}) {
+    if (!IsSafeForCjose(TextFieldOf(jwk, name))) return std::nullopt;
   }
   const std::string text = public_part.dump();
   cjose_jwk_t* imported = cjose_jwk_import(text.data(), text.size(), nullptr);

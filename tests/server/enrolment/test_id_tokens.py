@@ -81,6 +81,8 @@ def test_each_claim_of_a_token_is_checked(provider, serve_for):
         (token({"typ": "at+jwt"}), "expected an ID token"),
         (token({"crit": ["b64"]}), "critical"),
         *((junk, "expected an ID token") for junk in ("", "..", "a.b", token() + ".x", "ü.ü.ü")),
+        ("A===.A===.AA", "expected an ID token"),
+        (token().rpartition(".")[0] + ".A===", "expected an ID token"),
         (f"{base64url(b'[' * 4000)}.{base64url(b'[' * 4000)}.", "expected an ID token"),
     ]:
         answer = enrol(http, idToken=bad)
@@ -106,6 +108,7 @@ def test_only_the_providers_own_signing_keys_count(provider, serve_for):
             {"kty": "RSA"},
             {"kty": "EC", "crv": "P-256", "x": "AA"},
             {"kty": "oct", "k": "AA"},
+            {"kty": "RSA", "n": "A===", "e": "AQAB"},
         ),
         jwk_of(weak, kid="weak"),
         jwk_of(strong, kid="strong", alg="RS256"),

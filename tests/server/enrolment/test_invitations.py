@@ -97,6 +97,8 @@ def test_only_a_true_invitation_with_a_proven_key_is_taken(site, make_fleet):
         "",
         ".",
         "ü.ü",
+        f"A===.{signature}",
+        f"{terms}.AAAAA=",
         f"{base64url(b'[' * 9000)}.AA",
     ):
         assert_turned_down(enrol(http, invitation=bad), "damaged, cut short or altered")
