@@ -74,6 +74,8 @@ std::vector<DeviceKey> DeviceKey::Recover(std::string_view message, std::string_
     }
   }
   ERR_clear_error();
+  // The parser lets through what no verifier takes, such as bytes after the signature's end.
+  std::erase_if(keys, [&](const DeviceKey& key) { return !key.HasSigned(message, signature); });
   return keys;
 }
 

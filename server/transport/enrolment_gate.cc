@@ -17,9 +17,7 @@ Result<DeviceKey> ProvenKey(const v1::EnrolRequest& request) {
   const EnrolmentStatements statements(request);
   if (request.public_key().empty()) {
     for (DeviceKey& key : DeviceKey::Recover(statements.first, request.signature())) {
-      if (key.HasSigned(statements.first, request.signature()) &&
-          key.HasSigned(statements.second, request.second_signature()))
-        return std::move(key);
+      if (key.HasSigned(statements.second, request.second_signature())) return std::move(key);
     }
     return Unauthenticated(
         "the device's signatures are not by one P-256 key; expected ECDSA in DER, over SHA-256");
