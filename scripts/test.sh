@@ -27,7 +27,7 @@ run_tests() {
   if [[ $1 == release ]]; then
     "$venv/bin/pytest" -q -n 3 # They spend much of their time waiting.
   else # The Python package is the release build's, and the server has the sanitizers.
-    build release fedpress_python
+    build release fedpress_python sign_codec
     FEDPRESS_BUILD_DIR=$PWD/$dir "$venv/bin/pytest" -q -n 3 "${folders[@]}" \
       --ignore tests/client/bindings \
       -k 'not (each_codec or no_bit or make_no_sense)' # The slowest, which add least here.

@@ -4,7 +4,7 @@ import signal
 import numpy as np
 import pytest
 from clients import deliver, join
-from harness import BUILD, WITH_MONITOR, both_doors, scrape, wait_for
+from harness import BUILD, ROOT, WITH_MONITOR, both_doors, scrape, wait_for
 from submitting import audit_log, status_of, submit
 
 import fedpress
@@ -92,14 +92,15 @@ def test_a_client_that_is_taken_off_the_list_loses_its_open_task(site):
 
 def test_a_change_that_fails_only_when_the_job_opens_is_taken_back_whole(site):
     shutil.copy(next(BUILD.glob("**/libsign_codec.so")), site.folder / "sign.so")
+    plugins = [ROOT / "build/libsign_codec.so"]  # Python cannot load one that has the sanitizers.
     signed = "[compression]\nplugins = 'sign.so'\nupload = 'sign'\nmin_elements = 1\n"
     server = site.serve_plainly(MODEL, "name = 'z'\nclients_per_round = 2\n" + signed)
     submit(site, "a", "rounds = 5")
-    assert deliver(join(server, plugins=[site.folder / "sign.so"]), 1).accepted
+    assert deliver(join(server, plugins=plugins), 1).accepted
     (submitted,) = site.folder.glob("state/host/jobs/*/job.toml")
     submitted.write_text(submitted.read_text().replace("rounds = 5", "rounds = 6"))
     site.edit_job(signed, "[submissions]\nmax_jobs = 1\n")
     assert "job z: " in site.run("reload", "job.toml", code=1)
     assert status_of(site, "a")["rounds"] == 5
     submit(site, "b")
-    assert deliver(join(server, "b", plugins=[site.folder / "sign.so"]), 1).accepted
+    assert deliver(join(server, "b", plugins=plugins), 1).accepted
