@@ -36,6 +36,13 @@ std::optional<std::time_t> ParseHttpDate(const std::string& text) {
 
 }  // namespace
 
+UrlParts SplitUrl(std::string_view url) {
+  const size_t origin_end = IsUrl(url) ? url.find_first_of("/?", url.find("://") + 3) : url.size();
+  const std::string origin(url.substr(0, origin_end));
+  const std::string rest(url.substr(origin.size()));
+  return {origin, rest.starts_with('/') ? rest : "/" + rest};
+}
+
 Result<Url> Url::Parse(std::string_view text) {
   text = Trimmed(text);
   // The text is not quoted if it has a login, which may be a password.

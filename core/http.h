@@ -18,6 +18,13 @@ namespace fedpress {
 // Whether a server is given as a URL, well-formed or not, and not as host and port.
 inline bool IsUrl(std::string_view server) { return server.find("://") != std::string_view::npos; }
 
+// A URL cut where its host and port end, with neither part checked.
+struct UrlParts {
+  std::string origin;
+  std::string target;  // The path and the query, as a request names them. It starts with a slash.
+};
+UrlParts SplitUrl(std::string_view url);
+
 struct Url {
   // "https://host[:port][/path]", or the same with http.
   static Result<Url> Parse(std::string_view text);

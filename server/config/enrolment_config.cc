@@ -87,8 +87,7 @@ EnrolmentConfig EnrolmentConfig::Read(TomlReader& table, const Path& folder, Tls
 }
 
 Result<Url> ParseProviderOrigin(const std::string& url) {
-  const size_t path_at = IsUrl(url) ? url.find_first_of("/?", url.find("://") + 3) : url.size();
-  ASSIGN_OR_RETURN(Url origin, Url::Parse(url.substr(0, path_at)));
+  ASSIGN_OR_RETURN(Url origin, Url::Parse(SplitUrl(url).origin));
   const std::string& host = origin.address.host;
   if (origin.has_tls || host == "localhost" || host == "::1" ||
       Network::Parse("127.0.0.0/8")->Contains(host))

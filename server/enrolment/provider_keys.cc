@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/errors.h"
+#include "core/http.h"
 #include "core/system_authorities.h"
 #include "core/text.h"
 #include "server/enrolment/base64url.h"
@@ -26,8 +27,7 @@ constexpr size_t kFewestRsaBits = 2048;
 Result<nlohmann::json> GetJson(const std::string& url, const std::optional<Path>& ca,
                                const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const Url origin, ParseProviderOrigin(url));
-  const size_t path_at = url.find('/', url.find("://") + 3);
-  const std::string path = path_at == std::string::npos ? "/" : url.substr(path_at);
+  const std::string path = SplitUrl(url).target;
   if (!std::ranges::all_of(path, [](char letter) { return letter > ' ' && letter <= '~'; }))
     return Unavailable("{} is no URL", Quoted(url));
   httplib::Client client(origin.Origin());

@@ -20,13 +20,13 @@ using namespace std::chrono_literals;
 // It always speaks plain HTTP, as a proxy that has ended TLS does.
 httplib::Result SendPlainly(const std::string& method, const std::string& url,
                             const HttpHeaders& headers, std::string_view body) {
-  const size_t path_at = url.find('/', url.find("://") + 3);
-  const Address server = Url::Parse(url.substr(0, path_at))->address;
+  const UrlParts parts = SplitUrl(url);
+  const Address server = Url::Parse(parts.origin)->address;
   httplib::Client client(server.host, server.port);
   client.set_read_timeout(1min);
   httplib::Request request;
   request.method = method;
-  request.path = url.substr(path_at);
+  request.path = parts.target;
   request.headers = {headers.begin(), headers.end()};
   request.body = body;
   return client.send(request);

@@ -105,13 +105,13 @@ class CurlHandle {
   // With a server name, the URL gets that, and the connection goes to the URL's own host.
   void SetUrl(std::string url) {
     if (!options_.server_name.empty()) {
-      const size_t path_at = url.find('/', url.find("://") + 3);
-      Url origin = *Url::Parse(url.substr(0, path_at));
+      const UrlParts parts = SplitUrl(url);
+      Url origin = *Url::Parse(parts.origin);
       connect_to_.reset();
       Append(connect_to_, "::" + origin.address.ToString());
       Set(CURLOPT_CONNECT_TO, connect_to_.get());
       origin.address.host = options_.server_name;
-      url.replace(0, path_at, origin.Origin());
+      url = origin.Origin() + parts.target;
     }
     Set(CURLOPT_URL, url.c_str());
   }

@@ -176,6 +176,13 @@ def test_keys_come_only_from_the_issuer(site, cleanup, serve_for, host, trusted,
     )
 
 
+def test_the_url_of_the_keys_may_have_a_query_and_no_path(provider, serve_for):
+    provider.discovery["jwks_uri"] = f"{provider.issuer}?keys=a/b"
+    provider.documents["/?keys=a/b"] = provider.documents.pop("/keys?v=1")
+    answer = enrol(serve_for(provider).http(), idToken=provider.token())
+    assert answer.status_code == 200, answer.text
+
+
 @pytest.mark.fleet
 @both_doors
 def test_a_user_renews_without_a_token_until_a_sign_in_is_due(site, provider, serve_for):
