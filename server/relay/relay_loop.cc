@@ -278,6 +278,8 @@ Status RelayLoop::Follow(const Position& wanted, const std::string& head,
   ASSIGN_OR_RETURN(const Snapshot snapshot, start_.mirror.Fetch(head, start_.root, stop));
   MutexLock lock(mutex_);
   const uint64_t version = open_.version;
+  // The new commit may be a rollback, which takes back what the root had counted.
+  if (wanted.head_version != open_.head_version) settled_.clear();
   lock.Unlock();
   if (wanted.version != version || wanted.is_finished) RETURN_IF_ERROR(SettleClaims(version, stop));
   RETURN_IF_ERROR(store_.Follow(snapshot));

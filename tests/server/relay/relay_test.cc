@@ -146,6 +146,23 @@ TEST(Relays, DoNotRefuseAnUpdateThatTheRootHasCounted) {
   EXPECT_EQ(*Deliver(*relay.server, moving, PlainUpdate(9), {1}, 2), Verdict::kDuplicate);
 }
 
+TEST(Relays, DoNotAcknowledgeAnUpdateThatHasBeenRolledBack) {
+  TestJob job(ZeroModel(), "clients_per_round = 1\n[tls]\nrelays = ['r']");
+  const std::unique_ptr<Job> root = *job.Open();
+  root->SetTrust({}, "");
+  root->Start("nowhere");
+  const LocalRelay relay(*root, job, "relay");
+  const Caller caller = TaskFor(*relay.server, "a");
+  const auto verdict_of = [&](Job& server) { return *Deliver(server, caller, PlainUpdate(1)); };
+  ASSERT_TRUE(Eventually([&] { return verdict_of(*relay.server) == Verdict::kAccepted; }));
+
+  ASSERT_OK(root->api().admins.RollBack(0));
+  ASSERT_TRUE(Eventually(
+      [&] { return relay.server->view().round()->version == root->view().round()->version; }));
+  EXPECT_EQ(verdict_of(*root), Verdict::kTooLate);
+  EXPECT_EQ(verdict_of(*relay.server), Verdict::kTooLate);
+}
+
 // The round opens again with its updates, so "not counted" would be a lie.
 TEST(Relays, GetNoVerdictWhileAFailedRollbackKeepsTheRoundShut) {
   TestJob job(ZeroModel(), "clients_per_round = 2\n[tls]\nrelays = ['r']");
