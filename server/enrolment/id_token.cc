@@ -40,7 +40,7 @@ bool IsSignedByOneOf(const ProviderKeys::Keys& keys, std::string_view token, con
   const std::string id = TextFieldOf(header, "kid");
   const std::string algorithm = TextFieldOf(header, "alg");
   const bool is_signed = std::ranges::any_of(*keys, [&](const ProviderKeys::SigningKey& key) {
-    if ((!id.empty() && !key.id.empty() && key.id != id) ||
+    if (key.key == nullptr || (!id.empty() && !key.id.empty() && key.id != id) ||
         (!key.algorithm.empty() && key.algorithm != algorithm))
       return false;
     const std::unique_ptr<cjose_jws_t, OpenSslDeleter<cjose_jws_release>> parsed(
@@ -58,6 +58,14 @@ Status CheckSignature(std::string_view token, const Json& header, ProviderKeys& 
   if (IsSignedByOneOf(usual, token, header)) return {};
   ASSIGN_OR_RETURN(const ProviderKeys::Keys newest, provider.Newer(began, stop));
   if (newest != usual && IsSignedByOneOf(newest, token, header)) return {};
+  const std::string id = TextFieldOf(header, "kid");
+  const auto named = std::ranges::find(*newest, id, &ProviderKeys::SigningKey::id);
+  if (!id.empty() && named != newest->end() && named->key == nullptr) {
+    return Unauthenticated(
+        "the server cannot use the key {} of {}: it is malformed, too weak, or no RSA or EC key "
+        "for signatures",
+        Quoted(id), provider.config().issuer);
+  }
   return Unauthenticated("the ID token is not signed by a key of {}", provider.config().issuer);
 }
 

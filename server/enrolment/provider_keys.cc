@@ -60,25 +60,24 @@ Result<nlohmann::json> GetJson(const std::string& url, const std::optional<Path>
   return document;
 }
 
-// Nothing for a key that is not for signatures, or too weak, or of a kind that is not used here.
-std::optional<ProviderKeys::SigningKey> SigningKeyIn(const nlohmann::json& jwk) {
+// Null for a key that is malformed, not for signatures, too weak, or of a kind not used here.
+std::shared_ptr<const cjose_jwk_t> SigningKeyIn(const nlohmann::json& jwk) {
   const std::string kind = TextFieldOf(jwk, "kty");
   if ((kind != "RSA" && kind != "EC") || (jwk.contains("use") && TextFieldOf(jwk, "use") != "sig"))
-    return std::nullopt;
+    return nullptr;
   nlohmann::json public_part;
   for (const char* name : {"kty", "n", "e", "crv", "x", "y"}) {
     if (jwk.contains(name)) public_part[name] = TextFieldOf(jwk, name);
   }
   for (const char* name : {"n", "e", "x", "y"}) {
-    if (!IsSafeForCjose(TextFieldOf(jwk, name))) return std::nullopt;
+    if (!IsSafeForCjose(TextFieldOf(jwk, name))) return nullptr;
   }
   const std::string text = public_part.dump();
   cjose_jwk_t* imported = cjose_jwk_import(text.data(), text.size(), nullptr);
-  if (imported == nullptr) return std::nullopt;
-  const std::shared_ptr<cjose_jwk_t> key(imported, cjose_jwk_release);
-  if (kind == "RSA" && cjose_jwk_get_keysize(imported, nullptr) < kFewestRsaBits)
-    return std::nullopt;
-  return ProviderKeys::SigningKey{TextFieldOf(jwk, "kid"), TextFieldOf(jwk, "alg"), key};
+  if (imported == nullptr) return nullptr;
+  std::shared_ptr<const cjose_jwk_t> key(imported, cjose_jwk_release);
+  if (kind == "RSA" && cjose_jwk_get_keysize(imported, nullptr) < kFewestRsaBits) return nullptr;
+  return key;
 }
 
 }  // namespace
@@ -127,9 +126,8 @@ Result<ProviderKeys::Keys> ProviderKeys::Fetch(const std::stop_token& stop) cons
   if (!listed.is_array() || listed.size() > kMostKeys)
     return Unavailable("{} is no list of at most {} keys", Quoted(url), kMostKeys);
   auto keys = std::make_shared<std::vector<SigningKey>>();
-  for (const nlohmann::json& jwk : listed) {
-    if (std::optional<SigningKey> key = SigningKeyIn(jwk)) keys->push_back(*std::move(key));
-  }
+  for (const nlohmann::json& jwk : listed)
+    keys->push_back({TextFieldOf(jwk, "kid"), TextFieldOf(jwk, "alg"), SigningKeyIn(jwk)});
   return keys;
 }
 

@@ -21,9 +21,9 @@ namespace fedpress {
 class ProviderKeys {
  public:
   struct SigningKey {
-    std::string id;         // Empty if it has none,
-    std::string algorithm;  // or is not tied to one.
-    std::shared_ptr<const cjose_jwk_t> key;
+    std::string id;                          // Empty if it has none,
+    std::string algorithm;                   // or is not tied to one.
+    std::shared_ptr<const cjose_jwk_t> key;  // Null if it cannot be used, which a refusal says.
   };
   using Keys = std::shared_ptr<const std::vector<SigningKey>>;
 

@@ -118,9 +118,11 @@ def test_only_the_providers_own_signing_keys_count(provider, serve_for):
     http = serve_for(provider).http()
     assert "name" in verdict(http, provider.token({"alg": "RS256", "kid": "strong"}, strong))
     assert "name" in verdict(http, provider.token({"kid": None}))
+    for id_, algorithm, key in [("weak", "RS256", weak), ("sealing", "ES256", other)]:
+        refusal = verdict(http, provider.token({"alg": algorithm, "kid": id_}, key))["message"]
+        assert f'cannot use the key "{id_}"' in refusal
     for bad in [
-        provider.token({"alg": "RS256", "kid": "weak"}, weak),
-        provider.token({"kid": "sealing"}, other),
+        provider.token({"alg": "RS256", "kid": None}, weak),
         provider.token({"jwk": jwk_of(other), "jku": f"{provider.issuer}/mine"}, other),
         provider.token({"alg": "RS256"}),
         provider.token(sign=lambda *_: bytes(64)),
