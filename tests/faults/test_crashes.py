@@ -1,5 +1,6 @@
 """The server is killed at seeded random moments, and the job does not notice."""
 
+import itertools
 import os
 import random
 import signal
@@ -75,7 +76,7 @@ def test_kills_change_no_bit_of_the_model(site, power_cuts, codecs):
         first.wait()
         for _ in range(KILLS):
             if power_cuts and dice.random() < 0.7:
-                disk.cut_power(dice)
+                disk.cut_power(dice, luck=dice.choice([0, 0, 0.5]))
             if dice.random() < 0.7:  # At a write, a sync or a rename; start-up has some too.
                 server = site.start("serve", "job.toml", env=disk.environment(dice.randint(1, 150)))
             else:
@@ -94,6 +95,29 @@ def test_kills_change_no_bit_of_the_model(site, power_cuts, codecs):
     unbroken = run_job(site, site.serve_plainly(MODEL, job), lambda: broken["round"])
     assert broken["model_sha256"] == unbroken["model_sha256"]
     print(f"{KILLS} kills in {broken['round']} rounds")
+
+
+def test_a_power_cut_at_each_step_of_start_up_loses_no_update(site):
+    """A server that starts moves the open round's updates into a folder of its own."""
+    dice = random.Random(1)
+    disk = FaultyDisk(site)
+    server = site.serve_plainly(MODEL, "clients_per_round = 6", env=disk.environment())
+    for name in "abcde":
+        with join(server, name) as client:
+            assert deliver(client).accepted
+    server.kill()
+    server.wait()
+
+    def is_killed_at(step):
+        server = site.start("serve", "job.toml", env=disk.environment(step))
+        wait_for(lambda: server.poll() is not None or "listening on" in server.log())
+        server.kill()
+        server.wait()
+        disk.cut_power(dice, luck=0.5)
+        return "listening on" not in server.log()
+
+    assert next(step for step in itertools.count(1) if not is_killed_at(step)) > 5
+    assert "the spool has 5 updates" in site.processes[-1].log()
 
 
 @both_doors_slow

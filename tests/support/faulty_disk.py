@@ -1,6 +1,7 @@
 """Drives the file layer of faulty_disk.cc."""
 
 import contextlib
+import functools
 import os
 import shutil
 
@@ -29,9 +30,12 @@ class FaultyDisk:
         yield
         (self.shadow / how).unlink()
 
-    def cut_power(self, random):
-        """Forgets all data that was not synced, and some or all of such changes to folders."""
-        tree = self._surviving(self.state, random, random.choice([0, 0, 0.5]))
+    def cut_power(self, random, luck):
+        """Forgets all data that was not synced. Such a change to folders stays by `luck`.
+
+        Luck goes by file and not by name, since a rename is atomic, even between two folders.
+        """
+        tree = self._surviving(self.state, functools.cache(lambda _: random.random() < luck))
         for folder in (self.state, self.shadow):
             shutil.rmtree(folder)
         self.shadow.mkdir()
@@ -44,16 +48,16 @@ class FaultyDisk:
     def _read(self, name):
         return (self.shadow / name).read_bytes() if (self.shadow / name).exists() else b""
 
-    def _surviving(self, folder, random, luck):
+    def _surviving(self, folder, is_lucky):
         lines = self._read(f"list-{self._id(folder, True)}").decode().splitlines()
         synced = {name: id_ for id_, name in (line.split("\t") for line in lines)}
         now = {path.name: self._id(path, path.is_dir()) for path in folder.glob("*")}
         tree = {}
-        for name in sorted(synced | now):
-            if id_ := (now if random.random() < luck else synced).get(name):
+        for name, newest in sorted((synced | now).items()):
+            if id_ := (now if is_lucky(newest) else synced).get(name):
                 is_folder = id_.startswith("folder-")
                 tree[name] = (
-                    self._surviving(folder / name, random, luck)
+                    self._surviving(folder / name, is_lucky)
                     if is_folder
                     else self._read(f"data-{id_}")
                 )
