@@ -67,6 +67,7 @@ def main() -> None:
             if done.returncode != 0:
                 sys.exit(done.stderr)
 
+        arguments.output.mkdir(parents=True, exist_ok=True)  # Or the auditwheels race to make it.
         with ThreadPoolExecutor() as threads:
             list(threads.map(repair, binaries))
     for wheel in sorted(arguments.output.glob("*.whl")):
