@@ -5,18 +5,13 @@ import tomllib
 from types import SimpleNamespace
 
 import pytest
-from certified_job import COMPOSED, DECOMPOSED, Job, assert_refused
+from certified_job import COMPOSED, DECOMPOSED, assert_refused
 from clients import deliver, join
 from harness import both_doors, wait_for
 from pki import Party, fingerprint
 from proxy import Proxy, host_and_port, scheme_of
 
 import fedpress
-
-
-@pytest.fixture
-def job(site):
-    return Job(site)
 
 
 @both_doors

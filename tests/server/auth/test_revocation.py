@@ -2,7 +2,7 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from certified_job import COMPOSED, DECOMPOSED, Job, assert_refused
+from certified_job import COMPOSED, DECOMPOSED, assert_refused
 from clients import deliver
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import utils
@@ -10,11 +10,6 @@ from harness import both_doors, wait_for
 from pki import Party, fingerprint
 
 import fedpress
-
-
-@pytest.fixture
-def job(site):
-    return Job(site)
 
 
 @both_doors

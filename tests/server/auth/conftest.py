@@ -1,0 +1,7 @@
+import pytest
+from certified_job import Job
+
+
+@pytest.fixture
+def job(site):
+    return Job(site)
