@@ -1,5 +1,6 @@
 #include "curl_http.h"
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <list>
@@ -17,6 +18,17 @@ struct Settings {
   std::string server_name;
   std::string proxy;
 };
+
+// Winsock announces only once that a full socket has room again, and libcurl can miss that. So on
+// Windows it looks again soon after bytes have moved, and ever less often while none do.
+std::chrono::milliseconds NextWait([[maybe_unused]] std::chrono::milliseconds silent_for,
+                                   std::chrono::milliseconds time_left) {
+#ifdef _WIN32
+  return std::min<std::chrono::milliseconds>(silent_for + std::chrono::milliseconds(50), time_left);
+#else
+  return time_left;
+#endif
+}
 
 // Makes one call at a time, on the SDK's thread.
 class Connection {
@@ -120,7 +132,8 @@ class Connection {
       if (std::exchange(moved, up + down) != up + down) deadline = Clock::now() + timeout;
       const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
       if (left.count() <= 0) return CURLE_OPERATION_TIMEDOUT;
-      curl_multi_poll(multi_.get(), nullptr, 0, static_cast<int>(left.count()), nullptr);
+      const std::chrono::milliseconds wait = NextWait(timeout - left, left);
+      curl_multi_poll(multi_.get(), nullptr, 0, static_cast<int>(wait.count()), nullptr);
     }
     return CURLE_ABORTED_BY_CALLBACK;
   }

@@ -105,6 +105,16 @@ def test_an_app_that_dies_in_a_transfer_goes_on_with_it(site, open_door, device,
 
 
 @each(*QUICK, *CROSS)
+def test_an_upload_goes_on_each_time_that_a_full_link_has_room(site, open_door, device):
+    door = open_door(model(1_500_000), job={"rounds": 1}, layer=FROZEN)
+    link = door.meter()
+    link.bytes_per_second = 2_000_000
+    finish(device.start_probe(site, door.enroll("a", via=link.server), STATE))
+    w = door.model["w"]
+    assert site.model_after(1)["w"] == pytest.approx(w + step_for(w), abs=1e-6)
+
+
+@each(*QUICK, *CROSS)
 def test_a_state_folder_is_for_one_client_at_a_time(site, open_door, device, name):
     door = open_door(model(), job={"clients_per_round": 2}, layer=FROZEN)
     credentials = door.enroll("a")
