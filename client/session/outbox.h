@@ -5,6 +5,7 @@
 #include <stop_token>
 #include <string_view>
 
+#include "client/session/headway.h"
 #include "client/session/round_limit.h"
 #include "client/session/secure_delivery.h"
 #include "client/session/state_folder.h"
@@ -53,7 +54,7 @@ class Outbox {
              const Report& report, const std::stop_token& stop);
 
   // One attempt at delivery.
-  Result<v1::Receipt> Send(Transport& transport, const std::stop_token& stop);
+  Result<v1::Receipt> Send(Transport& transport, Headway& headway, const std::stop_token& stop);
 
   // Ends the update. Only one that was accepted changes the residuals.
   void Finish(bool accepted);

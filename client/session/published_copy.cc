@@ -182,7 +182,7 @@ Status PublishedCopy::Adopt(uint32_t position, ByteView values) {
 }
 
 Status PublishedCopy::Download(std::vector<uint32_t> positions, Transport& transport,
-                               const std::stop_token& stop) {
+                               Headway& headway, const std::stop_token& stop) {
   positions.resize(std::min(positions.size(), kMostTensorsAtOnce));
   v1::DownloadRequest request;
   request.set_token(token_);
@@ -210,6 +210,7 @@ Status PublishedCopy::Download(std::vector<uint32_t> positions, Transport& trans
       ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(frame));
       RETURN_IF_ERROR(Take(record, cursor));
     }
+    headway.Note(progress);
     if (options_.progress) options_.progress(progress);
     return {};
   };

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "client/session/headway.h"
 #include "client/session/state_folder.h"
 #include "client/session/tensor_store.h"
 #include "client/transport/transport.h"
@@ -46,7 +47,7 @@ class PublishedCopy {
 
   // One attempt to fetch some of those that are missing. If the job no longer keeps them, it finds
   // the model that has taken their place instead.
-  Status Download(std::vector<uint32_t> positions, Transport& transport,
+  Status Download(std::vector<uint32_t> positions, Transport& transport, Headway& headway,
                   const std::stop_token& stop);
 
   // Copies the model into tensors that have passed CheckFitsJob, once none is missing. Fails with

@@ -28,11 +28,17 @@ milliseconds Jittered(milliseconds longest) {
 
 Status Retry(Transport& transport, const RetryPolicy& policy, const std::stop_token& stop,
              const std::function<Status()>& attempt) {
+  return RetryTransfer(transport, policy, stop, [&](Headway& /*none*/) { return attempt(); });
+}
+
+Status RetryTransfer(Transport& transport, const RetryPolicy& policy, const std::stop_token& stop,
+                     const std::function<Status(Headway&)>& attempt) {
   const auto log = [&](LogLevel level, const std::string& message) {
     if (policy.log) policy.log(level, message);
   };
   const std::unique_ptr<Recovery> recovery = transport.NewRecovery();
   const int addresses = static_cast<int>(transport.address_count());
+  Headway headway;
   milliseconds backoff = kFirstPause;
   std::optional<Clock::time_point> failing_since;
   const auto time_left = [&] {
@@ -44,14 +50,14 @@ Status Retry(Transport& transport, const RetryPolicy& policy, const std::stop_to
   for (int attempts = 1; !stop.stop_requested(); ++attempts) {
     const Clock::time_point began = Clock::now();
     recovery->BeforeAttempt();
-    Status status = attempt();
+    Status status = attempt(headway);
     if (status.code() != StatusCode::kUnavailable) {
       if (status.ok() && failing_since) log(LogLevel::kInfo, "the server answers again");
       return status;
     }
-    // Pings end a dead connection within two intervals. So an attempt that lasted longer had
-    // reached the server, and its failure begins a new outage.
-    if (!failing_since || Clock::now() - began > 2 * kPingInterval) {
+    // The failure of an attempt that had reached the server begins a new outage. Pings end a dead
+    // connection within two intervals, so one that lasted longer had reached it too.
+    if (headway.TakeNew() || !failing_since || Clock::now() - began > 2 * kPingInterval) {
       failing_since = Clock::now();
       backoff = kFirstPause;
     }

@@ -9,6 +9,7 @@
 #include <stop_token>
 #include <string_view>
 
+#include "client/session/headway.h"
 #include "client/transport/transport.h"
 #include "core/thread.h"
 #include "fedpress/client.h"
@@ -30,6 +31,11 @@ struct RetryPolicy {
 // transport finds a lasting cause, such as an expired certificate.
 Status Retry(Transport& transport, const RetryPolicy& policy, const std::stop_token& stop,
              const std::function<Status()>& attempt);
+
+// The same, but the pauses and the time to give up start anew after each attempt that has made
+// headway. So a link that is cut often is not taken for one long outage.
+Status RetryTransfer(Transport& transport, const RetryPolicy& policy, const std::stop_token& stop,
+                     const std::function<Status(Headway&)>& attempt);
 
 // Lives as long as one of the app's calls. A long poll is as quiet as a dead connection, so halfway
 // through the call's timeout this pings the server, which answers that at once.

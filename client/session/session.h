@@ -108,7 +108,8 @@ class Session {
   void Watch();
   void OnServerSilent();
   void RememberWorkingCredentials();
-  Status Download(OpenTask& task, const Model& weights, const std::stop_token& stop);
+  Status Download(OpenTask& task, const Model& weights, Headway& headway,
+                  const std::stop_token& stop);
   // Sends the outbox's update, if any, and ends the task once the server has decided on it. With
   // `until_final`, it also waits for a relay's provisional receipt to become final.
   Status Deliver(const RetryPolicy& retry, bool until_final, const std::stop_token& stop);

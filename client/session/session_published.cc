@@ -29,17 +29,17 @@ Status Session::FetchPublished(PublishedCopy& copy, Model& weights, const std::s
   if (stop.stop_requested()) return Cancelled("the client was cancelled");
   RETURN_IF_ERROR(CheckFitsJob(weights, copy.manifest()));
   SpareDownloads(copy, copy.Missing(weights));
-  const auto download = [&]() -> Status {
+  const auto download = [&](Headway& headway) -> Status {
     for (std::vector<uint32_t> missing; !(missing = copy.Missing(weights)).empty();) {
-      RETURN_IF_ERROR(copy.Download(std::move(missing), *transport_, stop));
+      RETURN_IF_ERROR(copy.Download(std::move(missing), *transport_, headway, stop));
       RETURN_IF_ERROR(CheckFitsJob(weights, copy.manifest()));  // It may be another job's by now.
     }
     return {};
   };
-  Status fetched = Retry(*transport_, retry_, stop, download);
+  Status fetched = RetryTransfer(*transport_, retry_, stop, download);
   if (const Status handed = fetched.ok() ? copy.HandOver(weights) : Status(); !handed.ok()) {
     Log(LogLevel::kWarning, handed.message() + "; it is fetched again");
-    fetched = Retry(*transport_, retry_, stop, download);
+    fetched = RetryTransfer(*transport_, retry_, stop, download);
     if (fetched.ok()) fetched = copy.HandOver(weights);
   }
   copy.Close();

@@ -30,8 +30,8 @@ Status Session::FetchInto(OpenTask& task, Model& weights, const std::stop_token&
   for (size_t tries_left = model().manifest().size() + 1;; --tries_left) {
     while (std::exchange(must_ask, false) || lacks_something()) {
       Status outcome;
-      RETURN_IF_ERROR(Retry(*transport_, retry_, stop, [&] {
-        outcome = Download(task, weights, stop);
+      RETURN_IF_ERROR(RetryTransfer(*transport_, retry_, stop, [&](Headway& headway) {
+        outcome = Download(task, weights, headway, stop);
         // After the last round the server may have exited, and whatever the client holds will do.
         return outcome.code() == StatusCode::kUnavailable && task.EndedTheJob() ? Status()
                                                                                 : outcome;
@@ -52,7 +52,8 @@ Status Session::FetchInto(OpenTask& task, Model& weights, const std::stop_token&
   return {};
 }
 
-Status Session::Download(OpenTask& task, const Model& weights, const std::stop_token& stop) {
+Status Session::Download(OpenTask& task, const Model& weights, Headway& headway,
+                         const std::stop_token& stop) {
   v1::DownloadRequest request;
   request.set_token(task.offer.token());
   request.set_capabilities(CapabilitiesFor(task.offer, capabilities_));
@@ -84,11 +85,12 @@ Status Session::Download(OpenTask& task, const Model& weights, const std::stop_t
   const auto on_frame = [&](ByteView frame) -> Status {
     RETURN_IF_ERROR(model().Take(frame));
     progress.bytes_done += frame.size();
+    headway.Note(progress);
     if (options_.progress) options_.progress(progress);
     return {};
   };
   const Status downloaded = transport_->Download(request, on_header, on_frame, stop);
-  if (is_stale) return Download(task, weights, stop);
+  if (is_stale) return Download(task, weights, headway, stop);
   RETURN_IF_ERROR(downloaded);
   return model().End();
 }
@@ -134,21 +136,21 @@ Status Session::Deliver(const RetryPolicy& retry, bool until_final, const std::s
   v1::Receipt receipt;
   const auto is_provisional = [&] { return receipt.outcome() == v1::Receipt::PROVISIONAL; };
   bool must_wait = false;
-  const auto try_once = [&]() -> Status {
+  const auto try_once = [&](Headway& headway) -> Status {
     // A provisional receipt becomes final when the round is committed. Renew returns when the round
     // closes, which is shortly before.
     if (until_final && std::exchange(must_wait, false)) {
       if (task_->round_closed) Pause(std::chrono::milliseconds(50), stop);
       RETURN_IF_ERROR(task_->Renew(*transport_, /*at_once=*/false, stop));
     }
-    ASSIGN_OR_RETURN(receipt, outbox().Send(*transport_, stop));
+    ASSIGN_OR_RETURN(receipt, outbox().Send(*transport_, headway, stop));
     must_wait = is_provisional();
     return {};
   };
   Status sent;
   do {
-    sent = Retry(*transport_, retry, stop, [&] {
-      Status tried = try_once();
+    sent = RetryTransfer(*transport_, retry, stop, [&](Headway& headway) {
+      Status tried = try_once(headway);
       // A relay that has taken the update and has finished the job may well have exited.
       if (tried.code() != StatusCode::kUnavailable || !task_->receipt || !task_->EndedTheJob())
         return tried;

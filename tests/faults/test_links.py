@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from clients import deliver, join
-from harness import PYTHON_ENVIRONMENT, both_doors, wait_for
+from harness import PYTHON_ENVIRONMENT, both_doors, both_doors_slow, wait_for
 from meddler import Listener, keep_silent
 from proxy import DOWN, UP, Proxy, host_and_port
 
@@ -34,6 +34,32 @@ def test_a_transfer_cut_at_60_percent_resumes_there(site, door, direction):
     assert proxy.connections == LINKS[door] + 1
     assert 60e6 < proxy.moved[direction] < 72e6  # Starting over would take 96e6.
     assert set(site.model_after(1)["w"]) == {2}
+
+
+@pytest.mark.parametrize("transfer", ["download", "upload", "published"])
+@both_doors_slow
+def test_a_transfer_that_advances_between_its_cuts_is_not_given_up(site, transfer):
+    model = {"w": np.random.default_rng(0).normal(size=4_000_000).astype(np.float32)}
+    server = site.serve_plainly(model, "rounds = 1\n" + PLAIN)
+    with Proxy(server.address) as proxy, join(proxy, give_up_after=3) as client:
+        direction = UP if transfer == "upload" else DOWN
+        proxy.cut_at[direction] = proxy.cut_every = 1.5e6
+        proxy.bytes_per_second = 4e6
+        if transfer == "published":
+            assert np.array_equal(client.fetch_model()["w"], model["w"])
+        else:
+            assert deliver(client, 1).accepted
+    assert proxy.connections > 6
+
+
+@pytest.mark.parametrize("direction", [DOWN, UP])
+def test_a_transfer_that_is_always_cut_within_its_first_frame_is_given_up(site, direction):
+    server = site.serve_plainly(ones(4), PLAIN)
+    with Proxy(server.address) as proxy, join(proxy, give_up_after=1) as client:
+        proxy.cut_at[direction] = proxy.cut_every = 100_000
+        with pytest.raises(fedpress.Error) as failure:
+            deliver(client, 1)
+    assert failure.value.code == "unavailable"
 
 
 def timed_out(call, *arguments, **options):

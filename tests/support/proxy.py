@@ -34,7 +34,8 @@ class Proxy:
         self.moved = {UP: 0, DOWN: 0}
         self.bytes_per_second = None
         self.delay = 0  # Seconds before a new link carries anything.
-        self.cut_at = {}  # By direction: once, when that many bytes have moved.
+        self.cut_at = {}  # By direction: when that many bytes have moved.
+        self.cut_every = float("inf")  # After a cut, the next comes this many bytes later.
         self.hold = lambda direction: False
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -95,7 +96,7 @@ class Proxy:
                 while self.hold(direction):
                     time.sleep(0.01)
                 if self.moved[direction] >= self.cut_at.get(direction, float("inf")):
-                    del self.cut_at[direction]
+                    self.cut_at[direction] += self.cut_every
                     break
                 self.moved[direction] += len(data)
                 sink.sendall(data)

@@ -144,6 +144,19 @@ TEST(Session, TrainsOverAnotherTransportAndRepeatsAnUploadUnderOneId) {
   EXPECT_THAT(exchange.update_ids, testing::Each(exchange.update_ids[0]));
 }
 
+TEST(Headway, CountsOnlyAPointThatNoEarlierAttemptHasReached) {
+  Headway headway;
+  const auto is_new = [&](uint64_t done, uint64_t total) {
+    headway.Note({Direction::kDownload, done, total});
+    return headway.TakeNew();
+  };
+  EXPECT_FALSE(headway.TakeNew());
+  EXPECT_TRUE(is_new(40, 100));
+  EXPECT_FALSE(is_new(10, 100));  // It has started over.
+  EXPECT_FALSE(is_new(40, 100));
+  EXPECT_TRUE(is_new(10, 50));  // It has started over with less to fetch.
+}
+
 TEST(Session, ALaterRunDeliversTheSavedUpdate) {
   const TempDir dir;
   const ClientOptions options{.give_up_after = milliseconds(0), .state_dir = dir.path()};
