@@ -49,9 +49,10 @@ def test_api(site, open_door, device, name, check):
     if "Keystore" in check:
         enroll_with_keystore(door, ec.generate_private_key(ec.SECP256R1()))
         enroll_with_keystore(door, rsa.generate_private_key(65537, 2048))
-    runner = (
-        [*device.java, "ApiChecks"] if name == "jvm" else [NODE, device.folder / "api_checks.js"]
-    )
+    if name == "jvm":
+        runner = [*device.java, "ApiChecks"]
+    else:
+        runner = [NODE, "--expose-gc", device.folder / "api_checks.js"]
     output = call(*runner, check, cwd=site.folder, env=device.environment, timeout=120)
     assert output == "passed\n"  # So the JVM's checks of JNI have said nothing either.
 

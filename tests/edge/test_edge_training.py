@@ -114,6 +114,28 @@ def test_an_upload_goes_on_each_time_that_a_full_link_has_room(site, open_door, 
     assert site.model_after(1)["w"] == pytest.approx(w + step_for(w), abs=1e-6)
 
 
+@pytest.mark.cross
+@pytest.mark.parametrize("direction", [DOWN, UP])
+def test_all_targets_leave_a_link_that_falls_silent(site, open_door, device_named, direction):
+    """They share the minute that it takes to notice."""
+    devices = {name: device_named(name) for name in [*QUICK, *CROSS]}
+    job = {"rounds": 1, "clients_per_round": len(devices)}
+    door = open_door(model(1_500_000), job=job, layer=FROZEN)
+    probes = []
+    for name, device in devices.items():
+        link = door.meter()
+        link.hold = lambda way, link=link: way == direction and link.moved[way] > 3_000_000
+        probes.append(device.start_probe(site, door.enroll(name, via=link.server), name))
+        wait_for(lambda link=link: link.hold(direction), 120)
+        link.freeze()
+        link.hold = lambda way: False
+    for probe in probes:
+        assert probe.wait(120) == 0, probe.log()
+        assert "the server is unavailable" in probe.log()
+    w = door.model["w"]
+    assert site.model_after(1)["w"] == pytest.approx(w + step_for(w), abs=1e-6)
+
+
 @each(*QUICK, *CROSS)
 def test_a_state_folder_is_for_one_client_at_a_time(site, open_door, device, name):
     door = open_door(model(), job={"clients_per_round": 2}, layer=FROZEN)

@@ -44,16 +44,16 @@ async function perform(
       }
     });
     native._fedpress_http_set_status(call, response.status);
-    const reader = response.body?.getReader();
-    for (let part = await reader?.read(); part?.value; part = await reader?.read()) {
+    const write = (bytes: Uint8Array) => {
       clearTimeout(timer);
       timer = watch();
-      const bytes = part.value;
       const code = instance.withScratch((scratch) =>
         native._fedpress_http_add_body(call, scratch.copy(bytes), bytes.length),
       );
-      if (code !== 0) return abort.abort();
-    }
+      if (code !== 0) abort.abort();
+    };
+    // The pipe needs the signal too, since Node 20's fetch forgets it at a garbage collection.
+    await response.body?.pipeTo(new WritableStream({ write }), { signal: abort.signal });
   } finally {
     clearTimeout(timer);
   }

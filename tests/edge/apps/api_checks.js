@@ -1,8 +1,11 @@
-// usage: api_checks.js CHECK, in the folder of test_apis.py's job.
+// usage: node --expose-gc api_checks.js CHECK, in the folder of test_apis.py's job.
 
 import assert from "node:assert/strict";
 import { sign } from "node:crypto";
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "fedpress";
 
 const join = (name, options) =>
@@ -111,6 +114,28 @@ const checks = {
     await task.giveBack();
     assert.ok(task.cancelled);
     await first.close();
+  },
+
+  async checkACancelledDownloadLetsGoOfASilentLink() {
+    const silent = createServer().listen(0, "127.0.0.1");
+    await once(silent, "listening");
+    const detour = (url, init) =>
+      fetch(init.method === "GET" ? `http://127.0.0.1:${silent.address().port}` : url, init);
+    const client = await join("a", { fetch: detour });
+    const task = await client.nextTask();
+    for (const hasHead of [false, true]) {
+      const stop = new AbortController();
+      const fetching = fails(task.fetch({ signal: stop.signal }), "cancelled", /./);
+      const [, response] = await once(silent, "request");
+      const closed = once(response, "close", { signal: AbortSignal.timeout(30_000) });
+      if (hasHead) response.flushHeaders();
+      await sleep(200);
+      globalThis.gc();
+      stop.abort();
+      await Promise.all([fetching, closed]);
+    }
+    await client.close();
+    silent.close().closeAllConnections();
   },
 
   async checkAnUpdateWaitsInTheFolderWhileTheNetworkIsDown() {
