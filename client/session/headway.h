@@ -4,28 +4,27 @@
 #include <cstdint>
 #include <utility>
 
-#include "fedpress/client.h"
-
 namespace fedpress::internal {
 
-// Whether the attempts at one transfer bring it nearer to its end. Only a point that no earlier
-// attempt has reached counts, so a transfer that starts over again and again makes no headway.
+// What the attempts at one transfer achieve. It tells a link that is often cut from an outage.
 class Headway {
  public:
-  // `kept` must count only bytes that the receiver has.
-  void Note(const Progress& kept) {
-    const uint64_t left = kept.bytes_total - kept.bytes_done;
-    if (left >= least_left_) return;
-    least_left_ = left;
-    is_new_ = true;
+  enum class Gain : uint8_t { kNone, kUnknown, kSome };
+
+  void NoteFrameReceived() { gain_ = Gain::kSome; }
+
+  // Call when the server has said where an upload resumes. That shows what the last attempt has
+  // delivered, while what this one writes may yet be lost.
+  void NoteUploadFrom(uint64_t first_chunk) {
+    const bool is_further = first_chunk > std::exchange(resumed_at_, first_chunk);
+    gain_ = is_further ? Gain::kSome : Gain::kUnknown;
   }
 
-  // Whether there has been any since the last call.
-  bool TakeNew() { return std::exchange(is_new_, false); }
+  Gain EndAttempt() { return std::exchange(gain_, Gain::kNone); }
 
  private:
-  uint64_t least_left_ = UINT64_MAX;
-  bool is_new_ = false;
+  Gain gain_ = Gain::kNone;
+  uint64_t resumed_at_ = 0;
 };
 
 }  // namespace fedpress::internal

@@ -152,11 +152,8 @@ Result<v1::Receipt> Outbox::Send(Transport& transport, Headway& headway,
                                  const std::stop_token& stop) {
   const auto upload = [&](const v1::UploadHeader& header, const auto& for_each_frame) {
     const auto frames = [&](uint64_t first_chunk, const Transport::FrameWriter& write) {
-      bool is_first = true;
+      headway.NoteUploadFrom(first_chunk);
       return for_each_frame(first_chunk, [&](ByteView frame, uint64_t offset) {
-        // What is written may yet be lost, so only the point where the server resumes is certain.
-        if (std::exchange(is_first, false))
-          headway.Note({Direction::kUpload, offset, header.total_bytes()});
         if (offset + frame.size() == header.total_bytes()) may_have_arrived_ = true;
         if (!write(frame)) return false;
         if (options_.progress)

@@ -210,7 +210,7 @@ Status PublishedCopy::Download(std::vector<uint32_t> positions, Transport& trans
       ASSIGN_OR_RETURN(const ChunkRecord record, TakeRecord(frame));
       RETURN_IF_ERROR(Take(record, cursor));
     }
-    headway.Note(progress);
+    headway.NoteFrameReceived();
     if (options_.progress) options_.progress(progress);
     return {};
   };

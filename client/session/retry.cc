@@ -41,9 +41,11 @@ Status RetryTransfer(Transport& transport, const RetryPolicy& policy, const std:
   Headway headway;
   milliseconds backoff = kFirstPause;
   std::optional<Clock::time_point> failing_since;
+  Clock::duration excused{};  // The time of the last attempt that may have made headway.
   const auto time_left = [&] {
     if (!policy.give_up_after) return milliseconds::max();
-    return *policy.give_up_after - std::chrono::floor<milliseconds>(Clock::now() - *failing_since);
+    const Clock::duration outage = Clock::now() - *failing_since - excused;
+    return *policy.give_up_after - std::chrono::floor<milliseconds>(outage);
   };
   const milliseconds visit = std::min(policy.usual_absence / 8, kLongestVisit);
   Clock::time_point woke = Clock::now();
@@ -55,11 +57,16 @@ Status RetryTransfer(Transport& transport, const RetryPolicy& policy, const std:
       if (status.ok() && failing_since) log(LogLevel::kInfo, "the server answers again");
       return status;
     }
-    // The failure of an attempt that had reached the server begins a new outage. Pings end a dead
-    // connection within two intervals, so one that lasted longer had reached it too.
-    if (headway.TakeNew() || !failing_since || Clock::now() - began > 2 * kPingInterval) {
+    // The failure of an attempt that has made headway begins a new outage. So does that of one
+    // that outlasted two pings, which would have ended it if it had not reached the server.
+    const Clock::duration took = Clock::now() - began;
+    const Headway::Gain gain = headway.EndAttempt();
+    if (!failing_since || gain == Headway::Gain::kSome || took > 2 * kPingInterval) {
       failing_since = Clock::now();
+      excused = {};
       backoff = kFirstPause;
+    } else if (gain == Headway::Gain::kUnknown) {
+      excused = took;
     }
 
     const bool is_at_longest_pause = backoff * addresses >= kLongestPause - kFirstPause;

@@ -85,7 +85,7 @@ Status Session::Download(OpenTask& task, const Model& weights, Headway& headway,
   const auto on_frame = [&](ByteView frame) -> Status {
     RETURN_IF_ERROR(model().Take(frame));
     progress.bytes_done += frame.size();
-    headway.Note(progress);
+    headway.NoteFrameReceived();
     if (options_.progress) options_.progress(progress);
     return {};
   };

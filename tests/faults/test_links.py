@@ -52,6 +52,18 @@ def test_a_transfer_that_advances_between_its_cuts_is_not_given_up(site, transfe
     assert proxy.connections > 6
 
 
+def test_the_time_in_which_an_upload_advances_is_no_part_of_an_outage(site):
+    server = site.serve_plainly(ones(12), "rounds = 1\n" + PLAIN)
+    with Proxy(server.address) as proxy, join(proxy, give_up_after=2) as client:
+        task = client.next_task()
+        task.fetch()
+        proxy.cut_at[UP] = 100_000  # So the second attempt starts from nothing too.
+        proxy.cut_every = 10e6
+        proxy.bytes_per_second = 4e6
+        assert task.submit(task.weights, examples=1).accepted
+    assert proxy.connections >= 3
+
+
 @pytest.mark.parametrize("direction", [DOWN, UP])
 def test_a_transfer_that_is_always_cut_within_its_first_frame_is_given_up(site, direction):
     server = site.serve_plainly(ones(4), PLAIN)

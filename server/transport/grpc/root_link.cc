@@ -87,8 +87,12 @@ Status RootLink::Send(const PartialSum& sum, const std::stop_token& stop) {
   header.set_token(sum.token);
   header.set_update_id(sum.instance);
   header.set_total_bytes(sum.bytes);
-  return internal::Retry(transport_, {}, stop, [&] {
-    return transport_.Upload(header, sum.write_frames, stop).status();
+  return internal::RetryTransfer(transport_, {}, stop, [&](internal::Headway& headway) {
+    const auto frames = [&](uint64_t first_chunk, const auto& write) {
+      headway.NoteUploadFrom(first_chunk);
+      return sum.write_frames(first_chunk, write);
+    };
+    return transport_.Upload(header, frames, stop).status();
   });
 }
 

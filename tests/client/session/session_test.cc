@@ -144,17 +144,16 @@ TEST(Session, TrainsOverAnotherTransportAndRepeatsAnUploadUnderOneId) {
   EXPECT_THAT(exchange.update_ids, testing::Each(exchange.update_ids[0]));
 }
 
-TEST(Headway, CountsOnlyAPointThatNoEarlierAttemptHasReached) {
+TEST(Headway, AnUploadHasMadeSomeIfItResumesFurtherOnThanBefore) {
+  using enum Headway::Gain;
   Headway headway;
-  const auto is_new = [&](uint64_t done, uint64_t total) {
-    headway.Note({Direction::kDownload, done, total});
-    return headway.TakeNew();
-  };
-  EXPECT_FALSE(headway.TakeNew());
-  EXPECT_TRUE(is_new(40, 100));
-  EXPECT_FALSE(is_new(10, 100));  // It has started over.
-  EXPECT_FALSE(is_new(40, 100));
-  EXPECT_TRUE(is_new(10, 50));  // It has started over with less to fetch.
+  std::vector<Headway::Gain> gains;
+  for (const uint64_t first_chunk : {0, 40, 40, 0, 10}) {  // It starts over once.
+    headway.NoteUploadFrom(first_chunk);
+    gains.push_back(headway.EndAttempt());
+  }
+  EXPECT_THAT(gains, ElementsAre(kUnknown, kSome, kUnknown, kUnknown, kSome));
+  EXPECT_EQ(headway.EndAttempt(), kNone);
 }
 
 TEST(Session, ALaterRunDeliversTheSavedUpdate) {
